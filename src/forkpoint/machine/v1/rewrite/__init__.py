@@ -1,27 +1,72 @@
-"""Rewrite a script, as a model wrote it, into one that behaves like a line of a forgiving REPL."""
+"""Rewrite a script, as a model wrote it, into one that behaves like a line of a forgiving REPL.
 
-import tree_sitter_javascript
-from tree_sitter import Language, Parser
+The steps are: find the code among Markdown (`fences`), parse it (`parsing`), reduce TypeScript and
+module syntax to a plain script (`lowering`), then keep its last value (`completion`) and make its
+top-level names global (`declarations`). No step adds or removes a line.
+"""
 
 from .completion import RESULT, keep_result
 from .declarations import Declarations, lasting_names, quote
 from .errors import SourceError
-from .statements import inner_statements
+from .fences import readings
+from .lowering import lower
+from .modules import IMPORT, IMPORT_DEFINITION
+from .parsing import parse
+from .statements import Statement, inner_statements
+from .survey import Survey
 from .text import Edits, decode, encode
 
 __all__ = ["SourceError", "rewrite"]
 
 
 def rewrite(source: str) -> str:
-    code = encode(source.removeprefix("\ufeff").replace("\r\n", "\n"))
-    root = Parser(Language(tree_sitter_javascript.language())).parse(code).root_node
-    if root.has_error:
-        raise SourceError("Invalid syntax.", 1, 1)
-    edits = Edits(code)
-    statements = [each for each in inner_statements(root) if each.node.type != "empty_statement"]
+    """Return text for a sloppy indirect `eval`, whose value is `[asyncFunction, names]`.
+
+    Calling the function runs the script. `names` are those that its last statement declares.
+    Line N of `source` is line N + 1 of the text. Raises `SourceError` if the script cannot be parsed.
+    """
+    source = source.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+    *earlier, last = readings(source)
+    for reading in earlier:
+        try:
+            return _wrap(_plain_script(reading))
+        except SourceError:
+            continue
+    return _wrap(_plain_script(last))
+
+
+def _plain_script(source: str) -> Survey:
+    if source.lstrip().startswith("#!"):
+        source = source.replace("#!", "//", 1)
+    survey, typed = parse(encode(source), allow_types=True)
+    if typed or survey.beyond_script:
+        survey, _ = parse(lower(survey), allow_types=False)
+    return survey
+
+
+def _wrap(survey: Survey) -> str:
+    edits = Edits(survey.code, survey.token_ends)
+    statements = inner_statements(survey.root)
+    strict = _is_strict(statements, edits)
+    statements = [each for each in statements if each.node.type != "empty_statement"]
     keep_result(statements, edits)
-    declarations = Declarations(edits, strict=False)
+    declarations = Declarations(edits, strict=strict)
     declarations.rewrite(statements)
     names = lasting_names(statements[-1].node, edits) if statements else []
+    # The prologue's line ends after whatever was put before the first token.
+    edits.overwrite(0, 0, "\n")
     body = decode(edits.apply())
-    return f"[async()=>{{let {RESULT};{declarations.prologue()}\n{body}\n;return {RESULT}}},{quote(names)}]"
+    prologue = '"use strict";' if strict else ""
+    prologue += IMPORT_DEFINITION if IMPORT in body else ""
+    prologue += f"let {RESULT};{declarations.prologue()}"
+    # An arrow function has the global `this` even in strict code, and no `arguments`.
+    return f"[async()=>{{{prologue}{body}\n;return {RESULT}}},{quote(names)}]"
+
+
+def _is_strict(statements: list[Statement], edits: Edits) -> bool:
+    for node, _ in statements:
+        if node.type != "expression_statement" or node.children[0].type != "string":
+            break
+        if edits.text(node.children[0])[1:-1] == "use strict":
+            return True
+    return False

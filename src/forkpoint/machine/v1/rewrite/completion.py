@@ -29,8 +29,8 @@ def keep_result(statements: list[Statement], edits: Edits) -> None:
         if node.type == "finally_clause":
             continue
         if statement.parent == "catch_clause":
-            edits.open(node.start_byte + 1, f"{RESULT}=void 0;")
-        elif statement is not last and unlabelled(node).type in _RESETTING:
+            edits.wrap(node.start_byte + 1, node.end_byte, f"{RESULT}=void 0;")
+        elif statement is not last:
             _reset(statement, edits)
         inner = inner_statements(node)
         pending += reversed(_not_overwritten(inner) if node.type in LISTS else inner)
@@ -52,16 +52,15 @@ def _not_overwritten(statements: list[Statement]) -> list[Statement]:
 
 def _assign(statement: Statement, expression: Node, edits: Edits) -> None:
     # The comma keeps an anonymous function from being named after the variable.
-    edits.open(statement.lead, f"{statement.separator}{RESULT}=(0,")
-    edits.close(expression.end_byte, ")")
+    edits.around(expression, f"{statement.separator}{RESULT}=(0,", ")")
 
 
 def _reset(statement: Statement, edits: Edits) -> None:
-    if statement.parent in LISTS:
-        edits.open(statement.lead, f";{RESULT}=void 0;")
-    elif statement.parent in LOOPS:
-        edits.open(statement.lead, f"{{{RESULT}=void 0;")
-        edits.close(statement.node.end_byte, "}")
+    node, parent = statement
+    if parent in LISTS and unlabelled(node).type in _RESETTING:
+        edits.around(node, f";{RESULT}=void 0;")
+    elif parent in LOOPS and unlabelled(node).type in _RESETTING:
+        edits.around(node, f"{{{RESULT}=void 0;", "}")
 
 
 def _is_shorthand_object(node: Node) -> bool:

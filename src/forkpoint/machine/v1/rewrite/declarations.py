@@ -5,7 +5,7 @@ from collections import Counter
 from tree_sitter import Node
 
 from .statements import FUNCTIONS, LISTS, VARIABLES, Statement, inner_statements, unlabelled
-from .text import Edits, field, parts
+from .text import Edits, encode, field, parts
 
 _LOCAL = "tools"
 _CONSTANTS = ("undefined", "NaN", "Infinity")
@@ -90,8 +90,7 @@ class Declarations:
             if node.type == "lexical_declaration":
                 self._variables(node)
             elif node.type == "class_declaration":
-                self._edits.open(statement.lead, f";{self._edits.text(field(node, 'name'))}=")
-                self._edits.close(node.end_byte, ";")
+                self._edits.around(node, f";{self._edits.text(field(node, 'name'))}=", ";")
             elif unlabelled(node).type in FUNCTIONS:
                 self._function(statement)
             else:
@@ -119,6 +118,8 @@ class Declarations:
         """`let a = 1, {b} = c` becomes `0,  a = 1, {b} = c`, which no line before it can continue into."""
         edits = self._edits
         edits.replace(node.children[0], "0,")
+        if edits.code[edits.token_end(node.end_byte) - 1] != ord(";"):
+            edits.around(node, after=";")
         for declarator in _declarators(node):
             name = field(declarator, "name")
             if declarator.child_by_field_name("value"):
@@ -128,7 +129,7 @@ class Declarations:
             if node.type == "variable_declaration":
                 edits.replace(name, "0")
             else:
-                edits.close(name.end_byte, "=void 0")
+                edits.around(name, after="=void 0")
 
     def _function(self, statement: Statement) -> None:
         """Leave the function on its lines, inside a hoisted one that assigns it and is called first."""
@@ -139,16 +140,10 @@ class Declarations:
         assigner = f"$fp$hoist{len(self._function_calls)}"
         self._hoisted.append(name)
         self._function_calls.append(f"{assigner}();")
-        edits.open(statement.lead, f";function {assigner}(){{{name}=")
+        edits.around(statement.node, f";function {assigner}(){{{name}=", "}")
         edits.overwrite(statement.node.start_byte, node.start_byte)
-        edits.close(node.end_byte, "}")
         # A named function expression would see itself for ever, instead of the global.
-        if (
-            edits.code.find(
-                edits.code[name_node.start_byte : name_node.end_byte], name_node.end_byte, node.end_byte
-            )
-            >= 0
-        ):
+        if encode(name) in edits.code[name_node.end_byte : node.end_byte]:
             edits.replace(name_node)
 
     def _nested(self, outermost: Statement) -> None:
@@ -184,15 +179,15 @@ class Declarations:
             return bound_names(parameter, self._edits) if parameter and parameter.type not in _NAMES else []
         if kind == "switch_statement":
             inner = [each for case in inner_statements(inner[0].node) for each in inner_statements(case.node)]
-            self._block_functions(inner, statement.lead, node.end_byte, statement.separator)
+            self._block_functions(inner, node.start_byte, node.end_byte, statement.separator)
         elif kind == "statement_block":
-            self._block_functions(inner, node.start_byte + 1, node.end_byte - 1, "")
+            self._block_functions(inner, node.start_byte + 1, parts(node)[-1].start_byte, "")
         elif kind in ("if_statement", "else_clause"):
             for branch in inner:
                 if branch.node.type == "function_declaration":
-                    self._block_functions([branch], branch.lead, branch.node.end_byte, "")
+                    self._block_functions([branch], branch.node.start_byte, branch.node.end_byte, "")
         elif kind in LISTS:
-            return []
+            return []  # A case: its names belong to the whole switch.
         return [name for each in inner for name in self._lexical_names(each.node)]
 
     def _loop_head(self, loop: Node) -> list[str]:
@@ -209,10 +204,10 @@ class Declarations:
             # The legacy `for (var a = 1 in b)` becomes `for (a in (a = 1, b))`.
             edits.replace(keyword, f"{''.join(names[:1])} in(")
             edits.replace(field(loop, "operator"), ",")
-            edits.close(field(loop, "right").end_byte, ")")
+            edits.around(field(loop, "right"), after=")")
         elif target.type == "identifier" and names[0] in ("async", "let"):
             edits.replace(keyword, "(")
-            edits.close(target.end_byte, ")")
+            edits.around(target, after=")")
         else:
             edits.replace(keyword)
         return []
@@ -231,9 +226,8 @@ class Declarations:
         if not functions:
             return
         # A `let` of the same name around the block is what stops the engine's copy.
-        edits.open(start, f"{separator}{{let {','.join(dict(functions))};{{")
-        edits.close(end, "}}")
+        edits.wrap(start, end, f"{separator}{{let {','.join(dict(functions))};{{", "}}")
         for name, node in functions:
             if not self._in_scope[name]:
                 self._hoisted.append(name)
-                edits.close(node.end_byte, f";this.{name}={name};")
+                edits.around(node, after=f";this.{name}={name};")

@@ -26,8 +26,6 @@ _COMPOUND = (
 
 class Statement(NamedTuple):
     node: Node
-    #: The end of the token before. That is usually on an earlier line, where a prefix moves no column.
-    lead: int
     #: The type of the node that holds it.
     parent: str
 
@@ -42,14 +40,11 @@ def inner_statements(node: Node) -> list[Statement]:
     parent = node.type
     if parent not in _COMPOUND:
         return []
-    found = []
-    lead = 0
-    for child in parts(node):
-        kind = child.type
-        if kind in _STATEMENTS or kind.endswith("_statement"):
-            found.append(Statement(child, lead, parent))
-        lead = child.end_byte
-    return found
+    return [
+        Statement(child, parent)
+        for child in node.named_children
+        if child.type in _STATEMENTS or child.type.endswith("_statement")
+    ]
 
 
 def unlabelled(node: Node) -> Node:

@@ -1,11 +1,13 @@
 """Source text as bytes, and changes to it that keep every line where it is."""
 
+from bisect import bisect_right
+
 from tree_sitter import Node
 
 from .errors import SourceError
 
 _TO_SPACES = bytes(byte if byte == ord("\n") else ord(" ") for byte in range(256))
-_COMMENTS = ("comment", "html_comment", "hash_bang_line")
+COMMENTS = ("comment", "html_comment", "hash_bang_line")
 
 # Where several changes meet, what ends comes first, then what begins, then the text itself.
 _CLOSE, _OPEN, _REPLACE = range(3)
@@ -31,7 +33,7 @@ def position(code: bytes, offset: int) -> tuple[int, int]:
 
 def parts(node: Node) -> list[Node]:
     """A node's children, without comments."""
-    return [child for child in node.children if child.type not in _COMMENTS]
+    return [child for child in node.children if child.type not in COMMENTS]
 
 
 def field(node: Node, name: str) -> Node:
@@ -42,11 +44,12 @@ def field(node: Node, name: str) -> Node:
 
 
 class Edits:
-    """Changes to `code`, by byte offset. Callers add outer constructs before inner ones."""
+    """Changes to `code`, by byte offset. They may be added in any order."""
 
-    def __init__(self, code: bytes) -> None:
+    def __init__(self, code: bytes, token_ends: list[int]) -> None:
         self.code = code
-        self._changes: list[tuple[int, int, int, int, bytes]] = []
+        self._token_ends = token_ends
+        self._changes: list[tuple[int, int, int, int, int, bytes]] = []
 
     def text(self, node: Node) -> str:
         return decode(self.code[node.start_byte : node.end_byte])
@@ -54,13 +57,25 @@ class Edits:
     def error(self, node: Node, message: str) -> SourceError:
         return error_at(self.code, node.start_byte, message)
 
-    def open(self, offset: int, text: str) -> None:
-        """Insert the beginning of a construct."""
-        self._changes.append((offset, _OPEN, len(self._changes), offset, encode(text)))
+    def token_end(self, offset: int) -> int:
+        """The last end of a token up to `offset`. A node's own end can lie after a trailing comment."""
+        return self._token_ends[bisect_right(self._token_ends, offset) - 1]
 
-    def close(self, offset: int, text: str) -> None:
-        """Insert the end of a construct. Inner constructs end first."""
-        self._changes.append((offset, _CLOSE, -len(self._changes), offset, encode(text)))
+    def wrap(self, start: int, end: int, before: str = "", after: str = "") -> None:
+        """Put text around a range. Of two wraps of one range, the first is outside.
+
+        `before` goes right after the token before the range. That is usually on an earlier line,
+        where it moves no column that an error could point at.
+        """
+        start, end = self.token_end(start), self.token_end(end)
+        order = len(self._changes)
+        if before:
+            self._changes.append((start, _OPEN, -end, order, start, encode(before)))
+        if after:
+            self._changes.append((end, _CLOSE, -start, -order, end, encode(after)))
+
+    def around(self, node: Node, before: str = "", after: str = "") -> None:
+        self.wrap(node.start_byte, node.end_byte, before, after)
 
     def replace(self, node: Node, text: str = "") -> None:
         self.overwrite(node.start_byte, node.end_byte, text)
@@ -69,14 +84,13 @@ class Edits:
         """Blank a range and write `text` over its beginning, so that later columns stay if it fits."""
         first, newline, rest = self.code[start:end].translate(_TO_SPACES).partition(b"\n")
         replacement = encode(text).ljust(len(first)) + newline + rest
-        self._changes.append((start, _REPLACE, len(self._changes), end, replacement))
+        self._changes.append((start, _REPLACE, end, len(self._changes), end, replacement))
 
     def apply(self) -> bytes:
-        pieces = []
+        pieces: list[bytes] = []
         done = 0
-        for start, _, _, end, replacement in sorted(self._changes):
-            if start >= done:
-                pieces += (self.code[done:start], replacement)
-                done = end
+        for start, _, _, _, end, replacement in sorted(self._changes):
+            pieces += (self.code[done:start], replacement)
+            done = max(done, end)
         pieces.append(self.code[done:])
         return b"".join(pieces)

@@ -1,0 +1,93 @@
+"""Run tree-sitter within a fixed amount of work."""
+
+from functools import cache
+
+import tree_sitter_javascript
+from tree_sitter import Language, LogType, Parser, Point, Tree
+
+# Work is counted in bytes read and in parser steps, never in time, so that every machine agrees.
+_CHUNK = 256
+_SPARE_READS = 16_384
+_READS_PER_CHUNK = 24
+_LOG_MESSAGES = 400_000
+
+
+class TooMuchWorkError(Exception):
+    """The parser went over the same text again and again, at `offset`."""
+
+    def __init__(self, offset: int) -> None:
+        self.offset = offset
+
+
+@cache
+def javascript() -> Language:
+    return Language(tree_sitter_javascript.language())
+
+
+@cache
+def typescript() -> Language:
+    import tree_sitter_typescript
+
+    return Language(tree_sitter_typescript.language_typescript())
+
+
+class _Reader:
+    """Feeds text to the parser, and pretends that it has ended when the parser must stop."""
+
+    def __init__(self, code: bytes) -> None:
+        self.code = code
+        self.reads_left = _SPARE_READS + _READS_PER_CHUNK * (len(code) // _CHUNK)
+        self.offset = 0
+
+    def __call__(self, offset: int, _: Point) -> bytes:
+        if self.reads_left <= 0:
+            return b""
+        self.offset = offset
+        if offset < len(self.code):
+            self.reads_left -= 1
+        return self.code[offset : offset + _CHUNK]
+
+
+def parse_tree(language: Language, code: bytes) -> Tree:
+    reader = _Reader(code)
+    # A parser holds state, so threads cannot share one. Making one costs little.
+    tree = Parser(language).parse(reader)
+    if reader.reads_left <= 0:
+        raise TooMuchWorkError(reader.offset)
+    return tree
+
+
+def stuck_at(tree: Tree, code: bytes) -> int:
+    """The end of the last token that the parser could accept, in a tree with errors.
+
+    Error nodes show what recovery threw away, which can begin many lines before the mistake.
+    Only the parser's log has the exact place, so this parses again, reusing the sound parts.
+    """
+    reader = _Reader(code)
+    furthest = (0, 0)
+    messages_left = _LOG_MESSAGES
+    stuck = False
+
+    def log(_: LogType, message: str) -> None:
+        nonlocal furthest, messages_left, stuck
+        messages_left -= 1
+        if stuck or messages_left <= 0:
+            reader.reads_left = 0
+        elif message.startswith("process version:"):
+            row, _separator, column = message.rpartition("row:")[2].partition(", col:")
+            furthest = max(furthest, (int(row), int(column)))
+        elif message.startswith("resume version:"):
+            stuck = True
+
+    Parser(tree.language, logger=log).parse(reader, tree)
+    if not stuck or messages_left <= 0:
+        return _first_error(tree)
+    row, column = furthest
+    return len(code) - len(code.split(b"\n", row)[-1]) + column
+
+
+def _first_error(tree: Tree) -> int:
+    node = tree.root_node
+    while inner := next((child for child in node.children if child.has_error), None):
+        node = inner
+    return node.start_byte

@@ -1,0 +1,91 @@
+"""One walk over every token of a tree, noting what the later steps need."""
+
+from tree_sitter import Node, Tree
+
+from .text import COMMENTS, error_at, field, parts
+
+MAX_NESTING = 500
+
+_OPENING = frozenset({"(", "[", "{", "${"})
+_CLOSING = frozenset({")", "]", "}"})
+_ANGLES = frozenset({">", ">>", ">>>"})
+_MARKUP = frozenset({"jsx_element", "jsx_self_closing_element"})
+_NOT_SCRIPT = frozenset({"import", "export_statement", "decorator"})
+_NOTED = _MARKUP | _NOT_SCRIPT | {"arrow_function", "update_expression"}
+
+
+class Survey:
+    """`view` is the text that was parsed: `code`, with some bytes changed to suit the grammar."""
+
+    def __init__(self, tree: Tree, code: bytes, view: bytes) -> None:
+        self.root = tree.root_node
+        self.code = code
+        self.token_ends = [0]
+        #: Where the JavaScript grammar found JSX, which may be TypeScript's `<T>value`.
+        self.markup: int | None = None
+        #: Whether there is an `a < b > (c)`, which is almost always a call with a type argument.
+        self.generic_call = False
+        #: Whether there is an import, an export or a decorator.
+        self.beyond_script = False
+        #: Gaps between tokens where the grammar ended a statement wrongly (False) or failed to (True).
+        self.misread: list[tuple[int, int, bool]] = []
+        # For the end of an expression that nothing can follow, what would begin the next statement.
+        self._final: dict[int, bytes] = {}
+        self._view = view
+        self._walk(tree)
+
+    def _walk(self, tree: Tree) -> None:
+        cursor = tree.walk()
+        view, ends, final = self._view, self.token_ends, self._final
+        depth = 0
+        less_than = False
+        previous = ""
+        previous_start = 0
+        while True:
+            node = cursor.node
+            assert node is not None
+            kind = node.type
+            if kind in _NOTED:
+                self._note(node, kind)
+            if cursor.goto_first_child():
+                continue
+            if kind not in COMMENTS and kind != "program":
+                start, end = node.byte_range
+                if kind in _OPENING:
+                    depth += 1
+                    if depth > MAX_NESTING:
+                        message = f"Brackets nest more than {MAX_NESTING} deep. Build the value in steps."
+                        raise error_at(self.code, start, message)
+                    self.generic_call |= (
+                        less_than and kind == "(" and previous in _ANGLES and start == ends[-1]
+                    )
+                elif kind in _CLOSING:
+                    depth -= 1
+                elif kind == "<":
+                    less_than = True
+                gap = ends[-1]
+                if (previous == "identifier" or gap in final) and view.find(b"\n", gap, start) >= 0:
+                    self._line_break(view[previous_start:gap], gap, start, kind)
+                ends.append(end)
+                previous, previous_start = kind, start
+            while not cursor.goto_next_sibling():
+                if not cursor.goto_parent():
+                    return
+
+    def _note(self, node: Node, kind: str) -> None:
+        if kind in _NOT_SCRIPT:
+            self.beyond_script = True
+        elif kind in _MARKUP:
+            if self.markup is None:
+                self.markup = node.start_byte
+        elif kind == "update_expression":
+            if parts(node)[-1].type in ("++", "--"):
+                self._final[node.end_byte] = b"([`"
+        elif (body := field(node, "body")).type == "statement_block":
+            self._final[parts(body)[-1].end_byte] = b"([`+-/"
+
+    def _line_break(self, before: bytes, gap: int, start: int, kind: str) -> None:
+        if self._view[start] in self._final.get(gap, b""):
+            self.misread.append((gap, start, True))
+        elif before == b"await" or (before == b"let" and kind in ("identifier", "{")):
+            self.misread.append((gap, start, False))
