@@ -1,0 +1,200 @@
+// Intl.Collator and localeCompare, for en-US.
+//
+// As in the Unicode Collation Algorithm, strings differ first by their letters, then by accents, then by case. A sort
+// key spells out those levels, so that comparing keys with `<` compares the strings.
+(host) => {
+  const { checkLocale, oneOf, readOptions, cached, intlClass } = host.load("locale");
+  const unit = String.fromCharCode;
+
+  // Each group lists its characters in order. The rest of the group's class follow them, by code point.
+  const GROUPS = [
+    [/\s/, "\t\n\v\f\r\x85\u2028\u2029 "],
+    [/\p{P}/u, "_-‐‒–—―,、;:!¡?¿‽.。·'‹›\"«»()[]{}‖§¶@*/\\&#%‰‱†‡•‣‧′‵‸※‿"],
+    [/[\p{Sk}\p{Sm}\p{So}]/u, "`´¨^¯¸°©®←→↑↓+±÷×<=>¬|¦~−⁄"],
+    [/\p{Sc}/u, "¤¢$£¥₩€₹₽"],
+    [/\p{N}/u, "0123456789"],
+    [/\p{Script=Latin}/u, "abcdeəfghiıjklmnŋopqĸrstŧuvwxyzþ"],
+    [/\p{Script=Greek}/u, ""],
+    [/\p{Script=Cyrillic}/u, "абвгдђеєжзѕиійјклљмнњопрстћуфхцчџшщъыьэюя"],
+    [/\p{Script=Hangul}/u, null],
+    [/\p{Script=Hiragana}/u, null],
+    [/\p{Script=Han}/u, null],
+  ];
+  const PUNCTUATION_GROUPS = 2;
+  const OTHER_SCRIPTS = 7.5; // Between Cyrillic and Hangul.
+
+  // The last mark stands for the difference between a ligature or a curly quote and its plain spelling.
+  const ACCENTS = "\u0332\u0313\u0314\u0301\u0300\u0306\u0302\u030c\u030a\u0342\u0308\u030b\u0303\u0307\u0338\u0327\u0328" +
+    "\u0304\u0335\u0305\u0309\u030f\u0310\u0311\u031b\u0321\u0322\u0323\u0324\u0325\u0326\u032d\u032e\u0330\u0331\u036f";
+  const SPELLINGS = {
+    __proto__: null,
+    ß: "s\u036fs", æ: "a\u036fe", œ: "o\u036fe", ð: "d\u036f", đ: "d\u0335", ħ: "h\u0335", ł: "l\u0335", ø: "o\u0338",
+    ς: "σ", ґ: "г\u036f", "‘": "'\u036f", "’": "'\u036f", "‚": "'\u036f", "“": '"\u036f', "”": '"\u036f', "„": '"\u036f',
+  };
+  const STROKED = "đħłø"; // Accented letters that Unicode does not decompose; they are not variant spellings.
+  const IGNORED = /[\0-\x08\x0e-\x1f\x7f-\x84\x86-\x9f\p{Cf}\u034f\ufe00-\ufe0f]/u;
+  const PLAIN_ASCII = /^[\t-\r -~]*$/;
+  const CACHED_KEY_CHARACTERS = 2 ** 20;
+
+  /** The elements of one character: {primary, secondary, upper, variant, group}. An accent has no primary weight. */
+  function elementsOf(character) {
+    const decomposed = character.normalize("NFD");
+    const isListed = GROUPS.some(([, order]) => order?.includes(character.toLowerCase()));
+    const plain = isListed ? character : character.normalize("NFKD");
+    return [...plain].flatMap((piece) => {
+      if (IGNORED.test(piece)) return [];
+      let lower = piece.toLowerCase();
+      const upper = lower !== piece;
+      const isKatakana = lower >= "ァ" && lower <= "ヶ";
+      if (isKatakana) lower = unit(lower.charCodeAt(0) - 0x60);
+      const isRespelled = lower in SPELLINGS && !STROKED.includes(lower);
+      const variant = (!isListed && plain !== decomposed) || isKatakana || isRespelled;
+      return [...(SPELLINGS[lower] ?? lower)].map((base) => ({ ...weigh(base), upper, variant }));
+    });
+  }
+
+  function weigh(character) {
+    const point = character.codePointAt(0);
+    if (/[\u0300-\u036f\u3099\u309a]/.test(character)) {
+      return { primary: "", secondary: unit(ACCENTS.includes(character) ? 2 + ACCENTS.indexOf(character) : point) };
+    }
+    let group = GROUPS.findIndex(([, order]) => order?.includes(character));
+    if (group >= 0) return { primary: unit(256 * (group + 1) + GROUPS[group][1].indexOf(character)), secondary: "\x01", group };
+    group = GROUPS.findIndex(([members]) => members.test(character));
+    if (group < 0) group = OTHER_SCRIPTS;
+    return { primary: unit(256 * (group + 1) + 127, 1 + (point >> 12), 1 + (point & 0xfff)), secondary: "\x01", group };
+  }
+
+  const knownElements = new Map();
+  function elements(character) {
+    let found = knownElements.get(character);
+    if (!found) {
+      if (knownElements.size >= 4096) knownElements.clear();
+      knownElements.set(character, (found = elementsOf(character)));
+    }
+    return found;
+  }
+
+  const ASCII_WEIGHTS = new Uint16Array(128);
+  GROUPS.forEach(([, order], group) => {
+    for (let index = 0; index < (order?.length ?? 0); index++) {
+      if (order[index] > "~") continue;
+      ASCII_WEIGHTS[order.charCodeAt(index)] = 256 * (group + 1) + index;
+      ASCII_WEIGHTS[order[index].toUpperCase().charCodeAt(0)] = 256 * (group + 1) + index;
+    }
+  });
+  const BEFORE_DIGITS = unit(ASCII_WEIGHTS[48] - 1);
+
+  function sortKey(text, { numeric, sensitivity, caseFirst, ignorePunctuation }) {
+    let letters = "";
+    let accents = "";
+    let cases = "";
+    let isSkipping = false;
+    const normal = text.normalize("NFC");
+    for (const token of numeric ? (normal.match(/\d+|[^]/gu) ?? []) : normal) {
+      if (numeric && token[0] >= "0" && token[0] <= "9") {
+        const digits = token[0] === "0" ? token.replace(/^0+/, "") : token;
+        letters += BEFORE_DIGITS + unit(1 + (digits.length >> 12), 1 + (digits.length & 0xfff)) + digits;
+        accents += "\x01";
+        cases += caseFirst === "upper" ? "\x03" : "\x01";
+        isSkipping = false;
+        continue;
+      }
+      const found = elements(token);
+      for (let index = 0; index < found.length; index++) {
+        const { primary, secondary, upper, variant, group } = found[index];
+        if (primary) isSkipping = ignorePunctuation && group < PUNCTUATION_GROUPS;
+        if (isSkipping) continue;
+        letters += primary;
+        accents += secondary;
+        const isLater = (upper && primary !== "") !== (caseFirst === "upper");
+        if (sensitivity === "variant") cases += variant ? (isLater ? "\x04" : "\x02") : isLater ? "\x03" : "\x01";
+        else if (primary) cases += isLater ? "\x03" : "\x01";
+      }
+    }
+    if (sensitivity === "base") return letters;
+    if (sensitivity === "variant") return `${letters}\0${accents}\0${cases}`;
+    return `${letters}\0${sensitivity === "accent" ? accents : cases}`;
+  }
+
+  /** Needs no keys, and usually stops within a few characters. `lowerCaseOrder` is the result for "a" against "A". */
+  function compareAscii(left, right, lowerCaseOrder) {
+    const length = left.length < right.length ? left.length : right.length;
+    let tie = 0;
+    for (let index = 0; index < length; index++) {
+      const first = left.charCodeAt(index);
+      const second = right.charCodeAt(index);
+      if (first === second) continue;
+      const difference = ASCII_WEIGHTS[first] - ASCII_WEIGHTS[second];
+      if (difference) return difference < 0 ? -1 : 1;
+      tie ||= first > second ? lowerCaseOrder : 0 - lowerCaseOrder;
+    }
+    return left.length === right.length ? tie : left.length < right.length ? -1 : 1;
+  }
+
+  const READERS = {
+    numeric: Boolean,
+    sensitivity: oneOf("base", "accent", "case", "variant"),
+    caseFirst: oneOf("upper", "lower", "false"),
+    ignorePunctuation: Boolean,
+    usage: oneOf("sort", "search"),
+    collation: oneOf("default"),
+  };
+
+  // A sort asks for each string's key many times. One collator's keys are kept, up to a size.
+  const keys = new Map();
+  let keysOwner;
+  let keysSize = 0;
+
+  function cachedKey(text, options) {
+    let key = keysOwner === options ? keys.get(text) : undefined;
+    if (key !== undefined) return key;
+    if (keysOwner !== options || keysSize > CACHED_KEY_CHARACTERS) {
+      keys.clear();
+      keysOwner = options;
+      keysSize = 0;
+    }
+    key = sortKey(text, options);
+    keysSize += key.length + 16;
+    keys.set(text, key);
+    return key;
+  }
+
+  function create(locales, options) {
+    const resolved = {
+      locale: checkLocale(locales),
+      usage: "sort",
+      sensitivity: "variant",
+      ignorePunctuation: false,
+      collation: "default",
+      numeric: false,
+      caseFirst: "false",
+      ...readOptions("Intl.Collator", options, READERS),
+    };
+    const seesCase = resolved.sensitivity === "variant" || resolved.sensitivity === "case";
+    const lowerCaseOrder = seesCase ? (resolved.caseFirst === "upper" ? 1 : -1) : 0;
+    const hasFastPath = !resolved.numeric && !resolved.ignorePunctuation;
+
+    function compare(left, right) {
+      left = `${left}`;
+      right = `${right}`;
+      if (left === right) return 0;
+      if (hasFastPath && PLAIN_ASCII.test(left + right)) return compareAscii(left, right, lowerCaseOrder);
+      const first = cachedKey(left, resolved);
+      const second = cachedKey(right, resolved);
+      return first < second ? -1 : first > second ? 1 : 0;
+    }
+    return { resolved, compare };
+  }
+
+  const collatorFor = cached(create);
+  const usual = create();
+
+  return {
+    Collator: intlClass("Collator", collatorFor, ["compare"]),
+    localeCompare(other, locales, options) {
+      if (this === undefined || this === null) throw new TypeError("localeCompare was called on null or undefined");
+      return (locales === undefined && options === undefined ? usual : collatorFor(locales, options)).compare(this, other);
+    },
+  };
+}

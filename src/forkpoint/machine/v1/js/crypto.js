@@ -1,0 +1,36 @@
+// Random values from the journaled stream. They replay, so they are not for secrets.
+(host) => {
+  const MOST_BYTES = 65536;
+  const INTEGER_ARRAY = /^(?:Big)?(?:Int|Uint)\d+(?:Clamped)?Array$/;
+
+  function getRandomValues(array) {
+    if (!ArrayBuffer.isView(array) || !INTEGER_ARRAY.test(array[Symbol.toStringTag])) {
+      throw new DOMException("The data argument must be an integer-type TypedArray", "TypeMismatchError");
+    }
+    if (array.byteLength > MOST_BYTES) throw new DOMException("The requested length exceeds 65,536 bytes", "QuotaExceededError");
+    const words = Uint32Array.from({ length: Math.ceil(array.byteLength / 4) }, () => host.random32());
+    new Uint8Array(array.buffer, array.byteOffset).set(new Uint8Array(words.buffer, 0, array.byteLength));
+    return array;
+  }
+
+  function randomUUID() {
+    const bytes = getRandomValues(new Uint8Array(16));
+    bytes[6] = (bytes[6] & 0x0f) | 0x40; // Version 4.
+    bytes[8] = (bytes[8] & 0x3f) | 0x80; // The variant of RFC 9562.
+    return bytes.toHex().replace(/^(.{8})(.{4})(.{4})(.{4})/, "$1-$2-$3-$4-");
+  }
+
+  const crypto = { getRandomValues, randomUUID };
+  for (const name of ["subtle", "createHash", "createHmac", "randomBytes", "randomInt"]) {
+    Object.defineProperty(crypto, name, {
+      configurable: true,
+      get() {
+        throw new TypeError(
+          `crypto.${name} is not available: crypto has randomUUID and getRandomValues. ` +
+            "For hashing or encryption, call one of the functions of the `tools` object.",
+        );
+      },
+    });
+  }
+  return { crypto };
+}

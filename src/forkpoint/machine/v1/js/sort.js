@@ -1,0 +1,71 @@
+// Sorting with a comparison function, in the order that Node gives.
+//
+// Scripts often compare with `(a, b) => a.x < b.x ? -1 : 1`, which never returns 0. The engine's quicksort scrambles the
+// ties of such a function. V8 only ever asks whether a later item goes before an earlier one, and any merge sort that
+// asks the same question gets the same order.
+(host) => {
+  const { min } = Math;
+  const RUN = 8;
+
+  function insertionSort(items, start, end, compare) {
+    for (let next = start + 1; next < end; next++) {
+      const item = items[next];
+      let at = next;
+      for (; at > start && compare(item, items[at - 1]) < 0; at--) items[at] = items[at - 1];
+      items[at] = item;
+    }
+  }
+
+  function merge(source, target, start, middle, end, compare) {
+    let left = start;
+    let right = middle;
+    let at = start;
+    if (right < end && compare(source[right], source[right - 1]) < 0) {
+      let earlier = source[left];
+      let later = source[right];
+      for (;;) {
+        if (compare(later, earlier) < 0) {
+          target[at++] = later;
+          if (++right === end) break;
+          later = source[right];
+        } else {
+          target[at++] = earlier;
+          if (++left === middle) break;
+          earlier = source[left];
+        }
+      }
+    }
+    while (left < middle) target[at++] = source[left++];
+    while (right < end) target[at++] = source[right++];
+  }
+
+  /** Sorts in place. As the standard says, undefined goes last and holes go after it. */
+  function sort(array, compare) {
+    const { length } = array;
+    let items = [];
+    let spare = [];
+    let count = 0;
+    let undefinedCount = 0;
+    for (let index = 0; index < length; index++) {
+      const item = array[index];
+      if (item !== undefined) items[count++] = item;
+      else if (index in array) undefinedCount++;
+    }
+    for (let start = 0; start < count; start += RUN) insertionSort(items, start, min(start + RUN, count), compare);
+    for (let width = RUN; width < count; width *= 2) {
+      for (let start = 0; start < count; start += 2 * width) {
+        merge(items, spare, start, min(start + width, count), min(start + 2 * width, count), compare);
+      }
+      const merged = spare;
+      spare = items;
+      items = merged;
+    }
+    let index = 0;
+    for (; index < count; index++) array[index] = items[index];
+    for (; index < count + undefinedCount; index++) array[index] = undefined;
+    for (; index < length; index++) delete array[index];
+    return array;
+  }
+
+  return { sort };
+}
