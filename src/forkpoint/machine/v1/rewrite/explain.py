@@ -8,7 +8,6 @@ from .errors import SourceError
 from .text import COMMENTS, error_at, position
 
 _CLOSERS = {"(": ")", "[": "]", "{": "}", "${": "}", "`": "`", '"': '"', "'": "'"}
-_TYPOGRAPHIC_QUOTES = "‘’“”"
 _PYTHON_WORDS = ("def", "elif", "except", "lambda", "not", "and", "or", "is")
 _LONGEST_WORD = 40
 
@@ -29,14 +28,19 @@ def describe(code: bytes, root: Node, stuck: int) -> SourceError:
             "Close it, or use backticks for text of several lines."
         )
         return error_at(code, innermost.start_byte, message)
-    if offset == len(code):
+    unclosed_template = innermost and innermost.type == "`" and code.find(b"`", stuck) < 0
+    # The grammar reads an unclosed comment as a slash and more.
+    slash = before.start_byte - (before.type == "regex_pattern") if before else 0
+    if code.startswith(b"/*", slash):
+        return error_at(code, slash, "This comment is never closed. Add */ where it should end.")
+    if before and before.type == "regex_pattern":
+        return error_at(code, slash, "This regular expression has no closing / on its line. Add it.")
+    if offset == len(code) or unclosed_template:
         if innermost:
             message = f"This {innermost.type} is never closed. Add the missing {_CLOSERS[innermost.type]}"
             return error_at(code, innermost.start_byte, message + " where it should end.")
         message = "The script ends in the middle of a statement. Finish the statement."
         return error_at(code, before.start_byte if before else 0, message)
-    if code.startswith(b"/*", offset) or code.startswith(b"/*", max(offset - 1, 0)):
-        return error_at(code, code.rfind(b"/*", 0, offset + 2), "This comment is never closed. Add */.")
     token = _word(code, offset)
     previous = _word(code, before.start_byte) if before else ""
     shown = f"'{token}'" if token.isprintable() else f"character U+{ord(token[0]):04X}"
@@ -44,8 +48,6 @@ def describe(code: bytes, root: Node, stuck: int) -> SourceError:
 
 
 def _advice(code: bytes, token: str, previous: str, innermost: Node | None) -> str:
-    if token[0] in _TYPOGRAPHIC_QUOTES:
-        return "Strings need straight quotes."
     if token == "#":
         return "Comments begin with //."
     if token in _PYTHON_WORDS or previous in _PYTHON_WORDS:

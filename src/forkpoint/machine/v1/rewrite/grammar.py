@@ -9,7 +9,7 @@ from tree_sitter import Language, LogType, Parser, Point, Tree
 _CHUNK = 256
 _SPARE_READS = 16_384
 _READS_PER_CHUNK = 24
-_LOG_MESSAGES = 400_000
+_LOG_MESSAGES = 1_000_000
 
 
 class TooMuchWorkError(Exception):
@@ -57,33 +57,51 @@ def parse_tree(language: Language, code: bytes) -> Tree:
     return tree
 
 
-def stuck_at(tree: Tree, code: bytes) -> int:
-    """The end of the last token that the parser could accept, in a tree with errors.
+class Locator:
+    """Finds where the parser got stuck. All its searches share one allowance of work.
 
     Error nodes show what recovery threw away, which can begin many lines before the mistake.
-    Only the parser's log has the exact place, so this parses again, reusing the sound parts.
+    Only the parser's log has the exact place, so this parses again, and listens.
     """
-    reader = _Reader(code)
-    furthest = (0, 0)
-    messages_left = _LOG_MESSAGES
-    stuck = False
 
-    def log(_: LogType, message: str) -> None:
-        nonlocal furthest, messages_left, stuck
-        messages_left -= 1
-        if stuck or messages_left <= 0:
-            reader.reads_left = 0
-        elif message.startswith("process version:"):
-            row, _separator, column = message.rpartition("row:")[2].partition(", col:")
-            furthest = max(furthest, (int(row), int(column)))
-        elif message.startswith("resume version:"):
-            stuck = True
+    def __init__(self) -> None:
+        self._messages_left = _LOG_MESSAGES
 
-    Parser(tree.language, logger=log).parse(reader, tree)
-    if not stuck or messages_left <= 0:
-        return _first_error(tree)
-    row, column = furthest
-    return len(code) - len(code.split(b"\n", row)[-1]) + column
+    def stuck_at(self, tree: Tree, code: bytes) -> int:
+        """The end of the last token that the parser could accept, in a tree with errors."""
+        start = _last_sound_statement(tree)
+        reader = _Reader(code[start:])
+        furthest = (0, 0)
+        stuck = False
+
+        def log(_: LogType, message: str) -> None:
+            nonlocal furthest, stuck
+            if stuck or self._messages_left <= 0:
+                reader.reads_left = 0
+                return
+            self._messages_left -= 1
+            if message.startswith("process version:"):
+                row, _separator, column = message.rpartition("row:")[2].partition(", col:")
+                furthest = max(furthest, (int(row), int(column)))
+            stuck = message.startswith("resume version:")
+
+        Parser(tree.language, logger=log).parse(reader)
+        if not stuck:
+            return _first_error(tree)
+        row, column = furthest
+        return len(code) - len(reader.code.split(b"\n", row)[-1]) + column
+
+
+def _last_sound_statement(tree: Tree) -> int:
+    """Where to begin again, since logging is slow."""
+    start = 0
+    if not tree.root_node.is_error:
+        for statement in tree.root_node.children:
+            if statement.has_error:
+                break
+            if not statement.is_extra:
+                start = statement.start_byte
+    return start
 
 
 def _first_error(tree: Tree) -> int:

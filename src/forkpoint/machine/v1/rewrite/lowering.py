@@ -72,7 +72,11 @@ class _Lowering:
         edits = self.edits
         kind = node.type
         if kind in _ENDED_BY_SEMICOLON:
-            self._statement_ends.add(edits.token_end(node.end_byte))
+            end = node.end_byte
+            # A semicolon that only the parser's view has does not end the statement for the engine.
+            if node.children[-1].type == ";" and edits.code[end - 1] != ord(";"):
+                end -= 1
+            self._statement_ends.add(edits.token_end(end))
         if kind in _TYPES:
             self._erase(node.start_byte, node.end_byte)
         elif kind in _TYPE_DECLARATIONS:

@@ -6,13 +6,17 @@ in the tree is also an offset in the script. The engine still gets the script's 
 
 from tree_sitter import Language, Tree
 
+from .errors import SourceError
 from .explain import describe
-from .grammar import TooMuchWorkError, javascript, parse_tree, stuck_at, typescript
+from .grammar import Locator, TooMuchWorkError, javascript, parse_tree, typescript
 from .survey import Survey
 from .text import COMMENTS, error_at
 
+# On ambiguous text the TypeScript grammar needs over a kilobyte of memory for each byte.
+MAX_TYPESCRIPT_BYTES = 256 * 1024
+
 # Every repair parses the script again, so a long script gets fewer of them.
-_REPAIR_BYTES = 2_000_000
+_REPAIR_BYTES = 1_000_000
 _MAX_REPAIRS = 100
 _WHITESPACE = b" \t\n\v\f"
 
@@ -28,7 +32,12 @@ _HARMLESS = [(b"\\u", b"\\n"), (b"\\x", b"\\n")] + [
 def parse(code: bytes, *, allow_types: bool) -> tuple[Survey, bool]:
     """The surveyed tree, and whether it is TypeScript."""
     try:
-        return _parse(code, allow_types)
+        return _parse(code, allow_types and len(code) <= MAX_TYPESCRIPT_BYTES)
+    except SourceError as error:
+        if len(code) <= MAX_TYPESCRIPT_BYTES:
+            raise
+        note = f" A script over {MAX_TYPESCRIPT_BYTES // 1024} KiB must be JavaScript, not TypeScript."
+        raise SourceError(error.message + note, error.line, error.column) from None
     except TooMuchWorkError as error:
         message = "The script is too tangled to parse. Look for an unclosed bracket, quote or comment."
         raise error_at(code, error.offset, message) from None
@@ -97,18 +106,26 @@ class _Attempt:
         if view != self._view:
             self._view = view
             self.tree, self.survey = self._read()
-        repairs_left = min(_MAX_REPAIRS, _REPAIR_BYTES // len(view))
+        repairs_left = min(_MAX_REPAIRS, 1 + _REPAIR_BYTES // len(view))
+        locator = Locator()
         tree, passed = self.tree, -1
         while not self.survey:
-            stuck = stuck_at(tree, self._view)
+            stuck = locator.stuck_at(tree, self._view)
             if stuck <= passed:
-                return
+                return  # The semicolon did not help, so the mistake is where it was put.
             self.tree, self.stuck = tree, stuck
+            if not repairs_left:
+                return
             start, passed = self._gap(stuck)
-            if not repairs_left or not self._may_end_statement(start, passed):
+            if self._may_end_statement(start, passed):
+                gaps = [(start, passed, True)]
+            else:
+                # A line that was wrongly joined to the one before can go wrong further on.
+                gaps, passed = Survey(tree, self._code, self._view, until=stuck).misread, -1
+            if not gaps:
                 return
             repairs_left -= 1
-            self._view = _with_gaps(self._view, [(start, passed, True)])
+            self._view = _with_gaps(self._view, gaps)
             tree, self.survey = self._read()
 
     def _gap(self, offset: int) -> tuple[int, int]:

@@ -10,14 +10,20 @@ _OPENING = frozenset({"(", "[", "{", "${"})
 _CLOSING = frozenset({")", "]", "}"})
 _ANGLES = frozenset({">", ">>", ">>>"})
 _MARKUP = frozenset({"jsx_element", "jsx_self_closing_element"})
+_CASTS = frozenset({"as_expression", "satisfies_expression"})
 _NOT_SCRIPT = frozenset({"import", "export_statement", "decorator"})
-_NOTED = _MARKUP | _NOT_SCRIPT | {"arrow_function", "update_expression"}
+# The grammars take any character beyond ASCII for a letter.
+_CURLY_QUOTES = frozenset(quote.encode() for quote in "‘’“”")
+_NOTED = _MARKUP | _NOT_SCRIPT | _CASTS | {"arrow_function", "update_expression", "lookup_type"}
 
 
 class Survey:
-    """`view` is the text that was parsed: `code`, with some bytes changed to suit the grammar."""
+    """`view` is the text that was parsed: `code`, with some bytes changed to suit the grammar.
 
-    def __init__(self, tree: Tree, code: bytes, view: bytes) -> None:
+    A tree with errors is surveyed only `until` the first.
+    """
+
+    def __init__(self, tree: Tree, code: bytes, view: bytes, *, until: int | None = None) -> None:
         self.root = tree.root_node
         self.code = code
         self.token_ends = [0]
@@ -32,9 +38,9 @@ class Survey:
         # For the end of an expression that nothing can follow, what would begin the next statement.
         self._final: dict[int, bytes] = {}
         self._view = view
-        self._walk(tree)
+        self._walk(tree, len(view) if until is None else until)
 
-    def _walk(self, tree: Tree) -> None:
+    def _walk(self, tree: Tree, until: int) -> None:
         cursor = tree.walk()
         view, ends, final = self._view, self.token_ends, self._final
         depth = 0
@@ -51,6 +57,8 @@ class Survey:
                 continue
             if kind not in COMMENTS and kind != "program":
                 start, end = node.byte_range
+                if start >= until:
+                    return
                 if kind in _OPENING:
                     depth += 1
                     if depth > MAX_NESTING:
@@ -63,6 +71,8 @@ class Survey:
                     depth -= 1
                 elif kind == "<":
                     less_than = True
+                elif view[start : start + 3] in _CURLY_QUOTES and kind.endswith("identifier"):
+                    raise error_at(self.code, start, "This quote is curly. Strings need straight quotes.")
                 gap = ends[-1]
                 if (previous == "identifier" or gap in final) and view.find(b"\n", gap, start) >= 0:
                     self._line_break(view[previous_start:gap], gap, start, kind)
@@ -78,6 +88,10 @@ class Survey:
         elif kind in _MARKUP:
             if self.markup is None:
                 self.markup = node.start_byte
+        elif kind in _CASTS:
+            self._final[node.end_byte] = b"([`"
+        elif kind == "lookup_type":
+            self._final[node.children[0].end_byte] = b"["
         elif kind == "update_expression":
             if parts(node)[-1].type in ("++", "--"):
                 self._final[node.end_byte] = b"([`"
