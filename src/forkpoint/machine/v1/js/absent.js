@@ -1,6 +1,8 @@
 // What Node and browsers have and scripts here do not. Each name exists, so that `typeof` works and the name can be
 // declared again, and using it says what to do instead.
 (host) => {
+  const { JSON, Proxy, ReferenceError, String } = host.load("intrinsics");
+
   const USE_TOOLS = "Call the functions of the `tools` object instead, as in `await tools.name({...})`.";
   const NO_NETWORK = `scripts have no network access. ${USE_TOOLS}`;
   const NO_SYSTEM = `scripts have no environment, files or processes. Print with console.log. ${USE_TOOLS}`;
@@ -21,7 +23,8 @@
   }
 
   const module = { exports: {} };
-  const require = (name) => refuse(typeof name === "string" ? `require(${JSON.stringify(name)})` : "require", NO_MODULES);
+  const require = (name) =>
+    refuse(typeof name === "string" ? `require(${JSON.stringify(name)})` : "require", NO_MODULES);
   require.main = module; // So that `if (require.main === module) main()` runs main.
 
   return {

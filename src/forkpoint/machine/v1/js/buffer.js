@@ -1,12 +1,17 @@
 // The part of Node's Buffer that converts between text and bytes. For binary fields there is DataView.
 (host) => {
+  const { Array, ArrayBuffer, Math, TypeError, Uint16Array, Uint8Array } = host.load("intrinsics");
   const { encodeUtf8, decodeUtf8, decodeUtf16, decodeLatin1 } = host.load("bytes");
 
   const codeUnits = (Type, text) => Type.from({ length: text.length }, (_, index) => text.charCodeAt(index));
 
   /** As forgiving as Node: either alphabet, and other characters are skipped. */
   function fromBase64(text) {
-    const digits = text.split("=", 1)[0].replaceAll("-", "+").replaceAll("_", "/").replace(/[^A-Za-z\d+/]/g, "");
+    const digits = text
+      .split("=", 1)[0]
+      .replaceAll("-", "+")
+      .replaceAll("_", "/")
+      .replace(/[^A-Za-z\d+/]/g, "");
     return Uint8Array.fromBase64(digits.length % 4 === 1 ? digits.slice(0, -1) : digits);
   }
 

@@ -1,6 +1,18 @@
 // Between text and bytes. The engine's URI and base64 functions do the loops, which is far quicker than a script.
 (host) => {
-  const { atob, btoa, escape, unescape, encodeURIComponent, decodeURIComponent, Uint8Array } = globalThis;
+  const {
+    RegExp,
+    String,
+    URIError,
+    Uint16Array,
+    Uint8Array,
+    atob,
+    btoa,
+    decodeURIComponent,
+    encodeURIComponent,
+    escape,
+    unescape,
+  } = host.load("intrinsics");
 
   // Over text that has one character for each byte. PARTIAL is the start of a sequence that lacks its end.
   const TAIL = "[\\x80-\\xbf]";

@@ -1,16 +1,27 @@
 // structuredClone. Containers are created empty and filled from a queue, so depth costs no stack.
 (host) => {
+  const {
+    Array,
+    ArrayBuffer,
+    DOMException,
+    DataView,
+    Date,
+    Error,
+    Map,
+    Object,
+    RegExp,
+    Set,
+    SharedArrayBuffer,
+    Symbol,
+    TypeError,
+    Uint8Array,
+  } = host.load("intrinsics");
   const { getPrototypeOf, defineProperty, getOwnPropertyDescriptor, hasOwn, keys } = Object;
-  const { Map, Set, Date, RegExp, Error, ArrayBuffer, DataView, DOMException } = globalThis;
 
-  const byName = (types) => new Map(types.map((type) => [type.name, type]));
-  const ERRORS = byName([EvalError, RangeError, ReferenceError, SyntaxError, TypeError, URIError]);
-  const TYPED_ARRAYS = byName([
-    Int8Array, Uint8Array, Uint8ClampedArray, Int16Array, Uint16Array, Int32Array, Uint32Array,
-    Float16Array, Float32Array, Float64Array, BigInt64Array, BigUint64Array,
-  ]);
-  const BOXES = [Number, String, Boolean, BigInt];
-  const UNCLONEABLE = [Promise, WeakMap, WeakSet, WeakRef, FinalizationRegistry, Symbol, Iterator];
+  const types = (names) => new Map(names.split(" ").map((name) => [name, host.load("intrinsics")[name]]));
+  const ERRORS = types("EvalError RangeError ReferenceError SyntaxError TypeError URIError");
+  const BOXES = [...types("Number String Boolean BigInt").values()];
+  const UNCLONEABLE = [...types("Promise WeakMap WeakSet WeakRef FinalizationRegistry Symbol Iterator").values()];
 
   function refuse(value) {
     throw new DOMException(`${host.load("inspect").inspect(value, 200)} could not be cloned.`, "DataCloneError");
@@ -28,7 +39,8 @@
     }
   }
 
-  const fillMap = (source, target, copy) => Map.prototype.forEach.call(source, (value, key) => target.set(copy(key), copy(value)));
+  const fillMap = (source, target, copy) =>
+    Map.prototype.forEach.call(source, (value, key) => target.set(copy(key), copy(value)));
   const fillSet = (source, target, copy) => Set.prototype.forEach.call(source, (value) => target.add(copy(value)));
 
   function fillError(source, target, copy) {
@@ -51,13 +63,17 @@
     if (value instanceof SharedArrayBuffer) return [value];
     if (value instanceof ArrayBuffer) {
       if (value.detached) refuse(value);
-      const buffer = new ArrayBuffer(value.byteLength, value.resizable ? { maxByteLength: value.maxByteLength } : undefined);
+      const buffer = new ArrayBuffer(
+        value.byteLength,
+        value.resizable ? { maxByteLength: value.maxByteLength } : undefined,
+      );
       new Uint8Array(buffer).set(new Uint8Array(value));
       return [buffer];
     }
     if (value instanceof DataView) return [new DataView(copy(value.buffer), value.byteOffset, value.byteLength)];
     if (ArrayBuffer.isView(value)) {
-      return [new (TYPED_ARRAYS.get(value[Symbol.toStringTag]))(copy(value.buffer), value.byteOffset, value.length)];
+      const TypedArray = host.load("intrinsics")[value[Symbol.toStringTag]];
+      return [new TypedArray(copy(value.buffer), value.byteOffset, value.length)];
     }
     const box = BOXES.find((type) => value instanceof type);
     if (box) return [Object(box.prototype.valueOf.call(value))];
@@ -68,7 +84,8 @@
   function structuredClone(root, options = undefined) {
     if (arguments.length === 0) throw new TypeError("structuredClone needs a value to clone.");
     const transferred = [...(options?.transfer ?? [])];
-    if (!transferred.every((buffer) => buffer instanceof ArrayBuffer)) throw new TypeError("Only an ArrayBuffer can be transferred.");
+    if (!transferred.every((buffer) => buffer instanceof ArrayBuffer))
+      throw new TypeError("Only an ArrayBuffer can be transferred.");
     const copies = new Map();
     const unfilled = [];
 

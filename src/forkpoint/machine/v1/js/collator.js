@@ -3,6 +3,7 @@
 // As in the Unicode Collation Algorithm, strings differ first by their letters, then by accents, then by case. A sort
 // key spells out those levels, so that comparing keys with `<` compares the strings.
 (host) => {
+  const { Boolean, Map, String, TypeError, Uint16Array } = host.load("intrinsics");
   const { checkLocale, oneOf, readOptions, cached, intlClass } = host.load("locale");
   const unit = String.fromCharCode;
 
@@ -24,12 +25,27 @@
   const OTHER_SCRIPTS = 7.5; // Between Cyrillic and Hangul.
 
   // The last mark stands for the difference between a ligature or a curly quote and its plain spelling.
-  const ACCENTS = "\u0332\u0313\u0314\u0301\u0300\u0306\u0302\u030c\u030a\u0342\u0308\u030b\u0303\u0307\u0338\u0327\u0328" +
+  const ACCENTS =
+    "\u0332\u0313\u0314\u0301\u0300\u0306\u0302\u030c\u030a\u0342\u0308\u030b\u0303\u0307\u0338\u0327\u0328" +
     "\u0304\u0335\u0305\u0309\u030f\u0310\u0311\u031b\u0321\u0322\u0323\u0324\u0325\u0326\u032d\u032e\u0330\u0331\u036f";
   const SPELLINGS = {
     __proto__: null,
-    ß: "s\u036fs", æ: "a\u036fe", œ: "o\u036fe", ð: "d\u036f", đ: "d\u0335", ħ: "h\u0335", ł: "l\u0335", ø: "o\u0338",
-    ς: "σ", ґ: "г\u036f", "‘": "'\u036f", "’": "'\u036f", "‚": "'\u036f", "“": '"\u036f', "”": '"\u036f', "„": '"\u036f',
+    ß: "s\u036fs",
+    æ: "a\u036fe",
+    œ: "o\u036fe",
+    ð: "d\u036f",
+    đ: "d\u0335",
+    ħ: "h\u0335",
+    ł: "l\u0335",
+    ø: "o\u0338",
+    ς: "σ",
+    ґ: "г\u036f",
+    "‘": "'\u036f",
+    "’": "'\u036f",
+    "‚": "'\u036f",
+    "“": '"\u036f',
+    "”": '"\u036f',
+    "„": '"\u036f',
   };
   const STROKED = "đħłø"; // Accented letters that Unicode does not decompose; they are not variant spellings.
   const IGNORED = /[\0-\x08\x0e-\x1f\x7f-\x84\x86-\x9f\p{Cf}\u034f\ufe00-\ufe0f]/u;
@@ -59,7 +75,8 @@
       return { primary: "", secondary: unit(ACCENTS.includes(character) ? 2 + ACCENTS.indexOf(character) : point) };
     }
     let group = GROUPS.findIndex(([, order]) => order?.includes(character));
-    if (group >= 0) return { primary: unit(256 * (group + 1) + GROUPS[group][1].indexOf(character)), secondary: "\x01", group };
+    if (group >= 0)
+      return { primary: unit(256 * (group + 1) + GROUPS[group][1].indexOf(character)), secondary: "\x01", group };
     group = GROUPS.findIndex(([members]) => members.test(character));
     if (group < 0) group = OTHER_SCRIPTS;
     return { primary: unit(256 * (group + 1) + 127, 1 + (point >> 12), 1 + (point & 0xfff)), secondary: "\x01", group };
@@ -194,7 +211,10 @@
     Collator: intlClass("Collator", collatorFor, ["compare"]),
     localeCompare(other, locales, options) {
       if (this === undefined || this === null) throw new TypeError("localeCompare was called on null or undefined");
-      return (locales === undefined && options === undefined ? usual : collatorFor(locales, options)).compare(this, other);
+      return (locales === undefined && options === undefined ? usual : collatorFor(locales, options)).compare(
+        this,
+        other,
+      );
     },
   };
 }

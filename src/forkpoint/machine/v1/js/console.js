@@ -1,7 +1,7 @@
 // The console. Every method writes to the one stdout, formatted as Node does it, with values on one line.
 (host) => {
+  const { Date, JSON, Map, Number, String, TypeError, parseFloat, parseInt, performance } = host.load("intrinsics");
   const { inspect } = host.load("inspect");
-  const { Number, Map, String, parseInt, parseFloat, performance } = globalThis;
   const { stringify } = JSON;
   const unbind = Function.prototype.bind.bind(Function.prototype.call);
   const indexOf = unbind(String.prototype.indexOf);
@@ -72,7 +72,7 @@
   function write(values, prefix = "") {
     const room = host.room();
     if (room <= 0) return host.print("");
-    const text = prefix + format(values, room - prefix.length - indent.length);
+    const text = prefix + format(values, room - prefix.length - indent.length - 1);
     return host.print(indent ? indent + text.split("\n").join(`\n${indent}`) : text);
   }
 
@@ -96,7 +96,7 @@
     table(data, columns) {
       const room = host.room();
       const isTable = room > 0 && typeof data === "object" && data !== null;
-      write([isTable ? host.load("table").table(data, columns, room) : data]);
+      write([isTable ? host.load("table").table(data, columns, room - 1) : data]);
     },
     count(label = "default") {
       label = `${label}`;

@@ -1,5 +1,8 @@
 // Random values from the journaled stream. They replay, so they are not for secrets.
 (host) => {
+  const { Array, ArrayBuffer, DOMException, Math, Object, Symbol, TypeError, Uint32Array, Uint8Array } =
+    host.load("intrinsics");
+
   const MOST_BYTES = 65536;
   const INTEGER_ARRAY = /^(?:Big)?(?:Int|Uint)\d+(?:Clamped)?Array$/;
 
@@ -7,7 +10,8 @@
     if (!ArrayBuffer.isView(array) || !INTEGER_ARRAY.test(array[Symbol.toStringTag])) {
       throw new DOMException("The data argument must be an integer-type TypedArray", "TypeMismatchError");
     }
-    if (array.byteLength > MOST_BYTES) throw new DOMException("The requested length exceeds 65,536 bytes", "QuotaExceededError");
+    if (array.byteLength > MOST_BYTES)
+      throw new DOMException("The requested length exceeds 65,536 bytes", "QuotaExceededError");
     const words = Uint32Array.from({ length: Math.ceil(array.byteLength / 4) }, () => host.random32());
     new Uint8Array(array.buffer, array.byteOffset).set(new Uint8Array(words.buffer, 0, array.byteLength));
     return array;

@@ -1,6 +1,14 @@
 // How en-US writes each currency. One that is not listed has two decimals and is written as its code.
 (host) => {
-  const table = (text) => new Map(text.trim().split(/[ \n]+/).map((entry) => entry.split(":")));
+  const { Map } = host.load("intrinsics");
+
+  const table = (text) =>
+    new Map(
+      text
+        .trim()
+        .split(/[ \n]+/)
+        .map((entry) => entry.split(":")),
+    );
 
   const SYMBOLS = table(`
     AUD:A$ BRL:R$ CAD:CA$ CNY:CN¥ EUR:€ GBP:£ HKD:HK$ ILS:₪ INR:₹ JPY:¥ KRW:₩ MXN:MX$ NZD:NZ$ PHP:₱ TWD:NT$ USD:$ VND:₫

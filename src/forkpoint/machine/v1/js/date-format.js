@@ -2,6 +2,7 @@
 //
 // Options become a pattern such as "{month}/{day}/{year}" and a width for each field.
 (host) => {
+  const { Boolean, Date, Number, Object, RangeError, String, TypeError } = host.load("intrinsics");
   const { checkLocale, oneOf, between, readOptions, cached, intlClass, joinParts } = host.load("locale");
   const { getTime } = Date.prototype;
 
@@ -36,11 +37,8 @@
     month: ["{month}"],
     day: ["{day}"],
     "weekday day": ["{day} {weekday}"],
-    "weekday year": ["{year} {weekday}"],
-    "weekday month": ["{month} {weekday}"],
     "year month": ["{month}/{year}", "{month} {year}"],
     "month day": ["{month}/{day}", "{month} {day}"],
-    "weekday year month": ["{month}/{year} {weekday}", "{month} {year} {weekday}"],
     "weekday month day": ["{weekday}, {month}/{day}", "{weekday}, {month} {day}"],
     "year month day": ["{month}/{day}/{year}", "{month} {day}, {year}"],
     "weekday year month day": ["{weekday}, {month}/{day}/{year}", "{weekday}, {month} {day}, {year}"],
@@ -76,7 +74,9 @@
     hourCycle: oneOf("h11", "h12", "h23", "h24"),
     timeZone(value) {
       if (UTC.test(value)) return "UTC";
-      throw new RangeError(`The time zone "${value}" is not supported. Use "UTC", and add the offset to the date yourself.`);
+      throw new RangeError(
+        `The time zone "${value}" is not supported. Use "UTC", and add the offset to the date yourself.`,
+      );
     },
     timeZoneName: oneOf(...Object.keys(ZONE_NAMES)),
     calendar: oneOf("gregory"),
@@ -103,7 +103,7 @@
     const chosen = present(fields, names);
     const pattern = patterns[chosen.join(" ")];
     if (pattern !== undefined) return pattern;
-    throw new RangeError(`Showing ${chosen.join(" and ")} without the fields between them is not supported.`);
+    throw new RangeError(`Showing only ${chosen.join(" and ")} is not supported. Add the fields between them.`);
   }
 
   function buildPattern(fields, hourCycle) {
@@ -111,9 +111,11 @@
     const date = fields.month === "numeric" || fields.month === "2-digit" ? numeric : worded;
     let time = patternFor(TIME_PATTERNS, fields, TIME_FIELDS);
     if (hourCycle === "h11" || hourCycle === "h12") time += " {dayPeriod}";
+    if (fields.timeZoneName && time === "{hour}") time += "h";
+    const followsWeekday = fields.hour && time !== "{hour}" && !fields.timeZoneName && !fields.fractionalSecondDigits;
     if (fields.timeZoneName) time += time ? " {timeZoneName}" : "{timeZoneName}";
     if (!date || !time) return date + time;
-    if (date === "{weekday}" && fields.hour) return `${date} ${time}`;
+    if (date === "{weekday}" && followsWeekday) return `${date} ${time}`;
     return date + (fields.month === "long" ? " at " : ", ") + time;
   }
 
@@ -137,7 +139,8 @@
     },
     minute: (date, { minute }) => number(date.getUTCMinutes(), minute),
     second: (date, { second }) => number(date.getUTCSeconds(), second),
-    fractionalSecond: (date, fields) => String(1000 + date.getUTCMilliseconds()).slice(1, 1 + fields.fractionalSecondDigits),
+    fractionalSecond: (date, fields) =>
+      String(1000 + date.getUTCMilliseconds()).slice(1, 1 + fields.fractionalSecondDigits),
     dayPeriod: (date) => (date.getUTCHours() < 12 ? "AM" : "PM"),
     timeZoneName: (date, { timeZoneName }) => ZONE_NAMES[timeZoneName],
   };
@@ -189,7 +192,12 @@
   const needs = [...DATE_FIELDS, ...TIME_FIELDS];
   const formatFor = formatsOf({ needs, defaults: NUMERIC_DATE });
   return {
-    DateTimeFormat: intlClass("DateTimeFormat", formatFor, ["format", "formatToParts"], ["formatRange", "formatRangeToParts"]),
+    DateTimeFormat: intlClass(
+      "DateTimeFormat",
+      formatFor,
+      ["format", "formatToParts"],
+      ["formatRange", "formatRangeToParts"],
+    ),
     toLocaleString: dateMethod({ needs, defaults: { ...NUMERIC_DATE, ...NUMERIC_TIME } }),
     toLocaleDateString: dateMethod({ needs: DATE_FIELDS, defaults: NUMERIC_DATE, refuses: "timeStyle" }),
     toLocaleTimeString: dateMethod({ needs: TIME_FIELDS, defaults: NUMERIC_TIME, refuses: "dateStyle" }),

@@ -3,6 +3,7 @@
 (host) => {
   const { defineProperty, apply } = Reflect;
   const global = globalThis;
+  host.load("intrinsics");
 
   const define = (object, name, value) =>
     defineProperty(object, name, { __proto__: null, value, writable: true, enumerable: false, configurable: true });
@@ -57,10 +58,14 @@
   const { isArray, from } = Array;
   const sorting = {
     sort(compare) {
-      return typeof compare === "function" && isArray(this) ? host.load("sort").sort(this, compare) : apply(sort, this, [compare]);
+      return typeof compare === "function" && isArray(this)
+        ? host.load("sort").sort(this, compare)
+        : apply(sort, this, [compare]);
     },
     toSorted(compare) {
-      return typeof compare === "function" ? host.load("sort").sort(from(this), compare) : apply(toSorted, this, [compare]);
+      return typeof compare === "function"
+        ? host.load("sort").sort(from(this), compare)
+        : apply(toSorted, this, [compare]);
     },
   };
   define(Array.prototype, "sort", sorting.sort);

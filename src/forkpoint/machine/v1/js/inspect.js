@@ -10,7 +10,7 @@
   const { min, max, floor } = Math;
   const { stringify } = JSON;
   const { toStringTag } = Symbol;
-  const { Map, Set, String, Uint8Array } = globalThis;
+  const { Map, String } = globalThis;
   const objectPrototype = Object.prototype;
   const typedArrayPrototype = getPrototypeOf(Uint8Array.prototype);
 
@@ -136,7 +136,7 @@
   /** The position of the first key that is not an index below `index`. Indices come first, in order. */
   function firstKeyFrom(keys, index) {
     let low = 0;
-    for (let high = keys.length; low < high; ) {
+    for (let high = keys.length; low < high;) {
       const middle = (low + high) >>> 1;
       const key = keys[middle];
       if (typeof key === "string" && `${key >>> 0}` === key && +key < index) low = middle + 1;
@@ -188,7 +188,13 @@
 
   /** A Map's entry: a listing without brackets, since its key can be an object too. */
   function arrowEntry(pair) {
-    const list = listing("", "", 2, () => valueEntry("", pair[list.done++]), () => "");
+    const list = listing(
+      "",
+      "",
+      2,
+      () => valueEntry("", pair[list.done++]),
+      () => "",
+    );
     list.separator = " => ";
     return textEntry("", list);
   }
@@ -216,12 +222,21 @@
   const describers = new Map();
   const register = (prototype, describer) => void mapSet(describers, prototype, describer);
   const single = (open, close, entry) => {
-    const list = listing(open, close, 1, () => (list.done++, entry), () => "");
+    const list = listing(
+      open,
+      close,
+      1,
+      () => (list.done++, entry),
+      () => "",
+    );
     return list;
   };
 
   register(Map.prototype, pairs(Map.prototype, arrowEntry));
-  register(Set.prototype, pairs(Set.prototype, (pair) => valueEntry("", pair[0])));
+  register(
+    Set.prototype,
+    pairs(Set.prototype, (pair) => valueEntry("", pair[0])),
+  );
   register(typedArrayPrototype, (array, name) => items(array, typedLength(array), name));
   register(Error.prototype, (error, name, room, isTop) => {
     const stated = textProperty(error, "name");
@@ -240,13 +255,23 @@
   {
     const name = getter(DOMException.prototype, "name");
     const message = getter(DOMException.prototype, "message");
-    register(DOMException.prototype, (error, _, room, isTop) => describeError(error, name(error), message(error), room, isTop));
+    register(DOMException.prototype, (error, _, room, isTop) =>
+      describeError(error, name(error), message(error), room, isTop),
+    );
     const time = unbind(Date.prototype.getTime);
     const iso = unbind(Date.prototype.toISOString);
     register(Date.prototype, (date) => withFields(date, is(time(date), NaN) ? "Invalid Date" : iso(date)));
     const source = getter(RegExp.prototype, "source");
-    const flags = Object.entries({ d: "hasIndices", g: "global", i: "ignoreCase", m: "multiline", s: "dotAll", u: "unicode", v: "unicodeSets", y: "sticky" })
-      .map(([letter, key]) => ({ letter, isSet: getter(RegExp.prototype, key) }));
+    const flags = Object.entries({
+      d: "hasIndices",
+      g: "global",
+      i: "ignoreCase",
+      m: "multiline",
+      s: "dotAll",
+      u: "unicode",
+      v: "unicodeSets",
+      y: "sticky",
+    }).map(([letter, key]) => ({ letter, isSet: getter(RegExp.prototype, key) }));
     register(RegExp.prototype, (pattern) => {
       let text = `/${source(pattern)}/`;
       for (let index = 0; index < flags.length; index++) if (flags[index].isSet(pattern)) text += flags[index].letter;
@@ -261,7 +286,8 @@
     const byteLength = getter(prototype, "byteLength");
     register(prototype, (buffer, name) => `${name} {byteLength: ${byteLength(buffer)}}`);
   }
-  for (const { prototype } of [WeakMap, WeakSet, WeakRef]) register(prototype, (_, name) => `${name} {<items unknown>}`);
+  for (const { prototype } of [WeakMap, WeakSet, WeakRef])
+    register(prototype, (_, name) => `${name} {<items unknown>}`);
 
   function describe(object, room, isTop) {
     if (typeof object === "function") return describeFunction(object);

@@ -1,9 +1,18 @@
 // The Intl namespace. Each class loads on first use, and each member that we lack says so.
 (host) => {
+  const { Object, Symbol, TypeError } = host.load("intrinsics");
+
   const FILES = { NumberFormat: "number-format", DateTimeFormat: "date-format", Collator: "collator" };
   const MISSING = [
-    "DisplayNames", "DurationFormat", "ListFormat", "Locale", "PluralRules", "RelativeTimeFormat", "Segmenter",
-    "getCanonicalLocales", "supportedValuesOf",
+    "DisplayNames",
+    "DurationFormat",
+    "ListFormat",
+    "Locale",
+    "PluralRules",
+    "RelativeTimeFormat",
+    "Segmenter",
+    "getCanonicalLocales",
+    "supportedValuesOf",
   ];
 
   const Intl = Object.defineProperty({}, Symbol.toStringTag, { value: "Intl", configurable: true });
@@ -18,7 +27,9 @@
   }
   for (const name of MISSING) {
     define(name, function () {
-      throw new TypeError(`Intl.${name} is not supported. Intl has NumberFormat, DateTimeFormat and Collator, for en-US.`);
+      throw new TypeError(
+        `Intl.${name} is not supported. Intl has NumberFormat, DateTimeFormat and Collator, for en-US.`,
+      );
     });
   }
   return { Intl };

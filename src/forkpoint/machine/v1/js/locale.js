@@ -1,5 +1,8 @@
 // What the Intl classes share: the one locale we have, and reading options so that none is ever ignored.
 (host) => {
+  const { Array, JSON, Map, Math, Number, Object, RangeError, String, Symbol, TypeError, WeakMap } =
+    host.load("intrinsics");
+
   const OURS = /^(?:en|en-US|default)$/i;
   const CACHED_FORMATS = 64;
 
@@ -18,10 +21,12 @@
     throw new RangeError(`The locale ${quote(first)} is not supported. Use "en-US", or build the text by hand.`);
   }
 
-  const oneOf = (...allowed) => (value, name) => {
-    if (allowed.includes(String(value))) return String(value);
-    throw new RangeError(`${name}: ${quote(value)} is not supported. Use ${allowed.map(quote).join(", ")}.`);
-  };
+  const oneOf =
+    (...allowed) =>
+    (value, name) => {
+      if (allowed.includes(String(value))) return String(value);
+      throw new RangeError(`${name}: ${quote(value)} is not supported. Use ${allowed.map(quote).join(", ")}.`);
+    };
 
   const between = (least, most) => (value, name) => {
     if (Number(value) >= least && Number(value) <= most) return Math.floor(value);

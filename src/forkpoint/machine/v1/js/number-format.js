@@ -3,6 +3,7 @@
 // Like ICU, this rounds the shortest decimal that identifies a number and not its binary value, so 1.005 gives "1.01".
 // A decimal is {digits, point}: 0.digits × 10^point, with no zero at either end of digits. Zero has no digits.
 (host) => {
+  const { BigInt, Math, Number, Object, RangeError, String, TypeError } = host.load("intrinsics");
   const { checkLocale, oneOf, between, readOptions, cached, intlClass, joinParts } = host.load("locale");
 
   const ZERO = { digits: "", point: 0 };
@@ -134,7 +135,10 @@
   const part = (type, value) => ({ type, value });
 
   function digitParts({ digits, point }, options) {
-    const integer = (point > 0 ? digits.slice(0, point).padEnd(point, "0") : "").padStart(options.minimumIntegerDigits, "0");
+    const integer = (point > 0 ? digits.slice(0, point).padEnd(point, "0") : "").padStart(
+      options.minimumIntegerDigits,
+      "0",
+    );
     let fraction = point < 0 ? "0".repeat(-point) + digits : digits.slice(point);
     if (fraction || options.trailingZeroDisplay === "auto") {
       const least = options.minimumFractionDigits ?? options.minimumSignificantDigits - (digits ? point : 1);
@@ -196,7 +200,8 @@
       parts.unshift(part("currency", symbol));
     }
     const sign = signOf(negative, isZero, options.signDisplay);
-    if (sign === "-" && options.currencySign === "accounting") return [part("literal", "("), ...parts, part("literal", ")")];
+    if (sign === "-" && options.currencySign === "accounting")
+      return [part("literal", "("), ...parts, part("literal", ")")];
     if (sign) parts.unshift(part(sign === "-" ? "minusSign" : "plusSign", sign));
     return parts;
   }
@@ -216,7 +221,12 @@
   const formatFor = cached(create);
 
   return {
-    NumberFormat: intlClass("NumberFormat", formatFor, ["format", "formatToParts"], ["formatRange", "formatRangeToParts"]),
+    NumberFormat: intlClass(
+      "NumberFormat",
+      formatFor,
+      ["format", "formatToParts"],
+      ["formatRange", "formatRangeToParts"],
+    ),
     toLocaleString(locales, options) {
       const { valueOf } = (typeof this === "bigint" || this instanceof BigInt ? BigInt : Number).prototype;
       return formatFor(locales, options).format(valueOf.call(this));

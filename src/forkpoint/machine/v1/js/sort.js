@@ -4,6 +4,7 @@
 // ties of such a function. V8 only ever asks whether a later item goes before an earlier one, and any merge sort that
 // asks the same question gets the same order.
 (host) => {
+  const { Math } = host.load("intrinsics");
   const { min } = Math;
   const RUN = 8;
 

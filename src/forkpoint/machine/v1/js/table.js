@@ -1,5 +1,6 @@
 // The text of console.table: a Markdown table, which costs a model fewer tokens than Node's padded boxes.
 (host) => {
+  const { Array, ArrayBuffer, Date, JSON, Map, Object, Set, String, Symbol, TypeError } = host.load("intrinsics");
   const { inspect } = host.load("inspect");
 
   const CELL_ROOM = 400;
@@ -7,8 +8,8 @@
   const MOST_COLUMNS = 100;
   const VALUES = Symbol("the column for rows that are not objects");
 
-  const escape = (text) => text.replaceAll("|", "\\|").replace(/\r?\n/g, "\\n");
-  const line = (cells) => `| ${cells.map(escape).join(" | ")} |`;
+  const escapeCell = (text) => text.replaceAll("|", "\\|").replace(/\r?\n/g, "\\n");
+  const line = (cells) => `| ${cells.map(escapeCell).join(" | ")} |`;
 
   function cell(value) {
     return typeof value === "string" && value.length <= CELL_ROOM ? JSON.stringify(value) : inspect(value, CELL_ROOM);
@@ -24,7 +25,8 @@
   }
 
   function table(data, chosen, room) {
-    if (chosen !== undefined && !Array.isArray(chosen)) throw new TypeError("The columns of console.table must be an array.");
+    if (chosen !== undefined && !Array.isArray(chosen))
+      throw new TypeError("The columns of console.table must be an array.");
     const [count, rows] = rowsOf(data);
     const wanted = chosen?.map(String);
     const columns = new Set(wanted);

@@ -1,5 +1,7 @@
 // TextEncoder and TextDecoder.
 (host) => {
+  const { ArrayBuffer, Boolean, Object, RangeError, SharedArrayBuffer, Symbol, TypeError, Uint8Array } =
+    host.load("intrinsics");
   const { encodeUtf8, decodeUtf8, decodeUtf16, decodeLatin1, unfinishedUtf8 } = host.load("bytes");
 
   // Bytes 0x80 to 0x9f. The Encoding standard reads "latin1" and "ascii" as windows-1252.
@@ -33,7 +35,9 @@
   function toBytes(input) {
     if (ArrayBuffer.isView(input)) return new Uint8Array(input.buffer, input.byteOffset, input.byteLength);
     if (input instanceof ArrayBuffer || input instanceof SharedArrayBuffer) return new Uint8Array(input);
-    throw new TypeError("TextDecoder decodes a Uint8Array or an ArrayBuffer. For a list of bytes use new Uint8Array(list).");
+    throw new TypeError(
+      "TextDecoder decodes a Uint8Array or an ArrayBuffer. For a list of bytes use new Uint8Array(list).",
+    );
   }
 
   class TextEncoder {
@@ -63,7 +67,8 @@
 
     constructor(label = "utf-8", options = undefined) {
       this.#encoding = ENCODINGS.find(({ labels }) => labels.test(`${label}`.trim().toLowerCase()));
-      if (!this.#encoding) throw new RangeError(`The "${label}" encoding is not supported. Use "utf-8", "utf-16le" or "latin1".`);
+      if (!this.#encoding)
+        throw new RangeError(`The "${label}" encoding is not supported. Use "utf-8", "utf-16le" or "latin1".`);
       this.#fatal = Boolean(options?.fatal);
       this.#ignoreBOM = Boolean(options?.ignoreBOM);
     }

@@ -1,5 +1,7 @@
 // The host of a URL, as the WHATWG URL standard parses and writes it. Every parser gives null for a bad host.
 (host) => {
+  const { Array, Math, Number, Set, String, parseInt } = host.load("intrinsics");
+
   const FORBIDDEN_IN_HOST = /[\0\t\n\r #/:<>?@[\\\]^|]/;
   const FORBIDDEN_IN_DOMAIN = /[\0- #%/:<>?@[\\\]^|\x7f]/;
   const LONGEST_LABEL = 1024; // Punycode takes quadratic time, and DNS stops at 63.
@@ -33,7 +35,9 @@
     const pieces = [...halves[0], ...Array(missing).fill("0"), ...(halves[1] ?? [])];
     if (!pieces.every((piece) => /^[\da-f]{1,4}$/i.test(piece))) return null;
     const full = pieces.map((piece) => parseInt(piece, 16).toString(16)).join(":");
-    const [longest] = [...full.matchAll(/(?:^|:)0(?::0)+(?::|$)/g)].sort((a, b) => b[0].split("0").length - a[0].split("0").length);
+    const [longest] = [...full.matchAll(/(?:^|:)0(?::0)+(?::|$)/g)].sort(
+      (a, b) => b[0].split("0").length - a[0].split("0").length,
+    );
     return `[${longest ? `${full.slice(0, longest.index)}::${full.slice(longest.index + longest[0].length)}` : full}]`;
   }
 

@@ -3,6 +3,7 @@
 // A record is {scheme, username, password, host, port, path, query, fragment}. A part that is absent is null. `path` is
 // a list of segments, or a string where it is opaque, as in "mailto:a@example.com".
 (host) => {
+  const { Number, Object } = host.load("intrinsics");
   const { encode, CONTROLS, FRAGMENT, QUERY, SPECIAL_QUERY, PATH, USERINFO } = host.load("url-percent");
   const { parseHost } = host.load("url-host");
 
@@ -125,7 +126,15 @@
     const [beforeQuery, query] = cut(beforeFragment, "?");
     const scheme = /^([a-z][a-z\d+.-]*):/i.exec(beforeQuery)?.[1].toLowerCase();
     if (!scheme && !base) return null;
-    const url = { scheme: scheme ?? base.scheme, username: "", password: "", host: null, port: null, path: [], query: null };
+    const url = {
+      scheme: scheme ?? base.scheme,
+      username: "",
+      password: "",
+      host: null,
+      port: null,
+      path: [],
+      query: null,
+    };
     let text = scheme ? beforeQuery.slice(scheme.length + 1) : beforeQuery;
     if (isSpecial(url)) text = text.replaceAll("\\", "/");
 
@@ -158,7 +167,17 @@
   }
 
   return {
-    DEFAULT_PORTS, parse, serialize, pathText, hostText,
-    isSpecial, withoutBreaks, encodeQuery, appendPath, splitPort, setHost, setPort,
+    DEFAULT_PORTS,
+    parse,
+    serialize,
+    pathText,
+    hostText,
+    isSpecial,
+    withoutBreaks,
+    encodeQuery,
+    appendPath,
+    splitPort,
+    setHost,
+    setPort,
   };
 }

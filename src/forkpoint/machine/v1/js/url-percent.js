@@ -1,9 +1,13 @@
 // Percent-encoding, with the set of characters that each part of a URL encodes.
 (host) => {
+  const { RegExp, Uint8Array, decodeURIComponent, encodeURIComponent } = host.load("intrinsics");
+
   const beyondControls = (characters) => new RegExp(`[^ -~]+|[${characters}]`, "g");
 
   const encodeRun = (run) =>
-    run[0] >= " " && run[0] <= "~" ? `%${run.charCodeAt(0).toString(16).toUpperCase()}` : encodeURIComponent(run.toWellFormed());
+    run[0] >= " " && run[0] <= "~"
+      ? `%${run.charCodeAt(0).toString(16).toUpperCase()}`
+      : encodeURIComponent(run.toWellFormed());
 
   function decodeRun(run) {
     try {

@@ -1,5 +1,6 @@
 // The URLSearchParams class.
 (host) => {
+  const { Array, Boolean, Object, Symbol, TypeError } = host.load("intrinsics");
   const { encode, decode, FORM } = host.load("url-percent");
 
   const text = (value) => `${value}`.toWellFormed();
@@ -7,10 +8,14 @@
   const serialize = (pairs) => pairs.map(([name, value]) => `${encodeField(name)}=${encodeField(value)}`).join("&");
 
   function parseQuery(query) {
-    return query.replaceAll("+", " ").split("&").filter(Boolean).map((field) => {
-      const at = field.indexOf("=");
-      return at < 0 ? [decode(field), ""] : [decode(field.slice(0, at)), decode(field.slice(at + 1))];
-    });
+    return query
+      .replaceAll("+", " ")
+      .split("&")
+      .filter(Boolean)
+      .map((field) => {
+        const at = field.indexOf("=");
+        return at < 0 ? [decode(field), ""] : [decode(field.slice(0, at)), decode(field.slice(at + 1))];
+      });
   }
 
   function toPair(entry) {
@@ -26,7 +31,8 @@
   }
 
   function needs(count, values) {
-    if (values.length < count) throw new TypeError(`The "name"${count > 1 ? ' and "value" arguments' : " argument"} must be specified`);
+    if (values.length < count)
+      throw new TypeError(`The "name"${count > 1 ? ' and "value" arguments' : " argument"} must be specified`);
   }
 
   let link;

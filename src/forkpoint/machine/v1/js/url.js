@@ -1,10 +1,13 @@
 // The URL class. As the standard says, a setter other than `href` ignores a value that is not valid.
 (host) => {
+  const { Boolean, Object, Symbol, TypeError } = host.load("intrinsics");
   const { encode, FRAGMENT, USERINFO } = host.load("url-percent");
   const parser = host.load("url-parser");
   const { parse, serialize, isSpecial, withoutBreaks, setHost, setPort } = parser;
 
-  const FIELDS = "href origin protocol username password host hostname port pathname search searchParams hash".split(" ");
+  const FIELDS = "href origin protocol username password host hostname port pathname search searchParams hash".split(
+    " ",
+  );
 
   const isOpaque = (url) => typeof url.path === "string";
   const takesCredentials = (url) => Boolean(url.host) && url.scheme !== "file";
@@ -175,7 +178,9 @@
 
   // The getters are taken now, so that printing runs none that a script puts in their place.
   const getters = FIELDS.map((name) => [name, Object.getOwnPropertyDescriptor(URL.prototype, name).get]);
-  host.load("inspect").showAs(URL.prototype, (url) => Object.fromEntries(getters.map(([name, get]) => [name, get.call(url)])));
+  host
+    .load("inspect")
+    .showAs(URL.prototype, (url) => Object.fromEntries(getters.map(([name, get]) => [name, get.call(url)])));
 
   return { URL };
 }
