@@ -1,0 +1,287 @@
+"""The trusted process that owns a family of sandboxes: their files, namespaces and lifetimes.
+
+It is pid 1 of the namespace that holds them all, so when it ends the kernel ends everything. Only the
+host talks to it. A worker forks itself, among untrusted code, so each branch is checked here first.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import fcntl
+import os
+import resource
+import signal
+import socket
+import struct
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+
+from . import commands, isolation, linux, processes, wire
+from .layers import Layers
+from .processes import Process
+from .wire import Message
+
+SYSTEM = "/system"
+# The kernel counts a branch's Python processes against each of its ancestors too. This is for them all.
+_FAMILY_PROCESSES = 8192
+_START_WORKER = "import sys; del sys.path[0]; from _forkpoint.worker import main; main()"
+
+
+@dataclass(eq=False)
+class Nest:
+    """A worker's PID namespace. It outlives the worker while branches or templates are inside it."""
+
+    first: Process
+    parent: Nest | None
+    worker: Process | None = None
+    residents: set[Nest | Frozen] = field(default_factory=set)
+    nested: int = 0
+    vacated: bool = False
+
+    def lineage(self) -> Iterator[Nest]:
+        nest: Nest | None = self
+        while nest:
+            yield nest
+            nest = nest.parent
+
+
+@dataclass(eq=False)
+class Frozen:
+    layers: list[str]
+    nest: Nest | None = None
+    template: Process | None = None
+
+
+@dataclass
+class Box:
+    writable: str
+    lower: list[str]
+    namespaces: list[int] = field(default_factory=list)
+    shell: Process | None = None
+    nest: Nest | None = None
+
+    @property
+    def root(self) -> str:
+        return f"/layers/{self.writable}/root"
+
+
+class Keeper:
+    """Each `on_` method answers one request. The descriptors it returns are closed once sent."""
+
+    def __init__(self, channel: socket.socket, settings: Message) -> None:
+        signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+        self._channel = channel
+        self._settings = settings
+        self._layers = Layers(settings["disk_bytes"])
+        self._kinds = {"ipc": linux.NEW_IPC} | ({} if settings["network"] else {"net": linux.NEW_NET})
+        self._boxes: dict[int, Box] = {}
+        self._frozen = {0: Frozen([self._layers.skeleton(settings, SYSTEM)])}
+        allowed = resource.getrlimit(resource.RLIMIT_NPROC)[1]
+        wanted = max(_FAMILY_PROCESSES, settings["processes"])
+        self._ceiling = wanted if allowed == resource.RLIM_INFINITY else min(wanted, allowed)
+
+    def serve(self) -> None:
+        while True:
+            try:
+                request, received = wire.receive(self._channel)
+            except EOFError:
+                return
+            identity = request.pop("id")
+            try:
+                reply, results = {}, getattr(self, f"on_{request.pop('do')}")(*received, **request) or []
+            except Exception as error:
+                reply, results = wire.failure(error), []
+            wire.close_all(received)
+            with contextlib.suppress(ConnectionError):
+                wire.send(self._channel, {**reply, "id": identity}, results)
+            wire.close_all(results)
+
+    def on_seed(self, archive: int) -> None:
+        self._frozen[0].layers.append(self._layers.unpack(archive))
+
+    def on_create(self, *, box: int, frozen: int, hint: str | None) -> list[int]:
+        """Returns the socket for tool calls; or, if a template is to make the namespaces, the files."""
+        source = self._frozen[frozen]
+        created = Box(self._layers.overlay(source.layers, hint), self._layers.retain(source.layers))
+        self._boxes[box] = created
+        if source.template:
+            return [linux.clone_tree(created.root)]
+        linux.unshare(sum(self._kinds.values()))
+        return [self._connect(created, "self")]
+
+    def _connect(self, box: Box, process: int | str) -> int:
+        box.namespaces = [os.open(f"/proc/{process}/ns/{kind}", os.O_RDONLY) for kind in self._kinds]
+        if "net" in self._kinds:
+            linux.join(box.namespaces[-1])
+        with socket.socket() as listener:
+            if "net" in self._kinds:
+                set_interface_flags, up = 0x8914, 1
+                fcntl.ioctl(listener, set_interface_flags, struct.pack("16sH22x", b"lo", up))
+            listener.bind(("127.0.0.1", 0))
+            listener.listen(4096)
+            return listener.detach()
+
+    def _start(self, box: Box, channel: int, kept: list[int], run: Callable[[], None]) -> Process:
+        """Runs `run` as pid 1 of a new namespace among the box's files, in a user namespace of its own."""
+        pid = linux.fork_into(linux.NEW_PID | linux.NEW_MOUNT)
+        if pid:
+            return Process.of(pid)
+        try:
+            for namespace in box.namespaces:
+                linux.join(namespace)
+            isolation.enter_root(linux.clone_tree(box.root), self._settings["shared"], SYSTEM)
+            isolation.close_all_but(channel, *kept)
+            for _ in range(3):
+                os.set_inheritable(os.open("/dev/null", os.O_RDWR), True)
+            os.setsid()
+            linux.unshare(linux.NEW_USER)
+            isolation.map_user()
+            run()
+        except BaseException as error:
+            wire.send(wire.connect(channel), wire.failure(error))
+        finally:
+            os._exit(1)
+
+    def on_start_shell(self, channel: int, *, box: int) -> None:
+        def run() -> None:
+            # Commands never fork a sandbox, and a namespace would let them mount past the disk limit.
+            isolation.write_setting("/proc/sys/user/max_user_namespaces", "0")
+            linux.drop_capabilities()
+            isolation.filter_system_calls(nesting=False)
+            commands.Server(wire.connect(channel), self._settings).serve()
+
+        target = self._boxes[box]
+        if target.shell:
+            target.shell.end()
+            target.shell = None
+        target.shell = self._start(target, channel, [], run)
+
+    def on_start_python(self, channel: int, output: int, *, box: int) -> None:
+        def run() -> None:
+            linux.drop_capabilities()
+            resource.setrlimit(resource.RLIMIT_NPROC, (self._ceiling, self._ceiling))
+            isolation.filter_system_calls(nesting=True)
+            if os.fork():
+                isolation.hold_namespace()
+            os.dup2(output, 1)
+            os.dup2(output, 2)
+            os.set_inheritable(channel, True)
+            isolation.prepare_to_execute(self._settings["memory_bytes"])
+            python = self._settings["python"]
+            arguments = [python, "-u", "-c", _START_WORKER, str(channel)]
+            os.execve(python, arguments, self._settings["variables"])
+
+        self.on_stop_python(box=box)
+        target = self._boxes[box]
+        target.nest = Nest(self._start(target, channel, [output], run), None)
+
+    def on_limit_python(self, worker: int, *, box: int) -> None:
+        nest = self._boxes[box].nest
+        assert nest
+        nest.worker = Process(worker)
+        self._limit(nest)
+
+    def _limit(self, nest: Nest) -> None:
+        if nest.worker and not nest.worker.has_ended():
+            allowed = min(self._settings["processes"] * (1 + nest.nested), self._ceiling)
+            with contextlib.suppress(ProcessLookupError):
+                resource.prlimit(nest.worker.pid, resource.RLIMIT_NPROC, (allowed, self._ceiling))
+
+    def _count(self, nest: Nest, change: int) -> None:
+        for ancestor in nest.lineage():
+            ancestor.nested += change
+            self._limit(ancestor)
+
+    def on_freeze(self, template: int | None = None, *, box: int, frozen: int) -> None:
+        source = self._boxes[box]
+        layers = self._layers.freeze(source.writable) + self._layers.retain(source.lower)
+        result = self._frozen[frozen] = Frozen(layers)
+        if template is not None:
+            nest, process = source.nest, Process(template)
+            if not nest or int(process.status()["PPid"]) != nest.first.pid:
+                process.forget()
+                raise ValueError("the copy of its Python process is not where it should be")
+            result.nest, result.template = nest, process
+            nest.residents.add(result)
+            self._count(nest, +1)
+            # A user namespace takes its maker's limit as the cap on its parent's whole count.
+            resource.prlimit(process.pid, resource.RLIMIT_NPROC, (self._ceiling, self._ceiling))
+
+    def on_adopt(self, first: int, worker: int, *, box: int, frozen: int) -> list[int]:
+        """Takes charge of a branch that a template has made, and returns its socket for tool calls."""
+        target, source = self._boxes[box], self._frozen[frozen]
+        assert source.nest and source.template
+        process = Process(first)
+        status = process.status()
+        if int(status["PPid"]) != source.template.pid or status["NSpid"].split()[-1] != "1":
+            process.forget()
+            raise ValueError("the branch has no PID namespace of its own")
+        nest = target.nest = Nest(process, source.nest)
+        source.nest.residents.add(nest)
+        self._count(source.nest, +1)
+        nest.worker = Process(worker)
+        self._verify(nest.worker, nest.first, source.template, target)
+        self._limit(nest)
+        return [self._connect(target, nest.worker.pid)]
+
+    def _verify(self, worker: Process, first: Process, template: Process, box: Box) -> None:
+        status = worker.status()
+        if int(status["PPid"]) != first.pid:
+            raise ValueError("the branch's Python process is outside its namespace")
+        if int(status["CapPrm"], 16) or int(first.status()["CapPrm"], 16):
+            raise ValueError("the branch kept its capabilities")
+        for kind in ("user", "mnt", "pid", *self._kinds):
+            if worker.namespace(kind) == template.namespace(kind):
+                raise ValueError(f"the branch shares its parent's {kind} namespace")
+        if os.stat(f"/proc/{worker.pid}/root").st_dev != os.stat(box.root).st_dev:
+            raise ValueError("the branch is not among its own files")
+
+    def on_stop_python(self, *, box: int) -> None:
+        target = self._boxes[box]
+        nest, target.nest = target.nest, None
+        if not nest:
+            return
+        nest.vacated = True
+        if nest.worker:
+            nest.worker.forget()
+            nest.worker = None
+        if nest.residents:
+            spared = [each.first if isinstance(each, Nest) else each.template for each in nest.residents]
+            processes.kill_descendants(nest.first.pid, {process.pid for process in spared if process})
+        self._collect(nest)
+
+    def _collect(self, nest: Nest) -> None:
+        for each in nest.lineage():
+            if each.residents or not each.vacated:
+                return
+            each.first.end()
+            if each.parent:
+                each.parent.residents.remove(each)
+                self._count(each.parent, -1)
+
+    def on_close(self, *, box: int) -> None:
+        if box not in self._boxes:
+            return
+        target = self._boxes[box]
+        lingers = bool(target.nest and target.nest.residents)
+        self.on_stop_python(box=box)
+        del self._boxes[box]
+        if target.shell:
+            target.shell.end()
+        wire.close_all(target.namespaces)
+        try:
+            if lingers:
+                self._layers.empty(target.writable)
+        finally:
+            self._layers.release([target.writable, *target.lower])
+
+    def on_discard(self, *, frozen: int) -> None:
+        source = self._frozen.pop(frozen, None)
+        if not source:
+            return
+        self._layers.release(source.layers)
+        if source.nest and source.template:
+            source.template.end()
+            source.nest.residents.remove(source)
+            self._count(source.nest, -1)
+            self._collect(source.nest)

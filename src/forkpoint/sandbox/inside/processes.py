@@ -1,0 +1,94 @@
+"""What /proc says about processes. It is the kernel's word, where a message would be the sandbox's."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import select
+import signal
+from collections.abc import Collection, Iterator
+from typing import NamedTuple
+
+
+class Entry(NamedTuple):
+    pid: int
+    parent: int
+    session: int
+
+
+def living() -> Iterator[Entry]:
+    for name in os.listdir("/proc"):
+        if name.isdigit():
+            try:
+                with open(f"/proc/{name}/stat", "rb", buffering=0) as file:
+                    fields = file.read(4096).rpartition(b")")[2].split()
+            except OSError:
+                continue
+            # A zombie with threads is a process whose first thread alone has ended.
+            if fields and (fields[0] != b"Z" or fields[17] != b"1"):
+                yield Entry(int(name), int(fields[1]), int(fields[3]))
+
+
+def fields_of(path: str) -> dict[str, str]:
+    with open(path, "rb", buffering=0) as file:
+        lines = file.read(16384).decode(errors="replace").split("\n")
+    return {key: value.strip() for key, _, value in (line.partition(":") for line in lines)}
+
+
+def kill(pid: int) -> None:
+    with contextlib.suppress(ProcessLookupError):
+        os.kill(pid, signal.SIGKILL)
+
+
+def kill_descendants(ancestor: int, spared: Collection[int]) -> None:
+    """Ends all that is below `ancestor`, except the processes `spared` and what is below them."""
+    for _ in range(1000):
+        children: dict[int, list[int]] = {}
+        for entry in living():
+            if entry.pid not in spared:
+                children.setdefault(entry.parent, []).append(entry.pid)
+        doomed = children.pop(ancestor, [])
+        if not doomed:
+            return
+        for pid in doomed:
+            kill(pid)
+            doomed.extend(children.pop(pid, []))
+        os.sched_yield()
+
+
+class Process:
+    """A process held by descriptor, so that a reused number is never mistaken for it."""
+
+    def __init__(self, descriptor: int) -> None:
+        self.pid = int(fields_of(f"/proc/self/fdinfo/{descriptor}").get("Pid", "-1"))
+        if self.pid <= 1:
+            raise ValueError("a process that the sandbox named does not exist")
+        self._descriptor = os.dup(descriptor)
+
+    @classmethod
+    def of(cls, pid: int) -> Process:
+        descriptor = os.pidfd_open(pid)
+        try:
+            return cls(descriptor)
+        finally:
+            os.close(descriptor)
+
+    def status(self) -> dict[str, str]:
+        return fields_of(f"/proc/{self.pid}/status")
+
+    def namespace(self, kind: str) -> str:
+        return os.readlink(f"/proc/{self.pid}/ns/{kind}")
+
+    def has_ended(self, within_ms: int = 0) -> bool:
+        ending = select.poll()
+        ending.register(self._descriptor, select.POLLIN)
+        return bool(ending.poll(within_ms))
+
+    def end(self) -> None:
+        with contextlib.suppress(ProcessLookupError):
+            signal.pidfd_send_signal(self._descriptor, signal.SIGKILL)
+        self.has_ended(within_ms=5000)
+        self.forget()
+
+    def forget(self) -> None:
+        os.close(self._descriptor)

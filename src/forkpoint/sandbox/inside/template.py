@@ -1,0 +1,135 @@
+"""A frozen copy of a worker, from which any number of branches are made."""
+
+from __future__ import annotations
+
+import contextlib
+import errno
+import gc
+import os
+import signal
+import socket
+import sys
+import warnings
+from typing import NamedTuple
+
+from . import isolation, linux, wire
+from .inheritance import Inheritance
+
+
+class Branch(NamedTuple):
+    channel: socket.socket
+    output: tuple[int, int]
+    address: str
+
+
+def identity(descriptor: int) -> tuple[int, int]:
+    status = os.fstat(descriptor)
+    return status.st_dev, status.st_ino
+
+
+def freeze(requests: int, parent: socket.socket, output: tuple[int, int]) -> Branch | None:
+    """Returns None in the worker that calls it, and returns again in every branch."""
+    asyncio = sys.modules.get("asyncio")
+    loop = asyncio._get_running_loop() if asyncio else None
+    alarm = signal.getitimer(signal.ITIMER_REAL)
+    blocked = signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
+    collecting = gc.isenabled()
+    # A collection would write to every object's page, and could run a finalizer on the parent's files.
+    gc.disable()
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # That threads are not inherited is in the manual.
+            if _fork_away():
+                return None
+            branch = _serve(wire.connect(requests), parent, output)
+        if asyncio and loop:
+            asyncio._set_running_loop(loop)  # asyncio disowns a loop after a fork.
+        signal.setitimer(signal.ITIMER_REAL, *alarm)
+        _reseed()
+        return branch
+    finally:
+        if collecting:
+            gc.enable()
+        signal.pthread_sigmask(signal.SIG_SETMASK, blocked)
+
+
+def _fork_away() -> bool:
+    """Forks twice, so that the copy is no child of the script's. True in the original."""
+    middle = os.fork()
+    if middle:
+        with contextlib.suppress(ChildProcessError):  # The script may ignore SIGCHLD.
+            os.waitpid(middle, 0)
+        return True
+    try:
+        if linux.fork_into(0) == 0:
+            return False
+    except OSError:
+        pass  # The host sees the channel close.
+    os._exit(0)
+
+
+def _serve(requests: socket.socket, parent: socket.socket, output: tuple[int, int]) -> Branch:
+    try:
+        os.setsid()
+        parent.close()
+        inheritance = Inheritance([requests.fileno()], output)
+        on_child = signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+        gc.freeze()
+        wire.send(requests, {}, [own := os.pidfd_open(os.getpid())])
+        os.close(own)
+        while True:
+            request, received = wire.receive(requests)
+            try:
+                network = 0 if request["network"] else linux.NEW_NET
+                namespaces = linux.NEW_USER | linux.NEW_MOUNT | linux.NEW_PID | linux.NEW_IPC | network
+                if linux.fork_into(namespaces) == 0:
+                    break
+            except OSError as error:
+                if error.errno == errno.ENOSPC:
+                    error = OSError(_TOO_DEEP)
+                with wire.connect(os.dup(received[0])) as refused:
+                    wire.send(refused, wire.failure(error))
+            wire.close_all(received)
+        requests.close()
+        requests = wire.connect(received[0])
+        branch = _become_branch(requests, received[1], received[2], request["shared"], inheritance)
+        signal.signal(signal.SIGCHLD, signal.SIG_DFL if on_child is None else on_child)
+        return branch
+    except BaseException as error:
+        try:
+            wire.send(requests, wire.failure(error))
+        finally:
+            os._exit(1)
+
+
+_TOO_DEEP = (
+    "the kernel allows no more namespaces. They nest about 30 deep, so fork an earlier generation; "
+    "or close some sandboxes, or raise the limits in /proc/sys/user"
+)
+
+
+def _become_branch(
+    channel: socket.socket, output: int, files: int, shared: list[str], inheritance: Inheritance
+) -> Branch:
+    isolation.map_user()
+    isolation.enter_root(files, shared)
+    os.close(files)
+    linux.drop_capabilities()
+    if os.fork():
+        isolation.hold_namespace()
+    os.setsid()
+    inheritance.restore(output)
+    written_to = identity(output)
+    processes = [os.pidfd_open(1), os.pidfd_open(os.getpid())]
+    wire.send(channel, {}, processes)
+    wire.close_all([output, *processes])
+    # None of the script runs until the keeper has checked this process from outside.
+    start, _ = wire.receive(channel)
+    return Branch(channel, written_to, start["address"])
+
+
+def _reseed() -> None:
+    """`random` does this for itself after a fork."""
+    numpy_random = sys.modules.get("numpy.random")
+    if hasattr(numpy_random, "seed"):
+        numpy_random.seed(int.from_bytes(os.urandom(4), "little"))  # type: ignore[union-attr]
