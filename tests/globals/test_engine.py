@@ -53,6 +53,8 @@ async def test_sorting_with_functions_that_never_return_zero(rng: Random) -> Non
         return [...keys.keys()].sort((a, b) => compare(keys[a], keys[b])).join();
     }"""
     await assert_like_node(function, inputs)
+    subtracting = "(keys) => [...keys.keys()].sort((a, b) => keys[a] - keys[b]).join()"
+    await assert_like_node(subtracting, [keys for _, keys in inputs[:6]])
 
 
 async def test_number_text(rng: Random) -> None:

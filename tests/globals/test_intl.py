@@ -21,12 +21,14 @@ async def test_numbers(rng: Random) -> None:
         "notation": ["compact", "compact", "scientific", "engineering"],
         "compactDisplay": ["long"],
         "signDisplay": ["always", "never", "exceptZero", "negative"],
-        "roundingMode": ["ceil", "floor", "expand", "trunc", "halfCeil", "halfFloor", "halfTrunc", "halfEven"],
+        "roundingMode": [
+            *("ceil", "floor", "expand", "trunc"),
+            *("halfCeil", "halfFloor", "halfTrunc", "halfEven"),
+        ],
         "trailingZeroDisplay": ["stripIfInteger"],
     }
-    edges = (
-        ["0", "-0", "NaN", "Infinity", "-Infinity", "1.005", "2.5", "-0.5", "0.0004", "999.9995", "999999", "99950", "1e21", "1e-7", "1e15", "1000"]
-    )
+    edges = ["0", "-0", "NaN", "Infinity", "-Infinity", "1.005", "2.5", "-0.5", "0.0004", "999.9995"]
+    edges += ["999999", "99950", "1e21", "1e-7", "1e15", "1000"]
 
     def case() -> list[Any]:
         options = some_of(rng, choices, 0.22)
@@ -92,7 +94,7 @@ async def test_collation(rng: Random) -> None:
     function = """([words, options]) => {
         const { compare } = new Intl.Collator("en-US", options);
         words.sort((left, right) => left.localeCompare(right, undefined, options));
-        return words.slice(1).map((word, i) => words[i] + "<=>"[compare(words[i], word) + 1] + word).join("  ");
+        return words.slice(1).map((word, i) => words[i] + "<=>"[compare(words[i], word) + 1] + word).join();
     }"""
     await assert_like_node(function, [case() for _ in range(200)])
 

@@ -7,15 +7,27 @@ from tests.globals.reference import evaluate_in_node
 
 VALUES = {
     "'bare \"text\"'": 'bare "text"',
-    "[1, 'a\\n', -0, 1n, null, undefined, NaN, Symbol('s')]": '[1, "a\\n", -0, 1n, null, undefined, NaN, Symbol(s)]',
+    "[1, 'a\\n', -0, 1n, null, undefined, NaN, Symbol('s')]": (
+        '[1, "a\\n", -0, 1n, null, undefined, NaN, Symbol(s)]'
+    ),
     "({a: {}, 'a-b': [], 7: 1, [Symbol('k')]: 2})": '{7: 1, a: {}, "a-b": [], [Symbol(k)]: 2}',
     "[new Map([[{k: 1}, new Set([7])]]), new Map()]": "[Map(1) {{k: 1} => Set(1) {7}}, Map(0) {}]",
     "[new Date(0), new Date(NaN), /a\\/b/gi]": "[1970-01-01T00:00:00.000Z, Invalid Date, /a\\/b/gi]",
-    "Object.assign(new TypeError('x', {cause: new Error('y')}), {code: 7})": "TypeError: x {code: 7, cause: [Error: y]}",
-    "[new (class Late extends Error {})('x'), new DOMException('m', 'AbortError')]": "[[Late: x], [AbortError: m]]",
-    "[new (class Point { x = 1 })(), Object.create(null), Object.create(Map.prototype)]": "[Point {x: 1}, {}, Map {}]",
-    "[function f() {}, async () => {}, class A {}]": "[[Function: f], [AsyncFunction (anonymous)], [class A]]",
-    "[new Uint8Array(2), new ArrayBuffer(3), Buffer.from('a')]": "[Uint8Array(2) [0, 0], ArrayBuffer {byteLength: 3}, Buffer(1) [97]]",
+    "Object.assign(new TypeError('x', {cause: new Error('y')}), {code: 7})": (
+        "TypeError: x {code: 7, cause: [Error: y]}"
+    ),
+    "[new (class Late extends Error {})('x'), new DOMException('m', 'AbortError')]": (
+        "[[Late: x], [AbortError: m]]"
+    ),
+    "[new (class Point { x = 1 })(), Object.create(null), Object.create(Map.prototype)]": (
+        "[Point {x: 1}, {}, Map {}]"
+    ),
+    "[function f() {}, async () => {}, class A {}]": (
+        "[[Function: f], [AsyncFunction (anonymous)], [class A]]"
+    ),
+    "[new Uint8Array(2), new ArrayBuffer(3), Buffer.from('a')]": (
+        "[Uint8Array(2) [0, 0], ArrayBuffer {byteLength: 3}, Buffer(1) [97]]"
+    ),
     "[Promise.resolve([1]), new Promise(() => {})]": "[Promise {[1]}, Promise {<pending>}]",
     "new Map().keys()": "[Map Iterator: see [...x] for its items]",
     "[Object(1), Object('a'), new WeakSet()]": '[[Number: 1], [String: "a"], WeakSet {<items unknown>}]',
@@ -111,7 +123,8 @@ async def test_console_formats_like_node() -> None:
 
 async def test_other_console_methods() -> None:
     code = """
-        console.assert(true, "no"); console.assert(false, "%d wrong", 2); console.trace("here"); console.dir("s");
+        console.assert(true, "no"); console.assert(false, "%d wrong", 2); console.trace("here");
+        console.dir("s");
         console.table([{a: 1}, {a: "x|y", b: [2]}, 3]); console.table({r: {a: 1, b: 2}}, ["b"]);
         console.time("t"); console.timeEnd("t")"""
     *lines, timing = (await printed(code)).splitlines()

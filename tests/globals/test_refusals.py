@@ -56,8 +56,8 @@ async def test_globals_load_after_a_script_took_the_names_they_use() -> None:
             "decodeURIComponent Array Boolean Date Iterator JSON Map Math Number Object Set String Symbol";
         for (const name of names.split(" ")) globalThis[name] = null;
         console.table([{a: 1}]);
-        [new URL("http://é.com/é?a=%ff").href, new TextDecoder().decode(Buffer.from("é")), crypto.randomUUID().length,
-            structuredClone([[1]]), (1e3).toLocaleString(), date.toLocaleDateString(),
-            ["f", "é"].sort(new Intl.Collator().compare)]"""
+        [new URL("http://é.com/é?a=%ff").href, new TextDecoder().decode(Buffer.from("é")),
+            crypto.randomUUID().length, structuredClone([[1]]), (1e3).toLocaleString(),
+            date.toLocaleDateString(), ["f", "é"].sort(new Intl.Collator().compare)]"""
     expected = ["http://xn--9ca.com/%C3%A9?a=%ff", "é", 36, [[1]], "1,000", "1/1/1970", ["é", "f"]]
     assert await evaluate(code) == expected

@@ -49,7 +49,8 @@ async def test_everyday_uses() -> None:
         new TextDecoder("nonsense")
         Buffer.concat([Buffer.from("a"), Buffer.from([98, 99]), Buffer.alloc(3, "xy")]).toString()
         [Buffer.byteLength("é😀"), Buffer.isBuffer(Buffer.from("ab").slice(1)), `${Buffer.from("é")}`]
-        [Buffer.from("a,b,c").indexOf(","), Buffer.from("a,b,c").lastIndexOf(","), Buffer.from("a").includes("b")]
+        [Buffer.from("a,b,c").indexOf(","), Buffer.from("a,b,c").lastIndexOf(",")]
+        Buffer.from("a").includes("b")
         Buffer.from("eyJh\\nIjoxfQ", "base64").toString()
         Buffer.from("abc").toString("utf8", 1, 2)
         Buffer.from(5)

@@ -49,7 +49,6 @@
   };
   const STROKED = "đħłø"; // Accented letters that Unicode does not decompose; they are not variant spellings.
   const IGNORED = /[\0-\x08\x0e-\x1f\x7f-\x84\x86-\x9f\p{Cf}\u034f\ufe00-\ufe0f]/u;
-  const PLAIN_ASCII = /^[\t-\r -~]*$/;
   const CACHED_KEY_CHARACTERS = 2 ** 20;
 
   /** The elements of one character: {primary, secondary, upper, variant, group}. An accent has no primary weight. */
@@ -134,7 +133,10 @@
     return `${letters}\0${sensitivity === "accent" ? accents : cases}`;
   }
 
-  /** Needs no keys, and usually stops within a few characters. `lowerCaseOrder` is the result for "a" against "A". */
+  /**
+   * Needs no keys, and usually stops within a few characters. Gives undefined if the strings differ in other than
+   * printable ASCII. `lowerCaseOrder` is the result for "a" against "A".
+   */
   function compareAscii(left, right, lowerCaseOrder) {
     const length = left.length < right.length ? left.length : right.length;
     let tie = 0;
@@ -142,11 +144,14 @@
       const first = left.charCodeAt(index);
       const second = right.charCodeAt(index);
       if (first === second) continue;
+      if (!ASCII_WEIGHTS[first] || !ASCII_WEIGHTS[second]) return undefined;
       const difference = ASCII_WEIGHTS[first] - ASCII_WEIGHTS[second];
       if (difference) return difference < 0 ? -1 : 1;
       tie ||= first > second ? lowerCaseOrder : 0 - lowerCaseOrder;
     }
-    return left.length === right.length ? tie : left.length < right.length ? -1 : 1;
+    if (left.length === right.length) return tie;
+    if (left.length < right.length) return ASCII_WEIGHTS[right.charCodeAt(length)] ? -1 : undefined;
+    return ASCII_WEIGHTS[left.charCodeAt(length)] ? 1 : undefined;
   }
 
   const READERS = {
@@ -196,7 +201,8 @@
       left = `${left}`;
       right = `${right}`;
       if (left === right) return 0;
-      if (hasFastPath && PLAIN_ASCII.test(left + right)) return compareAscii(left, right, lowerCaseOrder);
+      const order = hasFastPath ? compareAscii(left, right, lowerCaseOrder) : undefined;
+      if (order !== undefined) return order;
       const first = cachedKey(left, resolved);
       const second = cachedKey(right, resolved);
       return first < second ? -1 : first > second ? 1 : 0;

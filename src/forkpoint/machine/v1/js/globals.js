@@ -59,12 +59,12 @@
   const sorting = {
     sort(compare) {
       return typeof compare === "function" && isArray(this)
-        ? host.load("sort").sort(this, compare)
+        ? host.load("sort").sort(this, compare, sort)
         : apply(sort, this, [compare]);
     },
     toSorted(compare) {
       return typeof compare === "function"
-        ? host.load("sort").sort(from(this), compare)
+        ? host.load("sort").sort(from(this), compare, sort)
         : apply(toSorted, this, [compare]);
     },
   };

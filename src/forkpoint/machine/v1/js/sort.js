@@ -4,9 +4,13 @@
 // ties of such a function. V8 only ever asks whether a later item goes before an earlier one, and any merge sort that
 // asks the same question gets the same order.
 (host) => {
-  const { Math } = host.load("intrinsics");
+  const { Function, Math } = host.load("intrinsics");
   const { min } = Math;
   const RUN = 8;
+
+  // A function like `(a, b) => a.x - b.x` does return 0 for a tie, so the engine's quicker sort gives the same order.
+  const SUBTRACTION = /^\([^()]*\)\s*=>\s*[\w$.[\]]+\s*-\s*[\w$.[\]]+$/;
+  const isSubtraction = (compare) => SUBTRACTION.test(Function.prototype.toString.call(compare));
 
   function insertionSort(items, start, end, compare) {
     for (let next = start + 1; next < end; next++) {
@@ -41,8 +45,9 @@
   }
 
   /** Sorts in place. As the standard says, undefined goes last and holes go after it. */
-  function sort(array, compare) {
+  function sort(array, compare, engineSort) {
     const { length } = array;
+    if (length > RUN && isSubtraction(compare)) return engineSort.call(array, compare);
     let items = [];
     let spare = [];
     let count = 0;
