@@ -66,10 +66,18 @@ def test_long_chains_are_accepted(source):
     assert rewrite(source).count("\n") == source.count("\n") + 2
 
 
-@pytest.mark.parametrize("piece", ["/* ", "a = /[", ")", "a b ", "@"])
+@pytest.mark.parametrize("piece", ["/* ", "a = /[", ")", "{a:", "await(a)+new "])
 def test_a_flood_of_nonsense_is_refused(piece):
     with pytest.raises(SourceError):
         rewrite(piece * (1_000_000 // len(piece)))
+
+
+def test_data_beyond_the_limit_on_code_fits_in_a_string():
+    rows = '{"id": 1, "name": "nut"},' * 40_000
+    assert rewrite(f"rows = [{rows[:125_000]}]")
+    with pytest.raises(SourceError, match=r"JSON\.parse"):
+        rewrite(f"rows = [{rows}]")
+    assert rows in rewrite(f"const rows: Row[] = JSON.parse('[{rows}0]')")
 
 
 def test_threads_get_the_same_text():

@@ -5,18 +5,18 @@ from functools import cache
 import tree_sitter_javascript
 from tree_sitter import Language, LogType, Parser, Point, Tree
 
+from .text import error_at
+
 # Work is counted in bytes read and in parser steps, never in time, so that every machine agrees.
 _CHUNK = 256
 _SPARE_READS = 16_384
 _READS_PER_CHUNK = 24
 _LOG_MESSAGES = 1_000_000
 
-
-class TooMuchWorkError(Exception):
-    """The parser went over the same text again and again, at `offset`."""
-
-    def __init__(self, offset: int) -> None:
-        self.offset = offset
+# Tree-sitter frees the ambiguous entries of its stack by recursion, and does not show how deep that is.
+# On `{a:{a:{a:...` it overflows a thread's 8 MiB, and crashes the process, after some 600,000 steps.
+_MAX_STEPS = 450_000
+_STEPS_PER_REPORT = 100
 
 
 @cache
@@ -50,10 +50,26 @@ class _Reader:
 
 def parse_tree(language: Language, code: bytes) -> Tree:
     reader = _Reader(code)
+    reports = 0
+
+    def progress(_offset: int, _has_error: bool) -> bool:
+        nonlocal reports
+        reports += 1
+        if reports * _STEPS_PER_REPORT > _MAX_STEPS:
+            reader.reads_left = 0
+        return False
+
     # A parser holds state, so threads cannot share one. Making one costs little.
-    tree = Parser(language).parse(reader)
+    tree = Parser(language).parse(reader, progress_callback=progress)
+    if reports * _STEPS_PER_REPORT > _MAX_STEPS:
+        message = (
+            "The script has too much code to parse. Split it into several scripts, "
+            "or put large data in a string and use JSON.parse."
+        )
+        raise error_at(code, reader.offset, message)
     if reader.reads_left <= 0:
-        raise TooMuchWorkError(reader.offset)
+        message = "The script is too tangled to parse. Look for an unclosed bracket, quote or comment."
+        raise error_at(code, reader.offset, message)
     return tree
 
 

@@ -6,14 +6,10 @@ in the tree is also an offset in the script. The engine still gets the script's 
 
 from tree_sitter import Language, Tree
 
-from .errors import SourceError
 from .explain import describe
-from .grammar import Locator, TooMuchWorkError, javascript, parse_tree, typescript
+from .grammar import Locator, javascript, parse_tree, typescript
 from .survey import Survey
 from .text import COMMENTS, error_at
-
-# On ambiguous text the TypeScript grammar needs over a kilobyte of memory for each byte.
-MAX_TYPESCRIPT_BYTES = 256 * 1024
 
 # Every repair parses the script again, so a long script gets fewer of them.
 _REPAIR_BYTES = 1_000_000
@@ -31,19 +27,6 @@ _HARMLESS = [(b"\\u", b"\\n"), (b"\\x", b"\\n")] + [
 
 def parse(code: bytes, *, allow_types: bool) -> tuple[Survey, bool]:
     """The surveyed tree, and whether it is TypeScript."""
-    try:
-        return _parse(code, allow_types and len(code) <= MAX_TYPESCRIPT_BYTES)
-    except SourceError as error:
-        if len(code) <= MAX_TYPESCRIPT_BYTES:
-            raise
-        note = f" A script over {MAX_TYPESCRIPT_BYTES // 1024} KiB must be JavaScript, not TypeScript."
-        raise SourceError(error.message + note, error.line, error.column) from None
-    except TooMuchWorkError as error:
-        message = "The script is too tangled to parse. Look for an unclosed bracket, quote or comment."
-        raise error_at(code, error.offset, message) from None
-
-
-def _parse(code: bytes, allow_types: bool) -> tuple[Survey, bool]:
     view = _readable(code)
     plain = _Attempt(javascript(), code, view)
     if plain.survey and plain.survey.markup is None and not (allow_types and plain.survey.generic_call):
