@@ -1,0 +1,66 @@
+"""A frozen guest memory, from which any number of guests can start."""
+
+import ctypes
+import functools
+import mmap
+import os
+import sys
+import weakref
+from collections.abc import Callable
+
+_MAP_FIXED = 0x10
+
+
+class Image:
+    """Filled by `append`, in order. On Linux its pages are shared copy-on-write, elsewhere copied."""
+
+    def __init__(self) -> None:
+        self.size = 0
+        self._file = _memory_file()
+        self._copy = bytearray()
+        if self._file is not None:
+            weakref.finalize(self, os.close, self._file).atexit = False
+
+    @property
+    def shared(self) -> bool:
+        return self._file is not None
+
+    def append(self, chunk: memoryview) -> None:
+        if self._file is not None:
+            try:
+                written = os.write(self._file, chunk)
+            except OSError:
+                written = 0
+            if written != len(chunk):  # a limit on file size also applies to files in memory
+                self._copy += os.pread(self._file, self.size, 0)
+                self._file = None
+        if self._file is None:
+            self._copy += chunk
+        self.size += len(chunk)
+
+    def place(self, address: int) -> None:
+        """Makes the `size` bytes at `address` read as this image."""
+        if self._file is None:
+            ctypes.memmove(address, (ctypes.c_char * self.size).from_buffer(self._copy), self.size)
+            return
+        protection, flags = mmap.PROT_READ | mmap.PROT_WRITE, mmap.MAP_PRIVATE | _MAP_FIXED
+        if _mmap()(address, self.size, protection, flags, self._file, 0) != address:
+            raise OSError(ctypes.get_errno(), "cannot map an interpreter's memory")
+
+
+def _memory_file() -> int | None:
+    if sys.platform != "linux" or not hasattr(os, "memfd_create"):
+        return None
+    try:
+        return os.memfd_create("forkpoint")
+    except OSError:
+        return None
+
+
+@functools.cache
+def _mmap() -> Callable[..., int]:
+    # The mmap module cannot map at a given address.
+    function = ctypes.CDLL(None, use_errno=True).mmap
+    function.restype = ctypes.c_void_p
+    function.argtypes = [ctypes.c_void_p, ctypes.c_size_t, *[ctypes.c_int] * 3, ctypes.c_long]
+    return function
