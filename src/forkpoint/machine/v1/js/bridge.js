@@ -1,0 +1,307 @@
+// The machine's side of the conversation with the host.
+//
+// In comes one JSON array of operations. Each is followed by every microtask that it causes, so a script
+// behaves the same however results are batched. Then due timers fire. Out go lines, split by tabs:
+//
+//   c  id  "tool"  arguments      a call to make
+//   o  "text"                     output
+//   t  time                       when the next timer is due
+//   e  {...}                      the script has ended
+//   l  {...}                      the script has hit a limit
+//
+// Scripts share our built-ins and may replace any of them. So everything used here is captured at boot,
+// and nothing here iterates, spreads, awaits, or calls a method through a prototype.
+(native) => {
+  const global = globalThis;
+  const { parse, stringify } = JSON;
+  const { create, defineProperty, freeze, hasOwn, keys } = Object;
+  const { Error, Promise, Proxy, RangeError, ReferenceError, TypeError, eval: evaluate } = global;
+  const method = (f) => Function.prototype.call.bind(f);
+  const slice = method(String.prototype.slice);
+  const [mapSet, mapDelete, mapClear, mapEach] = ["set", "delete", "clear", "forEach"].map((name) =>
+    method(Map.prototype[name]),
+  );
+  const PENDING = 0;
+  const REJECTED = 2;
+
+  let wire, timers, random, failures, inspect;
+  let operations, nextOperation;
+  let out = "";
+
+  // The script that is running.
+  let settings, main, declared, limitHit, refusal;
+  let callsMade, nextCallId, printed, room, dropped, notes;
+  let callsOpen = 0;
+  const settlers = create(null);
+  const unhandled = new Map();
+
+  // Modules
+
+  let sources;
+  const modules = create(null);
+  const host = freeze({
+    load: (name) => (modules[name] ??= native(sources[name])(host)),
+    random32: () => random.next(),
+    room: () => room,
+    print(text) {
+      if (text.length < room) {
+        printed += text + "\n";
+        room -= text.length + 1;
+        return;
+      }
+      if (room > 0) printed += slice(text, 0, room) + "…\n";
+      room = 0;
+      dropped++;
+    },
+    peek(promise) {
+      const state = native(promise, 0);
+      if (state < 0) return undefined;
+      if (state === PENDING) return ["pending"];
+      return [state === REJECTED ? "rejected" : "fulfilled", native(promise, 0, 0)];
+    },
+    uncaught: (error) => rejected(create(null), error),
+  });
+
+  function boot(allSources) {
+    sources = allSources;
+    failures = host.load("failures");
+    random = host.load("random");
+    wire = host.load("wire");
+    timers = host.load("timers");
+    inspect = host.load("inspect").inspect;
+    host.load("globals");
+  }
+
+  // Calls
+
+  let resolveLatest, rejectLatest;
+  function keepSettlers(resolve, reject) {
+    resolveLatest = resolve;
+    rejectLatest = reject;
+  }
+
+  function call(tool, args) {
+    let text;
+    try {
+      if (settings.maxCalls !== null && callsMade >= settings.maxCalls) throw refuseCall();
+      text = args === undefined ? "{}" : wire.encode(args, "args");
+    } catch (error) {
+      return new Promise((_, reject) => reject(error));
+    }
+    const promise = new Promise(keepSettlers);
+    settlers[nextCallId] = { resolve: resolveLatest, reject: rejectLatest, tool };
+    out += "c\t" + nextCallId++ + "\t" + stringify(tool) + "\t" + text + "\n";
+    callsMade++;
+    callsOpen++;
+    return promise;
+  }
+
+  function refuseCall() {
+    return (refusal ??= failures.named(
+      new RangeError(`A script may make at most ${settings.maxCalls} calls. Split the work between scripts.`),
+      "CallLimit",
+    ));
+  }
+
+  function settle(id, form, value) {
+    const settler = settlers[id];
+    delete settlers[id];
+    callsOpen--;
+    if (form === "value") settler.resolve(value);
+    else if (form === "tagged") settler.resolve(wire.decode(value));
+    else {
+      const Kind = value.name === "TypeError" ? TypeError : value.name === "ReferenceError" ? ReferenceError : Error;
+      settler.reject(failures.ofTool(new Kind(value.message), value.name, settler.tool));
+    }
+  }
+
+  // What a script can call
+
+  const caller = (tool) => (args) => call(tool, args);
+  const define = (target, name, value, enumerable) =>
+    defineProperty(target, name, { __proto__: null, value, enumerable, writable: true, configurable: true });
+
+  // An unknown name still makes a call, which the host refuses with the nearest name. These are
+  // what the language itself looks for on any object.
+  const probed = { __proto__: null, then: true, toJSON: true };
+  const unknownTools = new Proxy(Object.prototype, {
+    __proto__: null,
+    get: (base, name) => (typeof name !== "string" || name in base || probed[name] ? base[name] : caller(name)),
+  });
+
+  let shortcuts = create(null);
+
+  function shortcut(tool, parameters) {
+    if (tool === null) return (name, args) => call(`${name}`, args);
+    if (parameters === null) return caller(tool);
+    return (...values) => {
+      const args = create(null);
+      for (let i = 0; i < parameters.length; i++) args[parameters[i]] = values[i];
+      return call(tool, args);
+    };
+  }
+
+  function install(surface) {
+    const tools = create(unknownTools);
+    const shown = keys(surface.tools);
+    for (let i = 0; i < shown.length; i++) {
+      const own = surface.tools[shown[i]];
+      define(tools, shown[i], caller(own), true);
+      if (own !== shown[i]) define(tools, own, tools[shown[i]], false);
+    }
+    // A global that a script has made permanent stays as it is.
+    failures.attempt(() => define(global, "tools", tools, false));
+
+    const earlier = shortcuts;
+    shortcuts = create(null);
+    for (let i = 0; i < surface.shortcuts.length; i++) {
+      const entry = surface.shortcuts[i];
+      const name = entry[0];
+      if (hasOwn(global, name) && !holds(name, earlier[name])) continue;
+      shortcuts[name] = shortcut(entry[1], entry[2]);
+      failures.attempt(() => define(global, name, shortcuts[name], false));
+    }
+  }
+
+  const holds = (name, value) => failures.attempt(() => global[name] === value);
+
+  // Scripts
+
+  function begin(newSettings) {
+    settings = newSettings;
+    nextCallId = settings.nextCallId;
+    room = settings.maxOutputChars;
+    callsMade = dropped = 0;
+    printed = notes = "";
+    main = declared = limitHit = refusal = undefined;
+    install(settings.surface);
+  }
+
+  const note = (text) => (notes += (notes && ",") + stringify(text));
+
+  function run(code) {
+    const earlier = takeUnhandled();
+    if (earlier.count) note(`A timer set by an earlier script failed: ${failures.summary(earlier.first)}`);
+    try {
+      const compiled = evaluate(code);
+      const start = compiled[0];
+      declared = compiled[1];
+      main = start();
+    } catch (error) {
+      main = new Promise((_, reject) => reject(error));
+    }
+  }
+
+  function rejected(promise, reason) {
+    if (arguments.length === 1) mapDelete(unhandled, promise);
+    else mapSet(unhandled, promise, reason);
+    // The script's own promise can get no handler later, so there is no need to wait for its calls.
+    if (promise === main && isLimit(reason)) limitHit = reason;
+  }
+
+  const isLimit = (error) => (refusal !== undefined && error === refusal) || failures.isOutOfMemory(error);
+
+  function takeUnhandled() {
+    const found = { count: 0, first: undefined };
+    mapEach(unhandled, (reason, promise) => {
+      if (isLimit(reason)) limitHit = reason;
+      if (promise !== main && found.count++ === 0) found.first = reason;
+    });
+    mapClear(unhandled);
+    return found;
+  }
+
+  // The script's reply, or "" if it is not over.
+  function reply() {
+    const state = native(main, 0);
+    if (state === PENDING && timers.count() > 0) return "";
+    const value = state === PENDING ? undefined : native(main, 0, 0);
+    const lost = takeUnhandled();
+    const limit = settings.maxOutputChars;
+    let fields;
+
+    if (state === REJECTED) {
+      fields = `"failure":${failures.describe(value, limit)}`;
+      if (lost.count) note(`Another error was not caught: ${failures.summary(lost.first)}`);
+    } else if (lost.count) {
+      fields = `"failure":${failures.describe(lost.first, limit)}`;
+      note(
+        "This error was thrown by a callback or a promise that nothing awaited." +
+          (lost.count > 1 ? ` There were ${lost.count - 1} more.` : "") +
+          (state === PENDING ? "" : ` The script itself ended with: ${inspect(value, 500)}`),
+      );
+    } else if (state === PENDING) {
+      fields = `"failure":["Deadlock","The script awaits a promise that no call or timer can settle.",""]`;
+    } else {
+      const text = inspect(value, limit);
+      fields = `"text":${stringify(text)}`;
+      if (settings.keepValue) fields += `,"value":${stringify(resultValue(value, text))}`;
+      if (value === undefined && declared.length > 0) {
+        let names = declared[0];
+        for (let i = 1; i < declared.length; i++) names += ", " + declared[i];
+        note(`Defined ${names}. End a script with an expression to see its value.`);
+      }
+    }
+    noteLeftovers();
+    main = undefined;
+    return `e\t{${fields},"notes":[${notes}]}\n`;
+  }
+
+  function resultValue(value, text) {
+    // A getter or toJSON() that runs now must not start a call that would outlive the script.
+    const maxCalls = settings.maxCalls;
+    settings.maxCalls = 0;
+    const encoded = failures.attempt(() => wire.encode(value, "result"));
+    settings.maxCalls = maxCalls;
+    return encoded ?? stringify(text);
+  }
+
+  function noteLeftovers() {
+    if (dropped) {
+      note(
+        `Output was cut at ${settings.maxOutputChars} characters; ${dropped} line(s) were lost or shortened. ` +
+          "Keep large data in a variable and print a slice of it.",
+      );
+    }
+    if (timers.count()) note(`${timers.count()} timer(s) are still set, and will fire during a later script.`);
+    for (const name in shortcuts) {
+      if (holds(name, shortcuts[name])) continue;
+      note(`\`${name}\` now hides the built-in function. To get that back, run: delete globalThis.${name}`);
+    }
+  }
+
+  // Steps
+
+  function perform(operation) {
+    const kind = operation[0];
+    if (typeof kind === "number") settle(kind, operation[1], operation[2]);
+    else if (kind === "seed") random.seed(operation[1]);
+    else if (kind === "begin") begin(operation[1]);
+    else if (kind === "run") run(operation[1]);
+    else if (kind === "dropTimers") timers.clear();
+    else boot(operation[1]);
+  }
+
+  function accept(text) {
+    operations = parse(text);
+    nextOperation = 1;
+    if (operations.length > 0) perform(operations[0]);
+  }
+
+  function pump() {
+    if (limitHit === undefined) {
+      if (nextOperation < operations.length) return void perform(operations[nextOperation++]);
+      if (timers.fireNext()) return undefined;
+      if (main !== undefined && callsOpen === 0) out += reply();
+    }
+    if (limitHit !== undefined) out += `l\t${failures.describe(limitHit, 1000)}\n`;
+    if (printed) out += "o\t" + stringify(printed) + "\n";
+    if (timers.count() > 0) out += "t\t" + timers.nextDue() + "\n";
+    const result = out;
+    out = printed = "";
+    operations = undefined;
+    return result;
+  }
+
+  return [accept, pump, rejected];
+}
