@@ -1,0 +1,1 @@
+"""Where journals and their snapshots are kept."""
