@@ -1,0 +1,33 @@
+"""A durable, forkable code interpreter for AI agents."""
+
+from forkpoint.driver.functions import tool
+from forkpoint.driver.limits import Limits
+from forkpoint.driver.results import Result
+from forkpoint.driver.tools import current_call
+from forkpoint.errors import (
+    BusyError,
+    ConflictError,
+    ForkpointError,
+    MissingExtraError,
+    NotFoundError,
+    ReplayError,
+    StoreError,
+    UsageError,
+)
+from forkpoint.interpreter import Interpreter
+
+__all__ = [
+    "BusyError",
+    "ConflictError",
+    "ForkpointError",
+    "Interpreter",
+    "Limits",
+    "MissingExtraError",
+    "NotFoundError",
+    "ReplayError",
+    "Result",
+    "StoreError",
+    "UsageError",
+    "current_call",
+    "tool",
+]

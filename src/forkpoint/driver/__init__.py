@@ -1,0 +1,1 @@
+"""Makes the calls that a script asks for: validation, approvals, concurrency, ordering and recovery."""

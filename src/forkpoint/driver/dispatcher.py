@@ -1,0 +1,285 @@
+"""Takes calls from asked to finished: validation, approval, concurrency, timeouts and recovery.
+
+It knows nothing of JavaScript, so the sandbox uses it too. Its owner alternates `start` and `collect`
+from one task, and `wait`s when neither has anything to do.
+"""
+
+import asyncio
+import contextlib
+from collections import deque
+from collections.abc import Awaitable, Callable, Sequence
+from typing import Any
+
+from forkpoint import values
+from forkpoint.driver import tracing
+from forkpoint.driver.decisions import failed
+from forkpoint.driver.ledger import Ledger, OpenCall
+from forkpoint.driver.limits import Limits
+from forkpoint.driver.toolbox import Toolbox
+from forkpoint.driver.tools import AbortRun, Attempt, BadArguments, CallFailed, CallPaused, Tool, serving
+from forkpoint.driver.world import World
+from forkpoint.errors import NotFoundError
+from forkpoint.journal import BRANCH_TOOL, Ask, Calls, Entry, Hold, Outcome, Results
+
+Redactor = Callable[[str, Exception], str]
+"""From a tool's name and its exception to the message that is recorded and shown to the script."""
+
+# Validating or starting a call, as fuel: a flood of calls must not stall the event loop either.
+_CALL_COST = 100_000
+
+
+class Dispatcher:
+    def __init__(
+        self,
+        *,
+        ledger: Ledger,
+        commit: Callable[[Entry], Awaitable[None]],
+        toolbox: Toolbox,
+        limits: Limits,
+        world: World,
+        redact: Redactor | None = None,
+    ) -> None:
+        """`commit` makes an entry durable and applies it to `ledger`."""
+        self._ledger, self._commit, self._toolbox = ledger, commit, toolbox
+        self._limits, self._world, self._redact = limits, world, redact
+        self._loop = asyncio.get_running_loop()
+        self._tracer = tracing.tracer(world)
+        self._ready: deque[tuple[int, Tool, Any]] = deque()
+        self._tasks: dict[int, asyncio.Task[None]] = {}
+        self._holds: list[Hold] = []
+        self._outcomes: list[Outcome] = []
+        self._fatal: BaseException | None = None
+        self._stopping = False
+        self._waiter: asyncio.Future[bool] | None = None
+
+    @property
+    def quiet(self) -> bool:
+        """No tool is running, and nothing has happened that is not committed."""
+        return not (self._tasks or self._outcomes or self._holds or self._fatal)
+
+    @property
+    def idle(self) -> bool:
+        """Quiet, and no call is waiting for its turn."""
+        return self.quiet and not self._ready
+
+    @property
+    def has_news(self) -> bool:
+        return bool(self._outcomes or self._holds or self._fatal)
+
+    def adopt(self, calls: Sequence[OpenCall]) -> None:
+        """Takes on open calls that nobody is working on: after a decision, a fork or a crash."""
+        for call in calls:
+            if call.state == "asked":
+                self._admit(Ask(call.id, call.tool, call.args), gated=True)
+            elif call.state == "running" and (tool := self._toolbox.get(call.tool)) and tool.once:
+                self._holds.append(Hold(call.id, "uncertain"))
+            elif call.state != "held":
+                self._admit(Ask(call.id, call.tool, call.args), gated=False)
+
+    async def start(self, asked: Sequence[Ask] = (), *, launch: bool = True) -> None:
+        """Records new calls, holds and starts in one commit, and only then starts the tools."""
+        for index, ask in enumerate(asked):
+            self._admit(ask, gated=True)
+            if index % 100 == 99:
+                await self._world.breathe(100 * _CALL_COST)
+        free = self._limits.concurrency - len(self._tasks) if launch else 0
+        starting = [self._ready.popleft() for _ in range(min(free, len(self._ready)))]
+        if not (asked or starting or self._holds):
+            return
+        holds, self._holds = self._holds, []
+        await self._commit(Calls(self._world.now(), list(asked), [each[0] for each in starting], holds))
+        for id, tool, arguments in starting:
+            call = self._ledger.calls[id]
+            attempt = Attempt(
+                id, tool.name, call.args, call.owner or "", self._world, call.detail, call.answer
+            )
+            self._tasks[id] = self._loop.create_task(self._serve(tool, arguments, attempt))
+
+    async def collect(self) -> list[Outcome]:
+        """Commits the outcomes that are ready as one entry, and returns them."""
+        outcomes, self._outcomes = self._outcomes, []
+        if outcomes:
+            await self._commit(Results(self._world.now(), outcomes))
+        if self._fatal:
+            raise self._fatal
+        return outcomes
+
+    async def collect_recorded(self) -> None:
+        """Like `collect`, at a moment when calls may have been asked for but not yet recorded."""
+        if self._outcomes and all(outcome.id in self._ledger.calls for outcome in self._outcomes):
+            await self.collect()
+
+    async def wait(self, timeout: float | None = None) -> bool:
+        """Until there is news or `wake` is called. False if the time ran out first."""
+        if self.has_news:
+            return True
+        self._waiter = self._loop.create_future()
+        if timeout is None:
+            return await self._waiter
+        timer = self._loop.call_later(timeout, self.wake, False)
+        try:
+            return await self._waiter
+        finally:
+            timer.cancel()
+
+    def wake(self, news: bool = True) -> None:
+        if self._waiter and not self._waiter.done():
+            self._waiter.set_result(news)
+
+    def withdraw(self) -> None:
+        """Forgets the calls that have not started."""
+        self._ready.clear()
+
+    async def abandon(self) -> None:
+        """Cancels running calls, which the journal then shows as cut off, and saves what had finished."""
+        self._stopping, self._fatal = True, None
+        tasks = list(self._tasks.values())
+        for task in tasks:
+            task.cancel()
+        if tasks:
+            await asyncio.gather(*tasks, return_exceptions=True)
+        self._fatal = None
+        with contextlib.suppress(Exception):  # the store may be the very thing that failed
+            await self.collect_recorded()
+
+    def _admit(self, ask: Ask, *, gated: bool) -> None:
+        """Sends a call on its way: refused, held, or ready to start."""
+        if ask.tool == BRANCH_TOOL:
+            if problem := _branch_problem(ask, self._ledger, self._limits):
+                self._outcomes.append(problem)
+            else:
+                self._holds.append(Hold(ask.id, "branch"))
+            return
+        tool = self._toolbox.get(ask.tool)
+        if tool is None:
+            require_tools(self._ledger, self._toolbox, [ask.tool])
+            self._outcomes.append(failed(ask.id, "ReferenceError", self._toolbox.explain_unknown(ask.tool)))
+            return
+        try:
+            arguments = tool.validate(_arguments(ask.args))
+        except BadArguments as error:
+            message = f"Bad arguments for {tool.name}: {error}.\n{self._toolbox.signature(tool.name)}"
+            self._outcomes.append(failed(ask.id, "TypeError", message))
+            return
+        except Exception as error:  # from the tool's own validators
+            self._outcomes.append(self._failure(ask.id, tool, error))
+            return
+        if gated and tool.approval and _needs_approval(tool, arguments):
+            self._holds.append(Hold(ask.id, "approval"))
+        else:
+            self._ready.append((ask.id, tool, arguments))
+
+    async def _serve(self, tool: Tool, arguments: Any, attempt: Attempt) -> None:
+        serving.set(attempt)
+        try:
+            if self._tracer is None:
+                outcome = await self._invoke(tool, arguments, attempt)
+            else:
+                attributes = {"gen_ai.tool.name": tool.name, "gen_ai.tool.call.id": attempt.key}
+                with tracing.span(self._tracer, f"execute_tool {tool.name}", attributes) as span:
+                    outcome = await self._invoke(tool, arguments, attempt)
+                    if not outcome.ok:
+                        tracing.mark_failed(span, values.decode(outcome.value)["name"])
+            self._outcomes.append(outcome)
+        except CallPaused as pause:
+            self._holds.append(Hold(attempt.id, pause.reason, values.encode(pause.detail, "detail")))
+        except AbortRun as abort:
+            self._fatal = abort.cause
+        except BaseException as error:
+            self._fatal = error
+            raise
+        finally:
+            del self._tasks[attempt.id]
+            self.wake()
+
+    async def _invoke(self, tool: Tool, arguments: Any, attempt: Attempt) -> Outcome:
+        try:
+            if tool.timeout is None:
+                value = await tool.invoke(arguments, attempt)
+            else:
+                value = await _within(tool, tool.invoke(arguments, attempt))
+        except CallPaused:
+            raise
+        except (Exception, SystemExit, asyncio.CancelledError) as error:
+            # A cancellation that nobody asked of this task came out of the tool's own workings.
+            task = asyncio.current_task()
+            if self._stopping or (isinstance(error, asyncio.CancelledError) and task and task.cancelling()):
+                raise asyncio.CancelledError from error
+            cause = error if isinstance(error, Exception) else RuntimeError(f"The tool ended with {error!r}.")
+            return self._failure(attempt.id, tool, cause)
+        try:
+            return Outcome(attempt.id, True, values.encode(value, "result"))
+        except values.UnrepresentableError as error:
+            return failed(attempt.id, "ToolError", f"{tool.name} ran, but its {error}.")
+        except Exception as error:  # from the value's own serialiser
+            return self._failure(attempt.id, tool, error)
+
+    def _failure(self, id: int, tool: Tool, error: Exception) -> Outcome:
+        name = error.name if isinstance(error, CallFailed) else "ToolError"
+        try:
+            message = str(self._redact(tool.name, error)) if self._redact else describe_exception(error)
+        except Exception:  # what could not be redacted must not be recorded
+            message = f"{tool.name} failed."
+        return failed(id, name, message)
+
+
+def describe_exception(error: BaseException) -> str:
+    text = str(error)
+    return (
+        text if text and not isinstance(error, KeyError) else f"{type(error).__name__}: {text}".rstrip(": ")
+    )
+
+
+def require_tools(ledger: Ledger, toolbox: Toolbox, names: Sequence[str]) -> None:
+    """A tool that the script was promised has gone. That is the host's mistake, so nothing is recorded."""
+    promised = ledger.surface.tools.values() if ledger.surface else ()
+    for name in names:
+        if toolbox.get(name) is None and name in promised:
+            raise NotFoundError(
+                f"The script needs the tool {name!r}, which it had when it started but has not now. "
+                "Provide that tool and resume; the run is unchanged."
+            )
+
+
+async def _within(tool: Tool, call: Awaitable[Any]) -> Any:
+    try:
+        async with asyncio.timeout(tool.timeout) as deadline:
+            return await call
+    except TimeoutError:
+        if not deadline.expired():
+            raise
+        message = f"{tool.name} did not finish within {tool.timeout:g} s. It may still take effect."
+        raise CallFailed(message, "TimeoutError") from None
+
+
+def _arguments(text: str) -> dict[str, Any]:
+    try:
+        args = values.decode(text)
+    except values.UNREADABLE:
+        raise BadArguments("they cannot be read") from None
+    if not isinstance(args, dict | None):
+        raise BadArguments("pass one object that holds the arguments by name")
+    return args or {}
+
+
+def _needs_approval(tool: Tool, arguments: Any) -> bool:
+    try:
+        return bool(tool.approval(arguments)) if callable(tool.approval) else True
+    except Exception:  # when in doubt, ask
+        return True
+
+
+def _branch_problem(ask: Ask, ledger: Ledger, limits: Limits) -> Outcome | None:
+    try:
+        offered = _arguments(ask.args).get("values")
+    except BadArguments:
+        offered = None
+    if not isinstance(offered, list) or not offered:
+        return failed(ask.id, "TypeError", 'branch() takes a list of values, as in branch(["a", "b"]).')
+    if ledger.branch_depth >= limits.max_branch_depth:
+        return failed(ask.id, "BranchLimit", f"Branches may nest at most {limits.max_branch_depth} deep.")
+    if ledger.branch_width * len(offered) > limits.max_branches:
+        return failed(
+            ask.id, "BranchLimit", f"A script may have at most {limits.max_branches} branches in all."
+        )
+    return None

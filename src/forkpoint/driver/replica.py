@@ -1,0 +1,228 @@
+"""A ledger and a machine that follow one journal.
+
+Every entry goes through `_observe`, whether it was just committed or read back, so running and replaying
+are the same code. Events wait in a backlog until they are fed. An event that some later entry vouches for
+is known to have ended, so it is replayed whatever it costs here, and what it asks for is checked against
+the record. The events after that are live: they run under the script's budget and may hit a limit.
+"""
+
+from collections import deque
+from collections.abc import Awaitable, Callable, Sequence
+
+from forkpoint import journal
+from forkpoint.driver import checkpoints
+from forkpoint.driver.checkpoints import Chain, pace
+from forkpoint.driver.ledger import Ledger
+from forkpoint.driver.world import World
+from forkpoint.errors import ConflictError, ReplayError
+from forkpoint.journal import Calls, Decided, End, Entry, Paused, Results, Script, Stopped
+from forkpoint.machine.machine import LimitHit, Machine, Reply, Settle, Start
+from forkpoint.store.base import Journal, Snapshot
+
+# Another release of wasmtime may count fuel differently. This only stops a journal that lies.
+_REPLAY_SLACK = 100
+
+
+class Replica:
+    def __init__(self, store: Journal, world: World) -> None:
+        self.journal = store
+        self._world = world
+        self.ledger = Ledger()
+        self.machine: Machine | None = None
+        """None until it is needed, and while a stopped script has yet to be undone."""
+        self.backlog: deque[Start | Settle] = deque()
+        self._chain: Chain | None = None
+        self._debt = 0
+        """What replaying from the last snapshot would cost."""
+
+    @classmethod
+    async def load(cls, store: Journal, world: World, upto: int | None = None) -> "Replica":
+        replica = cls(store, world)
+        if restored := await checkpoints.restore(store, world, upto):
+            replica.ledger, replica.machine, replica._chain = restored
+        await replica.catch_up(upto)
+        return replica
+
+    async def catch_up(self, upto: int | None = None) -> None:
+        entries = await self.journal.read(self.ledger.position, upto)
+        skipped = _stopped_scripts(entries)
+        untouched = False  # the machine has seen nothing of the current script
+        for index, entry in enumerate(entries):
+            if isinstance(entry, Script):
+                untouched = index in skipped
+            stopped = self.ledger.stopped
+            self._observe(entry)
+            if isinstance(entry, Stopped):
+                await self._undo(entry, rebuild=not untouched)
+            elif untouched or stopped:
+                self.backlog.clear()
+            elif isinstance(entry, Calls | Paused | End):
+                await self._verify(entry)
+            if isinstance(entry, End):
+                untouched = False
+            await self._world.breathe(checkpoints.ENTRY_COST)
+
+    async def commit(self, entry: Entry) -> None:
+        await self.journal.append(self.ledger.position + 1, entry)
+        self._observe(entry)
+
+    async def stop(self, entry: Stopped, *, rebuild: bool = True) -> None:
+        """Records that the script is over, and puts the heap back."""
+        await self.commit(entry)
+        await self._undo(entry, rebuild=rebuild)
+
+    async def ready(self) -> Machine:
+        if self.machine is None:
+            self.machine = Machine(await self._world.runtime(self.ledger.runtime))
+        return self.machine
+
+    async def feed(self, *, slack: int = 1, meanwhile: Callable[[], Awaitable[None]] | None = None) -> None:
+        """Feeds the whole backlog, including what `meanwhile` commits between slices. Raises LimitHit."""
+        machine = self.machine or await self.ready()
+        while self.backlog:
+            event = self.backlog.popleft()
+            before = 0 if isinstance(event, Start) else machine.fuel_used
+            breathed = 0
+            slices = machine.feed(event, slack=slack)
+            try:
+                for fuel in slices:
+                    breathed += fuel
+                    await self._world.breathe(fuel)
+                    if meanwhile:
+                        await meanwhile()
+            finally:
+                slices.close()
+            self._debt += machine.fuel_used - before
+            await self._world.breathe(max(machine.fuel_used - before - breathed, 0) + checkpoints.ENTRY_COST)
+
+    async def snapshot_if_due(self, *, mid_script: bool = False) -> None:
+        machine = self.machine
+        if machine and checkpoints.is_due(self._debt, machine, mid_script=mid_script) and self._at_rest():
+            self._chain = await checkpoints.save(self.journal, self._world, self.ledger, machine, self._chain)
+            self._debt = 0
+
+    async def clone(self) -> "Replica":
+        """A copy, whose journal the caller replaces."""
+        twin = Replica(self.journal, self._world)
+        twin.ledger, twin.backlog = self.ledger.clone(), self.backlog.copy()
+        twin._chain, twin._debt = self._chain, self._debt
+        twin.machine = self.machine and await pace(self._world, self.machine.fork())
+        return twin
+
+    def adopt(self, store: Journal, entries: Sequence[Entry]) -> None:
+        """Moves to a branch of our journal that goes on with `entries`."""
+        self.journal = store
+        for entry in entries:
+            self._observe(entry)
+
+    async def export(self) -> list[Snapshot]:
+        """A base for another journal. In mid-script it includes the heap that a limit would go back to."""
+        if self.ledger.position == 0:
+            return []
+        if not self._at_rest():
+            raise ConflictError("The script was interrupted in the middle of a step. Resume it first.")
+        states = [self]
+        if self.ledger.script is not None:
+            states.insert(0, await Replica.load(self.journal, self._world, self.ledger.script_position - 1))
+        base: list[Snapshot] = []
+        hashes = b""
+        for state in states:
+            blob, hashes, _ = await checkpoints.capture(
+                self._world, state.ledger, await state.ready(), hashes
+            )
+            base.append(Snapshot(state.ledger.position, base[-1].position if base else None, blob))
+        return base
+
+    def _at_rest(self) -> bool:
+        return not self.backlog and not (self.machine and (self.machine.asked or self.machine.reply))
+
+    def _observe(self, entry: Entry) -> None:
+        ledger = self.ledger
+        reseed = ledger.reseed
+        ledger.apply(entry)
+        self._debt += checkpoints.ENTRY_COST
+        if isinstance(entry, Results) or (isinstance(entry, Decided) and entry.outcomes):
+            if ledger.stopped is None:
+                self.backlog.append(Settle(entry.time, self._seed() if reseed else None, entry.outcomes))
+        elif isinstance(entry, Script) and entry.code is not None:
+            if ledger.surface is None:
+                raise journal.damaged(ledger.position, "its script has no tools recorded")
+            start = Start(
+                entry.time, self._seed(), entry.code, entry.budget, ledger.surface, ledger.next_call_id
+            )
+            self.backlog.append(start)
+
+    def _seed(self) -> str:
+        return f"{self.ledger.uid}:{self.ledger.position}"
+
+    async def _undo(self, stopped: Stopped, *, rebuild: bool) -> None:
+        self.backlog.clear()
+        if rebuild:
+            self.machine = None
+            earlier = await Replica.load(self.journal, self._world, self.ledger.script_position - 1)
+            # A snapshot from the middle of the script would send every later load through this again.
+            overtaken = self._chain is not None and self._chain.position >= self.ledger.script_position
+            self.machine, self._chain = earlier.machine, earlier._chain
+            self._debt = 2**62 if overtaken else earlier._debt + _entry_debt(self.ledger)
+        if stopped.drop_timers and self.machine:
+            await pace(self._world, self.machine.drop_timers())
+
+    async def _verify(self, entry: Calls | Paused | End) -> None:
+        """Replays up to an entry, and checks that it records what the machine did."""
+        try:
+            await self.feed(slack=_REPLAY_SLACK)
+        except LimitHit as hit:
+            raise self._mismatch("the script went on", f"it hit a limit: {hit.failure.message}") from None
+        machine = await self.ready()
+        recorded = entry.asked if isinstance(entry, Calls) else []
+        if machine.asked != recorded:
+            at = next(
+                (i for i, (a, b) in enumerate(zip(machine.asked, recorded, strict=False)) if a != b), None
+            )
+            at = min(len(recorded), len(machine.asked)) if at is None else at
+            raise self._mismatch(_describe(recorded[at : at + 1]), _describe(machine.asked[at : at + 1]))
+        machine.asked = []
+        if isinstance(entry, End):
+            expected = Reply(entry.value, entry.text, entry.failure, entry.notes)
+            if machine.reply != expected:
+                raise self._mismatch(_ending(expected), _ending(machine.reply))
+            if machine.stdout != entry.stdout:
+                raise self._mismatch(
+                    f"it printed {entry.stdout!r:.200}", f"it printed {machine.stdout!r:.200}"
+                )
+            machine.reply = None
+
+    def _mismatch(self, recorded: str, replayed: str) -> ReplayError:
+        return ReplayError(
+            f"Replay differs from the journal at position {self.ledger.position}. Recorded: {recorded}. "
+            f"Replayed: {replayed}. Nothing was changed; the run can be forked at an earlier position."
+        )
+
+
+def _entry_debt(ledger: Ledger) -> int:
+    return (ledger.position - ledger.script_position) * checkpoints.ENTRY_COST
+
+
+def _stopped_scripts(entries: Sequence[Entry]) -> set[int | None]:
+    """The indexes of the scripts that replay skips."""
+    stopped, script = set(), None
+    for index, entry in enumerate(entries):
+        if isinstance(entry, Script):
+            script = index
+        elif isinstance(entry, Stopped):
+            stopped.add(script)
+    return stopped
+
+
+def _describe(asks: Sequence[journal.Ask]) -> str:
+    return next((f"call {ask.id} to {ask.tool} with {ask.args:.200}" for ask in asks), "no further call")
+
+
+def _ending(reply: Reply | None) -> str:
+    if reply is None:
+        return "the script had not ended"
+    return (
+        f"it failed with {reply.failure}"
+        if reply.failure
+        else f"it ended with {reply.value or reply.text:.200}"
+    )

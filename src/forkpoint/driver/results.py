@@ -1,0 +1,90 @@
+"""What a script comes to, for a program and for a model."""
+
+import re
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from forkpoint import values
+from forkpoint.journal import End
+
+
+@dataclass(frozen=True, kw_only=True)
+class PendingCall:
+    """A call that waits for a decision."""
+
+    id: str
+    tool: str
+    args: dict[str, Any]
+    reason: str
+    """`"approval"`, `"uncertain"` (it was running at a crash) or `"branch"`. There may be more in future."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Failure:
+    """Why a script failed."""
+
+    type: str
+    message: str
+    stack: str = ""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Result:
+    """The state of a script. `str(result)` is the text for a model."""
+
+    status: Literal["done", "error", "paused"]
+    value: Any = None
+    stdout: str = ""
+    error: Failure | None = None
+    pending: list[PendingCall] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    """Remarks for the author of the script, such as that output was cut."""
+    _text: str = field(default="", repr=False)
+
+    def __str__(self) -> str:
+        stdout = self.stdout.removesuffix("\n")
+        parts = [f"<stdout>\n{_inert(stdout)}\n</stdout>"] if self.stdout else []
+        if self.error:
+            kind = re.sub(r"[^\w.$ -]", "_", self.error.type)
+            detail = "\n".join(filter(None, [self.error.message, self.error.stack]))
+            parts.append(f'<error type="{kind}">{_inert(detail)}</error>')
+        elif self.status == "paused":
+            waiting = ", ".join(f"{call.tool} ({call.reason})" for call in self.pending[:20])
+            more = f" and {len(self.pending) - 20} more" if len(self.pending) > 20 else ""
+            parts.append(f"<paused>Waiting for a decision on: {_inert(waiting)}{more}</paused>")
+        else:
+            parts.append(f"<result>{_inert(self._text)}</result>")
+        parts += [f"<note>{_inert(note)}</note>" for note in self.notes]
+        return values.well_formed("\n".join(parts))
+
+
+def result_of(end: End) -> Result:
+    if end.failure:
+        return Result(
+            status="error", stdout=end.stdout, error=Failure(**end.failure._asdict()), notes=[*end.notes]
+        )
+    try:
+        value = None if end.value is None else values.decode(end.value)
+    except values.UNREADABLE:
+        value = end.text
+    return Result(status="done", value=value, stdout=end.stdout, notes=[*end.notes], _text=end.text)
+
+
+def result_json(result: Result) -> dict[str, Any]:
+    """A result as strict JSON data, the same on the command line and over HTTP."""
+    return {
+        "status": result.status,
+        "value": values.to_json(result.value),
+        "stdout": result.stdout,
+        "error": result.error and vars(result.error),
+        "pending": [{**vars(call), "args": values.to_json(call.args)} for call in result.pending],
+        "notes": result.notes,
+    }
+
+
+# Escaping only our own tags leaves code and markup in the output readable.
+_OUR_TAGS = re.compile(r"<(?=[\s/]{0,100}(?:stdout|result|error|paused|note)\b|[\s/]{100})", re.IGNORECASE)
+
+
+def _inert(text: str) -> str:
+    return _OUR_TAGS.sub("&lt;", text)

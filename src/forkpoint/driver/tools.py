@@ -1,0 +1,123 @@
+"""A tool as the driver sees it, and what a tool can know about the call that it serves."""
+
+import contextvars
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+from forkpoint.driver.signatures import Schema
+from forkpoint.driver.world import World
+from forkpoint.errors import UsageError
+
+
+@dataclass(frozen=True, kw_only=True)
+class CurrentCall:
+    """The call that a tool is serving."""
+
+    id: str
+    idempotency_key: str
+    """The same on every attempt at this call, and different for every other call, in any run or branch."""
+
+
+@dataclass(slots=True)
+class Attempt:
+    """One attempt at a call, as a host's `Tool.invoke` gets it."""
+
+    id: int
+    tool: str
+    args: str
+    owner: str
+    world: World
+    detail: str | None = None
+    """From the call's own earlier `CallPaused`."""
+    answer: str | None = None
+    """What the host answered to that."""
+
+    @property
+    def key(self) -> str:
+        return f"{self.owner}-{self.id}"
+
+
+serving: contextvars.ContextVar[Attempt | CurrentCall] = contextvars.ContextVar("forkpoint_call")
+
+
+def current_call() -> CurrentCall:
+    """Inside a tool: the id and the idempotency key of the call that it is serving."""
+    call = serving.get(None)
+    if call is None:
+        raise UsageError("current_call() works only inside a tool that a script has called.")
+    return call if isinstance(call, CurrentCall) else CurrentCall(id=str(call.id), idempotency_key=call.key)
+
+
+class BadArguments(Exception):
+    """Raised by `Tool.validate`. The message names the fields."""
+
+
+class CallFailed(Exception):
+    """Raised by `Tool.invoke` to choose the name of the error that the script sees."""
+
+    def __init__(self, message: str, name: str = "ToolError") -> None:
+        super().__init__(message)
+        self.name = name
+
+
+class CallPaused(Exception):
+    """Raised by `Tool.invoke`, as when a sub-agent needs an approval. Once released, it runs again."""
+
+    def __init__(self, detail: object = None, reason: str = "approval") -> None:
+        super().__init__(reason)
+        self.detail, self.reason = detail, reason
+
+
+class AbortRun(BaseException):
+    """Raised by `Tool.invoke` if the host cannot go on. The run raises `cause`, and is as after a crash."""
+
+    def __init__(self, cause: BaseException) -> None:
+        super().__init__(cause)
+        self.cause = cause
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class Tool:
+    name: str
+    invoke: Callable[[Any, Attempt], Awaitable[Any]]
+    """Takes what `validate` returned. Any other exception than those above is the script's to catch."""
+    validate: Callable[[dict[str, Any]], Any] = lambda args: args
+    description: str = ""
+    schemas: Callable[[], tuple[Schema, Schema | None]] = lambda: ({"type": "object"}, None)
+    """Of the arguments, and of the result if that is known."""
+    approval: bool | Callable[[Any], bool] = False
+    """A predicate takes what `validate` returned."""
+    once: bool = False
+    timeout: float | None = None
+    hidden: bool = False
+    """Reached through a shortcut such as `task()`, and not listed in `tools`."""
+    source: Any = field(default=None, repr=False)
+    """The function that it was made from."""
+
+
+def schema_validator(schema: Schema) -> Callable[[Any], Any]:
+    """A `Tool.validate` that checks against a JSON schema. References never leave the schema."""
+    import jsonschema  # slow to import
+    import referencing
+    from referencing.exceptions import Unresolvable
+
+    checker = jsonschema.validators.validator_for(schema, jsonschema.Draft202012Validator)
+    validator = checker(schema, registry=referencing.Registry())
+
+    def validate(args: Any) -> Any:
+        try:
+            error = jsonschema.exceptions.best_match(validator.iter_errors(args))
+        except Unresolvable:
+            return args  # the tool is the judge of what its schema does not say
+        if error is not None:
+            raise BadArguments(f"{field_path(error.absolute_path)}: {error.message:.300}")
+        return args
+
+    return validate
+
+
+def field_path(steps: Any) -> str:
+    return (
+        "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in steps).lstrip(".") or "args"
+    )

@@ -1,0 +1,87 @@
+"""What the driver needs from the place where it runs: a clock, randomness, and leave to compute.
+
+Apart from these, the driver uses only tasks, futures, locks and timers of the running event loop, in a
+fixed order. That is what lets it run unchanged as Temporal workflow code.
+"""
+
+import asyncio
+import contextvars
+import functools
+import os
+import threading
+import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import TYPE_CHECKING, Any
+
+from forkpoint.guest import SLICE_FUEL
+from forkpoint.machine import runtimes
+
+if TYPE_CHECKING:
+    from forkpoint.driver.tools import Tool
+
+
+class World:
+    """An ordinary process."""
+
+    deterministic = False
+    """True where the host replays this very code, so that nothing may depend on the rest of the process."""
+
+    def __init__(self) -> None:
+        self._spent = 0
+
+    def now(self) -> int:
+        return time.time_ns() // 1_000_000
+
+    def token(self) -> str:
+        return os.urandom(16).hex()
+
+    def latest_runtime(self) -> str:
+        """The runtime for a new interpreter."""
+        return runtimes.LATEST
+
+    async def runtime(self, id: str) -> runtimes.Runtime:
+        loaded: runtimes.Runtime = runtimes.loaded.get(id) or await self.call_blocking(load_runtime, id)
+        return loaded
+
+    async def breathe(self, fuel: int) -> None:
+        """Told of all fuel that is spent. Lets other work run now and then."""
+        self._spent += fuel
+        if self._spent >= SLICE_FUEL:
+            self._spent = 0
+            await asyncio.sleep(0)
+
+    async def call_blocking(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        call = functools.partial(contextvars.copy_context().run, function, *args, **kwargs)
+        return await asyncio.get_running_loop().run_in_executor(_threads(), call)
+
+    def adapt(self, tool: "Tool") -> "Tool":
+        """A tool as it must be called from here."""
+        return tool
+
+
+finders: list[Callable[[], World | None]] = []
+"""A host adds a function that returns its world when called from inside it."""
+
+
+def current_world() -> World:
+    return next((world for find in finders if (world := find()) is not None), None) or World()
+
+
+_loading = threading.Lock()
+
+
+def load_runtime(id: str = runtimes.LATEST) -> runtimes.Runtime:
+    """Blocks, and may be called from any thread."""
+    with _loading:
+        return runtimes.runtime(id)
+
+
+@functools.cache
+def _threads() -> ThreadPoolExecutor:
+    # The loop's own pool has only a few threads, which would undercut `Limits.concurrency`.
+    return ThreadPoolExecutor(max_workers=512, thread_name_prefix="forkpoint")
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_threads.cache_clear)

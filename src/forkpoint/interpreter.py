@@ -1,0 +1,225 @@
+"""The public JavaScript interpreter."""
+
+import asyncio
+import copy
+import os
+import re
+import weakref
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any, Self
+
+from forkpoint.driver.decisions import Decisions
+from forkpoint.driver.functions import as_tool
+from forkpoint.driver.history import Moment, moments
+from forkpoint.driver.limits import Limits
+from forkpoint.driver.results import PendingCall, Result
+from forkpoint.driver.run import FORK_TIMEOUT, Run, Setup
+from forkpoint.driver.toolbox import Toolbox
+from forkpoint.driver.tools import Tool
+from forkpoint.driver.world import current_world
+from forkpoint.errors import ConflictError, NotFoundError, UsageError
+from forkpoint.store.base import Journal
+from forkpoint.store.memory import MemoryJournal
+from forkpoint.store.sqlite import MAX_NAME_CHARS, SqliteJournal, SqliteStore, check_name
+
+_BRANCHES_AT_ONCE = 16
+
+
+@dataclass(frozen=True, kw_only=True)
+class Branch:
+    """One way that a script went after `branch([...])`."""
+
+    values: list[Any]
+    """What `branch()` returned on the way here: one value, or more if the branch branched again."""
+    result: Result
+    interpreter: "Interpreter"
+    """Open, and yours to close."""
+
+
+class Interpreter:
+    """A JavaScript interpreter whose scripts survive a crash, wait for approvals, and can be forked.
+
+    Args:
+        name: The run to open in the store, or to create there. By default a new one.
+        store: The path of an SQLite file. Without one, the run lives in memory.
+        tools: Sync or async functions that scripts can call.
+        limits: What each new script may use.
+        fsync: Wait for the disk at each commit, so that a power cut loses nothing.
+        redact: Takes a tool's name and its exception, and returns the message to record instead.
+    """
+
+    def __init__(
+        self,
+        name: str | None = None,
+        *,
+        store: str | os.PathLike[str] | None = None,
+        tools: Iterable[Callable[..., Any] | Tool] = (),
+        limits: Limits = Limits(),  # noqa: B008 (it is immutable)
+        fsync: bool = False,
+        redact: Callable[[str, Exception], str] | None = None,
+    ) -> None:
+        if name is not None:
+            check_name(name)
+        if not isinstance(limits, Limits):
+            raise UsageError(f"limits must be a Limits, not {limits!r:.80}.")
+        if isinstance(tools, str | Mapping) or not isinstance(tools, Iterable):
+            raise UsageError("tools is a list of functions. To rename one, use tool(name=...)(function).")
+        self._world = current_world()
+        if store is not None and self._world.deterministic:
+            raise UsageError("In a workflow, history is the journal. Leave out `store`.")
+        toolbox = Toolbox(self._world.adapt(as_tool(each)) for each in tools)
+        self._setup = Setup(toolbox=toolbox, limits=limits, redact=redact)
+        self._name = f"run-{self._world.token()[:8]}" if name is None else name
+        self._path, self._fsync = store, fsync
+        self._run: Run | None = None
+        self._release: Callable[[], object] | None = None
+        self._closed = False
+
+    @property
+    def name(self) -> str:
+        return self._name
+
+    async def __aenter__(self) -> Self:
+        self._opened()
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    async def run(self, code: str, *, id: str | None = None) -> Result:
+        """Runs a script until it ends or pauses.
+
+        A known `id` continues that script, or returns its recorded result.
+        """
+        return await self._opened().script(code, id)
+
+    async def resume(
+        self,
+        *,
+        approve: Iterable[str] = (),
+        reject: Iterable[str] | Mapping[str, str] = (),
+        edit: Mapping[str, Mapping[str, Any]] | None = None,
+        results: Mapping[str, Any] | None = None,
+        retry: Iterable[str] = (),
+    ) -> Result:
+        """Decides on pending calls, by id, and carries the script on. Either all are recorded or none.
+
+        Args:
+            approve: Calls to run.
+            reject: Calls that fail in the script. A mapping gives each a reason.
+            edit: Calls to run with other arguments.
+            results: Calls to answer without running the tool.
+            retry: Uncertain calls to run again.
+        """
+        decisions = Decisions(approve=approve, reject=reject, edit=edit, results=results, retry=retry)
+        return await self._opened().resume(decisions)
+
+    async def cancel(self) -> Result:
+        """Gives up a paused or interrupted script. Variables are as they were before it."""
+        return await self._opened().cancel()
+
+    async def fork(
+        self, name: str | None = None, *, at: int | None = None, timeout: float = FORK_TIMEOUT
+    ) -> "Interpreter":
+        """An open copy of this interpreter, as it is now or was at a position from `history()`.
+
+        If calls are running, this holds new ones back and waits up to `timeout` seconds for them.
+        """
+        name = self._branch_name(self._world.token()[:6]) if name is None else name
+        check_name(name)
+        return self._branch(name, await self._opened().fork(name, at, timeout))
+
+    async def run_branches(self) -> list[Branch]:
+        """Runs every branch that the paused script offers through `branch([...])`, and their branches.
+
+        This interpreter stays paused. With a store, calling this again continues the same branches.
+        """
+        ledger = await self._opened().ledger()
+        offers = [call.pending() for call in ledger.held() if call.reason == "branch"]
+        if not offers:
+            raise ConflictError("The script is not paused at a branch([...]).")
+        return await self._explore(offers[0], [], asyncio.Semaphore(_BRANCHES_AT_ONCE))
+
+    async def history(self) -> list[Moment]:
+        """Everything that has happened in this run, oldest first."""
+        journal = self._opened().journal
+        start = journal.start if isinstance(journal, MemoryJournal) else 0
+        return list(moments(await journal.read(start), after=start))
+
+    async def close(self) -> None:
+        """Frees this interpreter's memory. Its stored run and its branches live on."""
+        self._closed = True
+        if self._run:
+            self._run.close()
+        if self._release:
+            self._release()
+        self._run = None
+
+    def _opened(self) -> Run:
+        if self._closed:
+            raise UsageError(
+                f"The interpreter {self._name!r} is closed. Open it again with Interpreter(...)."
+            )
+        if self._run is None:
+            journal: Journal = MemoryJournal()
+            if self._path is not None:
+                journal = self._hold_store(self._path).journal(self._name, create=True)
+            self._run = Run(journal, self._world, self._setup)
+        return self._run
+
+    def _hold_store(self, path: str | os.PathLike[str]) -> SqliteStore:
+        store = SqliteStore(path, fsync=self._fsync)
+        self._path = store.database.path  # branches must find it after a change of directory
+        self._release = weakref.finalize(self, store.close)
+        return store
+
+    def _branch(self, name: str, run: Run) -> "Interpreter":
+        child = copy.copy(self)
+        child._name, child._run = name, run
+        if self._path is not None:
+            child._hold_store(self._path)
+        return child
+
+    def _branch_name(self, suffix: str) -> str:
+        return f"{self._name[: MAX_NAME_CHARS - len(suffix) - 1]}.{suffix}"
+
+    async def _explore(self, offer: PendingCall, path: list[Any], slots: asyncio.Semaphore) -> list[Branch]:
+        async def follow(index: int, value: Any) -> list[Branch]:
+            label = value if isinstance(value, str) and re.fullmatch(r"[\w-]{1,30}", value) else ""
+            async with slots:
+                child = await self._find_or_fork(
+                    self._branch_name(f"{offer.id}-{index + 1}-{label}".rstrip("-"))
+                )
+                undecided = int(offer.id) in (await child._opened().ledger()).calls
+                result = await child.resume(results={offer.id: value} if undecided else None)
+            if further := [call for call in result.pending if call.reason == "branch"]:
+                async with child:
+                    return await child._explore(further[0], [*path, value], slots)
+            return [Branch(values=[*path, value], result=result, interpreter=child)]
+
+        offered = offer.args["values"]
+        if (await self._opened().ledger()).branch_width * len(offered) > self._setup.limits.max_branches:
+            raise ConflictError(
+                f"The script offers more than {self._setup.limits.max_branches} branches in all."
+            )
+        # Every branch runs to its end before one's failure is raised, so that none is left cut off.
+        found = await asyncio.gather(*map(follow, range(len(offered)), offered), return_exceptions=True)
+        branches = []
+        for each in found:
+            if isinstance(each, BaseException):
+                raise each
+            branches += each
+        return branches
+
+    async def _find_or_fork(self, name: str) -> "Interpreter":
+        ours = self._opened().journal
+        if isinstance(ours, SqliteJournal):
+            try:
+                theirs = ours.store.journal(name)
+            except NotFoundError:
+                pass
+            else:
+                if theirs.lineage[1:2] and theirs.lineage[1][0] == ours.id:
+                    return self._branch(name, Run(theirs, self._world, self._setup))
+        return await self.fork(name)
