@@ -21,6 +21,7 @@ from tests.rewrite import test_repl, test_typescript
         ("if (a) {\n  f(1)\n", 1, 8, "never closed"),
         ("f(1))", 1, 5, "Nothing is open"),
         ("a = 'one\ntwo'", 1, 5, "backticks"),
+        ("a = '\ntwo'", 1, 5, "backticks"),
         ("a = `one\ntwo", 1, 5, "never closed"),
         ("a = 1\n/* one", 2, 1, "*/"),
         ("/* one", 1, 1, "*/"),

@@ -130,7 +130,11 @@ class _Attempt:
         if start == 0 or b"\n" not in view[start:end] or view[end : end + 1] in (b"", b"}"):
             return False
         before = self.tree.root_node.descendant_for_byte_range(start - 1, start)
-        return before is not None and before.type not in ("string_fragment", "regex_pattern")
+        if before is None or before.type in ("string_fragment", "escape_sequence", "regex_pattern"):
+            return False
+        # A quote ends a statement only if it ends a string.
+        parent = before.parent if before.type in ("'", '"') else None
+        return parent is None or (parent.type == "string" and parent.end_byte == start)
 
 
 def _with_gaps(view: bytes, gaps: list[tuple[int, int, bool]]) -> bytes:
