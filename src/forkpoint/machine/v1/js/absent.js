@@ -14,7 +14,7 @@
     throw new ReferenceError(`${what} is not available: ${reason}`);
   }
 
-  function absent(name, reason, target = {}) {
+  function absent(name, reason, target = { unavailable: reason }) {
     const member = (_, key) => refuse(`${name}.${String(key)}`, reason);
     const whole = () => refuse(name, reason);
     // `await` and printing probe for `then` and for symbols.

@@ -3,7 +3,7 @@
 // As in the Unicode Collation Algorithm, strings differ first by their letters, then by accents, then by case. A sort
 // key spells out those levels, so that comparing keys with `<` compares the strings.
 (host) => {
-  const { Boolean, Map, String, TypeError, Uint16Array } = host.load("intrinsics");
+  const { Boolean, Map, String, TypeError } = host.load("intrinsics");
   const { checkLocale, oneOf, readOptions, cached, intlClass } = host.load("locale");
   const unit = String.fromCharCode;
 
@@ -49,7 +49,7 @@
   };
   const STROKED = "đħłø"; // Accented letters that Unicode does not decompose; they are not variant spellings.
   const IGNORED = /[\0-\x08\x0e-\x1f\x7f-\x84\x86-\x9f\p{Cf}\u034f\ufe00-\ufe0f]/u;
-  const CACHED_KEY_CHARACTERS = 2 ** 20;
+  const CACHED_KEY_CHARACTERS = 2 ** 19;
 
   /** The elements of one character: {primary, secondary, upper, variant, group}. An accent has no primary weight. */
   function elementsOf(character) {
@@ -91,15 +91,7 @@
     return found;
   }
 
-  const ASCII_WEIGHTS = new Uint16Array(128);
-  GROUPS.forEach(([, order], group) => {
-    for (let index = 0; index < (order?.length ?? 0); index++) {
-      if (order[index] > "~") continue;
-      ASCII_WEIGHTS[order.charCodeAt(index)] = 256 * (group + 1) + index;
-      ASCII_WEIGHTS[order[index].toUpperCase().charCodeAt(0)] = 256 * (group + 1) + index;
-    }
-  });
-  const BEFORE_DIGITS = unit(ASCII_WEIGHTS[48] - 1);
+  const BEFORE_DIGITS = unit(weigh("0").primary.charCodeAt(0) - 1);
 
   function sortKey(text, { numeric, sensitivity, caseFirst, ignorePunctuation }) {
     let letters = "";
@@ -133,26 +125,14 @@
     return `${letters}\0${sensitivity === "accent" ? accents : cases}`;
   }
 
-  /**
-   * Needs no keys, and usually stops within a few characters. Gives undefined if the strings differ in other than
-   * printable ASCII. `lowerCaseOrder` is the result for "a" against "A".
-   */
-  function compareAscii(left, right, lowerCaseOrder) {
-    const length = left.length < right.length ? left.length : right.length;
-    let tie = 0;
-    for (let index = 0; index < length; index++) {
-      const first = left.charCodeAt(index);
-      const second = right.charCodeAt(index);
-      if (first === second) continue;
-      if (!ASCII_WEIGHTS[first] || !ASCII_WEIGHTS[second]) return undefined;
-      const difference = ASCII_WEIGHTS[first] - ASCII_WEIGHTS[second];
-      if (difference) return difference < 0 ? -1 : 1;
-      tie ||= first > second ? lowerCaseOrder : 0 - lowerCaseOrder;
-    }
-    if (left.length === right.length) return tie;
-    if (left.length < right.length) return ASCII_WEIGHTS[right.charCodeAt(length)] ? -1 : undefined;
-    return ASCII_WEIGHTS[left.charCodeAt(length)] ? 1 : undefined;
-  }
+  // Letters and digits are in order as they are, and there are enough codes below "0" for the rest of ASCII.
+  const ASCII_ORDER = GROUPS.map(([, order]) => order ?? "")
+    .join("")
+    .replace(/[^\t-~]/g, "");
+  const lowCode = (character) => unit(ASCII_ORDER.indexOf(character));
+
+  /** A key that is quicker to make, without the level for case. It is false for text that is not plain ASCII. */
+  const asciiKey = (text) => !/[^\t-\r -~]/.test(text) && text.toLowerCase().replace(/[^a-z\d]/g, lowCode);
 
   const READERS = {
     numeric: Boolean,
@@ -163,21 +143,19 @@
     collation: oneOf("default"),
   };
 
-  // A sort asks for each string's key many times. One collator's keys are kept, up to a size.
-  const keys = new Map();
-  let keysOwner;
+  // A sort asks for each string's key many times. The ASCII keys and one collator's full keys are kept, up to a size.
+  const asciiKeys = new Map();
+  const fullKeys = new Map();
+  let fullKeysOwner;
   let keysSize = 0;
 
-  function cachedKey(text, options) {
-    let key = keysOwner === options ? keys.get(text) : undefined;
-    if (key !== undefined) return key;
-    if (keysOwner !== options || keysSize > CACHED_KEY_CHARACTERS) {
-      keys.clear();
-      keysOwner = options;
+  function remember(keys, text, key) {
+    if (keysSize > CACHED_KEY_CHARACTERS) {
+      asciiKeys.clear();
+      fullKeys.clear();
       keysSize = 0;
     }
-    key = sortKey(text, options);
-    keysSize += key.length + 16;
+    keysSize += text.length + 16;
     keys.set(text, key);
     return key;
   }
@@ -194,17 +172,26 @@
       ...readOptions("Intl.Collator", options, READERS),
     };
     const seesCase = resolved.sensitivity === "variant" || resolved.sensitivity === "case";
+    // The result for "a" against "A".
     const lowerCaseOrder = seesCase ? (resolved.caseFirst === "upper" ? 1 : -1) : 0;
     const hasFastPath = !resolved.numeric && !resolved.ignorePunctuation;
 
     function compare(left, right) {
-      left = `${left}`;
-      right = `${right}`;
+      if (typeof left !== "string") left = `${left}`;
+      if (typeof right !== "string") right = `${right}`;
       if (left === right) return 0;
-      const order = hasFastPath ? compareAscii(left, right, lowerCaseOrder) : undefined;
-      if (order !== undefined) return order;
-      const first = cachedKey(left, resolved);
-      const second = cachedKey(right, resolved);
+      if (hasFastPath) {
+        const first = asciiKeys.get(left) ?? remember(asciiKeys, left, asciiKey(left));
+        const second = asciiKeys.get(right) ?? remember(asciiKeys, right, asciiKey(right));
+        if (first && second) {
+          if (first !== second) return first < second ? -1 : 1;
+          return left > right ? lowerCaseOrder : 0 - lowerCaseOrder;
+        }
+      }
+      if (fullKeysOwner !== resolved) fullKeys.clear();
+      fullKeysOwner = resolved;
+      const first = fullKeys.get(left) ?? remember(fullKeys, left, sortKey(left, resolved));
+      const second = fullKeys.get(right) ?? remember(fullKeys, right, sortKey(right, resolved));
       return first < second ? -1 : first > second ? 1 : 0;
     }
     return { resolved, compare };

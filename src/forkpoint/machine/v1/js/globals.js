@@ -21,15 +21,19 @@
 
   function lazyMethods(prototype, file, names) {
     for (const name of names) {
-      let method;
       const stub = {
         [name](...values) {
-          return apply((method ??= host.load(file)[name]), this, values);
+          const method = host.load(file)[name];
+          if (prototype[name] === stub[name]) define(prototype, name, method);
+          return apply(method, this, values);
         },
       };
       define(prototype, name, stub[name]);
     }
   }
+
+  // The engine builds every template literal with this method, ours too.
+  defineProperty(String.prototype, "concat", { writable: false, configurable: false });
 
   define(global, "console", host.load("console").console);
   define(global, "global", global);

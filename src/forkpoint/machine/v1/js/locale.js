@@ -59,11 +59,11 @@
     return (locales, options) => {
       if (typeof options !== "object" ? options !== undefined : options === null) return create(locales, options);
       if (typeof locales !== "string" && locales !== undefined) return create(locales, options);
-      let key = locales === undefined ? "" : `:${locales}`;
+      let key = locales === undefined ? "" : ":" + locales;
       for (const name in options) {
         const value = options[name];
         if (typeof value === "object") return create(locales, options);
-        key += `\0${name}\0${typeof value}${value}`;
+        key += "\0" + name + (typeof value === "string" ? "\0" : "\x01") + value;
       }
       let made = known.get(key);
       if (!made) {
