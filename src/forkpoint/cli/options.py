@@ -1,0 +1,89 @@
+"""Options that several commands share, so that each is spelled and explained once."""
+
+import functools
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import click
+
+from forkpoint.cli.loading import ToolSources
+from forkpoint.driver.limits import Limits
+
+DEFAULT_STORE = Path("forkpoint.db")
+
+Command = Callable[..., Any]
+
+_FILE = click.Path(path_type=Path, readable=False)
+
+store = click.option(
+    "--store",
+    type=_FILE,
+    default=DEFAULT_STORE,
+    show_default=True,
+    metavar="FILE",
+    help="The SQLite file that holds the runs.",
+)
+as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+fsync = click.option(
+    "--fsync", is_flag=True, help="Wait for the disk at each commit, so that a power cut loses nothing."
+)
+temporal = click.option(
+    "--temporal", metavar="ADDRESS", help="Use the Temporal server at this address instead of a store."
+)
+
+
+def tool_sources(command: Command) -> Command:
+    """Adds `--tools`, `--mcp` and their companions. The command gets them as `sources: ToolSources`."""
+
+    @click.option(
+        "--tools",
+        "files",
+        type=_FILE,
+        multiple=True,
+        metavar="FILE",
+        help="A Python file whose public functions are tools. Repeatable.",
+    )
+    @click.option(
+        "--mcp",
+        "configs",
+        type=_FILE,
+        multiple=True,
+        metavar="FILE",
+        help="A JSON file of MCP servers whose tools to use. Repeatable.",
+    )
+    @click.option(
+        "--ask",
+        multiple=True,
+        metavar="PATTERN",
+        help="Calls to tools that match, such as 'github.create_*', wait for approval. Repeatable.",
+    )
+    @functools.wraps(command)
+    def wrapper(
+        *args: Any, files: tuple[Path, ...], configs: tuple[Path, ...], ask: tuple[str, ...], **rest: Any
+    ) -> Any:
+        return command(*args, sources=ToolSources(files=files, configs=configs, ask=ask), **rest)
+
+    return wrapper
+
+
+def limits(command: Command) -> Command:
+    """Adds an option for each limit. The command gets them as `limits: Limits`."""
+    default = Limits()
+
+    def option(flag: str, value: object, about: str, kind: Any = int) -> Callable[[Command], Command]:
+        return click.option(flag, type=kind, default=value, show_default=True, metavar="N", help=about)
+
+    @option("--compute-seconds", default.compute_seconds, "Compute for one script.", float)
+    @option("--memory-mib", default.memory_bytes // 2**20, "Size of the heap.", click.IntRange(4, 2048))
+    @option("--max-calls", default.max_calls, "Tool calls in one script.")
+    @option("--concurrency", default.concurrency, "Calls that run at once.")
+    @option("--max-output-chars", default.max_output_chars, "Printed output of one script.")
+    @option("--max-branches", default.max_branches, "Branches that branch([...]) may make.")
+    @functools.wraps(command)
+    def wrapper(*args: Any, memory_mib: int, **rest: Any) -> Any:
+        names = ("compute_seconds", "max_calls", "concurrency", "max_output_chars", "max_branches")
+        chosen = Limits(memory_bytes=memory_mib * 2**20, **{name: rest.pop(name) for name in names})
+        return command(*args, limits=chosen, **rest)
+
+    return wrapper
