@@ -101,11 +101,13 @@ def moments(entries: Iterable[Entry], *, after: int = 0) -> Iterator[Moment]:
             position=timeline.position,
             kind=journal.KINDS[type(entry)],
             time=time,
-            summary=_summary(entry, timeline),
+            summary=summary(entry, timeline),
         )
 
 
-def _summary(entry: Entry, timeline: Timeline) -> str:
+def summary(entry: Entry, timeline: Timeline) -> str:
+    """One line about an entry that has been added to the timeline."""
+
     def listed(verb: str, ids: list[int]) -> str:
         names = [f"{timeline.calls[id].tool} #{id}" if id in timeline.calls else f"#{id}" for id in ids[:3]]
         more = f" and {len(ids) - 3} more" if len(ids) > 3 else ""
