@@ -1,0 +1,1 @@
+"""Forking an agent's thread, running the branches, and recording what they did."""

@@ -1,0 +1,74 @@
+"""A thread's hint and origin, kept in a namespace of its own in the user's checkpointer.
+
+They are not graph state, because a running graph never reads its state again. Here any process can change
+them at any time, and deleting the thread deletes them.
+"""
+
+import uuid
+from dataclasses import dataclass
+from typing import Any
+
+from langchain_core.runnables import RunnableConfig
+from langgraph.checkpoint.base import BaseCheckpointSaver, CheckpointTuple, empty_checkpoint
+
+from forkpoint.errors import StoreError
+
+NAMESPACE = "forkpoint-branch"
+_FORMAT = 1
+_NOTE, _ANCHOR = "note", "anchor"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Note:
+    hint: str | None = None
+    parent: str | None = None
+    """The thread that this one was forked from."""
+
+
+def address(thread: str, namespace: str = NAMESPACE, checkpoint: str | None = None) -> RunnableConfig:
+    where = {"thread_id": thread, "checkpoint_ns": namespace}
+    return {"configurable": {**where, "checkpoint_id": checkpoint} if checkpoint else where}
+
+
+def note_in(stored: CheckpointTuple | None) -> Note | None:
+    if stored is None:
+        return None
+    fields = stored.checkpoint["channel_values"].get(_NOTE)
+    thread = stored.config["configurable"]["thread_id"]
+    if not isinstance(fields, dict) or not isinstance(fields.get("format"), int):
+        raise StoreError(f"The hint of thread {thread!r} is damaged. Replace it with set_hint().")
+    if fields["format"] > _FORMAT:
+        raise StoreError(
+            f"The hint of thread {thread!r} was stored by a newer forkpoint. Upgrade to read it."
+        )
+    return Note(hint=fields.get("hint"), parent=fields.get("parent"))
+
+
+async def read_note(saver: BaseCheckpointSaver[Any], thread: str) -> Note | None:
+    return note_in(await saver.aget_tuple(address(thread)))
+
+
+async def write_note(saver: BaseCheckpointSaver[Any], thread: str, note: Note) -> None:
+    checkpoint = empty_checkpoint()
+    checkpoint["channel_values"] = {_NOTE: {"format": _FORMAT, "hint": note.hint, "parent": note.parent}}
+    # Some checkpointers keep the first value of a version for ever, so each note needs a new one.
+    checkpoint["channel_versions"] = {_NOTE: checkpoint["id"]}
+    metadata: Any = {"source": "update", "step": -1, "parents": {}}
+    await saver.aput(address(thread), checkpoint, metadata, checkpoint["channel_versions"])
+
+
+def anchor_in(stored: CheckpointTuple, graph: str) -> str | None:
+    """The id of the message after which this graph's model first saw the hint."""
+    wanted = _anchor_task(graph)
+    return next((value for task, _, value in stored.pending_writes or () if task == wanted), None)
+
+
+def anchor_write(
+    stored: CheckpointTuple, graph: str, message: str
+) -> tuple[RunnableConfig, list[tuple[str, str]], str]:
+    """The arguments for `put_writes`. It adds to this note alone, so it cannot undo a later `set_hint`."""
+    return stored.config, [(_ANCHOR, message)], _anchor_task(graph)
+
+
+def _anchor_task(graph: str) -> str:
+    return str(uuid.uuid5(uuid.NAMESPACE_OID, graph))
