@@ -22,7 +22,8 @@ class Refused(Exception):
     """The process at the other end could not do what was asked."""
 
     def __init__(self, reply: Message) -> None:
-        super().__init__(str(reply["failed"])[:1000])
+        self.reason = str(reply["failed"])[:1000]
+        super().__init__(f"{self.reason}: {reply['path']!s:.1000}" if reply.get("path") else self.reason)
         self.errno = reply["errno"] if isinstance(reply.get("errno"), int) else None
 
 
@@ -134,6 +135,8 @@ class Channel:
         self.closed = True
         self._loop.remove_reader(self._socket)
         self._loop.remove_writer(self._socket)
+        # Closing alone would go unnoticed if the host has forked, as multiprocessing does.
+        self._socket.shutdown(socket.SHUT_RDWR)
         self._socket.close()
         self._far.close()
         for _, descriptors in self._unsent:

@@ -12,7 +12,7 @@ from typing import Any
 
 from forkpoint.errors import UsageError
 from forkpoint.sandbox.errors import SandboxError
-from forkpoint.sandbox.inside.isolation import HINT, USER
+from forkpoint.sandbox.inside.layout import HINT, USER
 
 _SYSTEM = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32", "/nix/store")
 # The rest of /etc stays out: it holds such things as package registries' passwords.

@@ -44,6 +44,8 @@ class Family:
 
     def __init__(self, settings: dict[str, Any]) -> None:
         self.settings = settings
+        # A sandbox that is being made holds twice the host's descriptors that it will need.
+        self.spawning = asyncio.Semaphore(16)
         self._members = 1
         self._channel = Channel()
         package = Path(__file__).with_name("inside")

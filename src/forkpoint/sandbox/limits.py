@@ -1,9 +1,8 @@
 """What one sandbox may use."""
 
-import math
 from dataclasses import dataclass
 
-from forkpoint.errors import UsageError
+from forkpoint.driver.limits import check_number
 
 _LEAST = {
     "max_output_bytes": 2,
@@ -23,7 +22,7 @@ class SandboxLimits:
     """Output kept from one command or script: half from its start and half from its end."""
     memory_bytes: int = 2 * 2**30
     """Private memory of each process."""
-    processes: int = 256
+    processes: int = 1024
     """Processes and threads, for the commands and again for the Python process."""
     disk_bytes: int = 2**30
     """Files that this sandbox writes. They are held in memory."""
@@ -35,11 +34,8 @@ class SandboxLimits:
     def __post_init__(self) -> None:
         check_seconds("SandboxLimits.timeout", self.timeout)
         for name, least in _LEAST.items():
-            value = getattr(self, name)
-            if type(value) is not int or not least <= value < 2**62:
-                raise UsageError(f"SandboxLimits.{name} must be an integer from {least:,} up, not {value!r}.")
+            check_number(f"SandboxLimits.{name}", getattr(self, name), least, 2**50)
 
 
 def check_seconds(name: str, value: object) -> None:
-    if isinstance(value, bool) or not isinstance(value, int | float) or math.isnan(value) or value <= 0:
-        raise UsageError(f"{name} must be a number of seconds above 0, not {value!r}.")
+    check_number(name, value, 0.001, whole=False)

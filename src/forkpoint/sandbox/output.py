@@ -1,9 +1,10 @@
 """What a command or script prints. It has a pipe to itself, so it can never be taken for a call."""
 
 import asyncio
-import fcntl
 import os
 from dataclasses import dataclass, field
+
+_LARGEST_PIPE = 2**20
 
 
 @dataclass
@@ -62,7 +63,7 @@ class OutputPipe:
     def drain(self) -> None:
         """Takes all that has been written so far."""
         if not self.closed:
-            self._read(fcntl.fcntl(self._reader, fcntl.F_GETPIPE_SZ))
+            self._read(_LARGEST_PIPE)
 
     def close(self) -> None:
         if not self.closed:

@@ -23,7 +23,7 @@ class Halt(NamedTuple):
 
     template: Channel
     template_process: int
-    thaw: int
+    thaw: Channel
     script: RunningScript | None
 
 
@@ -69,16 +69,14 @@ class PythonProcess:
         with contextlib.ExitStack() as undo:
             template = Channel()
             undo.callback(template.close)
-            waiting, thaw = os.pipe()
-            undo.callback(os.close, thaw)
+            thaw = Channel()
+            undo.callback(thaw.close)
             try:
-                await self.channel.ask("freeze", template.far_end, waiting)
+                await self.channel.ask("freeze", template.far_end, thaw.far_end)
                 process = (await template.greeting(descriptors=1))[0]
             except (Gone, Refused) as error:
                 cause = str(error) or "the process or its copy ended"
                 raise SandboxError(f"The sandbox's Python process could not be copied: {cause}.") from None
-            finally:
-                os.close(waiting)
             undo.pop_all()
         self.output.drain()
         script = None

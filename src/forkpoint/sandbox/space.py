@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import errno
 import os
 from collections.abc import AsyncIterator
 from dataclasses import dataclass, replace
@@ -67,8 +68,10 @@ class Space:
         self._closed = False
         self._listening = False
 
-    async def fill(self, image: Image, hint: str | None) -> asyncio.Future[Reply | None] | None:
-        """Returns the end of the script that the image was running, which now runs on here."""
+    async def fill(
+        self, image: Image, hint: str | None
+    ) -> tuple[asyncio.Future[Reply | None], Capture] | None:
+        """If the image was running a script, that runs on here: returns its end and its output."""
         [descriptor] = await self._ask("create", "be made", returning=1, frozen=image.identity, hint=hint)
         if not image.template:
             self._listen(descriptor)
@@ -82,11 +85,11 @@ class Space:
         async with self._greeted(python, "The sandbox could not be forked", processes=2) as processes:
             [listener] = await self._ask("adopt", "be forked", *processes, returning=1, frozen=image.identity)
         self._listen(listener)
-        ended = None
-        if image.script:
-            ended = python.follow(RunningScript(image.script.identity, replace(image.script.printed)))
         python.channel.send({"address": self.python_address})
-        return ended
+        if not image.script:
+            return None
+        printed = replace(image.script.printed)
+        return python.follow(RunningScript(image.script.identity, printed)), printed
 
     def _listen(self, listener: int) -> None:
         self.gateway = Gateway(listener)
@@ -174,9 +177,7 @@ class Space:
         try:
             [descriptor] = await shell.ask("open", returning=1, path=path, write=write)
         except Refused as error:
-            raise (
-                OSError(error.errno, os.strerror(error.errno), path) if error.errno else SandboxError(error)
-            ) from None
+            raise OSError(error.errno or errno.EINVAL, error.reason, path) from None
         except Gone:
             raise SandboxError("The sandbox was closed.") from None
         return open(descriptor, "wb" if write else "rb")
@@ -192,7 +193,8 @@ class Space:
             raise
         finally:
             if halt:
-                close_all([halt.template_process, halt.thaw])
+                os.close(halt.template_process)
+                halt.thaw.close()
 
     async def copy(self, halt: Halt | None) -> Image:
         image = Image(self.family, new_identity(), halt.template if halt else None, halt and halt.script)

@@ -12,6 +12,7 @@ import socket
 import stat
 
 from . import isolation, processes, wire
+from .layout import WORKSPACE
 from .wire import Message
 
 # The kernel refuses an argument of 128 KiB.
@@ -106,7 +107,7 @@ class Server:
 
 def _open_file(path: str, write: bool) -> int:
     """Opened here, a path and its links mean what they would to a command, with a command's rights."""
-    path = os.path.join(isolation.WORKSPACE, path)
+    path = os.path.join(WORKSPACE, path)
     if write:
         with contextlib.suppress(FileExistsError):  # Opening gives the better error.
             os.makedirs(os.path.dirname(path))

@@ -85,12 +85,12 @@ def _describe(value: object, limit: int) -> Message:
     """The value as JSON if it is JSON, or else its repr; and the text that a model reads."""
     text = value if isinstance(value, str) else repr(value)
     try:
-        encoded = json.dumps(value, allow_nan=False, default=_plain)
+        encoded = json.dumps(value, default=_plain)
     except (TypeError, ValueError, RecursionError):
         encoded = json.dumps(text)
     if len(encoded) > _LARGEST_VALUE:
         raise ValueError("The script's value is over 32 MiB. Write it to a file, or return less of it.")
-    return {"value": encoded, "text": text[:limit], "length": len(text)}
+    return {"value": encoded, "text": text[:limit], "cut": len(text) > limit}
 
 
 def _describe_error(error: BaseException, limit: int) -> Message:

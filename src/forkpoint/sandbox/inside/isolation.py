@@ -11,10 +11,7 @@ import struct
 from collections.abc import Sequence
 
 from . import linux
-
-USER = 1000
-WORKSPACE = "/workspace"
-HINT = "/run/hint"
+from .layout import USER, WORKSPACE
 
 
 def write_setting(path: str, text: str) -> None:

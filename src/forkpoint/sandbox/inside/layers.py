@@ -14,7 +14,8 @@ import tarfile
 from collections import Counter
 from collections.abc import Iterator
 
-from . import isolation, linux
+from . import linux
+from .layout import HINT, WORKSPACE
 from .sparse import copy_content
 from .wire import Message
 
@@ -83,7 +84,7 @@ class Layers:
             tarfile.open(fileobj=stream, mode="r|") as members,
         ):
             members.extraction_filter = lambda member, _: member  # The host made it.
-            members.extractall(name + isolation.WORKSPACE)
+            members.extractall(name + WORKSPACE)
             return name
 
     def overlay(self, lower: list[str], hint: str | None) -> str:
@@ -92,8 +93,8 @@ class Layers:
             for folder in ("upper", "work", "root"):
                 os.mkdir(f"{name}/{folder}")
             if hint is not None:
-                os.mkdir(f"{name}/upper{os.path.dirname(isolation.HINT)}")
-                with open(f"{name}/upper{isolation.HINT}", "wb") as file:
+                os.mkdir(f"{name}/upper{os.path.dirname(HINT)}")
+                with open(f"{name}/upper{HINT}", "wb") as file:
                     file.write(hint.encode(errors="replace"))
             options = f"userxattr,upperdir={name}/upper,workdir={name}/work,lowerdir={':'.join(lower)}"
             if len(lower) > 499 or len(options) > 4000:

@@ -115,7 +115,12 @@ def _become_branch(
     isolation.enter_root(files, shared)
     os.close(files)
     linux.drop_capabilities()
+    adoption, adopted = os.pipe()
     if os.fork():
+        # The keeper cannot end a namespace that it has never heard of.
+        isolation.close_all_but(adoption)
+        if not os.read(adoption, 1):
+            os._exit(0)
         isolation.hold_namespace()
     os.setsid()
     inheritance.restore(output)
@@ -125,6 +130,8 @@ def _become_branch(
     wire.close_all([output, *processes])
     # None of the script runs until the keeper has checked this process from outside.
     start, _ = wire.receive(channel)
+    os.write(adopted, b".")
+    wire.close_all([adoption, adopted])
     return Branch(channel, written_to, start["address"])
 
 

@@ -14,7 +14,7 @@ Message = dict[str, Any]
 
 _PACKET_BYTES = 32 * 1024
 _LARGEST_BODY = 256 * 1024 * 1024
-_DESCRIPTOR_SPACE = socket.CMSG_SPACE(8 * 4)
+_DESCRIPTOR_SPACE = 64
 # Stands for a body too large for a packet, which travels in the last descriptor.
 _IN_FILE = b"@"
 
@@ -92,6 +92,5 @@ def _read_overflow(descriptor: int) -> bytes:
 
 def failure(error: BaseException) -> Message:
     if isinstance(error, OSError) and error.strerror:
-        where = f": {error.filename}" if error.filename else ""
-        return {"failed": f"{error.strerror}{where}", "errno": error.errno}
+        return {"failed": error.strerror, "errno": error.errno, "path": str(error.filename or "")}
     return {"failed": str(error) or type(error).__name__}

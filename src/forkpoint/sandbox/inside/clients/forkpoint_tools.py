@@ -5,11 +5,14 @@ from __future__ import annotations
 import json
 import os
 import socket
+from _thread import get_ident
 from typing import Any
 
 __all__ = ["spawn_agent", "tool_call"]
 
 _address = os.environ.get("FORKPOINT_TOOLS", "")
+# The one thread that goes on in a branch: the persistent process's main thread.
+_forkable: tuple[int, int] | None = None
 
 
 def tool_call(name: str, input: Any = None) -> Any:
@@ -23,14 +26,16 @@ def spawn_agent(description: str, type: str = "general-purpose") -> Any:
 
 
 def _connect(address: str) -> None:
-    global _address
+    global _address, _forkable
+    _forkable = os.getpid(), get_ident()
     _address = os.environ["FORKPOINT_TOOLS"] = address
 
 
 def _call(kind: str, name: str, body: str) -> Any:
     if not isinstance(name, str) or not isinstance(body, str) or "\0" in name + body:
         raise RuntimeError("A tool's name, and a sub-agent's description and type, must be text with no NUL.")
-    request = "\0".join([os.urandom(12).hex(), kind, name, body, ""]).encode(errors="replace")
+    key = os.urandom(12).hex() if _forkable == (os.getpid(), get_ident()) else ""
+    request = "\0".join([key, kind, name, body, ""]).encode(errors="replace")
     while True:
         address = _address
         try:

@@ -3,8 +3,10 @@
 
 _forkpoint_call() (
     set +eux
+    unset -f cat
+    PATH=/usr/bin:/bin:$PATH
     local form length body=$3 address=${FORKPOINT_TOOLS-}
-    if [[ $body == - ]]; then body=$(command -p cat; echo .); body=${body%.}; fi
+    if [[ $body == - ]]; then body=$(cat; echo .); body=${body%.}; fi
     if ! { exec 3<>"/dev/tcp/127.0.0.1/${address%%:*}"; } 2>/dev/null; then
         echo "The call to $2 did not reach the host. Is FORKPOINT_TOOLS still set?" >&2
         exit 1
@@ -12,12 +14,14 @@ _forkpoint_call() (
     printf '%s\0' "${address#*:}" "" "$1" "$2" "$body" >&3
     IFS=' ' read -r form length <&3
     case $form in
-        text) command -p cat <&3 ;;
-        # One write for a short result, so that parallel calls never mix their lines.
-        json) printf '%s\n' "$(command -p cat <&3)" ;;
-        error) printf '%s\n' "$(command -p cat <&3)" >&2; exit 1 ;;
+        text) exec cat <&3 ;;
+        json | error) [[ $form == json ]] || exec >&2 ;;
         *) echo "The host did not answer the call to $2." >&2; exit 1 ;;
     esac
+    # A short line is one write, so that parallel calls never mix theirs. `read` is slow on a long one.
+    if ((length < 4096)); then IFS= read -r -d '' body <&3; else body=; cat <&3; fi
+    printf '%s\n' "$body"
+    [[ $form == json ]]
 )
 
 tool_call() {

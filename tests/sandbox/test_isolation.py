@@ -1,0 +1,197 @@
+"""What a sandbox cannot see or use up. Every file, process and server here is the test's own."""
+
+import asyncio
+import os
+import subprocess
+import sys
+import uuid
+
+import pytest
+
+from forkpoint.errors import UsageError
+from forkpoint.sandbox import Sandbox, SandboxLimits, SandboxUnavailableError
+from tests.sandbox.support import shell, value
+
+MEBIBYTE = 2**20
+COMMAND_LINES = "cat /proc/[0-9]*/cmdline 2>/dev/null; true"
+
+
+@pytest.fixture(params=["command", "script", "branch's script"])
+def run(request):
+    """Runs a shell command from each kind of process that a sandbox has, and gives what it printed."""
+
+    async def in_command(box, command):
+        return (await box.execute(command)).output
+
+    async def in_script(box, command):
+        return (await box.python(f"import subprocess; subprocess.run(['bash', '-c', {command!r}])")).stdout
+
+    async def in_branch(box, command):
+        await value(box, "1")
+        async with await box.fork() as branch:
+            return await in_script(branch, command)
+
+    return {"command": in_command, "script": in_script, "branch's script": in_branch}[request.param]
+
+
+@pytest.fixture
+async def port():
+    """A server on the host's loopback."""
+
+    def greet(_, writer):
+        writer.write(b"hello from the host")
+        writer.close()
+
+    async with await asyncio.start_server(greet, "127.0.0.1", 0) as server:
+        yield server.sockets[0].getsockname()[1]
+
+
+async def test_the_host_is_out_of_sight(run, tmp_path, monkeypatch, port):
+    secret = uuid.uuid4().hex
+    (tmp_path / "file").write_text(secret)
+    monkeypatch.setenv("HOST_SECRET", secret)
+    with subprocess.Popen([sys.executable, "-c", "input()", secret], stdin=subprocess.PIPE) as process:
+        async with Sandbox(env={"GIVEN": "on purpose"}) as box:
+            seen = await run(
+                box,
+                f"cat {tmp_path}/file /proc/*/environ; {COMMAND_LINES}; cat </dev/tcp/127.0.0.1/{port}",
+            )
+        process.communicate(b"\n")
+    assert "GIVEN=on purpose" in seen
+    assert secret not in seen
+    assert "hello from" not in seen
+
+
+async def test_there_are_no_privileges_and_the_system_is_read_only(box, run):
+    assert (
+        await run(box, "id -u; grep -E 'CapPrm|NoNewPrivs' /proc/self/status")
+        == "1000\nCapPrm:\t0000000000000000\nNoNewPrivs:\t1\n"
+    )
+    mounts = [line.split() for line in (await run(box, "cat /proc/self/mounts")).splitlines()]
+    assert {fields[1] for fields in mounts if fields[3].startswith("rw")} == {"/", "/proc", "/dev/pts"}
+    assert await run(box, "ls /proc/self/fd") == "0\n1\n2\n3\n"
+
+
+async def test_root_is_not_root_in_a_sandbox(box):
+    # The sandbox's user would own the kernel's files if it were the host's root.
+    assert await shell(box, "stat -c %u /proc/version") == "65534\n"
+
+
+async def test_the_network_is_there_when_asked_for(run, port, desk):
+    async with Sandbox(network=True, tools=desk.tools) as box:
+        command = f"""cat </dev/tcp/127.0.0.1/{port}; tool_call double '{{"number": 2}}'"""
+        assert await run(box, command) == "hello from the host4\n"
+
+
+async def test_a_call_without_the_token_is_refused(desk):
+    async with Sandbox(network=True, tools=desk.tools) as box:
+        port, _ = (await shell(box, "echo $FORKPOINT_TOOLS")).split(":")
+        reader, writer = await asyncio.open_connection("127.0.0.1", int(port))
+        writer.write(b"0" * 32 + b'\0\0tool\0double\0{"number": 1}\0')
+        assert (await reader.read()).startswith(b"error")
+        writer.close()
+    assert desk.ran == []
+
+
+async def test_relatives_neither_see_nor_end_each_other(box):
+    await value(box, "import os, subprocess; x = 1")
+    async with await box.fork() as left, await box.fork() as right:
+        await shell(left, "sleep 7001 &")
+        await value(left, "sleeper = subprocess.Popen(['sleep', '7002'])")
+        for other in (box, right):
+            assert "700" not in await shell(other, COMMAND_LINES)
+            await other.execute("kill -9 -1")
+            await other.python("os.kill(-1, 9)")
+        assert "700" not in (await right.python(f"os.system({COMMAND_LINES!r})")).stdout
+        assert await value(left, "[x, sleeper.poll()]") == [1, None]
+        assert "7001" in await shell(left, COMMAND_LINES)
+
+
+async def test_a_command_that_runs_too_long_is_ended_with_all_that_it_started(box):
+    result = await box.execute("echo begun; sleep 7003 & timeout 99 sleep 7003", timeout=0.5)
+    assert (result.exit_code, result.timed_out) == (124, True)
+    assert result.output.startswith("begun\n")
+    assert "7003" not in await shell(box, COMMAND_LINES)
+
+
+async def test_a_script_that_runs_too_long_is_interrupted_or_else_killed(box):
+    await value(box, "import signal; x = 1")
+    result = await box.python("while True:\n try:\n  while True: pass\n except Exception: pass", timeout=0.1)
+    assert result.error.type == "TimeoutError"
+    assert await value(box, "x") == 1
+    result = await box.python(
+        "signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals()); signal.pause()", timeout=0.5
+    )
+    assert result.error.type == "TimeoutError"
+    assert "variables" in result.error.message
+    assert (await box.python("x")).error.type == "NameError"
+
+
+async def test_long_output_keeps_its_start_and_its_end():
+    async with Sandbox(limits=SandboxLimits(max_output_bytes=1000)) as box:
+        result = await box.execute("echo start; yes | head -c 20000000; echo end")
+        printed = (await box.python("print('start', 'y' * 20_000_000, 'end')")).stdout
+    assert result.truncated
+    for text in (result.output, printed):
+        assert (text[:5], text[-4:], len(text) < 1100, "omitted" in text) == ("start", "end\n", True, True)
+
+
+async def test_memory_is_limited(run):
+    async with Sandbox(limits=SandboxLimits(memory_bytes=64 * MEBIBYTE)) as box:
+        assert "MemoryError" in await run(box, "python -c 'bytearray(100_000_000)'")
+        assert (await box.python("bytearray(100_000_000)")).error.type == "MemoryError"
+
+
+async def test_processes_are_limited(run):
+    code = """
+import os, resource, time
+try: resource.setrlimit(resource.RLIMIT_NPROC, (resource.getrlimit(resource.RLIMIT_NPROC)[1],) * 2)
+except ValueError: pass
+for count in range(40):
+    try: os.fork() or (time.sleep(20), os._exit(0))
+    except OSError: break
+print(count)"""
+    async with Sandbox(limits=SandboxLimits(processes=16)) as box:
+        assert 8 < int(await run(box, f"python -c '{code}'")) < 16
+
+
+async def test_many_branches_do_not_use_up_a_parents_processes():
+    async with Sandbox(limits=SandboxLimits(processes=8)) as box:
+        await value(box, "import os")
+        branches = await asyncio.gather(*(box.fork() for _ in range(10)))
+        statuses = [await value(each, "os.system('true')") for each in (box, *branches)]
+        await asyncio.gather(*(branch.close() for branch in branches))
+    assert statuses == [0] * 11
+
+
+async def test_disk_is_limited(run):
+    async with Sandbox(limits=SandboxLimits(disk_bytes=2 * MEBIBYTE)) as box:
+        for folder in ("/workspace", "/dev/shm"):
+            assert "No space" in await run(box, f"head -c 3000000 /dev/zero > {folder}/big; rm {folder}/big")
+        with pytest.raises(OSError, match="No space"):
+            await box.upload("big", bytes(3 * MEBIBYTE))
+
+
+async def test_files_past_the_disk_limit_are_refused_on_the_way_in_and_out(tmp_path):
+    limits = SandboxLimits(disk_bytes=MEBIBYTE)
+    (tmp_path / "big").write_bytes(bytes(2 * MEBIBYTE))
+    with pytest.raises(UsageError, match="disk limit"):
+        await Sandbox(seed=tmp_path, limits=limits).open()
+    async with Sandbox(limits=limits) as box:
+        await shell(box, "truncate -s 20M sparse")
+        with pytest.raises(OSError, match="too large"):
+            await box.download("sparse")
+
+
+async def test_another_system_is_refused(monkeypatch):
+    monkeypatch.setattr(sys, "platform", "darwin")
+    with pytest.raises(SandboxUnavailableError, match="needs Linux"):
+        await Sandbox().open()
+
+
+async def test_a_kernel_that_forbids_namespaces_is_refused_with_what_to_enable(box):
+    # Commands may make no namespaces, so a sandbox is such a system.
+    code = "import asyncio, forkpoint.sandbox as s; asyncio.run(s.Sandbox().open())"
+    result = await box.execute(f"{os.path.basename(sys.executable)} -c '{code}'")
+    assert "SandboxUnavailableError" in result.output
+    assert "user.max_user_namespaces" in result.output
