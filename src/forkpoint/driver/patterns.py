@@ -1,0 +1,31 @@
+"""Choosing by pattern which tools need approval, for tools whose definition the user does not own."""
+
+import dataclasses
+from collections.abc import Sequence
+from fnmatch import fnmatchcase
+
+from forkpoint.driver.toolbox import camel_case
+from forkpoint.driver.tools import Tool
+from forkpoint.errors import UsageError
+
+
+def matches(name: str, pattern: str) -> bool:
+    """By the tool's own name or its camelCase one, in any case: when in doubt, ask."""
+    return any(fnmatchcase(each.lower(), pattern.lower()) for each in (name, camel_case(name)))
+
+
+def require_matches(tools: Sequence[Tool], patterns: Sequence[str]) -> None:
+    """A misspelt pattern would let the calls that it was meant for run unasked."""
+    for pattern in patterns:
+        if not any(matches(tool.name, pattern) for tool in tools):
+            names = ", ".join(tool.name for tool in tools[:10]) + (", ..." if len(tools) > 10 else "")
+            raise UsageError(
+                f"The approval pattern {pattern!r} matches no tool. The tools are: {names or 'none'}."
+            )
+
+
+def gated(tool: Tool, patterns: Sequence[str]) -> Tool:
+    """The tool, as if it had `approval=True` if a pattern matches it."""
+    if any(matches(tool.name, pattern) for pattern in patterns):
+        return dataclasses.replace(tool, approval=True, once=True)
+    return tool
