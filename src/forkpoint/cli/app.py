@@ -5,6 +5,7 @@ import importlib
 import io
 import os
 import sys
+import threading
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -13,6 +14,8 @@ import click
 from forkpoint.cli.exits import Exit
 from forkpoint.cli.terminal import say
 from forkpoint.errors import ForkpointError, MissingExtraError
+
+_GRACE_SECONDS = 1.0
 
 
 class Listing(NamedTuple):
@@ -107,4 +110,16 @@ def main() -> None:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):  # a result must not be lost to a narrow locale
             stream.reconfigure(errors="backslashreplace")
-    forkpoint(prog_name="forkpoint")
+    try:
+        forkpoint(prog_name="forkpoint")
+    except SystemExit as ending:
+        deadline = threading.Timer(_GRACE_SECONDS, _abandon_tools, [ending.code])
+        deadline.daemon = True
+        deadline.start()
+        raise
+
+
+def _abandon_tools(status: int) -> None:
+    """A sync tool that was interrupted or timed out cannot be stopped, and Python would wait for it."""
+    if any(thread.name.startswith("forkpoint_") for thread in threading.enumerate()):
+        os._exit(status)

@@ -1,19 +1,24 @@
-"""Tools from the files that the user names."""
+"""Scripts and tools, from the files that the user names."""
 
+import codecs
 import contextlib
-import importlib.machinery
-import importlib.util
 import inspect
 import sys
-from collections.abc import AsyncIterator, Callable
+import traceback
+from collections.abc import AsyncIterator
 from dataclasses import dataclass
 from pathlib import Path
 from types import ModuleType
-from typing import Any
 
-from forkpoint.driver.functions import as_tool, is_decorated
+from forkpoint.driver.functions import as_tool, is_decorated, tool
+from forkpoint.driver.limits import MAX_SCRIPT_CHARS
+from forkpoint.driver.patterns import gated, require_matches
 from forkpoint.driver.tools import Tool
 from forkpoint.errors import UsageError
+
+STDIN = Path("-")
+
+_MAX_FILE_BYTES = 4 * MAX_SCRIPT_CHARS
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,26 +38,92 @@ class ToolSources:
     @contextlib.asynccontextmanager
     async def open(self) -> AsyncIterator[list[Tool]]:
         """The tools, with their MCP servers running until the block ends."""
-        yield [as_tool(function) for path in self.files for function in functions_in(path)]
+        tools = [each for path in dict.fromkeys(self.files) for each in _tools_in(path)]
+        require_matches(tools, self.ask)
+        yield [gated(each, self.ask) for each in tools]
 
 
-def functions_in(path: Path) -> list[Callable[..., Any]]:
+def read_script(path: Path) -> str:
+    """The same text however the file was saved, since a script is known by its text."""
+    what = "The script on stdin" if path == STDIN else f"The script {path}"
+    data = _read(path, what)
+    try:
+        text = data.decode("utf-8-sig")
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise UsageError(
+            f"{what} is not UTF-8 (byte 0x{error.object[error.start]:02x} on line {line}). Save it as UTF-8."
+        ) from None
+    if len(text) > MAX_SCRIPT_CHARS:
+        raise UsageError(f"{what} has more than {MAX_SCRIPT_CHARS:,} characters. Fetch data through a tool.")
+    return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def _read(path: Path, what: str) -> bytes:
+    try:
+        with contextlib.nullcontext(sys.stdin.buffer) if path == STDIN else path.open("rb") as file:
+            data = file.read(_MAX_FILE_BYTES + 1)
+    except OSError as error:
+        raise UsageError(f"{what} cannot be read: {error.strerror}.") from error
+    if len(data) > _MAX_FILE_BYTES:
+        raise UsageError(f"{what} is larger than {_MAX_FILE_BYTES // 2**20} MiB.")
+    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) or b"\0" in data[:4]:
+        raise UsageError(f"{what} is not UTF-8: it is UTF-16, or not text. Save it as UTF-8.")
+    return data
+
+
+def _tools_in(path: Path) -> list[Tool]:
     module = _import(path)
-    return [
-        value
-        for name, value in vars(module).items()
-        if not name.startswith("_")
-        and (is_decorated(value) or (inspect.isfunction(value) and value.__module__ == module.__name__))
-    ]
+    names = getattr(module, "__all__", None)
+    if names is None:
+        names = [name for name, value in vars(module).items() if name[0] != "_" and _is_own(value, module)]
+    found: dict[int, Tool] = {}  # by identity, so that an alias is not a second tool
+    for name in names:
+        if not hasattr(module, name):
+            raise UsageError(f"The tools file {path} lists {name!r} in __all__, but does not define it.")
+        value = getattr(module, name)
+        if callable(value) and not inspect.isclass(value) and id(value) not in found:
+            named = is_decorated(value) or getattr(value, "__name__", "<lambda>") != "<lambda>"
+            partial_of_tool = is_decorated(getattr(value, "func", None))
+            found[id(value)] = as_tool(value if named or partial_of_tool else tool(name=name)(value))
+    if not found:
+        raise UsageError(
+            f"The tools file {path} defines no public function. To use imported ones, list them in __all__."
+        )
+    return list(found.values())
+
+
+def _is_own(value: object, module: ModuleType) -> bool:
+    """Whether this is a function that the file defines or decorates, rather than one that it imports."""
+    if not inspect.isroutine(value):
+        return False
+    home = sys.modules.get(getattr(value, "__module__", None) or "")
+    return home is module or (is_decorated(value) and getattr(home, value.__name__, None) is not value)
 
 
 def _import(path: Path) -> ModuleType:
-    loader = importlib.machinery.SourceFileLoader(path.stem, str(path))
-    spec = importlib.util.spec_from_loader(loader.name, loader)
-    assert spec is not None
-    module = sys.modules[loader.name] = importlib.util.module_from_spec(spec)
+    """Much as `python FILE` would: modules beside it can be imported, and no bytecode is left behind."""
+    source = _read(path, f"The tools file {path}")
+    file = path.resolve()
+    if str(file.parent) not in sys.path:
+        sys.path.append(str(file.parent))  # last, so that a neighbour cannot shadow what we import later
+    name = file.stem.replace(".", "_")
+    while name in sys.modules or name in sys.stdlib_module_names or name == "mcp":
+        name += "_"
+    module = sys.modules[name] = ModuleType(name)
+    module.__file__ = str(file)
     try:
-        loader.exec_module(module)
-    except Exception as error:
-        raise UsageError(f"The tools file {path} failed to import: {error}") from error
+        exec(compile(source, file, "exec", dont_inherit=True), vars(module))
+    except (Exception, SystemExit) as error:
+        del sys.modules[name]
+        raise UsageError(f"The tools file {path} failed to import{_failure(error, file)}") from error
     return module
+
+
+def _failure(error: BaseException, file: Path) -> str:
+    if isinstance(error, SyntaxError) and error.filename == str(file):
+        line, message = error.lineno, error.msg
+    else:
+        ours = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.filename == str(file)]
+        line, message = ours[-1].lineno if ours else None, str(error)
+    return f"{f' at line {line}' if line else ''}: {type(error).__name__}: {message}"

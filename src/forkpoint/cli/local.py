@@ -1,0 +1,142 @@
+"""The backend for runs in an SQLite store, or in memory."""
+
+import contextlib
+from collections.abc import Callable
+from pathlib import Path
+from typing import Self
+
+from forkpoint.cli.backend import Description, Relative, Settings
+from forkpoint.driver.decisions import Decisions
+from forkpoint.driver.history import moments
+from forkpoint.driver.ledger import Ledger
+from forkpoint.driver.results import Result
+from forkpoint.driver.run import Run
+from forkpoint.driver.tools import Tool
+from forkpoint.interpreter import Branch, Interpreter
+from forkpoint.journal import Entry
+from forkpoint.store.base import Journal
+from forkpoint.store.sqlite import RunInfo, SqliteStore
+
+
+class LocalBackend:
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._stack = contextlib.AsyncExitStack()
+        self._tools: list[Tool] | None = None
+        self._interpreters: dict[str, Interpreter] = {}
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self._stack.aclose()
+
+    async def run(self, name: str, code: str, id: str) -> Result:
+        return await (await self._watched(name, create=True)).script(code, id)
+
+    async def resume(self, name: str, decisions: Decisions) -> Result:
+        return await (await self._watched(name)).resume(decisions)
+
+    async def decide(self, name: str, decisions: Decisions) -> Result | None:
+        run = await self._watched(name)
+        surface = (await run.ledger()).surface
+        if surface is None or not surface.tools:
+            return await run.resume(decisions)
+        await run.decide(decisions)
+        return None
+
+    async def cancel(self, name: str) -> Result:
+        return await (await self._interpreter(name)).cancel()
+
+    async def fork(self, name: str, branch: str, at: int | None) -> None:
+        child = await (await self._interpreter(name)).fork(branch, at=at)
+        await child.close()
+
+    async def describe(self, name: str) -> Description:
+        store = self._store()
+        entries = await store.journal(name).read(0)
+        ledger = Ledger()
+        for entry in entries:
+            ledger.apply(entry)
+        runs = store.runs()
+        return Description(
+            status=store.journal(name).info().status,
+            result=ledger.result(),
+            history=list(moments(entries)),
+            family=_family(runs, name),
+        )
+
+    async def run_branches(self, name: str) -> list[Branch]:
+        branches = await (await self._interpreter(name)).run_branches()
+        for branch in branches:
+            self._interpreters[branch.interpreter.name] = branch.interpreter
+            self._stack.push_async_callback(branch.interpreter.close)
+        return branches
+
+    async def save(self, name: str, path: Path) -> bool:
+        """Copies a run from memory into a store. False if it has not begun."""
+        interpreter = self._interpreters.get(name)
+        entries = await interpreter._opened().journal.read(0) if interpreter else []
+        if len(entries) < 2:
+            return False
+        with contextlib.closing(SqliteStore(path)) as store:
+            with store.database.transaction(fsync=False):
+                store.insert(name, None, 0)
+            journal = store.journal(name)
+            with store.database.transaction(fsync=False):
+                for position, entry in enumerate(entries, 1):
+                    await journal.append(position, entry)
+        return True
+
+    def _store(self) -> SqliteStore:
+        assert self._settings.store is not None
+        return self._stack.enter_context(contextlib.closing(SqliteStore(self._settings.store, create=False)))
+
+    async def _interpreter(self, name: str, *, create: bool = False) -> Interpreter:
+        settings = self._settings
+        if name not in self._interpreters:
+            if not create:
+                self._store().journal(name)  # refuses an unknown run, which Interpreter would create
+            if self._tools is None:
+                self._tools = await self._stack.enter_async_context(settings.sources.open())
+            self._interpreters[name] = await self._stack.enter_async_context(
+                Interpreter(
+                    name,
+                    store=settings.store,
+                    tools=self._tools,
+                    limits=settings.limits,
+                    fsync=settings.fsync,
+                )
+            )
+        return self._interpreters[name]
+
+    async def _watched(self, name: str, *, create: bool = False) -> Run:
+        run = (await self._interpreter(name, create=create))._opened()
+        if watch := self._settings.watch:
+            ledger = await run.ledger()
+            for entry in await run.journal.read(ledger.script_position - 1) if ledger.script else ():
+                watch(entry)
+            _tap(run.journal, watch)
+        return run
+
+
+def _tap(journal: Journal, watch: Callable[[Entry], None]) -> None:
+    append = journal.append
+
+    async def watched(position: int, entry: Entry) -> None:
+        await append(position, entry)
+        watch(entry)
+
+    journal.append = watched  # type: ignore[method-assign]
+
+
+def _family(runs: list[RunInfo], name: str) -> list[Relative]:
+    """`runs` is oldest first, so a parent comes before its branches."""
+    roots: dict[str, str] = {}
+    for run in runs:
+        roots[run.name] = run.name if run.parent is None else roots[run.parent]
+    return [
+        Relative(name=run.name, status=run.status, parent=run.parent, forked_at=run.forked_at)
+        for run in runs
+        if roots[run.name] == roots[name]
+    ]

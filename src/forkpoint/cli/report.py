@@ -1,0 +1,99 @@
+"""Results for a person: what the script printed and came to, and the command to type next."""
+
+import json
+import os
+import shlex
+import shutil
+import subprocess
+import sys
+from typing import TextIO
+
+from forkpoint import values
+from forkpoint.cli.backend import Settings
+from forkpoint.cli.terminal import inert, inert_line, say
+from forkpoint.driver.limits import Limits
+from forkpoint.driver.results import PendingCall, Result
+
+_MAX_CALLS = 20
+_MAX_ARGUMENT_CHARS = 2000
+
+_REASONS = {
+    "approval": "needs approval",
+    "uncertain": "was running when its process stopped, and may have taken effect",
+    "branch": "offers branches",
+}
+
+
+def print_result(result: Result, out: TextIO) -> None:
+    """Output and value on `out`, and everything else on stderr."""
+    if result.stdout:
+        print(inert(result.stdout).removesuffix("\n"), file=out, flush=True)
+    if result.status == "done" and (result.value is not None or result._text != "undefined"):
+        print(inert(result._text or compact(result.value)), file=out, flush=True)
+    if error := result.error:
+        say("\n".join(filter(None, [f"{error.type}: {error.message}", error.stack])))
+    for note in result.notes:
+        say(f"Note: {note}")
+
+
+def pause_lines(name: str, pending: list[PendingCall]) -> list[str]:
+    lines = [f"{name} is paused."]
+    for call in pending[:_MAX_CALLS]:
+        arguments = compact(call.args)
+        if len(arguments) > _MAX_ARGUMENT_CHARS:
+            arguments = f"{arguments[:_MAX_ARGUMENT_CHARS]}... (cut: `forkpoint show --json` has it all)"
+        reason = _REASONS.get(call.reason, call.reason)
+        lines.append(inert_line(f"  Call {call.id} {reason}: {call.tool} {arguments}"))
+    if len(pending) > _MAX_CALLS:
+        lines.append(f"  {len(pending) - _MAX_CALLS:,} more calls wait: `forkpoint show --json` lists them.")
+    return lines
+
+
+def say_next_steps(name: str, pending: list[PendingCall], settings: Settings) -> None:
+    """The commands name only the calls that were shown, so that nobody approves one unseen."""
+
+    def ids(reason: str) -> list[str]:
+        return [call.id for call in pending[:_MAX_CALLS] if call.reason == reason]
+
+    steps = []
+    if waiting := ids("approval"):
+        steps.append(("To approve", command_line(settings, "approve", name, *waiting)))
+        steps.append(("To reject", command_line(settings, "reject", name, *waiting)))
+    for id in ids("uncertain")[:1]:
+        steps.append(("If it had no effect", command_line(settings, "resume", name, flags=("--retry", id))))
+        answer = ("--result", f"{id}=null")
+        steps.append(("If it had, give its result", command_line(settings, "resume", name, flags=answer)))
+    for id in ids("branch")[:1]:
+        [first, *_] = next(call.args["values"] for call in pending if call.id == id)
+        choice = ("--result", f"{id}={json.dumps(values.to_json(first))}")
+        if settings.temporal is None:
+            steps.append(("To run them all", command_line(settings, "resume", name, flags=("--branches",))))
+        steps.append(("To take one", command_line(settings, "resume", name, flags=choice)))
+    say("\n".join([*pause_lines(name, pending), *(f"{label}:\n  {line}" for label, line in steps)]))
+
+
+def command_line(settings: Settings, command: str, *arguments: str, flags: tuple[str, ...] = ()) -> str:
+    """A command, quoted for the shell, that works on the same run with the same tools."""
+    options = [*flags, *settings.sources.arguments()]
+    options += ["--temporal", settings.temporal] if settings.temporal else ["--store", str(settings.store)]
+    for limit in ("concurrency", "max_branches"):  # the others are recorded with the script
+        if (chosen := getattr(settings.limits, limit)) != getattr(Limits(), limit):
+            options += [f"--{limit.replace('_', '-')}", str(chosen)]
+    if settings.fsync:
+        options.append("--fsync")
+    dashed = any(argument.startswith("-") for argument in arguments)
+    words = [*_program(), command, *([*options, "--", *arguments] if dashed else [*arguments, *options])]
+    return subprocess.list2cmdline(words) if os.name == "nt" else shlex.join(words)
+
+
+def compact(value: object) -> str:
+    return json.dumps(values.to_json(value), ensure_ascii=False)
+
+
+def _program() -> list[str]:
+    """As the user started it, since `forkpoint` may not be on their PATH."""
+    started = sys.argv[0]
+    found = shutil.which("forkpoint")
+    if found and os.path.realpath(found) == os.path.realpath(started):
+        return ["forkpoint"]
+    return [started] if os.path.basename(started) == "forkpoint" else [sys.executable, "-m", "forkpoint"]

@@ -1,0 +1,203 @@
+"""The commands that start a script or move it on: run, resume, approve, reject and cancel."""
+
+import dataclasses
+import functools
+import hashlib
+import json
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import click
+from click.core import ParameterSource
+
+from forkpoint.cli import options
+from forkpoint.cli.backend import Backend, Settings
+from forkpoint.cli.driving import drive
+from forkpoint.cli.exits import Exit
+from forkpoint.cli.loading import STDIN, read_script
+from forkpoint.driver.decisions import Decisions
+from forkpoint.driver.results import Result
+from forkpoint.errors import ConflictError, UsageError
+
+
+def _settings(command: options.Command) -> options.Command:
+    """Adds the options for running a script. The command gets `settings` and `as_json`."""
+
+    @options.store
+    @options.temporal
+    @options.tool_sources
+    @options.as_json
+    @options.fsync
+    @options.limits
+    @functools.wraps(command)
+    def wrapper(**given: Any) -> Any:
+        names = ("store", "temporal", "sources", "limits", "fsync")
+        return command(settings=Settings(**{name: given.pop(name) for name in names}), **given)
+
+    return wrapper
+
+
+_branches = click.option(
+    "--branches", is_flag=True, help="If the script calls branch([...]), run every branch and collect them."
+)
+
+
+@click.command()
+@click.argument("script", type=click.Path(path_type=Path, readable=False, allow_dash=True))
+@click.option("--name", help="The run to create or continue. With only --store, the script's file name.")
+@click.option("--id", help="The script's id in the run. By default a hash of its text.")
+@_branches
+@_settings
+def run(
+    script: Path, name: str | None, id: str | None, branches: bool, settings: Settings, as_json: bool
+) -> None:
+    """Run SCRIPT, a JavaScript or TypeScript file, or - for stdin.
+
+    With --name or --store, the same command carries on after a crash, and prints the recorded result after
+    the end. Another script under the same name sees the variables of the earlier ones.
+    """
+    code = read_script(script)
+    script_id = id or hashlib.sha256(code.encode()).hexdigest()[:32]
+    if name is None:
+        no_store = click.get_current_context().get_parameter_source("store") is ParameterSource.DEFAULT
+        name = "stdin" if script == STDIN else script.stem
+        if no_store:
+            name = f"{''.join(filter(str.isprintable, name))[:100]}-{os.urandom(3).hex()}"
+            settings = dataclasses.replace(settings, store=None)
+    drive(
+        name,
+        settings,
+        lambda backend: backend.run(name, code, script_id),
+        as_json=as_json,
+        all_branches=branches,
+    )
+
+
+@click.command()
+@click.argument("name")
+@click.option("--approve", multiple=True, metavar="ID", help="Let a call run.")
+@click.option("--reject", multiple=True, metavar="ID", help="Make a call fail in the script.")
+@click.option("--edit", multiple=True, metavar="ID=JSON", help="Let a call run with these arguments.")
+@click.option("--result", multiple=True, metavar="ID=JSON", help="Answer a call without running its tool.")
+@click.option("--retry", multiple=True, metavar="ID", help="Run an uncertain call again.")
+@_branches
+@_settings
+def resume(
+    name: str,
+    approve: tuple[str, ...],
+    reject: tuple[str, ...],
+    edit: tuple[str, ...],
+    result: tuple[str, ...],
+    retry: tuple[str, ...],
+    branches: bool,
+    settings: Settings,
+    as_json: bool,
+) -> None:
+    """Carry on with the run NAME, after any decisions about its waiting calls.
+
+    Each decision can be repeated. Either all are recorded or none.
+    """
+    decisions = Decisions(
+        approve=approve,
+        reject=reject,
+        edit=_by_id("--edit", edit),
+        results=_by_id("--result", result),
+        retry=retry,
+    )
+
+    async def step(backend: Backend) -> Result | None:
+        if settings.sources or not (approve or reject or edit or result or retry):
+            return await backend.resume(name, decisions)
+        return await backend.decide(name, decisions)
+
+    drive(name, settings, step, as_json=as_json, all_branches=branches)
+
+
+@click.command()
+@click.argument("name")
+@click.argument("ids", nargs=-1, metavar="[ID]...")
+@click.option("--all", "every", is_flag=True, help="Every call that waits for approval.")
+@_settings
+def approve(name: str, ids: tuple[str, ...], every: bool, settings: Settings, as_json: bool) -> None:
+    """Approve calls of the run NAME.
+
+    With the run's --tools or --mcp, the script carries on. Without them, the decision is only recorded.
+    """
+    _decide(name, ids, every, lambda chosen: Decisions(approve=chosen), settings, as_json)
+
+
+@click.command()
+@click.argument("name")
+@click.argument("ids", nargs=-1, metavar="[ID]...")
+@click.option("--all", "every", is_flag=True, help="Every call that waits for approval.")
+@click.option("--reason", default="", help="What the script is told.")
+@_settings
+def reject(
+    name: str, ids: tuple[str, ...], every: bool, reason: str, settings: Settings, as_json: bool
+) -> None:
+    """Reject calls of the run NAME. Each throws a RejectedError, which the script may catch.
+
+    With the run's --tools or --mcp, the script carries on. Without them, the decision is only recorded.
+    """
+    _decide(
+        name, ids, every, lambda chosen: Decisions(reject=dict.fromkeys(chosen, reason)), settings, as_json
+    )
+
+
+@click.command()
+@click.argument("name")
+@options.store
+@options.temporal
+@options.as_json
+@options.fsync
+def cancel(name: str, store: Path, temporal: str | None, as_json: bool, fsync: bool) -> None:
+    """Give up the paused or interrupted script of the run NAME.
+
+    Variables are as they were before it. The effects of calls that ran remain.
+    """
+    settings = Settings(store=store, temporal=temporal, fsync=fsync)
+    try:
+        drive(name, settings, lambda backend: backend.cancel(name), as_json=as_json)
+    except click.exceptions.Exit as ending:
+        if ending.exit_code != Exit.ERROR:  # here, a failed script is the job done
+            raise
+
+
+def _decide(
+    name: str,
+    ids: tuple[str, ...],
+    every: bool,
+    decisions_for: Callable[[list[str]], Decisions],
+    settings: Settings,
+    as_json: bool,
+) -> None:
+    if every == bool(ids):
+        raise UsageError("Give either the ids of calls or --all. `forkpoint show` lists the waiting calls.")
+
+    async def step(backend: Backend) -> Result | None:
+        chosen = list(ids)
+        if every:
+            paused = (await backend.describe(name)).result
+            chosen = [call.id for call in (paused.pending if paused else ()) if call.reason == "approval"]
+            if not chosen:
+                raise ConflictError(f"No call of the run {name!r} is waiting for approval.")
+        return await (backend.resume if settings.sources else backend.decide)(name, decisions_for(chosen))
+
+    drive(name, settings, step, as_json=as_json)
+
+
+def _by_id(flag: str, pairs: tuple[str, ...]) -> dict[str, Any]:
+    found = {}
+    for pair in pairs:
+        id, _, text = pair.partition("=")
+        if id in found:
+            raise UsageError(f"Call {id} was given more than one decision.")
+        try:
+            found[id] = json.loads(text)
+        except (ValueError, RecursionError):
+            raise UsageError(
+                f"{flag} takes ID=JSON, as in '3={{\"amount\": 5}}' or '3=\"text\"', not {pair!r:.80}."
+            ) from None
+    return found
