@@ -67,6 +67,16 @@ class SqliteStore:
         with self.database.transaction():
             return [SqliteJournal(self, *row).info() for row in self.database.query(sql, (after, limit))]
 
+    def revision(self) -> object:
+        """Differs from its last value if any process has written to the store since."""
+        return self.database.query("SELECT data_version, total_changes() FROM pragma_data_version")
+
+    def heads(self) -> dict[int, int]:
+        """Each run's id and latest position: a quick way to find which runs have changed."""
+        latest = f"SELECT max(key) FROM entries WHERE key > id * {_SPAN} AND key <= id * {_SPAN} + {_LAST}"
+        sql = f"SELECT id, coalesce(({latest}), 0) % {_SPAN} FROM runs WHERE name IS NOT NULL"
+        return dict(self.database.query(sql))
+
     def delete(self, name: str) -> None:
         """Its branches keep what they inherited. The rest is freed."""
         doomed = self.journal(name)
