@@ -54,7 +54,7 @@ async def pace(world: World, slices: Slices[T]) -> T:
         slices.close()
 
 
-def is_due(debt: int, machine: Machine, *, mid_script: bool) -> bool:
+def is_due(debt: int, machine: Machine, mid_script: bool) -> bool:
     threshold = _LEAST_DEBT + _SCAN_COST_PER_BYTE * machine.guest.size
     return debt > (threshold * _MID_SCRIPT_FACTOR if mid_script else threshold)
 
@@ -98,6 +98,11 @@ async def restore(store: Journal, world: World, upto: int | None) -> Restored | 
         machine.registers = registers
         return Restored(ledger, machine, Chain(last.position, hashes, counts[0], sum(counts[1:])))
     return None
+
+
+def ledger_of(snapshot: Snapshot) -> Ledger:
+    """Without restoring the heap. Raises DamagedSnapshot."""
+    return _parse(pages.state_of(snapshot.blob), snapshot.position)[0]
 
 
 def _parse(state: Any, position: int) -> tuple[Ledger, Registers]:

@@ -45,6 +45,8 @@ class Dispatcher:
         self._loop = asyncio.get_running_loop()
         self._tracer = tracing.tracer(world)
         self._ready: deque[tuple[int, Tool, Any]] = deque()
+        self._cleared: list[tuple[int, Tool, Any]] = []
+        """Screened since the last `start`, and found to need no approval."""
         self._tasks: dict[int, asyncio.Task[None]] = {}
         self._holds: list[Hold] = []
         self._outcomes: list[Outcome] = []
@@ -55,7 +57,7 @@ class Dispatcher:
     @property
     def quiet(self) -> bool:
         """No tool is running, and nothing has happened that is not committed."""
-        return not (self._tasks or self._outcomes or self._holds or self._fatal)
+        return not (self._tasks or self._outcomes or self._holds or self._fatal or self._cleared)
 
     @property
     def idle(self) -> bool:
@@ -63,8 +65,12 @@ class Dispatcher:
         return self.quiet and not self._ready
 
     @property
+    def can_start(self) -> bool:
+        return bool(self._ready) and len(self._tasks) < self._limits.concurrency
+
+    @property
     def has_news(self) -> bool:
-        return bool(self._outcomes or self._holds or self._fatal)
+        return bool(self._outcomes or self._holds or self._fatal or self._cleared)
 
     def adopt(self, calls: Sequence[OpenCall]) -> None:
         """Takes on open calls that nobody is working on: after a decision, a fork or a crash."""
@@ -82,6 +88,9 @@ class Dispatcher:
             self._admit(ask, gated=True)
             if index % 100 == 99:
                 await self._world.breathe(100 * _CALL_COST)
+        if self._cleared:
+            self._ready += self._cleared
+            self._cleared = []
         free = self._limits.concurrency - len(self._tasks) if launch else 0
         starting = [self._ready.popleft() for _ in range(min(free, len(self._ready)))]
         if not (asked or starting or self._holds):
@@ -164,10 +173,24 @@ class Dispatcher:
         except Exception as error:  # from the tool's own validators
             self._outcomes.append(self._failure(ask.id, tool, error))
             return
-        if gated and tool.approval and _needs_approval(tool, arguments):
+        if gated and tool.screen:
+            self._tasks[ask.id] = self._loop.create_task(self._screen(ask.id, tool, arguments))
+        elif gated and tool.approval and needs_approval(tool, arguments):
             self._holds.append(Hold(ask.id, "approval"))
         else:
             self._ready.append((ask.id, tool, arguments))
+
+    async def _screen(self, id: int, tool: Tool, arguments: Any) -> None:
+        try:
+            if tool.screen is None or await tool.screen(arguments):
+                self._holds.append(Hold(id, "approval"))
+            else:
+                self._cleared.append((id, tool, arguments))
+        except Exception as error:
+            self._outcomes.append(self._failure(id, tool, error))
+        finally:
+            del self._tasks[id]
+            self.wake()
 
     async def _serve(self, tool: Tool, arguments: Any, attempt: Attempt) -> None:
         serving.set(attempt)
@@ -262,7 +285,7 @@ def _arguments(text: str) -> dict[str, Any]:
     return args or {}
 
 
-def _needs_approval(tool: Tool, arguments: Any) -> bool:
+def needs_approval(tool: Tool, arguments: Any) -> bool:
     try:
         return bool(tool.approval(arguments)) if callable(tool.approval) else True
     except Exception:  # when in doubt, ask

@@ -88,6 +88,8 @@ class Tool:
     """Of the arguments, and of the result if that is known."""
     approval: bool | Callable[[Any], bool] = False
     """A predicate takes what `validate` returned."""
+    screen: Callable[[Any], Awaitable[bool]] | None = None
+    """Instead of `approval`, where only another process can tell. If it raises, the call fails."""
     once: bool = False
     timeout: float | None = None
     hidden: bool = False

@@ -36,6 +36,11 @@ class Runtime:
 loaded: dict[str, Runtime] = {}
 
 
+def known() -> list[str]:
+    """Oldest first."""
+    return list(_FOLDERS)
+
+
 def runtime(id: str) -> Runtime:
     """Loading one takes milliseconds, or a second or two if the engine is not in the cache."""
     if id not in _FOLDERS:

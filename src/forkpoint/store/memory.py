@@ -37,6 +37,10 @@ class MemoryJournal:
         return [entry for part in reversed(parts) for entry in part]
 
     async def append(self, position: int, entry: Entry) -> None:
+        self.add(position, entry)
+
+    def add(self, position: int, entry: Entry) -> None:
+        """`append`, for a caller that cannot await."""
         if position != self._inherited + len(self._entries) + 1:
             raise BusyError("Another writer has advanced this run.")
         self._entries.append(entry)
