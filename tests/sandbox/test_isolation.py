@@ -96,6 +96,7 @@ async def test_a_call_without_the_token_is_refused(desk):
 async def test_relatives_neither_see_nor_end_each_other(box):
     await value(box, "import os, subprocess; x = 1")
     async with await box.fork() as left, await box.fork() as right:
+        assert await value(box, "[int(n) for n in os.listdir('/proc') if n.isdigit()] == [os.getpid()]")
         await shell(left, "sleep 7001 &")
         await value(left, "sleeper = subprocess.Popen(['sleep', '7002'])")
         for other in (box, right):

@@ -23,6 +23,12 @@ async def test_a_command_may_be_longer_than_an_argument(box):
     assert await shell(box, f"wc -c <<'END'\n{'x' * 500_000}\nEND") == "500001\n"
 
 
+async def test_a_spoiled_working_directory_can_be_repaired(box):
+    await shell(box, "chmod 0 /workspace")
+    await shell(box, "rmdir /workspace")
+    assert await shell(box, "pwd") == "/workspace\n"
+
+
 async def test_commands_run_side_by_side(box):
     waiting = asyncio.ensure_future(shell(box, "until test -e go; do sleep 0.01; done; echo first"))
     assert await shell(box, "touch go; echo second") == "second\n"

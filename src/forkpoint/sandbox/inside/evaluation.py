@@ -36,7 +36,9 @@ class Session:
         self._count += 1
         name = f"<script {self._count}>"
         linecache.cache[name] = (len(code), None, code.splitlines(keepends=True), name)
-        importlib.invalidate_caches()  # A command may have written a module since the last script.
+        if "import" in code:
+            # A command may have written a module since. In a branch, this copies many shared pages.
+            importlib.invalidate_caches()
         try:
             try:
                 self.running = True

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import errno
 import os
@@ -71,8 +72,10 @@ def prepare_to_execute(memory_bytes: int) -> None:
     # When the host runs out of memory, the kernel should pick a sandboxed program first.
     linux.control(linux.SET_DUMPABLE, 1)
     write_setting("/proc/self/oom_score_adj", "1000")
-    os.makedirs(WORKSPACE, exist_ok=True)
-    os.chdir(WORKSPACE)
+    # If a command has spoiled the working directory, the next one must still be able to repair it.
+    with contextlib.suppress(OSError):
+        os.makedirs(WORKSPACE, exist_ok=True)
+        os.chdir(WORKSPACE)
 
 
 _LOAD, _IF_EQUAL, _IF_AT_LEAST, _RETURN = 0x20, 0x15, 0x35, 0x06
