@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 from forkpoint import journal
 from forkpoint.driver import idle, tracing
-from forkpoint.driver.advance import Cuts, advance
+from forkpoint.driver.advance import Cuts, advance, fire_overdue_timers
 from forkpoint.driver.decisions import Decisions
 from forkpoint.driver.dispatcher import Dispatcher, Redactor, require_tools
 from forkpoint.driver.ledger import Ledger
@@ -25,6 +25,7 @@ from forkpoint.journal import Entry, Failure, Fork, Open, Outcome, Results, Scri
 from forkpoint.store.base import Journal, Snapshot
 
 FORK_TIMEOUT = 30.0
+_LONG_SCRIPT_CHARS = 20_000  # parsing more than this would hold up the event loop
 
 _advancing: contextvars.ContextVar[tuple[Dispatcher, ...]] = contextvars.ContextVar("advancing", default=())
 
@@ -73,6 +74,7 @@ class Run:
             ledger, toolbox = replica.ledger, self.setup.toolbox
             if entry := decisions and decisions.entry(self.world.now(), ledger, toolbox):
                 require_tools(ledger, toolbox, [ledger.calls[release.id].tool for release in entry.released])
+                await fire_overdue_timers(replica, self.world)
                 await replica.commit(entry)
             if ledger.script is None and ledger.last_end is None:
                 raise ConflictError("There is nothing to resume: this run has had no script.")
@@ -82,6 +84,7 @@ class Run:
         """Records decisions without carrying on, for a process that does not have the tools."""
         async with self._writing() as replica:
             if entry := decisions.entry(self.world.now(), replica.ledger, self.setup.toolbox):
+                await fire_overdue_timers(replica, self.world)
                 await replica.commit(entry)
 
     async def cancel(self) -> Result:
@@ -142,6 +145,13 @@ class Run:
         async with self.quiet(None) as replica:
             return await replica.export()
 
+    def move(self, store: Journal, setup: Setup) -> None:
+        """Between operations: goes on in a journal that has our entries, perhaps on another event loop."""
+        self.journal, self.setup = store, setup
+        self._turn, self._cuts = asyncio.Lock(), Cuts()
+        if replica := self._replica:
+            replica.journal = store
+
     def forget(self) -> None:
         """Drops everything that can be rebuilt from the journal."""
         self._replica = None
@@ -153,7 +163,7 @@ class Run:
     async def _begin(self, replica: Replica, source: str, id: str) -> None:
         if replica.ledger.position == 0:
             await replica.commit(self._opening())
-        code = await _rewrite(replica, source)
+        code = await _rewrite(replica, self.world, source)
         setup = self.setup
         budget = budget_of(setup.limits, keep_value=setup.keep_value)
         surface = None if setup.toolbox.surface == replica.ledger.surface else setup.toolbox.surface
@@ -164,7 +174,7 @@ class Run:
         ledger, setup = replica.ledger, self.setup
         if (script := ledger.script) is not None:
             if script.code is None and ledger.stopped is None:
-                refusal = await _rewrite(replica, script.source)
+                refusal = await _rewrite(replica, self.world, script.source)
                 if isinstance(refusal, str):
                     raise journal.damaged(ledger.script_position, "its script has lost its code")
                 await replica.stop(Stopped(self.world.now(), refusal, ""), rebuild=False)
@@ -172,7 +182,8 @@ class Run:
                 unheld = [call.tool for call in ledger.calls.values() if call.state != "held"]
                 require_tools(ledger, setup.toolbox, unheld)
             await self._drive(replica, script)
-            await replica.snapshot_if_due()
+            if replica.snapshot_is_due():
+                await replica.snapshot()
         result = ledger.result()
         assert result is not None
         return result
@@ -284,11 +295,15 @@ class Run:
         return outcomes
 
 
-async def _rewrite(replica: Replica, source: str) -> str | Failure:
+async def _rewrite(replica: Replica, world: World, source: str) -> str | Failure:
     if len(source) > MAX_SCRIPT_CHARS:
         message = f"A script may have {MAX_SCRIPT_CHARS:,} characters. Fetch large data through a tool."
         return Failure("RangeError", message)
-    return (await replica.ready()).runtime.rewrite(source)
+    rewrite = (await replica.ready()).runtime.rewrite
+    if len(source) < _LONG_SCRIPT_CHARS or world.deterministic:
+        return rewrite(source)
+    code: str | Failure = await world.call_blocking(rewrite, source)
+    return code
 
 
 def _kept(source: str) -> str:
