@@ -5,14 +5,15 @@ import contextvars
 from collections.abc import Awaitable, Callable, Iterator
 from typing import Any, Literal
 
-from langchain.agents.middleware import AgentMiddleware, ModelRequest, ModelResponse
+from langchain.agents.middleware import AgentMiddleware, ModelRequest, ModelResponse, ToolCallRequest
 from langchain_core.messages import HumanMessage, SystemMessage, ToolMessage
 from langgraph.checkpoint.base import BaseCheckpointSaver, CheckpointTuple
 from langgraph.config import get_config
 from langgraph.constants import CONFIG_KEY_CHECKPOINTER
+from langgraph.types import Command
 
 from forkpoint.errors import UsageError
-from forkpoint.langchain.branching import notes
+from forkpoint.langchain.branching import activity, notes
 
 HINT_KEY = "forkpoint_hint"
 """In `config["configurable"]`: a hint, or a function that returns one, for a thread with none stored."""
@@ -27,6 +28,8 @@ _applied: contextvars.ContextVar[bool] = contextvars.ContextVar("hint_applied", 
 
 class HintMiddleware(AgentMiddleware[Any, Any, Any]):
     """Shows the model its branch's hint. The script middlewares do this too.
+
+    It also notes which calls are running, so that a fork of a running agent repeats none of them.
 
     Args:
         hint_placement: `"history"` puts the hint after the messages that came before it, so a provider's
@@ -47,7 +50,7 @@ class HintMiddleware(AgentMiddleware[Any, Any, Any]):
         call = _ModelCall(request, self._hint_placement)
         if call.saver and (anchor := call.read(call.saver.get_tuple(notes.address(call.thread)))):
             call.saver.put_writes(*anchor)
-        with call.hinted() as hinted:
+        with activity.Call(call.config).tracked(), call.hinted() as hinted:
             return handler(hinted)
 
     async def awrap_model_call(
@@ -60,8 +63,23 @@ class HintMiddleware(AgentMiddleware[Any, Any, Any]):
         call = _ModelCall(request, self._hint_placement)
         if call.saver and (anchor := call.read(await call.saver.aget_tuple(notes.address(call.thread)))):
             await call.saver.aput_writes(*anchor)
-        with call.hinted() as hinted:
-            return await handler(hinted)
+        async with activity.Call(call.config).atracked():
+            with call.hinted() as hinted:
+                return await handler(hinted)
+
+    def wrap_tool_call(
+        self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], ToolMessage | Command[Any]]
+    ) -> ToolMessage | Command[Any]:
+        with activity.Call(_configurable(), request.tool_call["name"]).tracked():
+            return handler(request)
+
+    async def awrap_tool_call(
+        self,
+        request: ToolCallRequest,
+        handler: Callable[[ToolCallRequest], Awaitable[ToolMessage | Command[Any]]],
+    ) -> ToolMessage | Command[Any]:
+        async with activity.Call(_configurable(), request.tool_call["name"]).atracked():
+            return await handler(request)
 
 
 def check_hint(hint: object, owner: str = "A hint") -> str | None:
@@ -73,18 +91,22 @@ def check_hint(hint: object, owner: str = "A hint") -> str | None:
     return hint if hint and hint.strip() else None
 
 
+def _configurable() -> dict[str, Any]:
+    try:
+        return get_config().get("configurable", {})
+    except RuntimeError:  # called outside a graph
+        return {}
+
+
 class _ModelCall:
     """All of applying a hint but the I/O, which is sync or async."""
 
     def __init__(self, request: ModelRequest[Any], placement: Placement) -> None:
         self._request, self._placement = request, placement
-        try:
-            self._config = get_config().get("configurable", {})
-        except RuntimeError:  # called outside a graph
-            self._config = {}
-        self.thread = str(self._config.get("thread_id"))
-        self.saver: BaseCheckpointSaver[Any] | None = self._config.get(CONFIG_KEY_CHECKPOINTER)
-        given = self._config.get(HINT_KEY)
+        self.config = _configurable()
+        self.thread = str(self.config.get("thread_id"))
+        self.saver: BaseCheckpointSaver[Any] | None = self.config.get(CONFIG_KEY_CHECKPOINTER)
+        given = self.config.get(HINT_KEY)
         self._hint = check_hint(given() if callable(given) else given, HINT_KEY)
         self._anchor: str | None = None
 
@@ -93,7 +115,7 @@ class _ModelCall:
         if stored is None or (note := notes.note_in(stored)) is None:
             return None
         self._hint = note.hint
-        graph = self._config.get("checkpoint_ns", "").rpartition("|")[0]
+        graph = self.config.get("checkpoint_ns", "").rpartition("|")[0]
         self._anchor = notes.anchor_in(stored, graph)
         # From the state, since earlier middleware may add messages to the request that will not last.
         history = self._request.state.get("messages")

@@ -1,7 +1,7 @@
-"""A thread's hint and origin, kept in a namespace of its own in the user's checkpointer.
+"""A thread's hint, kept in a namespace of its own in the user's checkpointer.
 
-They are not graph state, because a running graph never reads its state again. Here any process can change
-them at any time, and deleting the thread deletes them.
+It is not graph state, because a running graph never reads its state again. Here any process can change
+it at any time, and deleting the thread deletes it.
 """
 
 import uuid
@@ -21,8 +21,6 @@ _NOTE, _ANCHOR = "note", "anchor"
 @dataclass(frozen=True, kw_only=True)
 class Note:
     hint: str | None = None
-    parent: str | None = None
-    """The thread that this one was forked from."""
 
 
 def address(thread: str, namespace: str = NAMESPACE, checkpoint: str | None = None) -> RunnableConfig:
@@ -41,7 +39,7 @@ def note_in(stored: CheckpointTuple | None) -> Note | None:
         raise StoreError(
             f"The hint of thread {thread!r} was stored by a newer forkpoint. Upgrade to read it."
         )
-    return Note(hint=fields.get("hint"), parent=fields.get("parent"))
+    return Note(hint=fields.get("hint"))
 
 
 async def read_note(saver: BaseCheckpointSaver[Any], thread: str) -> Note | None:
@@ -50,7 +48,7 @@ async def read_note(saver: BaseCheckpointSaver[Any], thread: str) -> Note | None
 
 async def write_note(saver: BaseCheckpointSaver[Any], thread: str, note: Note) -> None:
     checkpoint = empty_checkpoint()
-    checkpoint["channel_values"] = {_NOTE: {"format": _FORMAT, "hint": note.hint, "parent": note.parent}}
+    checkpoint["channel_values"] = {_NOTE: {"format": _FORMAT, "hint": note.hint}}
     # Some checkpointers keep the first value of a version for ever, so each note needs a new one.
     checkpoint["channel_versions"] = {_NOTE: checkpoint["id"]}
     metadata: Any = {"source": "update", "step": -1, "parents": {}}

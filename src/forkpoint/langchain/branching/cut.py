@@ -1,0 +1,103 @@
+"""Finding the checkpoint to fork at, and keeping a running parent still while it is read."""
+
+import asyncio
+import contextlib
+import time
+from collections.abc import AsyncIterator
+
+from langchain_core.runnables import RunnableConfig
+from langgraph.checkpoint.base import CheckpointTuple
+
+from forkpoint.errors import BusyError, NotFoundError
+from forkpoint.langchain.branching import activity, notes
+from forkpoint.langchain.branching.threads import Agent, Saver, task_statuses
+
+# A graph stores its steps in the background, and never does if it was cancelled at the wrong moment.
+_STORE_SECONDS = 5.0
+_POLL_SECONDS = 0.002
+
+
+@contextlib.asynccontextmanager
+async def still(saver: Saver, thread: str, timeout: float) -> AsyncIterator[CheckpointTuple]:
+    """Holds new tool calls, waits for running ones, and yields the checkpoint that has all their results.
+
+    A model call is not waited for: it changes nothing, and each branch asks for itself, with its own hint.
+    """
+    with activity.hold(thread):
+        deadline = time.monotonic() + timeout
+        while True:
+            await _await_tools(thread, deadline, timeout)
+            head = await _caught_up(saver, thread)
+            if not activity.of(thread).running:  # a retry of a call gets past the hold
+                break
+        yield head
+
+
+async def stored_at(saver: Saver, thread: str, checkpoint: str | None = None) -> CheckpointTuple:
+    if stored := await saver.aget_tuple(notes.address(thread, "", checkpoint)):
+        return stored
+    if checkpoint:
+        raise NotFoundError(f"Thread {thread!r} has no checkpoint {checkpoint!r}. See aget_state_history().")
+    raise NotFoundError(f"Thread {thread!r} has no checkpoint. Check its id, or run the agent on it first.")
+
+
+async def before_model_call(
+    agent: Agent, config: RunnableConfig, number: int | None = None
+) -> RunnableConfig:
+    """The config of the moment before the thread's nth model call, or before its latest."""
+    states = {
+        state.config["configurable"]["checkpoint_id"]: state
+        async for state in agent.aget_state_history(config)
+    }
+    moments: list[RunnableConfig] = []
+    state = next(iter(states.values()), None)
+    while state:  # by parents, since the history also lists what time travel has left behind
+        if "model" in state.next:
+            moments.insert(0, state.config)
+        state = (
+            states.get(state.parent_config["configurable"]["checkpoint_id"]) if state.parent_config else None
+        )
+    if not moments or not 0 < (number or 1) <= len(moments):
+        raise NotFoundError(
+            f"This run has {len(moments)} steps, so it cannot be forked after step {(number or 1) - 1}."
+        )
+    return moments[number - 1 if number else -1]
+
+
+async def _await_tools(thread: str, deadline: float, timeout: float) -> None:
+    while True:
+        now = activity.of(thread)
+        if now.busy and not now.stores_steps:
+            raise BusyError(
+                f'Cannot fork thread {thread!r} while it runs with durability="exit", which stores nothing '
+                "until the end. Wait for it, or run it with the default durability."
+            )
+        if not now.running:
+            return
+        if time.monotonic() > deadline:
+            tools = ", ".join(sorted(set(now.running.values())))
+            raise BusyError(
+                f"Cannot fork: calls were still running after {timeout:g} s ({tools}). "
+                "Try again with a longer timeout, or fork at an earlier checkpoint."
+            )
+        await asyncio.sleep(_POLL_SECONDS)
+
+
+async def _caught_up(saver: Saver, thread: str) -> CheckpointTuple:
+    done, deadline = activity.of(thread), time.monotonic() + _STORE_SECONDS
+    while time.monotonic() < deadline:
+        head = await saver.aget_tuple(notes.address(thread, ""))
+        if head and _holds_all(head, done):
+            return head
+        if not done.checkpoint:
+            break
+        await asyncio.sleep(_POLL_SECONDS)
+    return await stored_at(saver, thread)
+
+
+def _holds_all(head: CheckpointTuple, done: activity.Activity) -> bool:
+    if head.checkpoint["id"] != done.checkpoint:
+        return head.checkpoint["id"] > done.checkpoint
+    stored = task_statuses(head)
+    ended = {task for task, status in stored.items() if status.finished or status.error}
+    return done.finished <= ended and done.paused <= stored.keys()
