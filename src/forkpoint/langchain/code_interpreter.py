@@ -1,0 +1,146 @@
+"""The middleware that takes the place of langchain-quickjs's."""
+
+from collections.abc import Mapping, Sequence
+
+from langchain_core.tools import BaseTool
+
+from forkpoint.driver.limits import Limits, check_number
+from forkpoint.driver.toolbox import BRANCH, Toolbox
+from forkpoint.errors import UsageError
+from forkpoint.journal import Shortcut
+from forkpoint.langchain import options, prompts, subagents
+from forkpoint.langchain.calls import InnerCalls, describe
+from forkpoint.langchain.exposed import Exposed
+from forkpoint.langchain.hints import Placement
+from forkpoint.langchain.middleware import Mode, ScriptMiddleware
+from forkpoint.langchain.sessions import Sessions
+from forkpoint.langchain.subagents import TASK, Subagents
+
+_TASK = subagents.signature(TASK, "subagentType", with_schema=True)
+_TASK_SIGNATURE = (
+    "/** Runs a sub-agent of a type that the `task` tool lists, by default general-purpose. It sees only "
+    "`description`. Resolves to its answer: text, or with a JSON Schema a value that fits it. */\n"
+    "task(args: {description: string, subagentType?: string, responseSchema?: object}): Promise<unknown>"
+)
+
+
+class CodeInterpreterMiddleware(ScriptMiddleware):
+    """Gives an agent a JavaScript interpreter that lives in its checkpointer.
+
+    Args:
+        memory_limit: Bytes for the whole heap.
+        timeout: Seconds of compute for each script. Waiting for tools does not count.
+        max_ptc_calls: Calls to tools and sub-agents for each script. None is no limit.
+        tool_name: The script tool's name.
+        max_result_chars: For printed output, and again for the result.
+        capture_console: Whether the model is shown printed output.
+        subagents: Whether scripts get `task()`, if the agent has sub-agents.
+        max_subagent_concurrency: How many of a script's sub-agents run at once.
+        ptc: The tools that scripts can call: names of the agent's tools, or tool objects.
+        mode: How long variables last: the `"thread"` (the default), a `"turn"` or one `"call"`.
+        max_snapshot_bytes: A larger snapshot is not stored, so restoring takes longer. Nothing is lost.
+        snapshot_signing_key: Signs the journal and its snapshots. What is not signed with it never runs.
+        hint_placement: Where a branch's hint goes. See `HintMiddleware`.
+    """
+
+    def __init__(
+        self,
+        *,
+        memory_limit: int = 64 * 2**20,
+        timeout: float = 5.0,
+        max_ptc_calls: int | None = 256,
+        tool_name: str = "eval",
+        max_result_chars: int = 4_000,
+        capture_console: bool = True,
+        subagents: bool = True,
+        max_subagent_concurrency: int = 32,
+        ptc: Sequence[str | BaseTool] | None = None,
+        mode: Mode | None = None,
+        max_snapshot_bytes: int | None = None,
+        snapshot_signing_key: str | bytes | None = None,
+        hint_placement: Placement = "history",
+    ) -> None:
+        if mode not in (None, "thread", "turn", "call"):
+            raise UsageError(f'mode is "thread", "turn" or "call", not {mode!r:.80}.')
+        if not isinstance(tool_name, str) or not tool_name:
+            raise UsageError(f"tool_name must be a name, not {tool_name!r:.80}.")
+        check_number("memory_limit", memory_limit, 4 * 2**20, 2**31)
+        check_number("timeout", timeout, 0.001, 10**6, whole=False)
+        check_number("max_result_chars", max_result_chars, 1, 2**24)
+        check_number("max_subagent_concurrency", max_subagent_concurrency, 1, 10**9)
+        if max_ptc_calls is not None:
+            check_number("max_ptc_calls", max_ptc_calls, 1, 10**12)
+        if max_snapshot_bytes is not None:
+            check_number("max_snapshot_bytes", max_snapshot_bytes, 1)
+        self._ptc = _checked(() if ptc is None else ptc, tool_name)
+        self._subagents, self._subagent_concurrency = subagents, max_subagent_concurrency
+        super().__init__(
+            tool_name=tool_name,
+            description=prompts.tool_description(mode or "thread"),
+            limits=Limits(
+                compute_seconds=timeout,
+                memory_bytes=memory_limit,
+                max_calls=max_ptc_calls,
+                concurrency=max(options.CONCURRENCY, max_subagent_concurrency),
+                max_output_chars=max_result_chars,
+            ),
+            mode=mode or "thread",
+            sessions=Sessions(options.signing_key(snapshot_signing_key), max_snapshot_bytes or memory_limit),
+            capture_console=capture_console,
+            hint_placement=hint_placement,
+        )
+
+    def _select(self, tools: Mapping[str, BaseTool]) -> list[BaseTool]:
+        options.require_known([name for name, tool in self._ptc.items() if tool is None], tools)
+        for name, tool in self._ptc.items():
+            if tool is not None and name in tools and not _same(tool, tools[name]):
+                raise UsageError(f"Two tools are named {name!r}: the agent's, and one in ptc. Rename one.")
+        chosen = [tool or tools[name] for name, tool in self._ptc.items()]
+        return (
+            [*chosen, tools[TASK]] if self._subagents and subagents.is_task_tool(tools.get(TASK)) else chosen
+        )
+
+    def _toolbox(self, exposed: Sequence[Exposed], calls: InnerCalls | None) -> Toolbox:
+        tools, shortcuts = [], [BRANCH]
+        for each in exposed:
+            if each.tool.name != TASK:
+                tools.append(calls.tool(each, as_text=False) if calls else describe(each, as_text=False))
+                continue
+            tools.append(Subagents(calls, each, self._subagent_concurrency).serve(_TASK) if calls else _TASK)
+            shortcuts.append(Shortcut(TASK, TASK))
+        return Toolbox(tools, shortcuts)
+
+    def _prompt(self, exposed: Sequence[Exposed]) -> str:
+        text = prompts.interpreter(self._tool_name, self._mode, self._limits, console=self._capture_console)
+        toolbox = self._toolbox(exposed, None)
+        listed = [
+            _TASK_SIGNATURE if name == TASK else toolbox.signature(name, comments=True)
+            for name in toolbox.tools
+        ]
+        return f"{text}\n\n{prompts.functions('Scripts can call these.', listed)}" if listed else text
+
+
+def _checked(ptc: Sequence[str | BaseTool], own_name: str) -> dict[str, BaseTool | None]:
+    """By name: the tool, or None for one of the agent's."""
+    if not isinstance(ptc, list | tuple):
+        raise UsageError(f"ptc is a list of tool names or tools, not {ptc!r:.80}.")
+    found: dict[str, BaseTool | None] = {}
+    for entry in ptc:
+        if isinstance(entry, str):
+            found.setdefault(entry, None)
+        elif not isinstance(entry, BaseTool):
+            raise UsageError(f"ptc holds tool names or tools, not {entry!r:.80}. Put @tool on a function.")
+        elif (other := found.get(entry.name)) is not None and not _same(entry, other):
+            raise UsageError(f"Two tools in ptc are named {entry.name!r}. Rename one of them.")
+        else:
+            found[entry.name] = entry
+    if TASK in found:
+        raise UsageError("Leave `task` out of ptc: scripts get task() unless subagents=False.")
+    found.pop(own_name, None)
+    return found
+
+
+def _same(one: BaseTool, other: BaseTool) -> bool:
+    """Deep Agents copies a tool to change its description."""
+    functions = [(getattr(tool, "func", None), getattr(tool, "coroutine", None)) for tool in (one, other)]
+    return type(one) is type(other) and functions[0] == functions[1]

@@ -1,0 +1,132 @@
+"""A LangChain tool as scripts see it: its schemas, and a twin that shows us its raw result."""
+
+import asyncio
+import contextvars
+import copy
+import functools
+import typing
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from langchain_core.messages import ToolMessage
+from langchain_core.runnables import RunnableConfig
+from langchain_core.tools import BaseTool, StructuredTool
+from langchain_core.utils.pydantic import model_json_schema
+from langgraph.prebuilt.tool_node import msg_content_output
+from pydantic import PydanticUserError, TypeAdapter, ValidationError
+
+from forkpoint.driver.signatures import Schema
+from forkpoint.driver.tools import schema_validator
+from forkpoint.driver.world import World
+
+NOTHING: Any = object()
+
+
+@dataclass(slots=True)
+class Observed:
+    """What went on in the tool, below all middleware."""
+
+    config: RunnableConfig
+    world: World
+    loop: asyncio.AbstractEventLoop
+    entered: bool = False
+    value: Any = NOTHING
+    content: Any = NOTHING
+    """Of the message that LangChain made of the value."""
+    invalid: ValidationError | None = None
+
+
+observed: contextvars.ContextVar[Observed] = contextvars.ContextVar("forkpoint_observed")
+
+
+class Exposed:
+    def __init__(self, tool: BaseTool) -> None:
+        self.tool = tool
+
+    @functools.cached_property
+    def arguments(self) -> Schema:
+        schema = self.tool.tool_call_schema
+        try:
+            return schema if isinstance(schema, dict) else model_json_schema(schema)
+        except PydanticUserError:
+            return {"type": "object"}
+
+    @functools.cached_property
+    def returns(self) -> Schema | None:
+        tool = self.tool
+        function = getattr(tool, "coroutine", None) or getattr(tool, "func", None) or tool._run
+        try:
+            returned = typing.get_type_hints(function).get("return", Any)
+            if tool.response_format == "content_and_artifact":
+                returned = typing.get_args(returned)[0]
+            if any(_is_envelope(each) for each in (returned, *typing.get_args(returned))):
+                return {"type": "string"}
+            return TypeAdapter(returned).json_schema(mode="serialization") or None
+        except (PydanticUserError, NameError, TypeError, IndexError):
+            return None
+
+    @functools.cached_property
+    def validate(self) -> Callable[[dict[str, Any]], Any]:
+        """LangChain checks arguments against a model itself, but not against a JSON schema."""
+        schema = self.tool.args_schema
+        return schema_validator(schema) if isinstance(schema, dict) else lambda args: args
+
+    @functools.cached_property
+    def twin(self) -> BaseTool:
+        """The tool, reporting to `observed`.
+
+        The tool node would give it the script's config rather than the call's, and hands back only text.
+        """
+        tool, twin = self.tool, copy.copy(self.tool)
+        plain = isinstance(tool, StructuredTool)
+
+        @functools.wraps(tool._run)
+        def run(*args: Any, **kwargs: Any) -> Any:
+            seen = observed.get()
+            seen.entered = True
+            seen.value = value = tool._run(*args, **kwargs)
+            return value
+
+        @functools.wraps(tool._arun)
+        async def arun(*args: Any, **kwargs: Any) -> Any:
+            seen = observed.get()
+            seen.entered = True
+            seen.value = value = await tool._arun(*args, **kwargs)
+            return value
+
+        def invoke(input: Any, config: Any = None, **kwargs: Any) -> Any:
+            seen = observed.get()
+            if plain and getattr(tool, "func", None) is None:
+                return asyncio.run_coroutine_threadsafe(ainvoke(input, **kwargs), seen.loop).result()
+            try:
+                return _noted(seen, type(tool).invoke(twin, input, seen.config, **kwargs))
+            except ValidationError as error:
+                seen.invalid = None if seen.entered else error
+                raise
+
+        async def ainvoke(input: Any, config: Any = None, **kwargs: Any) -> Any:
+            seen = observed.get()
+            if plain and getattr(tool, "coroutine", None) is None and not seen.world.deterministic:
+                # LangChain would use the loop's own pool, whose few threads would undo `Promise.all`.
+                return await seen.world.call_blocking(invoke, input, **kwargs)
+            try:
+                return _noted(seen, await type(tool).ainvoke(twin, input, seen.config, **kwargs))
+            except ValidationError as error:
+                seen.invalid = None if seen.entered else error
+                raise
+
+        vars(twin).update(_run=run, _arun=arun, invoke=invoke, ainvoke=ainvoke)
+        return twin
+
+
+def _noted(seen: Observed, output: Any) -> Any:
+    seen.content = (
+        copy.copy(msg_content_output(output.content)) if isinstance(output, ToolMessage) else NOTHING
+    )
+    return output
+
+
+def _is_envelope(annotation: Any) -> bool:
+    """A `Command` or a message, of which a script gets the text."""
+    return getattr(annotation, "__name__", "") in ("Command", "ToolMessage")

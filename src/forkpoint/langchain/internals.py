@@ -1,0 +1,243 @@
+"""Everything that forkpoint needs from LangGraph and LangChain which they do not make public.
+
+The `langchain` extra pins both to the minor release that this was written against. Where something is not
+as expected the set-up is refused, since a guess could let a guarded tool run unapproved.
+"""
+
+import asyncio
+import concurrent.futures
+import copy
+import functools
+import inspect
+import itertools
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from langchain.agents.middleware import AgentMiddleware, HumanInTheLoopMiddleware
+from langchain_core.runnables import RunnableConfig
+from langchain_core.tools import BaseTool
+from langgraph._internal import _constants as keys
+from langgraph._internal._scratchpad import PregelScratchpad
+from langgraph.channels import BaseChannel
+from langgraph.prebuilt import ToolNode
+from langgraph.pregel._algo import PregelTaskWrites, local_read
+from langgraph.types import _interrupt_id as interrupt_id
+
+from forkpoint.errors import StoreError, UsageError
+from forkpoint.langchain.records import Checkpointer
+
+__all__ = ["GraphTask", "Guard", "Write", "interrupt_id"]
+
+Write = tuple[str, Any]
+Guard = HumanInTheLoopMiddleware[Any, Any, Any]
+
+_CONTROL = (keys.RESUME, keys.ERROR, keys.INTERRUPT)
+_CALL_NAMESPACE = f"{keys.NS_SEP}call{keys.NS_END}"
+_PATIENCE_SECONDS = 5
+
+
+class GraphTask:
+    """The LangGraph task that is running: a model call, or one tool call."""
+
+    def __init__(self, config: RunnableConfig, *, sync: bool) -> None:
+        self._settings = settings = config.get("configurable", {})
+        self.sync = sync
+        try:
+            call = settings[keys.CONFIG_KEY_CALL]
+            self._loop = call.keywords["schedule_task"].__self__
+            self._futures = call.keywords["futures"]
+            self._node: ToolNode = self._loop.nodes["tools"].bound
+            self.tools: Mapping[str, BaseTool] = self._node.tools_by_name
+            self._scratchpad, channels, self._managed = settings[keys.CONFIG_KEY_READ].args[:3]
+        except (KeyError, AttributeError, ValueError) as error:
+            raise _cannot_tell() from error
+        self.channels: Mapping[str, BaseChannel[Any, Any, Any]] = channels
+        self.id: str = settings[keys.CONFIG_KEY_TASK_ID]
+        self.namespace: str = settings[keys.CONFIG_KEY_CHECKPOINT_NS]
+        self.send: Callable[[Sequence[Write]], None] = settings[keys.CONFIG_KEY_SEND]
+        # Not the one in the config, which is the parent's even where this graph has opted out.
+        saver = self._loop.checkpointer
+        self.checkpointer = saver and Checkpointer(saver, str(settings.get("thread_id")), sync=sync)
+
+    @property
+    def is_root(self) -> bool:
+        return keys.NS_SEP not in self.namespace
+
+    @property
+    def under_script(self) -> bool:
+        """In a sub-agent that a script has called."""
+        return _CALL_NAMESPACE in self.namespace
+
+    @property
+    def superseded(self) -> bool:
+        """The user has gone back to a checkpoint that the thread had left."""
+        return bool(self._loop._addressed_checkpoint_superseded)
+
+    # Approval
+
+    def guards(self, ours: AgentMiddleware[Any, Any, Any]) -> tuple[list[Guard], list[Guard]]:
+        """The agent's approval middleware: those that see a script's calls, and stand-ins for the rest."""
+        chain = _middleware_in(getattr(self._node, "_awrap_tool_call", None))
+        if not any(each is ours for each in chain):
+            raise _cannot_tell()
+        seeing, standing_in, later = [], [], False
+        for each in chain:
+            later = later or each is ours
+            if not isinstance(each, HumanInTheLoopMiddleware):
+                continue
+            if getattr(each, "interrupt_mode", None) not in ("batched", "per_call"):
+                raise _cannot_tell()
+            if later and each.interrupt_mode == "per_call":
+                seeing.append(each)
+            else:
+                standing_in.append(copy.copy(each))
+                standing_in[-1].interrupt_mode = "per_call"
+        return seeing, standing_in
+
+    async def answers(self, waiting: Sequence[str]) -> dict[str, Any]:
+        """What the user has just answered to any of these interrupts."""
+        by_id = self._settings.get(keys.CONFIG_KEY_RESUME_MAP)
+        if self._scratchpad.get_null_resume(False) is not None:
+            await self._erase_bare_answer()
+            # After a crash, the script may be waiting for something that the user has yet to be shown.
+            shown = len(waiting) == 1 and waiting[0] in self._loop._pending_interrupts()
+            if not by_id and shown and (answer := self._scratchpad.get_null_resume(True)) is not None:
+                return {waiting[0]: answer}
+        return {id: by_id[id] for id in waiting if id in by_id} if by_id else {}
+
+    async def _erase_bare_answer(self) -> None:
+        """LangGraph keeps an answer that came without an id, and would give it to the next question too."""
+        if self.checkpointer and self._loop.durability != "exit":
+            root = self._settings[keys.CONFIG_KEY_CHECKPOINT_MAP][""]
+            await self._until_stored(
+                "", root, lambda write: write[:2] == (keys.NULL_TASK_ID, keys.RESUME) and write[2] is not None
+            )
+            await self.checkpointer.write("", root, keys.NULL_TASK_ID, keys.RESUME, None)
+
+    # Durability
+
+    async def checkpoint_stored(self) -> None:
+        """Waits for the checkpoints that lead to this task, which LangGraph stores in the background."""
+        if self._loop.durability == "exit":
+            return
+        if (storing := getattr(self._loop, "_put_checkpoint_fut", None)) is not None:
+            await _ended(storing)
+            storing.result()
+        graph = self.namespace.rpartition(keys.NS_SEP)[0]
+        for namespace, id in self._settings[keys.CONFIG_KEY_CHECKPOINT_MAP].items():
+            if namespace != graph:
+                await self._until_stored(namespace, id, None)
+
+    async def _until_stored(self, namespace: str, id: str, write: Callable[[Any], bool] | None) -> None:
+        """Gives up in the end, since an outer graph may be one that stores nothing."""
+        if self.checkpointer is None:
+            raise StoreError("There is no checkpointer to wait for.")
+        delay = 0.0
+        while delay < _PATIENCE_SECONDS / 2:
+            await asyncio.sleep(delay)
+            stored = await self.checkpointer.get(namespace, id)
+            if stored and (write is None or any(map(write, stored.pending_writes or ()))):
+                return
+            delay = 2 * delay or 0.002
+
+    # The other tool calls of the same model turn
+
+    def earlier_calls(self, tool: str) -> list[Any]:
+        before = itertools.takewhile(lambda task: task.id != self.id, self._loop.tasks.values())
+        return [task for task in before if isinstance(task.input, list) and task.input[0].get("name") == tool]
+
+    async def writes_of(self, tasks: Sequence[Any]) -> list[Write] | None:
+        """Waits for tasks. None if one of them has paused or failed."""
+        found: list[Write] = []
+        for task in tasks:
+            for future, running in dict.copy(self._futures() or {}).items():
+                if running is task:
+                    await _ended(future)
+            if not (writes := [write for write in task.writes if write[0] not in _CONTROL]):
+                return None
+            found += writes
+        return found
+
+    def written_by_others(self, channel: str) -> bool:
+        others = (task for task in self._loop.tasks.values() if task.id != self.id)
+        return any(name == channel for task in others for name, _ in list(task.writes))
+
+    # Inner calls
+
+    def call_namespace(self, key: str) -> str:
+        return f"{self.namespace}{_CALL_NAMESPACE}{key}"
+
+    def call_settings(
+        self,
+        *,
+        namespace: str,
+        channels: Mapping[str, BaseChannel[Any, Any, Any]],
+        writes: list[Write],
+        answered: list[Any],
+        answers: dict[str, Any],
+    ) -> dict[str, Any]:
+        """`configurable` for a call that is, to LangGraph, a task of its own.
+
+        Interrupts and sub-agents are matched to their answers and checkpoints by their order within a
+        task. With a namespace and counters for each call, it does not matter which calls run, or when.
+
+        Args:
+            writes: Receives what the call writes to the graph's state.
+            answered: The answers to the call's own interrupts, in order.
+            answers: By id, for the interrupts of a graph that it runs.
+        """
+        scratchpad = PregelScratchpad(
+            step=self._scratchpad.step,
+            stop=self._scratchpad.stop,
+            call_counter=self._scratchpad.call_counter,
+            interrupt_counter=itertools.count().__next__,
+            subgraph_counter=itertools.count().__next__,
+            get_null_resume=lambda consume=False: None,
+            resume=answered,
+        )
+        own = PregelTaskWrites((), "tools", writes, ())
+        return self._settings | {
+            keys.CONFIG_KEY_CHECKPOINT_NS: namespace,
+            keys.CONFIG_KEY_SCRATCHPAD: scratchpad,
+            keys.CONFIG_KEY_SEND: writes.extend,
+            keys.CONFIG_KEY_READ: functools.partial(local_read, scratchpad, channels, self._managed, own),
+            keys.CONFIG_KEY_RESUME_MAP: answers,
+            # A sub-agent goes on from its latest checkpoint if it has one.
+            keys.CONFIG_KEY_RESUMING: True,
+            keys.CONFIG_KEY_REPLAY_STATE: None,
+        }
+
+
+async def _ended(future: "asyncio.Future[Any] | concurrent.futures.Future[Any]") -> None:
+    """Neither raises what the future raised, nor cancels it."""
+    if isinstance(future, concurrent.futures.Future):
+        concurrent.futures.wait([future])  # under `invoke` the loop is our own
+    elif not future.done():
+        done = asyncio.Event()
+        future.add_done_callback(lambda _: done.set())
+        await done.wait()
+
+
+def _middleware_in(wrapper: Any) -> list[object]:
+    """Outermost first. `create_agent` keeps its middleware only in the closures that chain them."""
+    found: list[object] = []
+    while not hasattr(wrapper, "__wrapped__"):
+        cells = getattr(wrapper, "__closure__", None) or ()
+        names = wrapper.__code__.co_freevars if cells else ()
+        links = {name: cell.cell_contents for name, cell in zip(names, cells, strict=True)}
+        if links.keys() != {"outer", "inner"}:
+            raise _cannot_tell()
+        found += _middleware_in(links["outer"])
+        wrapper = links["inner"]
+    method = inspect.unwrap(wrapper, stop=inspect.ismethod)
+    if not isinstance(middleware := getattr(method, "__self__", None), AgentMiddleware):
+        raise _cannot_tell()
+    return [*found, middleware]
+
+
+def _cannot_tell() -> UsageError:
+    return UsageError(
+        "forkpoint cannot tell which tools this agent's `interrupt_on` guards, so it will not let scripts "
+        "call any. Pass the middleware itself to create_agent or create_deep_agent, and install the "
+        "releases of langchain and langgraph that forkpoint[langchain] asks for."
+    )

@@ -1,0 +1,327 @@
+"""What both script middlewares do: show the model a script tool, and run its scripts.
+
+The script tool is an ordinary tool call, which all middleware sees. On its way down we note the request and
+the handler, so that the tool can send the script's own calls down the same way.
+"""
+
+import asyncio
+import contextlib
+import contextvars
+import dataclasses
+import logging
+from collections.abc import Awaitable, Callable, Coroutine, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Annotated, Any, Literal, NamedTuple, NotRequired, TypeVar
+
+from langchain.agents.middleware import (
+    AgentState,
+    ExtendedModelResponse,
+    ModelRequest,
+    ModelResponse,
+    ToolCallRequest,
+)
+from langchain.agents.middleware.types import PrivateStateAttr, TracePolicy, omit_payload
+from langchain_core.messages import HumanMessage, SystemMessage, ToolMessage
+from langchain_core.tools import BaseTool, StructuredTool
+from langgraph.config import get_config
+from langgraph.errors import GraphInterrupt
+from langgraph.types import Command
+from pydantic import BaseModel, Field
+
+from forkpoint.driver.limits import Limits
+from forkpoint.driver.results import Failure, Result
+from forkpoint.driver.run import Setup
+from forkpoint.driver.toolbox import Toolbox
+from forkpoint.errors import StoreError, UsageError
+from forkpoint.langchain import forks, pauses
+from forkpoint.langchain.calls import Handler, InnerCalls
+from forkpoint.langchain.exposed import Exposed
+from forkpoint.langchain.hints import HintMiddleware, Placement
+from forkpoint.langchain.internals import GraphTask, Write
+from forkpoint.langchain.overlay import DEFERRED
+from forkpoint.langchain.sessions import Session, Sessions, home
+
+T = TypeVar("T")
+Mode = Literal["thread", "turn", "call"]
+
+HEAD = "_forkpoint_head"
+_WITHHELD = "_forkpoint_withheld"
+_QUICKJS = "_quickjs_slot_id"
+
+_logger = logging.getLogger("forkpoint")
+
+
+def _latest(old: Any, new: Any) -> Any:
+    """Two scripts in one step both write, in their order."""
+    return new
+
+
+def _merged(old: dict[str, Any], new: dict[str, Any]) -> dict[str, Any]:
+    return old | new if new else {}
+
+
+class ScriptState(AgentState[Any]):
+    _forkpoint_head: NotRequired[Annotated[str, PrivateStateAttr, _latest]]
+    _forkpoint_deferred: NotRequired[Annotated[dict[str, Any], PrivateStateAttr, _merged]]
+    _forkpoint_withheld: NotRequired[Annotated[list[str], PrivateStateAttr]]
+    """Tools that earlier middleware took out of the latest model request. Scripts do not get them either."""
+    _quickjs_slot_id: NotRequired[Annotated[str, PrivateStateAttr, _latest]]
+    """Set in a thread that was begun under langchain-quickjs."""
+
+
+class ScriptInput(BaseModel):
+    code: str = Field(
+        description="JavaScript. It may use top-level await; its last expression is the result."
+    )
+
+
+class Outer(NamedTuple):
+    """The script's own tool call."""
+
+    task: GraphTask
+    request: ToolCallRequest
+    handler: Handler
+    earlier: list[Write]
+    """What the scripts before it in the same model turn wrote."""
+    writes: list[Write]
+    """Receives what it writes."""
+
+
+_outer: contextvars.ContextVar[Outer] = contextvars.ContextVar("forkpoint_outer")
+
+
+class ScriptMiddleware(HintMiddleware):
+    """A subclass says which tools scripts get, under what names, and what the model is told."""
+
+    state_schema = ScriptState
+    trace_policy = TracePolicy(process_inputs=omit_payload)
+
+    def __init__(
+        self,
+        *,
+        tool_name: str,
+        description: str,
+        limits: Limits,
+        mode: Mode,
+        sessions: Sessions,
+        capture_console: bool,
+        hint_placement: Placement,
+    ) -> None:
+        super().__init__(hint_placement=hint_placement)
+        self._tool_name, self._limits, self._mode = tool_name, limits, mode
+        self._sessions, self._capture_console = sessions, capture_console
+        self._known: dict[int, Exposed] = {}
+        self._prompts: dict[tuple[int, ...], str] = {}
+
+        def run(code: str) -> ToolMessage:
+            return _block_on(self._script(code))
+
+        async def arun(code: str) -> ToolMessage:
+            return await self._script(code)
+
+        self.tools = [
+            StructuredTool(
+                name=tool_name,
+                description=description,
+                func=run,
+                coroutine=arun,
+                args_schema=ScriptInput,
+                metadata={"ls_code_input_language": "javascript"},
+            )
+        ]
+
+    def _select(self, tools: Mapping[str, BaseTool]) -> list[BaseTool]:
+        """The tools for scripts, given the agent's. Raises UsageError."""
+        raise NotImplementedError
+
+    def _toolbox(self, exposed: Sequence[Exposed], calls: InnerCalls) -> Toolbox:
+        raise NotImplementedError
+
+    def _prompt(self, exposed: Sequence[Exposed]) -> str:
+        raise NotImplementedError
+
+    def _hides(self) -> bool:
+        """Whether the model loses the tools that scripts get."""
+        return False
+
+    # A new turn
+
+    def before_agent(self, state: Any, runtime: Any) -> dict[str, Any] | None:
+        if self._mode != "turn":
+            return None
+        # A host may invoke the agent again in the middle of a turn.
+        is_new = bool(state["messages"]) and isinstance(state["messages"][-1], HumanMessage)
+        if is_new and (kept := home.get()) and GraphTask(get_config(), sync=False).is_root:
+            kept.reset()
+        return {HEAD: ""} if state.get(HEAD) else None
+
+    async def abefore_agent(self, state: Any, runtime: Any) -> dict[str, Any] | None:
+        return self.before_agent(state, runtime)
+
+    # The model's request
+
+    def wrap_model_call(  # type: ignore[override]
+        self, request: ModelRequest[Any], handler: Callable[[ModelRequest[Any]], ModelResponse[Any]]
+    ) -> ModelResponse[Any] | ExtendedModelResponse[Any]:
+        request, update = self._prepare(request)
+        return _updating(super().wrap_model_call(request, handler), update)
+
+    async def awrap_model_call(  # type: ignore[override]
+        self,
+        request: ModelRequest[Any],
+        handler: Callable[[ModelRequest[Any]], Awaitable[ModelResponse[Any]]],
+    ) -> ModelResponse[Any] | ExtendedModelResponse[Any]:
+        request, update = self._prepare(request)
+        return _updating(await super().awrap_model_call(request, handler), update)
+
+    def _prepare(self, request: ModelRequest[Any]) -> tuple[ModelRequest[Any], dict[str, Any]]:
+        task = GraphTask(get_config(), sync=False)
+        task.guards(self)  # so that a set-up is refused before the model is paid
+        state: Any = request.state
+        offered = {tool.name for tool in request.tools if isinstance(tool, BaseTool)}
+        withheld = [name for name in task.tools if name not in offered]
+        update = {_WITHHELD: withheld} if withheld != state.get(_WITHHELD, []) else {}
+        if deferred := state.get(DEFERRED):
+            update |= {**deferred, DEFERRED: {}}
+            request = request.override(state=state | deferred)
+        if self._tool_name in withheld:
+            return request, update
+
+        exposed = self._exposed(task, withheld)
+        key = tuple(id(each) for each in exposed)
+        if key not in self._prompts:
+            self._prompts[key] = self._prompt(exposed)
+        hidden = {each.tool.name for each in exposed} if self._hides() else ()
+        tools = [tool for tool in request.tools if getattr(tool, "name", None) not in hidden]
+        system = _extended(request.system_message, self._prompts[key])
+        return request.override(system_message=system, tools=tools), update
+
+    def _exposed(self, task: GraphTask, withheld: Sequence[str]) -> list[Exposed]:
+        if task.tools.get(self._tool_name) is not self.tools[0]:
+            raise UsageError(f"Two tools are named {self._tool_name!r}. Rename one of them.")
+        tools = [tool for tool in self._select(task.tools) if tool.name not in withheld]
+        # An `Exposed` holds its tool, so the id cannot come to mean another.
+        return [self._known.setdefault(id(tool), Exposed(tool)) for tool in tools]
+
+    # The script's tool call
+
+    def wrap_tool_call(
+        self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], ToolMessage | Command[Any]]
+    ) -> ToolMessage | Command[Any]:
+        if request.tool_call["name"] != self._tool_name:
+            return handler(request)
+        task = GraphTask(request.runtime.config, sync=True)
+        before = task.earlier_calls(self._tool_name)
+        outer = _after(_block_on(task.writes_of(before)) if before else [], task, request, handler)
+        with _serving(outer):
+            return handler(request)
+
+    async def awrap_tool_call(
+        self,
+        request: ToolCallRequest,
+        handler: Callable[[ToolCallRequest], Awaitable[ToolMessage | Command[Any]]],
+    ) -> ToolMessage | Command[Any]:
+        if request.tool_call["name"] != self._tool_name:
+            return await handler(request)
+        task = GraphTask(request.runtime.config, sync=False)
+        outer = _after(await task.writes_of(task.earlier_calls(self._tool_name)), task, request, handler)
+        with _serving(outer):
+            return await handler(request)
+
+    async def _script(self, code: str) -> ToolMessage:
+        if (outer := _outer.get(None)) is None:
+            raise UsageError(f"{self._tool_name} works only in an agent that has its middleware.")
+        calls = InnerCalls(self, outer.task, outer.request, outer.handler, get_config())
+        calls.overlay.apply(calls.overlay.relevant(outer.earlier), ours=False)
+        state, fresh = calls.overlay.state, self._mode == "call"
+        toolbox = self._toolbox(self._exposed(outer.task, state.get(_WITHHELD, ())), calls)
+        setup = Setup(toolbox=toolbox, limits=self._limits, keep_value=False)
+        try:
+            session = await self._sessions.open(
+                calls, setup, "" if fresh else state.get(HEAD, ""), fresh=fresh
+            )
+            result, head = await _advance(session, calls, code)
+        except StoreError as error:
+            _logger.warning("The interpreter of this thread starts afresh. %s", error)
+            result, head = _lost(error), ""
+
+        outer.writes[:] = calls.overlay.merged() + ([] if fresh else [(HEAD, head)])
+        if state.get(_QUICKJS):
+            outer.writes.append((_QUICKJS, ""))
+            if self._mode == "thread" and any(self._is_our_reply(each) for each in state["messages"]):
+                result.notes.append("The interpreter was replaced: variables from earlier scripts are gone.")
+        if not self._capture_console:
+            result = dataclasses.replace(result, stdout="")
+        return ToolMessage(str(result), tool_call_id=outer.request.tool_call["id"], name=self._tool_name)
+
+    def _is_our_reply(self, message: object) -> bool:
+        return isinstance(message, ToolMessage) and message.name == self._tool_name
+
+
+async def _advance(session: Session, calls: InnerCalls, code: str) -> tuple[Result, str]:
+    """To the script's end. A pause is raised."""
+    run, task = session.run, calls.task
+    findable = task.checkpointer is not None and not task.under_script and not run.world.deterministic
+    with forks.running(task.checkpointer.thread, run) if findable else contextlib.nullcontext():
+        ledger = await run.ledger()
+        answers = await task.answers([each.id for each in pauses.interrupts(calls, ledger)])
+        if answers:
+            await run.decide(pauses.decisions(calls, ledger, answers))
+        result = await run.script(code, session.script_id)
+        waiting = pauses.interrupts(calls, await run.ledger()) if result.status == "paused" else None
+    head = session.close()
+    if waiting is not None:
+        raise calls.refused or GraphInterrupt(waiting)
+    return result, head
+
+
+def _after(earlier: list[Write] | None, task: GraphTask, request: ToolCallRequest, handler: Handler) -> Outer:
+    if earlier is None:
+        raise GraphInterrupt(())  # with nothing to ask: this script waits for the one before it
+    return Outer(task, request, handler, earlier, [])
+
+
+@contextlib.contextmanager
+def _serving(outer: Outer) -> Iterator[None]:
+    token = _outer.set(outer)
+    try:
+        yield
+    finally:
+        with contextlib.suppress(ValueError):  # a coroutine that is collected ends in another context
+            _outer.reset(token)
+    # Not a `Command`, which holds one value for each key, and which the tool node would copy whole.
+    outer.task.send(outer.writes)
+
+
+def _lost(error: StoreError) -> Result:
+    note = (
+        "The interpreter has been reset, and variables from earlier scripts are gone. This script did not "
+        "finish; any calls that it had made remain in effect. The next one starts afresh."
+    )
+    return Result(status="error", error=Failure(type="StoreError", message=str(error)), notes=[note])
+
+
+def _updating(response: ModelResponse[Any], update: dict[str, Any]) -> Any:
+    return ExtendedModelResponse(response, Command(update=update)) if update else response
+
+
+def _extended(system: SystemMessage | None, text: str) -> SystemMessage:
+    if system is None or not system.content:
+        return SystemMessage(text)
+    if isinstance(system.content, str):
+        return system.model_copy(update={"content": f"{system.content}\n\n{text}"})
+    return system.model_copy(update={"content": [*system.content, {"type": "text", "text": f"\n\n{text}"}]})
+
+
+def _block_on(work: Coroutine[Any, Any, T]) -> T:
+    """Under `invoke`, a script gets an event loop of its own."""
+    try:
+        asyncio.get_running_loop()
+    except RuntimeError:
+        pass
+    else:  # as in a notebook
+        with ThreadPoolExecutor(1) as thread:
+            return thread.submit(contextvars.copy_context().run, _block_on, work).result()
+    # With a factory, the runner leaves the thread's own loop setting alone.
+    with asyncio.Runner(loop_factory=asyncio.new_event_loop) as runner:
+        return runner.run(work)

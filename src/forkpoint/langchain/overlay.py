@@ -1,0 +1,54 @@
+"""The graph's state as a script's calls see it: with what its earlier calls wrote."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from langgraph.channels import BinaryOperatorAggregate, DeltaChannel, Topic
+from langgraph.types import Overwrite
+
+from forkpoint.langchain.internals import GraphTask, Write
+
+DEFERRED = "_forkpoint_deferred"
+"""Values for keys that another tool call set in the same step. The next model call applies them."""
+
+
+class Overlay:
+    def __init__(self, task: GraphTask, state: Mapping[str, Any]) -> None:
+        self._task = task
+        self.channels = dict(task.channels)
+        self.state = dict(state)
+        self._writes: list[Write] = []
+
+    def relevant(self, writes: Sequence[Write]) -> list[Write]:
+        """Messages are left out, as nothing may come between a tool call and its result."""
+        return [
+            (key, value)
+            for key, value in writes
+            if key in self.channels and key != "messages" and not key.startswith(("__", "branch:"))
+        ]
+
+    def apply(self, writes: Sequence[Write], *, ours: bool = True) -> None:
+        """All or, if a reducer raises, nothing. Calls that are running keep the state that they had."""
+        changed = {key: self.channels[key].copy() for key, _ in writes}
+        for key, value in writes:
+            changed[key].update([value])
+        if changed:
+            self.channels = self.channels | changed
+            self.state = self.state | {
+                key: each.get() for key, each in changed.items() if each.is_available()
+            }
+        if ours:
+            self._writes += writes
+
+    def merged(self) -> list[Write]:
+        """The script's writes in a form that LangGraph takes from one task in one step."""
+        last: dict[str, Any] = {}
+        for key, value in self._writes:
+            if not isinstance(self.channels[key], BinaryOperatorAggregate | DeltaChannel | Topic):
+                last[key] = value
+            elif isinstance(value, Overwrite):
+                last[key] = Overwrite(self.state[key])
+        taken = {key: last[key] for key in last if self._task.written_by_others(key)}
+        writes = [write for write in self._writes if write[0] not in last]
+        writes += [write for write in last.items() if write[0] not in taken]
+        return [*writes, (DEFERRED, taken)] if taken else writes

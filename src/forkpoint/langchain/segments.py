@@ -1,0 +1,248 @@
+"""A `Journal` over a checkpointer, for the length of one script. `records` explains the layout."""
+
+import json
+import re
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from typing import NamedTuple, Self
+
+from forkpoint import journal, values
+from forkpoint.errors import BusyError, StoreError, UsageError
+from forkpoint.journal import Calls, End, Entry, Results, Script
+from forkpoint.langchain.records import VERSION, Records, damaged, newer
+from forkpoint.store.base import Journal, Snapshot
+
+_ROWS_PER_RECORD = 16
+_HEAD = re.compile(r"1:([\w.-]+):(\d{1,15}):(?:([\w.-]+):(\d{1,15}))?", re.ASCII)
+
+
+class Place(NamedTuple):
+    segment: str
+    position: int
+
+
+class Head(NamedTuple):
+    """A state of the interpreter."""
+
+    place: Place
+    snapshot: Place | None
+    """The latest one. Each names the one before."""
+
+    def __str__(self) -> str:
+        snapshot = "{}:{}".format(*self.snapshot) if self.snapshot else ""
+        return f"{VERSION}:{self.place.segment}:{self.place.position}:{snapshot}"
+
+    @classmethod
+    def parse(cls, text: object) -> Self:
+        if match := _HEAD.fullmatch(str(text)):
+            return cls(Place(match[1], int(match[2])), Place(match[3], int(match[4])) if match[3] else None)
+        if (match := re.match(r"(\d{1,5}):", str(text), re.ASCII)) and int(match[1]) > VERSION:
+            raise newer(int(match[1]))
+        raise damaged("the checkpoint's pointer to it cannot be read")
+
+
+class Origin(NamedTuple):
+    """In the first row of a segment."""
+
+    thread: str
+    parent: Place | None
+    before_script: Place | None
+    """The same as `parent`, unless the segment takes over a script that had begun."""
+
+
+class _Margin(NamedTuple):
+    """What a row holds besides its entry."""
+
+    writer: str
+    """Makes rows differ even when two writers have the same entry to add."""
+    snapshot: Place | None
+    effects: list[str]
+    """What the calls that finish in this entry wrote to the graph's state."""
+    origin: Origin | None
+
+
+class _Row(NamedTuple):
+    margin: _Margin
+    entry: Entry
+
+
+class _Link(NamedTuple):
+    """What a snapshot's record holds besides the blob."""
+
+    base: int | None
+    previous: Place | None
+
+
+class SegmentJournal:
+    def __init__(self, records: Records, task: str, writer: str, max_snapshot_bytes: int) -> None:
+        self._records, self._task, self._writer = records, task, writer
+        self._max_snapshot_bytes = max_snapshot_bytes
+        self._generation = 0
+        self.origin = Origin(records.checkpointer.thread, None, None)
+        self.snapshot: Place | None = None
+        self._rows: list[_Row] = []
+        """Of this script, from every generation that leads here."""
+        self._staged: dict[int, str] = {}
+        self.before_first_call: Callable[[], Awaitable[None]] | None = None
+
+    @property
+    def segment(self) -> str:
+        return f"{self._task}.{self._generation}"
+
+    @property
+    def position(self) -> int:
+        return _position(self.origin.before_script) + len(self._rows)
+
+    @property
+    def head(self) -> Head:
+        return Head(Place(self.segment, self.position), self.snapshot)
+
+    @property
+    def entries(self) -> list[Entry]:
+        """Of this script."""
+        return [row.entry for row in self._rows]
+
+    @property
+    def effects(self) -> list[str]:
+        return [effect for row in self._rows for effect in row.margin.effects]
+
+    async def open(self, head: Head | None) -> None:
+        """Finds what the script has written so far. If nothing, it will go on from `head`."""
+        start = head.place if head else None
+        origin, generation = None, 0
+        while first := await self._record(f"{self._task}.{generation}", 0):
+            origin, generation = _origin(first), generation + 1
+        # A script that began from another heap was copied here with its thread, and is the original's.
+        if origin is None or origin.before_script != start:
+            self._generation, self.snapshot = generation, head.snapshot if head else None
+            self.origin = self.origin._replace(parent=start, before_script=start)
+            return
+        self._generation, self.origin = generation - 1, origin
+        self._rows = await self._rows_until(self.segment, None, _position(start))
+        self.snapshot = self._rows[-1].margin.snapshot
+
+    def branch(self, position: int) -> None:
+        """Leaves the script's record at a position. The next entry, a `Fork`, begins a new generation."""
+        del self._rows[position - _position(self.origin.before_script) :]
+        self.snapshot = self._rows[-1].margin.snapshot
+        thread = self._records.checkpointer.thread
+        self.origin = self.origin._replace(thread=thread, parent=Place(self.segment, position))
+        self._generation += 1
+
+    def stage(self, call: int, effect: str) -> None:
+        """Has an effect stored in the same write as its call's result."""
+        self._staged[call] = effect
+
+    def release(self) -> None:
+        """Frees the entries. What is left only serves to tell the next journal where this one stood."""
+        self._rows, self.before_first_call = [], None
+
+    async def read(self, after: int, upto: int | None = None) -> list[Entry]:
+        start = self.origin.before_script
+        rows = self._rows[max(after - _position(start), 0) :]
+        if start and after < start.position:
+            rows = await self._rows_until(start.segment, start.position, after) + rows
+        return [row.entry for row in rows[: None if upto is None else max(upto - after, 0)]]
+
+    async def append(self, position: int, entry: Entry) -> None:
+        if self.before_first_call and isinstance(entry, Calls):
+            await self.before_first_call()
+            self.before_first_call = None
+        finished = [outcome.id for outcome in entry.outcomes] if isinstance(entry, Results) else []
+        effects = [self._staged.pop(id) for id in finished if id in self._staged]
+        record, index = divmod(position - _position(self.origin.parent) - 1, _ROWS_PER_RECORD)
+        margin = _Margin(self._writer, self.snapshot, effects, None if record or index else self.origin)
+        payload = f"{values.dump_json(margin)}\n{journal.dump(entry)}".encode()
+        if not await self._records.write(f"{self.segment}:{record}", index, payload):
+            raise BusyError(
+                f"Another writer is running this script in thread {self._records.checkpointer.thread!r}, "
+                "so this one has stopped. Run a thread in one place at a time."
+            )
+        self._rows.append(_Row(margin, entry))
+
+    async def find(self, script_id: str) -> tuple[Script, End] | None:
+        match [row.entry for row in self._rows if isinstance(row.entry, Script | End)]:
+            case [Script() as script, End() as end] if script.id == script_id:
+                return script, end
+        return None
+
+    def lock(self) -> AbstractContextManager[object]:
+        return nullcontext()
+
+    async def snapshots(self, upto: int | None) -> list[Snapshot]:
+        chain: list[Snapshot] = []
+        place = self.snapshot
+        while place:
+            try:
+                [payload] = await self._records.read("{}:s{}".format(*place))
+                text, _, blob = payload.partition(b"\n")
+                link: _Link = journal.parse(_Link, json.loads(text))
+            except (StoreError, ValueError):
+                break  # the journal rebuilds it
+            if place.position == chain[-1].base if chain else upto is None or place.position <= upto:
+                chain.append(Snapshot(place.position, link.base, blob))
+                if link.base is None:
+                    return chain[::-1]
+            place = link.previous if _position(link.previous) < place.position else None
+        return []
+
+    async def save_snapshot(self, snapshot: Snapshot) -> bool:
+        if len(snapshot.blob) > self._max_snapshot_bytes or (snapshot.base and self.snapshot is None):
+            return False
+        place = Place(self.segment, snapshot.position)
+        payload = values.dump_json(_Link(snapshot.base, self.snapshot)).encode() + b"\n" + snapshot.blob
+        try:
+            if place == self.snapshot or not await self._records.write("{}:s{}".format(*place), 0, payload):
+                return False
+        except Exception:  # such as a checkpointer's own limit on size
+            return False
+        self.snapshot = place
+        return True
+
+    async def fork(self, name: str | None, at: int, entries: Sequence[Entry]) -> Journal:
+        raise UsageError("An agent's interpreter is forked with its thread. Use fork_agent.")
+
+    async def _rows_until(self, segment: str, last: int | None, after: int) -> list[_Row]:
+        """The rows after a position, up to `last` or the segment's end, through as many parents as needed."""
+        parts = []
+        seen = {segment}
+        while True:
+            rows = await self._record(segment, 0)
+            if not rows:
+                raise damaged(f"its part {segment} is missing")
+            parent = _origin(rows).parent
+            start = _position(parent)
+            while len(rows) % _ROWS_PER_RECORD == 0 and (last is None or start + len(rows) < last):
+                if not (more := await self._record(segment, len(rows) // _ROWS_PER_RECORD)):
+                    break
+                rows += more
+            if last is not None and start + len(rows) < last:
+                raise damaged(f"its part {segment} is cut short")
+            parts.append(rows[max(after - start, 0) : None if last is None else max(last - start, 0)])
+            if parent is None or after >= start:
+                return [row for part in reversed(parts) for row in part]
+            if parent.segment in seen:
+                raise damaged(f"its part {segment} follows itself")
+            segment, last = parent.segment, start if last is None else min(start, last)
+            seen.add(segment)
+
+    async def _record(self, segment: str, number: int) -> list[_Row]:
+        rows = []
+        for index, payload in enumerate(await self._records.read(f"{segment}:{number}")):
+            text, _, entry = payload.partition(b"\n")
+            try:
+                margin = journal.parse(_Margin, json.loads(text))
+            except values.UNREADABLE:
+                raise damaged(f"a row of its part {segment} cannot be read") from None
+            rows.append(_Row(margin, journal.load(entry, number * _ROWS_PER_RECORD + index + 1)))
+        return rows
+
+
+def _origin(rows: Sequence[_Row]) -> Origin:
+    if rows[0].margin.origin is None:
+        raise damaged("one of its parts has lost its beginning")
+    return rows[0].margin.origin
+
+
+def _position(place: Place | None) -> int:
+    return place.position if place else 0

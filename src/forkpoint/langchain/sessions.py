@@ -1,0 +1,172 @@
+"""The one place where a script finds its interpreter.
+
+With a checkpointer, the journal is there and `Sessions` only caches live runs. Without one, the run travels
+in the graph's state, and is freed with it. A host that keeps the interpreter itself sets `home`.
+"""
+
+import contextvars
+import threading
+from collections import OrderedDict
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from langchain_core.messages import AIMessage
+
+from forkpoint import journal
+from forkpoint.driver import idle
+from forkpoint.driver.run import Run, Setup
+from forkpoint.driver.world import World, current_world
+from forkpoint.journal import End, Fork, Open, Paused
+from forkpoint.langchain import forks
+from forkpoint.langchain.calls import InnerCalls
+from forkpoint.langchain.records import Checkpointer, Records, damaged
+from forkpoint.langchain.segments import Head, Place, SegmentJournal
+from forkpoint.store.base import Snapshot
+from forkpoint.store.memory import MemoryJournal
+
+
+@dataclass
+class Home:
+    """The interpreter of the outermost agent, across invocations, whatever checkpointer it has.
+
+    To move it elsewhere, carry `await run.export()` as `base`, with `script` and `effects`.
+    """
+
+    base: Sequence[Snapshot] = ()
+    script: str = ""
+    """The id of the latest script. It is found again by the ids of its message and its tool call."""
+    effects: list[str] = field(default_factory=list)
+    """What that script's calls wrote to the graph's state, which the graph gets when the script ends."""
+    run: Run | None = None
+
+    def reset(self) -> None:
+        self.base, self.script, self.effects, self.run = (), "", [], None
+
+
+home: contextvars.ContextVar[Home | None] = contextvars.ContextVar("forkpoint_home", default=None)
+
+
+class _InMemory(str):
+    """A head that keeps its run alive, and is a plain string to whoever prints the state."""
+
+    run: Run
+
+    def __deepcopy__(self, memo: object) -> "_InMemory":
+        return self
+
+
+class Session(NamedTuple):
+    run: Run
+    script_id: str
+    close: Callable[[], str]
+    """Call once the script has ended or paused. Returns the head for the graph's state."""
+
+
+class _Cached(NamedTuple):
+    run: Run
+    head: Head
+    saver: object
+
+
+class Sessions:
+    def __init__(self, key: bytes | None, max_snapshot_bytes: int) -> None:
+        self._key, self._max_snapshot_bytes = key, max_snapshot_bytes
+        self._cache: OrderedDict[tuple[str, Place], _Cached] = OrderedDict()
+        self._mutex = threading.Lock()
+
+    async def open(self, calls: InnerCalls, setup: Setup, head: str, *, fresh: bool) -> Session:
+        """The interpreter at `head`, or an empty one, with what this script has done so far.
+
+        A `fresh` one is for this script alone. Raises StoreError if the journal cannot be used.
+        """
+        task, world = calls.task, current_world()
+        if task.is_root and (kept := home.get()) is not None:
+            return await _at_home(kept, calls, world, setup, fresh=fresh)
+        if task.checkpointer is not None:
+            return await self._stored(task.checkpointer, calls, world, setup, head)
+        if head and not isinstance(head, _InMemory):
+            raise damaged("this agent has no checkpointer to read it from")
+        held = _InMemory("in memory")
+        held.run = head.run if isinstance(head, _InMemory) else Run(MemoryJournal(), world, setup)
+        held.run.move(held.run.journal, setup)
+        return Session(held.run, task.id, lambda: held)
+
+    async def _stored(
+        self, checkpointer: Checkpointer, calls: InnerCalls, world: World, setup: Setup, head: str
+    ) -> Session:
+        task = calls.task
+        store = SegmentJournal(
+            Records(checkpointer, self._key), task.id, world.token(), self._max_snapshot_bytes
+        )
+        await store.open(Head.parse(head) if head else None)
+        begun = bool(store.entries)
+        cut = await _cut(store, checkpointer, calls, world, setup) if begun else None
+        if cut is not None:
+            store.branch(cut)
+
+        place = store.head.place if begun else store.origin.parent
+        cached = self._take(checkpointer, place, world) if place and cut is None else None
+        if cached:
+            cached.run.move(store, setup)
+            store.snapshot = cached.head.snapshot
+        run = cached.run if cached else Run(store, world, setup)
+        if store.position == 0:
+            await store.append(1, Open(world.now(), journal.FORMAT, world.latest_runtime(), world.token()))
+        elif not begun or cut is not None:
+            await store.append(store.position + 1, Fork(world.now(), world.token()))
+        store.before_first_call = task.checkpoint_stored
+        calls.restore(store.effects)
+        calls.keep = store.stage
+
+        def close() -> str:
+            reached = store.head
+            store.release()
+            with self._mutex:
+                self._cache[checkpointer.thread, reached.place] = _Cached(run, reached, checkpointer.saver)
+                while len(self._cache) > idle.MAX_MACHINES and not world.deterministic:
+                    self._cache.popitem(last=False)
+            return str(reached)
+
+        return Session(run, task.id, close)
+
+    def _take(self, checkpointer: Checkpointer, place: Place, world: World) -> _Cached | None:
+        with self._mutex:
+            cached = self._cache.pop((checkpointer.thread, place), None)
+        # A replayed workflow has a checkpointer of its own, and must not find what an earlier replay left.
+        return None if cached and world.deterministic and cached.saver is not checkpointer.saver else cached
+
+
+async def _cut(
+    store: SegmentJournal, checkpointer: Checkpointer, calls: InnerCalls, world: World, setup: Setup
+) -> int | None:
+    """Where a script that has begun must go on as a branch, if it must."""
+    entries = store.entries
+    ended = isinstance(entries[-1], End)
+    first = store.position - len(entries) + 1
+    if store.origin.thread != checkpointer.thread:
+        marked = await forks.marked_cut(checkpointer, store.segment)
+        if marked is not None and first <= marked < store.position:
+            return marked
+        return None if ended else (await Run(store, world, setup).ledger()).quiet_position
+    if ended and calls.task.superseded:  # to answer its last question differently
+        pauses = [position for position, entry in enumerate(entries, first) if isinstance(entry, Paused)]
+        return pauses[-1] if pauses else None
+    return None
+
+
+async def _at_home(kept: Home, calls: InnerCalls, world: World, setup: Setup, *, fresh: bool) -> Session:
+    messages: list[Any] = calls.request.state["messages"]
+    asked_in = next((each.id for each in reversed(messages) if isinstance(each, AIMessage)), "")
+    script_id = f"{asked_in}:{calls.request.tool_call['id']}"
+    if kept.script != script_id and fresh:
+        kept.reset()
+    run = kept.run = kept.run or Run(MemoryJournal(kept.base), world, setup)
+    run.setup = setup
+    if kept.script != script_id:
+        kept.script, kept.effects = script_id, []
+        if (await run.ledger()).script is not None:  # the user walked away from it
+            await run.cancel()
+    calls.restore(kept.effects)
+    calls.keep = lambda call, effect: kept.effects.append(effect)
+    return Session(run, script_id, lambda: "")

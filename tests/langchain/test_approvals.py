@@ -1,0 +1,182 @@
+import pytest
+from langchain.agents import create_agent
+from langchain.agents.middleware import HumanInTheLoopMiddleware
+from langchain_core.tools import tool
+from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.types import Command, interrupt
+from pydantic import ValidationError
+
+from forkpoint import UsageError
+from forkpoint.langchain import CodeInterpreterMiddleware, SandboxPtcMiddleware
+from tests.langchain.agents import APPROVE, REJECT, counting_tools, deep_agent, pending, plain_agent, resume
+from tests.langchain.scripted import SEPARATOR, ScriptedModel, answer, asking, run, thread
+
+
+async def test_a_pause_repeats_nothing(checkpointer):
+    ran = []
+    agent = plain_agent(checkpointer, ran)
+    await run(agent, "globalThis.laps = 0")
+    paused = await agent.ainvoke(asking("laps++; await tools.stamp(); await tools.gated(); laps"), thread())
+    [question] = paused["__interrupt__"]
+    assert (question.value["type"], question.value["name"]) == ("tool_approval", "gated")
+    assert answer(await resume(plain_agent(checkpointer, ran), APPROVE)) == "<result>1</result>"
+    assert ran == [("stamp", 0), ("gated", 0)]
+
+
+async def test_parallel_calls_are_decided_one_at_a_time_by_id(checkpointer):
+    ran = []
+    agent = plain_agent(checkpointer, ran)
+    code = (
+        "(await Promise.allSettled([5, 6, 7].map(n => tools.gated({n})))).map(r => r.value ?? r.reason.name)"
+    )
+    ids = pending(await agent.ainvoke(asking(code), thread()))
+    assert len(set(ids.values())) == 3
+    assert pending(await resume(agent, {ids[7]: APPROVE})) == {5: ids[5], 6: ids[6]}
+    assert pending(await resume(agent, {ids[5]: REJECT})) == {6: ids[6]}
+    assert answer(await resume(agent, {ids[6]: APPROVE})) == '<result>["RejectedError", 60, 70]</result>'
+    assert ran == [("gated", 7), ("gated", 6)]
+
+
+async def test_a_catch_cannot_swallow_a_sub_agents_pause(checkpointer):
+    ran = []
+    agent = deep_agent(checkpointer, ran)
+    code = 'try { await task({description: "call gated 4"}) } catch { "gave up" }'
+    [question] = (await agent.ainvoke(asking(code), thread()))["__interrupt__"]
+    assert question.value["action_requests"][0]["name"] == "gated"
+    assert answer(await resume(agent, {"decisions": [APPROVE]})) == "<result>40</result>"
+    assert ran == [("gated", 4)]
+
+
+async def test_sub_agents_keep_their_ids_and_their_places(checkpointer):
+    ran, model = [], ScriptedModel()
+    agent = deep_agent(checkpointer, ran, model=model)
+    code = 'await Promise.all([1, 1, 2].map(n => task({description: "call gated " + n})))'
+    ids = [each.id for each in (await agent.ainvoke(asking(code), thread()))["__interrupt__"]]
+    assert len(set(ids)) == 3
+    for _ in range(5):
+        assert [each.id for each in (await agent.ainvoke(None, thread()))["__interrupt__"]] == ids
+    assert len(model.requests) == 4
+
+    edit = {"type": "edit", "edited_action": {"name": "gated", "args": {"n": 3}}}
+    await resume(agent, {ids[2]: {"decisions": [APPROVE]}})
+    reply = answer(await resume(agent, {ids[0]: {"decisions": [REJECT]}, ids[1]: {"decisions": [edit]}}))
+    assert reply.startswith('<result>["User rejected')
+    assert reply.endswith('30", "20"]</result>')
+    assert ran == [("gated", 2), ("gated", 3)]
+    assert len(model.requests) == 8
+
+
+async def test_an_answer_without_an_id_is_used_once(checkpointer):
+    ran = []
+    agent = plain_agent(checkpointer, ran)
+    await agent.ainvoke(asking("await tools.gated({n: 1}); await tools.gated({n: 2})"), thread())
+    assert list(pending(await resume(agent, APPROVE))) == [2]
+    assert list(pending(await agent.ainvoke(None, thread()))) == [2]
+    assert ran == [("gated", 1)]
+    assert answer(await resume(agent, APPROVE)) == "<result>20</result>"
+
+
+@pytest.mark.parametrize("mode", ["batched", "per_call"])
+@pytest.mark.parametrize("first", [True, False])
+@pytest.mark.parametrize("sync", [True, False])
+async def test_a_guard_holds_in_any_order_and_mode(mode, first, sync):
+    ran = []
+    guard, ours = HumanInTheLoopMiddleware({"gated": True}, interrupt_mode=mode), SandboxPtcMiddleware()
+    agent = create_agent(
+        ScriptedModel(),
+        counting_tools(ran.append),
+        middleware=[guard, ours] if first else [ours, guard],
+        checkpointer=InMemorySaver(),
+    )
+
+    async def send(input):
+        return agent.invoke(input, thread()) if sync else await agent.ainvoke(input, thread())
+
+    assert list(pending(await send(asking('await toolCall("gated", {n: 1})')))) == [1]
+    assert ran == []
+    edit = {"type": "edit", "edited_action": {"name": "gated", "args": {"n": 3}}}
+    assert answer(await send(Command(resume=edit))) == "<result>30</result>"
+    assert ran == [("gated", 3)]
+
+
+@pytest.mark.parametrize("first", [True, False])
+async def test_the_script_tool_itself_can_be_guarded(first):
+    ran = []
+    guard = HumanInTheLoopMiddleware({"eval": True, "gated": True}, interrupt_mode="per_call")
+    ours = CodeInterpreterMiddleware(ptc=counting_tools(ran.append))
+    middleware = [guard, ours] if first else [ours, guard]
+    agent = create_agent(ScriptedModel(), middleware=middleware, checkpointer=InMemorySaver())
+    paused = await agent.ainvoke(asking("await tools.stamp(); await tools.gated({n: 1})"), thread())
+    assert (paused["__interrupt__"][0].value["name"], ran) == ("eval", [])
+    assert (list(pending(await resume(agent, APPROVE))), ran) == ([1], [("stamp", 0)])
+    assert answer(await resume(agent, APPROVE)) == "<result>10</result>"
+
+
+async def test_task_can_be_guarded():
+    model = ScriptedModel()
+    guard = HumanInTheLoopMiddleware({"task": True}, interrupt_mode="per_call")
+    agent = deep_agent(InMemorySaver(), [], model=model, middleware=[SandboxPtcMiddleware(), guard])
+    [question] = (await agent.ainvoke(asking('await spawnAgent("x")'), thread()))["__interrupt__"]
+    assert (question.value["name"], len(model.requests)) == ("task", 1)
+    assert answer(await resume(agent, APPROVE)) == "<result>answer to x</result>"
+
+
+async def test_a_set_up_whose_guards_cannot_be_found_is_refused():
+    ran = []
+    agent = plain_agent(InMemorySaver(), ran)
+    node = agent.nodes["tools"].bound
+    chain = node._awrap_tool_call
+    node._awrap_tool_call = lambda request, handler: chain(request, handler)
+    with pytest.raises(UsageError, match="interrupt_on"):
+        await run(agent, "await tools.gated()")
+    assert ran == []
+
+
+async def test_an_answer_that_does_not_fit_leaves_the_call_waiting():
+    ran = []
+    agent = plain_agent(InMemorySaver(), ran)
+    ids = pending(await agent.ainvoke(asking("await tools.gated().catch(() => 'caught')"), thread()))
+    with pytest.raises(ValidationError):
+        await resume(agent, {"type": "aprove"})
+    assert (pending(await agent.ainvoke(None, thread())), ran) == (ids, [])
+    assert answer(await resume(agent, {"type": "respond", "message": "done"})) == "<result>done</result>"
+
+
+async def test_a_tool_can_ask_its_own_questions():
+    @tool
+    def ask(n: int) -> list[str]:
+        """Asks twice."""
+        return [interrupt({"args": {"n": n}}), interrupt({"args": {"n": -n}})]
+
+    middleware = [CodeInterpreterMiddleware(ptc=[ask])]
+    agent = create_agent(ScriptedModel(), middleware=middleware, checkpointer=InMemorySaver())
+    output = await agent.ainvoke(asking("await Promise.all([1, 2].map(n => tools.ask({n})))"), thread())
+    for n in (2, -2, 1, -1):
+        output = await resume(agent, {pending(output)[n]: str(n)})
+    assert answer(output) == '<result>[["1", "-1"], ["2", "-2"]]</result>'
+
+
+async def test_a_second_script_waits_for_a_paused_one(checkpointer):
+    agent = plain_agent(checkpointer, [])
+    scripts = ["let v = await tools.gated({n: 1}); v", "v += await tools.gated({n: 2})", "v + 1"]
+    assert list(pending(await agent.ainvoke(asking(*scripts), thread()))) == [1]
+    assert list(pending(await resume(agent, APPROVE))) == [2]
+    replies = answer(await resume(plain_agent(checkpointer, []), APPROVE)).split(SEPARATOR)
+    assert replies == [f"<result>{n}</result>" for n in (10, 30, 31)]
+
+
+async def test_walking_away_from_a_pause_undoes_the_script():
+    ran = []
+    agent = deep_agent(InMemorySaver(), ran)
+    await run(agent, "let v = 1")
+    await agent.ainvoke(asking("v = 2; await tools.gated()"), thread())
+    assert (await run(agent, "v"), ran) == ("<result>1</result>", [])
+
+
+async def test_branch_offers_its_values():
+    agent = plain_agent(InMemorySaver(), [])
+    [question] = (await agent.ainvoke(asking('await branch(["a", "b"]) + "!"'), thread()))["__interrupt__"]
+    assert question.value == {"type": "branch", "values": ["a", "b"]}
+    with pytest.raises(UsageError, match="offers the branches"):
+        await resume(agent, "c")
+    assert answer(await resume(agent, "b")) == "<result>b!</result>"
