@@ -1,0 +1,84 @@
+"""Puts the routes, the page and their state together."""
+
+import importlib.metadata
+import sqlite3
+from pathlib import Path
+from typing import Any
+
+from fastapi import APIRouter, Depends, FastAPI, Request, Response
+from fastapi.exceptions import RequestValidationError
+from fastapi.security import HTTPBearer
+from starlette.exceptions import HTTPException
+
+from forkpoint.errors import ForkpointError, NotFoundError
+from forkpoint.server import run_routes, sandbox_routes, schemas
+from forkpoint.server.receipts import Receipts
+from forkpoint.server.replies import error_reply, json_reply
+from forkpoint.server.runs import Runs
+from forkpoint.server.sandboxes import Sandboxes
+from forkpoint.server.watcher import Watcher
+from forkpoint.server.work import Work
+
+# Stated here because the system's own table may call JavaScript plain text, which browsers refuse to run.
+_MEDIA_TYPES = {".html": "text/html", ".js": "text/javascript", ".css": "text/css", ".svg": "image/svg+xml"}
+_STATIC = {
+    path.name: path for path in Path(__file__).with_name("static").iterdir() if path.suffix in _MEDIA_TYPES
+}
+
+_ERRORS: dict[int | str, dict[str, Any]] = {
+    401: {"model": schemas.ErrorReply, "description": "The token is missing or wrong"},
+    "4XX": {"model": schemas.ErrorReply, "description": "The request was refused"},
+    "5XX": {"model": schemas.ErrorReply, "description": "The server, its store or a sandbox failed"},
+}
+
+_open = APIRouter()
+
+
+@_open.get("/healthz", tags=["server"], **schemas.replies(schemas.Health))
+async def health() -> Response:
+    """Answers without a token."""
+    return json_reply({"status": "ok"})
+
+
+@_open.api_route("/", methods=["GET", "HEAD"], include_in_schema=False)
+async def page() -> Response:
+    return await static("index.html")
+
+
+@_open.get("/static/{name}", include_in_schema=False)
+async def static(name: str) -> Response:
+    if (path := _STATIC.get(name)) is None:
+        raise NotFoundError("The page has no such file.")
+    return Response(path.read_bytes(), media_type=_MEDIA_TYPES[path.suffix])
+
+
+def create_app(runs: Runs, sandboxes: Sandboxes, work: Work) -> FastAPI:
+    """The caller wraps this in a `Guard`."""
+    app = FastAPI(
+        title="forkpoint",
+        version=importlib.metadata.version("forkpoint"),
+        summary="Durable, forkable runs and Linux sandboxes.",
+        docs_url=None,  # those pages load scripts from elsewhere
+        redoc_url=None,
+        redirect_slashes=False,
+        generate_unique_id_function=lambda route: route.name,
+        telemetry={"logs": False, "operation_spans": False},  # its logs would hold parts of requests
+    )
+    app.state.runs, app.state.sandboxes, app.state.work = runs, sandboxes, work
+    app.state.watcher = Watcher(runs.store, work)
+    app.state.run_receipts = Receipts(runs.store.database.query, work)
+    # A sandbox ends with the process, and so must the memory of what was done to it.
+    memory = sqlite3.connect(":memory:", isolation_level=None)
+    app.state.sandbox_receipts = Receipts(lambda sql, row: memory.execute(sql, row).fetchall(), work)
+
+    app.include_router(_open)
+    described_token = Depends(HTTPBearer(auto_error=False))
+    for router in (run_routes.router, sandbox_routes.router):
+        app.include_router(router, dependencies=[described_token], responses=_ERRORS)
+    for failure in (ForkpointError, RequestValidationError, HTTPException, Exception):
+        app.add_exception_handler(failure, _explain)
+    return app
+
+
+async def _explain(_: Request, error: Exception) -> Response:
+    return error_reply(error)

@@ -1,0 +1,107 @@
+"""How data and failures are written into replies."""
+
+import json
+from collections.abc import AsyncIterator
+from dataclasses import replace
+from typing import Any
+
+from fastapi.exceptions import RequestValidationError
+from starlette.exceptions import HTTPException
+from starlette.responses import Response, StreamingResponse
+
+from forkpoint.driver.results import Result, result_json
+from forkpoint.driver.tools import field_path
+from forkpoint.errors import BusyError, ConflictError, ForkpointError, NotFoundError, StoreError, UsageError
+from forkpoint.sandbox import SandboxUnavailableError
+
+
+class Refusal(ForkpointError):
+    """A failure that only the server has."""
+
+    def __init__(self, status: int, kind: str, message: str) -> None:
+        super().__init__(message)
+        self.status, self.kind = status, kind
+
+
+_STATUSES: list[tuple[type[Exception], int, str]] = [
+    (UsageError, 422, "invalid"),
+    (NotFoundError, 404, "not_found"),
+    (BusyError, 409, "busy"),
+    (ConflictError, 409, "conflict"),
+    (StoreError, 500, "store"),
+    (SandboxUnavailableError, 501, "unsupported"),
+    (ForkpointError, 500, "failed"),
+]
+_HTTP_KINDS = {400: "invalid", 404: "not_found", 405: "not_allowed", 413: "too_large"}
+
+
+def _dump(data: object) -> str:
+    # ASCII escapes are the only way for a lone surrogate to get through.
+    return json.dumps(data, separators=(",", ":"), allow_nan=False)
+
+
+def json_reply(data: object, status: int = 200) -> Response:
+    return Response(f"{_dump(data)}\n", status, media_type="application/json")
+
+
+def error_reply(error: Exception) -> Response:
+    status, kind, message = _describe(error)
+    reply = json_reply({"error": {"type": kind, "message": message}}, status)
+    if isinstance(error, HTTPException):
+        reply.headers.update(error.headers or {})
+    if status == 401:
+        reply.headers["WWW-Authenticate"] = "Bearer"
+    if kind in ("busy", "too_many", "stopping"):
+        reply.headers["Retry-After"] = "1"
+    return reply
+
+
+def is_refusal(error: Exception) -> bool:
+    """Whether the request was turned down, as opposed to failing part of the way through."""
+    return _describe(error)[0] < 500
+
+
+def _describe(error: Exception) -> tuple[int, str, str]:
+    if isinstance(error, Refusal):
+        return error.status, error.kind, str(error)
+    if isinstance(error, RequestValidationError):
+        return 422, "invalid", " ".join(map(_problem, error.errors()[:5]))
+    if isinstance(error, HTTPException):
+        return error.status_code, _HTTP_KINDS.get(error.status_code, "failed"), error.detail
+    for cls, status, kind in _STATUSES:
+        if isinstance(error, cls):
+            return status, kind, str(error)
+    return 500, "failed", "The server failed. Its log has the details."
+
+
+def _problem(problem: dict[str, Any]) -> str:
+    if problem["type"] == "json_invalid":
+        return f"The body is not JSON: {problem['ctx']['error']} at character {problem['loc'][-1]}."
+    return f"{field_path(problem['loc']):.200}: {problem['msg']}."
+
+
+def script_json(result: Result) -> dict[str, Any]:
+    try:
+        data = result_json(result)
+    except RecursionError:
+        notes = [*result.notes, "The value is nested too deeply to send."]
+        data = result_json(replace(result, value=None, notes=notes))
+    return {**data, "text": str(result)}
+
+
+def unfinished_json(status: str, *notes: str) -> dict[str, Any]:
+    """The shape of a result, for a script that has none yet."""
+    return {**result_json(Result(status="done", notes=list(notes))), "status": status, "text": ""}
+
+
+def event(name: str, data: object, id: int | None = None) -> str:
+    lines = f"event: {name}\ndata: {_dump(data)}\n\n"
+    return lines if id is None else f"id: {id}\n{lines}"
+
+
+class EventStream(StreamingResponse):
+    media_type = "text/event-stream"
+
+    def __init__(self, content: AsyncIterator[str], status_code: int = 200) -> None:
+        # Without this header nginx holds events back.
+        super().__init__(content, status_code, {"X-Accel-Buffering": "no"})

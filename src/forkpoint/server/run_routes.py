@@ -1,0 +1,287 @@
+"""The routes under /v1/runs, and the stream of all runs."""
+
+import hashlib
+from typing import Annotated, Any
+from urllib.parse import unquote
+
+from fastapi import APIRouter, Depends, Header, Path, Query, Request, Response
+
+from forkpoint import values
+from forkpoint.driver.decisions import Decisions
+from forkpoint.driver.results import result_of
+from forkpoint.errors import NotFoundError, UsageError
+from forkpoint.journal import Decided, End, Entry, Stopped
+from forkpoint.server import schemas
+from forkpoint.server.receipts import Receipt, Receipts
+from forkpoint.server.replies import EventStream, json_reply, script_json, unfinished_json
+from forkpoint.server.runs import Job, Runs, ToolMissing
+from forkpoint.server.schemas import After, Key, Wait, replies
+from forkpoint.server.views import calls_in, run_json
+from forkpoint.server.watcher import Watcher
+from forkpoint.server.work import finishes, outcome
+from forkpoint.store.sqlite import SqliteJournal, check_name
+
+router = APIRouter(prefix="/v1", tags=["runs"])
+
+# Browsers and curl resolve these two names away, however they are encoded.
+_DOTS = {"=.": ".", "=..": ".."}
+
+Name = Annotated[str, Path(description="The run's name, percent-encoded.")]
+Limit = Annotated[int, Query(ge=1, le=1000)]
+
+
+def _runs(request: Request) -> Runs:
+    runs: Runs = request.app.state.runs
+    return runs
+
+
+def _receipts(request: Request) -> Receipts:
+    receipts: Receipts = request.app.state.run_receipts
+    return receipts
+
+
+def _watcher(request: Request) -> Watcher:
+    watcher: Watcher = request.app.state.watcher
+    return watcher
+
+
+async def _source(request: Request, name: Name) -> SqliteJournal:
+    name = _DOTS.get(name) or unquote(name)
+    try:
+        return _runs(request).store.journal(name)
+    except (NotFoundError, UsageError):
+        raise NotFoundError(f"There is no run named {name!r:.220}.") from None
+
+
+Source = Annotated[SqliteJournal, Depends(_source)]
+
+
+@router.get("/runs", **replies(schemas.RunPage))
+async def list_runs(
+    request: Request, cursor: Annotated[str, Query(pattern=r"^[0-9]{1,15}$")] = "0", limit: Limit = 100
+) -> Response:
+    """The runs in the store, oldest first."""
+    runs = _runs(request).store.runs(after=int(cursor), limit=limit + 1)
+    following = str(runs[limit - 1].id) if len(runs) > limit else None
+    return json_reply({"runs": [run_json(run) for run in runs[:limit]], "next": following})
+
+
+@router.post("/runs", **replies(schemas.Run, 201))
+async def create_run(request: Request, body: schemas.NewRun | None = None, key: Key = None) -> Response:
+    """Makes an empty run."""
+    runs = _runs(request)
+
+    async def create(receipt: Receipt) -> Response:
+        name = (body and body.name) or f"run-{_suffix(runs, receipt)}"
+        if not _was_made(runs, name, receipt):
+            runs.create(name)
+        return json_reply(run_json(runs.store.journal(name).info()), 201)
+
+    return await _receipts(request).once(request, key, create, lambda: _newest_run(runs))
+
+
+@router.get("/runs/{name}", **replies(schemas.RunWithResult))
+async def get_run(request: Request, source: Source, wait: Wait = None) -> Response:
+    """A run and the result of its latest script. With `wait`, waits while that is running."""
+    runs = _runs(request)
+    info = await runs.settled(source, wait) if wait else runs.info(source)
+    result = None
+    if info.status in ("done", "error", "paused"):
+        ledger = (await runs.views.of(source)).ledger
+        info = info if ledger.position == info.position else runs.info(source)
+        result = ledger.result()
+    return json_reply({**run_json(info), "result": result and script_json(result)})
+
+
+@router.delete("/runs/{name}", status_code=204)
+async def delete_run(request: Request, name: Name, key: Key = None) -> Response:
+    """Deletes a run. Its branches keep what they inherited."""
+    runs = _runs(request)
+
+    async def delete(receipt: Receipt) -> Response:
+        try:
+            source = await _source(request, name)
+        except NotFoundError:
+            if receipt.cut_off_at is None:
+                raise
+        else:
+            if receipt.cut_off_at is None or source.id <= receipt.cut_off_at:
+                runs.delete(source)
+        return Response(status_code=204)
+
+    return await _receipts(request).once(request, key, delete, lambda: _newest_run(runs))
+
+
+@router.post("/runs/{name}/scripts", **replies(schemas.ScriptResult, unfinished=True))
+async def run_script(
+    request: Request, source: Source, body: schemas.NewScript, wait: Wait = None, key: Key = None
+) -> Response:
+    """Runs a script until it ends or pauses. The Idempotency-Key is its `id`, unless the body has one."""
+    runs = _runs(request)
+    id = body.id or key or runs.token()
+    return await _result(await runs.script(source, body.code, id), wait, id=id)
+
+
+@router.get("/runs/{name}/scripts", **replies(schemas.Scripts))
+async def list_scripts(request: Request, source: Source, after: After = 0) -> Response:
+    """The run's scripts with their calls. With `after`, only those that have changed since."""
+    return json_reply(await (await _runs(request).views.of(source)).scripts(after))
+
+
+@router.get("/runs/{name}/calls/{id}", **replies(schemas.CallDetail))
+async def get_call(request: Request, source: Source, id: str) -> Response:
+    """One call, with its whole arguments and result."""
+    return json_reply((await _runs(request).views.of(source)).call(id))
+
+
+@router.post("/runs/{name}/resume", **replies(schemas.Result, unfinished=True))
+async def resume(
+    request: Request,
+    source: Source,
+    body: schemas.RunDecisions | None = None,
+    wait: Wait = None,
+    key: Key = None,
+) -> Response:
+    """Records decisions on pending calls, all or none, and carries the script on."""
+    return await _decide(request, source, dict(body or {}), wait, key)
+
+
+@router.post("/runs/{name}/approve", **replies(schemas.Result, unfinished=True))
+async def approve(
+    request: Request, source: Source, body: schemas.Approval, wait: Wait = None, key: Key = None
+) -> Response:
+    """Lets calls run, and carries the script on."""
+    return await _decide(request, source, {"approve": body.calls}, wait, key)
+
+
+@router.post("/runs/{name}/reject", **replies(schemas.Result, unfinished=True))
+async def reject(
+    request: Request, source: Source, body: schemas.Rejection, wait: Wait = None, key: Key = None
+) -> Response:
+    """Makes calls fail in the script, and carries it on."""
+    return await _decide(request, source, {"reject": dict.fromkeys(body.calls, body.reason)}, wait, key)
+
+
+@router.post("/runs/{name}/cancel", **replies(schemas.Result))
+async def cancel(request: Request, source: Source, key: Key = None) -> Response:
+    """Gives up the script that is running, paused or interrupted. Variables are as they were before it."""
+
+    async def give_up(receipt: Receipt) -> Response:
+        entries = await _since(source, receipt)
+        stopped = next((at for at, entry in enumerate(entries) if isinstance(entry, Stopped)), len(entries))
+        end = next((entry for entry in entries[stopped:] if isinstance(entry, End)), None)
+        return json_reply(script_json(result_of(end) if end else await _runs(request).cancel(source)))
+
+    return await _receipts(request).once(request, key, give_up, lambda: source.info().position)
+
+
+@router.post("/runs/{name}/fork", **replies(schemas.Run, 201))
+async def fork(
+    request: Request, source: Source, body: schemas.NewFork | None = None, key: Key = None
+) -> Response:
+    """Copies a run, as it is now or was at a position. The copy does nothing until it is resumed."""
+    runs, asked = _runs(request), body or schemas.NewFork(at=None)
+
+    async def make(receipt: Receipt) -> Response:
+        name = asked.name or f"{source.name[:180]}.{_suffix(runs, receipt)}"
+        if not _was_made(runs, name, receipt):
+            await runs.fork(source, name, asked.at)
+        return json_reply(run_json(runs.store.journal(name).info()), 201)
+
+    return await _receipts(request).once(request, key, make, lambda: _newest_run(runs))
+
+
+@router.post("/runs/{name}/branches", **replies(schemas.Branches, unfinished=True))
+async def run_branches(request: Request, source: Source, wait: Wait = None) -> Response:
+    """Runs every branch that the paused script offers with `branch([...])`. A repeat continues them."""
+    task = _runs(request).branches(source)
+    if not await finishes(task, wait):
+        # A run that offers no branches is refused, however short the wait.
+        held = (await _runs(request).views.of(source)).ledger.held()
+        if any(call.reason == "branch" for call in held):
+            return json_reply({"status": "running", "branches": []}, 202)
+    branches = [
+        {
+            "name": each.interpreter.name,
+            "values": values.to_json(each.values),
+            "result": script_json(each.result),
+        }
+        for each in await outcome(task)
+    ]
+    return json_reply({"status": "done", "branches": branches})
+
+
+@router.get("/runs/{name}/history", **replies(schemas.History))
+async def history(request: Request, source: Source, after: After = 0, limit: Limit = 1000) -> Response:
+    """The positions at which the run can be forked, oldest first."""
+    view = await _runs(request).views.of(source)
+    following = after + limit if after + limit < view.ledger.position else None
+    return json_reply({"moments": view.moments(after, limit), "next": following})
+
+
+@router.get("/runs/{name}/events", response_class=EventStream)
+async def run_events(
+    request: Request,
+    source: Source,
+    after: After = 0,
+    last_event_id: Annotated[int | None, Header(ge=0, le=schemas.MAX_POSITION)] = None,
+    wait: Wait = None,
+) -> Response:
+    """Server-sent events: a `moment` for each position, `run` when the run changes, and `deleted`."""
+    return _watcher(request).one_run(source, after if last_event_id is None else last_event_id, wait)
+
+
+@router.get("/events", response_class=EventStream)
+async def store_events(request: Request, wait: Wait = None) -> Response:
+    """Server-sent events: a `run` for every run, then `ready`, then `run` and `deleted` as things change."""
+    return _watcher(request).all_runs(wait)
+
+
+async def _decide(
+    request: Request, source: SqliteJournal, choices: dict[str, Any], wait: float | None, key: str | None
+) -> Response:
+    async def decide(receipt: Receipt) -> Response:
+        named = {id for ids in choices.values() for id in ids}
+        recorded = any(
+            isinstance(entry, Decided) and named == set(map(str, calls_in(entry)))
+            for entry in await _since(source, receipt)
+        )
+        decisions = Decisions(**choices) if named and not recorded else None
+        return await _result(_runs(request).resume(source, decisions), wait)
+
+    return await _receipts(request).once(request, key, decide, lambda: source.info().position)
+
+
+async def _result(job: Job, wait: float | None, **fields: str) -> Response:
+    try:
+        result = await job.result(wait)
+    except ToolMissing as error:
+        note = f"This server cannot carry the script on. {error}"
+        return json_reply({**fields, **unfinished_json("interrupted", note)}, 202)
+    if result is None:
+        return json_reply({**fields, **unfinished_json("running")}, 202)
+    return json_reply({**fields, **script_json(result)})
+
+
+async def _since(source: SqliteJournal, receipt: Receipt) -> list[Entry]:
+    """What has been recorded since an attempt that was cut off began."""
+    return [] if receipt.cut_off_at is None else await source.read(receipt.cut_off_at)
+
+
+def _suffix(runs: Runs, receipt: Receipt) -> str:
+    """For a name that the client left to us. A retry must arrive at the same one."""
+    return hashlib.sha256((receipt.key or runs.token()).encode()).hexdigest()[:10]
+
+
+def _newest_run(runs: Runs) -> int:
+    newest: int = runs.store.database.query("SELECT coalesce(max(id), 0) FROM runs")[0][0]
+    return newest
+
+
+def _was_made(runs: Runs, name: str, receipt: Receipt) -> bool:
+    """Whether an attempt that was cut off got as far as making the run."""
+    check_name(name)
+    try:
+        return receipt.cut_off_at is not None and runs.store.journal(name).id > receipt.cut_off_at
+    except NotFoundError:
+        return False

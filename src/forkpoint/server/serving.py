@@ -1,0 +1,79 @@
+"""The server's life: listening, carrying on what was cut off, and stopping."""
+
+import socket
+from collections.abc import Callable
+from types import FrameType
+
+import uvicorn
+
+from forkpoint.driver.run import Setup
+from forkpoint.errors import UsageError
+from forkpoint.sandbox import Sandbox
+from forkpoint.server.app import create_app
+from forkpoint.server.guard import Guard
+from forkpoint.server.runs import Runs
+from forkpoint.server.sandboxes import Sandboxes
+from forkpoint.server.work import Work
+from forkpoint.store.sqlite import SqliteStore
+
+MAX_CONNECTIONS = 2048
+
+
+def listen(host: str, port: int) -> socket.socket:
+    try:
+        family, *_, address = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0]
+        listener = socket.create_server(address[:2], family=family, backlog=MAX_CONNECTIONS)
+    except (OSError, UnicodeError) as error:
+        raise UsageError(
+            f"Cannot listen on {host} port {port} ({error}). Choose another with --host or --port."
+        ) from error
+    # Connections inherit this. Without it a reply's body waits for its headers to be acknowledged.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener
+
+
+class Server(uvicorn.Server):
+    def __init__(
+        self,
+        *,
+        store: SqliteStore,
+        setup: Setup,
+        make_sandbox: Callable[..., Sandbox],
+        token: str,
+        max_running: int,
+        max_sandboxes: int,
+        on_ready: Callable[[], None],
+    ) -> None:
+        self._work = Work(max_running)
+        self._runs = Runs(store, setup, self._work)
+        self._sandboxes = Sandboxes(make_sandbox, max_sandboxes)
+        self._on_ready = on_ready
+        config = uvicorn.Config(
+            Guard(create_app(self._runs, self._sandboxes, self._work), token),
+            lifespan="off",
+            ws="none",
+            log_config=None,
+            access_log=False,
+            server_header=False,
+            limit_concurrency=MAX_CONNECTIONS,
+            timeout_keep_alive=75,
+            timeout_graceful_shutdown=2,
+        )
+        super().__init__(config)
+
+    async def startup(self, sockets: list[socket.socket] | None = None) -> None:
+        self._work.start(self._runs.recover(), counted=False)
+        await super().startup(sockets)
+        self._on_ready()
+
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        # First, so that streams and waiting clients get an answer and their connections can close.
+        self._work.stopping = True
+        await self._runs.stop()
+        await self._work.stop()
+        await self._sandboxes.close()
+        await super().shutdown(sockets)
+
+    def handle_exit(self, sig: int, frame: FrameType | None) -> None:
+        """Unlike uvicorn, does not raise the signal again, which would leave MCP servers unclosed."""
+        self.force_exit, self.should_exit = self.should_exit, True

@@ -1,0 +1,147 @@
+"""Runs as their journals describe them, kept up to date without running any JavaScript."""
+
+import asyncio
+from collections import OrderedDict
+from typing import Any
+
+from forkpoint import journal, values
+from forkpoint.driver.history import CallRecord, ScriptRecord, Timeline, summary
+from forkpoint.driver.ledger import Ledger
+from forkpoint.errors import NotFoundError
+from forkpoint.journal import BRANCH_TOOL, Calls, Decided, End, Entry, Results
+from forkpoint.server import printing
+from forkpoint.store.sqlite import RunInfo, SqliteJournal
+
+_KEPT_VIEWS = 32
+# How much is done between two turns of the event loop.
+_BATCH = 500
+
+
+class View:
+    def __init__(self, source: SqliteJournal) -> None:
+        self.entries: list[Entry] = []
+        self.ledger = Ledger()
+        self._source = source
+        self._timeline = Timeline()
+        self._changed: dict[int, int] = {}
+        """The position at which each call last changed."""
+
+    async def catch_up(self) -> None:
+        while True:
+            position = self.ledger.position
+            entries = await self._source.read(position, position + _BATCH)
+            for entry in entries:
+                self._add(entry)
+            if len(entries) < _BATCH:
+                return
+            await asyncio.sleep(0)
+
+    def moments(self, after: int, limit: int) -> list[dict[str, Any]]:
+        return [
+            {
+                "position": position,
+                "kind": journal.KINDS[type(entry)],
+                "time": entry.time,
+                "summary": summary(entry, self._timeline),
+            }
+            for position, entry in enumerate(self.entries[after : after + limit], after + 1)
+        ]
+
+    async def scripts(self, after: int) -> dict[str, Any]:
+        """The scripts and calls that have changed since a position."""
+        position, found = self.ledger.position, []
+        for record in list(self._timeline.scripts):
+            if (record.end_position or position) <= after:
+                continue
+            script, calls = self._script(record), list[dict[str, Any]]()
+            for call in [call for call in record.calls if self._changed[call.id] > after]:
+                calls.append(_call_summary(call))
+                if len(calls) % _BATCH == 0:
+                    await asyncio.sleep(0)
+            found.append({**script, "calls": calls})
+        return {"position": position, "scripts": found}
+
+    def call(self, id: str) -> dict[str, Any]:
+        known = id.isascii() and id.isdigit() and len(id) < 20
+        if not known or (call := self._timeline.calls.get(int(id))) is None:
+            raise NotFoundError(f"There is no call with the id {id!r:.80} in this run.")
+        outcome = call.outcome
+        return {
+            **_call_summary(call),
+            "args": _as_json(call.args),
+            "result": _as_json(outcome.value) if outcome else None,
+            "args_text": printing.exact(call.args),
+            "result_text": printing.exact(outcome.value) if outcome else None,
+        }
+
+    def _add(self, entry: Entry) -> None:
+        unfinished = list(self.ledger.calls) if isinstance(entry, End) else []
+        self.ledger.apply(entry)
+        self._timeline.add(entry)
+        self.entries.append(entry)
+        self._changed.update(dict.fromkeys([*unfinished, *calls_in(entry)], self.ledger.position))
+
+    def _script(self, record: ScriptRecord) -> dict[str, Any]:
+        end = record.end
+        failure = end and end.failure
+        return {
+            "id": record.script.id,
+            "code": record.script.source,
+            "position": record.position,
+            "started": record.script.time,
+            "end_position": record.end_position,
+            "ended": end.time if end else None,
+            "stdout": end.stdout if end else self.ledger.stdout,
+            "result_text": end.text if end and not failure else None,
+            "error": failure._asdict() if failure else None,
+            "notes": end.notes if end else [],
+        }
+
+
+class Views:
+    """Keeps the views that were used last, so that following a long run costs only what is new."""
+
+    def __init__(self) -> None:
+        self._views: OrderedDict[int, View] = OrderedDict()
+
+    async def of(self, source: SqliteJournal) -> View:
+        view = self._views.pop(source.id, None) or View(source)
+        self._views[source.id] = view
+        if len(self._views) > _KEPT_VIEWS:
+            self._views.popitem(last=False)
+        await view.catch_up()
+        return view
+
+
+def calls_in(entry: Entry) -> list[int]:
+    if isinstance(entry, Calls):
+        return [*(ask.id for ask in entry.asked), *entry.started, *(hold.id for hold in entry.held)]
+    released = [release.id for release in entry.released] if isinstance(entry, Decided) else []
+    return released + [each.id for each in entry.outcomes] if isinstance(entry, Results | Decided) else []
+
+
+def run_json(info: RunInfo) -> dict[str, Any]:
+    return {name: value for name, value in info._asdict().items() if name != "id"}
+
+
+def _call_summary(call: CallRecord) -> dict[str, Any]:
+    return {
+        "id": str(call.id),
+        "tool": "branch" if call.tool == BRANCH_TOOL else call.tool,
+        "state": call.state,
+        "position": call.position,
+        "end_position": call.end_position,
+        "asked": call.asked,
+        "started": call.started,
+        "ended": call.ended,
+        "attempts": call.attempts,
+        "args_preview": printing.preview(call.args),
+        "result_preview": printing.preview(call.outcome.value) if call.outcome else None,
+    }
+
+
+def _as_json(text: str) -> Any:
+    try:
+        return values.to_json(values.decode(text))
+    except values.UNREADABLE:
+        return None
