@@ -19,6 +19,8 @@ if TYPE_CHECKING:
 
 FORMAT = 1
 
+_END_OF_TIME = 2**63 // 10**6  # the guest's clock counts nanoseconds
+
 BRANCH_TOOL = "branch()"
 """The tool name under which a script's `branch([...])` is recorded. No real tool may have it."""
 
@@ -184,6 +186,8 @@ def load(text: str | bytes, position: int) -> Entry:
                 f"this release reads up to format {FORMAT}. Upgrade forkpoint."
             )
         entry: Entry = parse(_CLASSES[kind], fields)
+        if not 0 <= entry.time < _END_OF_TIME:
+            raise ValueError("no such time")
     except (ValueError, TypeError, LookupError, RecursionError) as error:
         raise damaged(position, "its entry cannot be read") from error
     return entry

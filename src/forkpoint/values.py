@@ -68,7 +68,7 @@ UNREADABLE = (ValueError, TypeError, LookupError, RecursionError)
 
 
 def decode(text: str) -> Any:
-    return (_TAGGED if _QUOTED_TAG in text else _UNTAGGED).decode(text)
+    return (_TAGGED if _QUOTED_TAG in text else _UNTAGGED).raw_decode(text)[0]
 
 
 def is_tagged(text: str) -> bool:

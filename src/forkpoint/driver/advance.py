@@ -32,8 +32,7 @@ async def advance(replica: Replica, dispatcher: Dispatcher, cuts: Cuts, world: W
     if ledger.stopped is None:
         dispatcher.adopt(list(ledger.calls.values()))
     machine = await replica.ready()
-    if ledger.paused and machine.next_timer is not None and machine.next_timer <= world.now():
-        await replica.commit(Results(world.now(), []))
+    await fire_overdue_timers(replica, world)
 
     while ledger.stopped is None:
         try:
@@ -64,13 +63,24 @@ async def advance(replica: Replica, dispatcher: Dispatcher, cuts: Cuts, world: W
                 await replica.commit(Paused(world.now(), machine.stdout[len(ledger.stdout) :]))
             return
 
-        await replica.snapshot_if_due(mid_script=True)
-        due = machine.next_timer
-        news = await _wait(dispatcher, cuts, None if due is None else max(due - world.now(), 0) / 1000)
+        if replica.snapshot_is_due(mid_script=True):
+            await replica.snapshot()
+        # Tools that do not wait finish in this very turn of the event loop, which saves a second one.
+        await asyncio.sleep(0)
+        due, news = machine.next_timer, dispatcher.has_news
+        if not news:
+            news = await _wait(dispatcher, cuts, None if due is None else max(due - world.now(), 0) / 1000)
         if not await dispatcher.collect() and not news and due is not None:
             await replica.commit(Results(max(world.now(), due), []))
 
     await _wind_down(replica, dispatcher, cuts, world)
+
+
+async def fire_overdue_timers(replica: Replica, world: World) -> None:
+    """A timer that fell due during a pause comes before whatever ends the pause."""
+    due = replica.machine.next_timer if replica.machine and replica.ledger.paused else None
+    if due is not None and due <= world.now():
+        await replica.commit(Results(world.now(), []))
 
 
 async def _wind_down(replica: Replica, dispatcher: Dispatcher, cuts: Cuts, world: World) -> None:
@@ -88,7 +98,7 @@ async def _wind_down(replica: Replica, dispatcher: Dispatcher, cuts: Cuts, world
 
 
 async def _wait(dispatcher: Dispatcher, cuts: Cuts, timeout: float | None) -> bool:
-    if dispatcher.has_news:
+    if dispatcher.has_news or (dispatcher.can_start and not cuts.wanted):
         return True
     if cuts.wanted:
         cuts.access.notify_all()

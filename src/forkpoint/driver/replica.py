@@ -95,11 +95,14 @@ class Replica:
             self._debt += machine.fuel_used - before
             await self._world.breathe(max(machine.fuel_used - before - breathed, 0) + checkpoints.ENTRY_COST)
 
-    async def snapshot_if_due(self, *, mid_script: bool = False) -> None:
+    def snapshot_is_due(self, *, mid_script: bool = False) -> bool:
         machine = self.machine
-        if machine and checkpoints.is_due(self._debt, machine, mid_script=mid_script) and self._at_rest():
-            self._chain = await checkpoints.save(self.journal, self._world, self.ledger, machine, self._chain)
-            self._debt = 0
+        return machine is not None and checkpoints.is_due(self._debt, machine, mid_script) and self._at_rest()
+
+    async def snapshot(self) -> None:
+        machine = await self.ready()
+        self._chain = await checkpoints.save(self.journal, self._world, self.ledger, machine, self._chain)
+        self._debt = 0
 
     async def clone(self) -> "Replica":
         """A copy, whose journal the caller replaces."""

@@ -106,13 +106,19 @@ class Run:
     async def fork(
         self, name: str | None = None, at: int | None = None, timeout: float = FORK_TIMEOUT
     ) -> "Run":
-        async with self.quiet(timeout) if at is None else self._reading() as ours:
-            if at is None and ours.ledger.running:  # in another process, or in one that died
-                at = ours.ledger.quiet_position
-            elif at is not None and (type(at) is not int or not 0 < at <= ours.ledger.position):
+        branch = None
+        if at is None:
+            async with self.quiet(timeout) as ours:
+                if ours.ledger.running:  # in another process, or in one that died
+                    at = ours.ledger.quiet_position
+                else:
+                    branch = await ours.clone()
+        if branch is None:
+            # Nothing after `at` is read, so this also rescues a run whose later entries are damaged.
+            valid = type(at) is int and at > 0
+            branch = await Replica.load(self.journal, self.world, at) if valid else None
+            if branch is None or branch.ledger.position != at:
                 raise NotFoundError(f"There is no position {at!r} in this run's history.")
-            branch = await ours.clone() if at is None else None
-        branch = branch or await Replica.load(self.journal, self.world, at)
 
         ledger, now = branch.ledger, self.world.now()
         entries: list[Entry] = [Fork(now, self.world.token()) if ledger.position else self._opening()]

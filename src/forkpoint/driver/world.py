@@ -52,8 +52,15 @@ class World:
             await asyncio.sleep(0)
 
     async def call_blocking(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-        call = functools.partial(contextvars.copy_context().run, function, *args, **kwargs)
-        return await asyncio.get_running_loop().run_in_executor(_threads(), call)
+        def call() -> Any:
+            try:
+                return function(*args, **kwargs)
+            except StopIteration as error:  # a future refuses to hold it, and would never finish
+                raise RuntimeError(f"The tool ended with {error!r}.") from error
+
+        return await asyncio.get_running_loop().run_in_executor(
+            _threads(), contextvars.copy_context().run, call
+        )
 
     def adapt(self, tool: "Tool") -> "Tool":
         """A tool as it must be called from here."""

@@ -21,6 +21,7 @@ from forkpoint.journal import Ask, Budget, Failure, Outcome, Surface
 from forkpoint.machine.runtimes import Runtime
 
 FUEL_PER_SECOND = 5_000_000_000
+_MAX_FUEL = 2**62
 
 # A script may catch a refusal of memory, but must leave the next script enough to start and free some.
 _HEADROOM_BYTES = 256 * 1024
@@ -140,7 +141,7 @@ class Machine:
         budget, guest = self._budget, self.guest
         assert budget is not None, "a script has started"
         self._frozen = None
-        guest.fuel = allowance = max(budget.fuel * slack - self.fuel_used, 1)
+        guest.fuel = allowance = min(max(budget.fuel * slack - self.fuel_used, 1), _MAX_FUEL)
         try:
             self._read((yield from guest.step(f"[{','.join(operations)}]".encode(), time)), budget)
             if self.reply is not None and guest.size + 2 * _HEADROOM_BYTES > budget.memory_bytes:
@@ -175,11 +176,12 @@ class Machine:
 
 
 def _settlement(outcome: Outcome) -> str:
+    """The id; 0 for a value, 1 for the text of a tagged value, or 2 for a failure; and that."""
     if not outcome.ok:
-        return f'[{outcome.id},"error",{outcome.value}]'
+        return f"[{outcome.id},2,{outcome.value}]"
     if values.is_tagged(outcome.value):
-        return f'[{outcome.id},"tagged",{values.dump_json(outcome.value)}]'
-    return f'[{outcome.id},"value",{outcome.value}]'
+        return f"[{outcome.id},1,{values.dump_json(outcome.value)}]"
+    return f"[{outcome.id},0,{outcome.value}]"
 
 
 def _seed(seed: str) -> str:

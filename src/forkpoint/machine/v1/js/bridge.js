@@ -14,7 +14,7 @@
 (native) => {
   const global = globalThis;
   const { parse, stringify } = JSON;
-  const { create, defineProperty, freeze, hasOwn, keys } = Object;
+  const { create, defineProperty, freeze, hasOwn, keys, setPrototypeOf } = Object;
   const { Error, Promise, Proxy, RangeError, ReferenceError, TypeError, eval: evaluate } = global;
   const method = (f) => Function.prototype.call.bind(f);
   const slice = method(String.prototype.slice);
@@ -23,16 +23,17 @@
   );
   const PENDING = 0;
   const REJECTED = 2;
+  const TAGGED = 1;
+  const FAILURE = 2;
 
-  let wire, timers, random, failures, inspect;
+  let encode, decode, timers, random, failures, inspect;
   let operations, nextOperation;
   let out = "";
 
   // The script that is running.
   let settings, main, declared, limitHit, refusal;
-  let callsMade, nextCallId, printed, room, dropped, notes;
+  let callsMade, maxCalls, printed, room, dropped, notes;
   let callsOpen = 0;
-  const settlers = create(null);
   const unhandled = new Map();
 
   // Modules
@@ -49,7 +50,8 @@
         room -= text.length + 1;
         return;
       }
-      if (room > 0) printed += slice(text, 0, room) + "…\n";
+      const last = text[room - 1];
+      if (room > 0) printed += slice(text, 0, last >= "\ud800" && last <= "\udbff" ? room - 1 : room) + "…\n";
       room = 0;
       dropped++;
     },
@@ -66,7 +68,7 @@
     sources = allSources;
     failures = host.load("failures");
     random = host.load("random");
-    wire = host.load("wire");
+    ({ encode, decode } = host.load("wire"));
     timers = host.load("timers");
     inspect = host.load("inspect").inspect;
     host.load("globals");
@@ -74,27 +76,33 @@
 
   // Calls
 
-  let resolveLatest, rejectLatest;
+  // A call waits in a slot of these lists, which costs much less than an object for each.
+  let resolvers, rejecters, toolsCalled, firstCallId;
+
   function keepSettlers(resolve, reject) {
-    resolveLatest = resolve;
-    rejectLatest = reject;
+    resolvers[callsMade] = resolve;
+    rejecters[callsMade] = reject;
   }
 
-  function call(tool, args) {
-    let text;
-    try {
-      if (settings.maxCalls !== null && callsMade >= settings.maxCalls) throw refuseCall();
-      text = args === undefined ? "{}" : wire.encode(args, "args");
-    } catch (error) {
-      return new Promise((_, reject) => reject(error));
-    }
-    const promise = new Promise(keepSettlers);
-    settlers[nextCallId] = { resolve: resolveLatest, reject: rejectLatest, tool };
-    out += "c\t" + nextCallId++ + "\t" + stringify(tool) + "\t" + text + "\n";
-    callsMade++;
-    callsOpen++;
-    return promise;
+  function caller(tool) {
+    let middle;
+    return (args) => {
+      let text;
+      try {
+        text = args === undefined ? "{}" : encode(args, "args");
+        if (callsMade >= maxCalls) throw refuseCall();
+      } catch (error) {
+        return rejection(error);
+      }
+      const promise = new Promise(keepSettlers);
+      toolsCalled[callsMade] = tool;
+      out += "c\t" + (firstCallId + callsMade++) + (middle ??= `\t${stringify(tool)}\t`) + text + "\n";
+      callsOpen++;
+      return promise;
+    };
   }
+
+  const rejection = (error) => new Promise((_, reject) => reject(error));
 
   function refuseCall() {
     return (refusal ??= failures.named(
@@ -104,20 +112,20 @@
   }
 
   function settle(id, form, value) {
-    const settler = settlers[id];
-    delete settlers[id];
+    const slot = id - firstCallId;
+    const settler = (form === FAILURE ? rejecters : resolvers)[slot];
+    resolvers[slot] = rejecters[slot] = undefined;
     callsOpen--;
-    if (form === "value") settler.resolve(value);
-    else if (form === "tagged") settler.resolve(wire.decode(value));
-    else {
+    if (form === FAILURE) {
       const Kind = value.name === "TypeError" ? TypeError : value.name === "ReferenceError" ? ReferenceError : Error;
-      settler.reject(failures.ofTool(new Kind(value.message), value.name, settler.tool));
+      settler(failures.ofTool(new Kind(value.message), value.name, toolsCalled[slot]));
+    } else {
+      settler(form === TAGGED ? decode(value) : value);
     }
   }
 
   // What a script can call
 
-  const caller = (tool) => (args) => call(tool, args);
   const define = (target, name, value, enumerable) =>
     defineProperty(target, name, { __proto__: null, value, enumerable, writable: true, configurable: true });
 
@@ -132,12 +140,12 @@
   let shortcuts = create(null);
 
   function shortcut(tool, parameters) {
-    if (tool === null) return (name, args) => call(`${name}`, args);
+    if (tool === null) return (name, args) => caller(`${name}`)(args);
     if (parameters === null) return caller(tool);
     return (...values) => {
       const args = create(null);
       for (let i = 0; i < parameters.length; i++) args[parameters[i]] = values[i];
-      return call(tool, args);
+      return caller(tool)(args);
     };
   }
 
@@ -169,7 +177,11 @@
 
   function begin(newSettings) {
     settings = newSettings;
-    nextCallId = settings.nextCallId;
+    firstCallId = settings.nextCallId;
+    maxCalls = settings.maxCalls ?? Infinity;
+    resolvers = setPrototypeOf([], null);
+    rejecters = setPrototypeOf([], null);
+    toolsCalled = setPrototypeOf([], null);
     room = settings.maxOutputChars;
     callsMade = dropped = 0;
     printed = notes = "";
@@ -188,7 +200,7 @@
       declared = compiled[1];
       main = start();
     } catch (error) {
-      main = new Promise((_, reject) => reject(error));
+      main = rejection(error);
     }
   }
 
@@ -219,6 +231,8 @@
     const lost = takeUnhandled();
     const limit = settings.maxOutputChars;
     let fields;
+    // A getter, toJSON() or proxy that runs from here on must not start a call that would outlive the script.
+    maxCalls = 0;
 
     if (state === REJECTED) {
       fields = `"failure":${failures.describe(value, limit)}`;
@@ -235,7 +249,8 @@
     } else {
       const text = inspect(value, limit);
       fields = `"text":${stringify(text)}`;
-      if (settings.keepValue) fields += `,"value":${stringify(resultValue(value, text))}`;
+      const encoded = settings.keepValue ? failures.attempt(() => encode(value, "result")) : undefined;
+      if (settings.keepValue) fields += `,"value":${stringify(encoded ?? stringify(text))}`;
       if (value === undefined && declared.length > 0) {
         let names = declared[0];
         for (let i = 1; i < declared.length; i++) names += ", " + declared[i];
@@ -245,15 +260,6 @@
     noteLeftovers();
     main = undefined;
     return `e\t{${fields},"notes":[${notes}]}\n`;
-  }
-
-  function resultValue(value, text) {
-    // A getter or toJSON() that runs now must not start a call that would outlive the script.
-    const maxCalls = settings.maxCalls;
-    settings.maxCalls = 0;
-    const encoded = failures.attempt(() => wire.encode(value, "result"));
-    settings.maxCalls = maxCalls;
-    return encoded ?? stringify(text);
   }
 
   function noteLeftovers() {
@@ -290,7 +296,7 @@
 
   function pump() {
     if (limitHit === undefined) {
-      if (nextOperation < operations.length) return void perform(operations[nextOperation++]);
+      if (nextOperation < operations.length) return perform(operations[nextOperation++]);
       if (timers.fireNext()) return undefined;
       if (main !== undefined && callsOpen === 0) out += reply();
     }

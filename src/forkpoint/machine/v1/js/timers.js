@@ -4,7 +4,7 @@
   const { apply } = Reflect;
   const { create, defineProperty } = Object;
   const { TypeError, queueMicrotask: enqueue } = globalThis;
-  const MAX_DELAY = 2 ** 42;
+  const MAX_DELAY = 2 ** 38;
 
   // A binary heap by (due, order). A cleared timer stays in it until it reaches the top.
   let heap = create(null);
@@ -45,8 +45,11 @@
     if (typeof callback !== "function") throw new TypeError("The callback must be a function.");
   }
 
-  // As in Node, a delay is at least 1 ms. Unlike in Node it may be months.
-  const milliseconds = (delay) => (+delay >= 1 && +delay <= MAX_DELAY ? +delay - (+delay % 1) : 1);
+  // As in Node, a delay is at least 1 ms. Unlike in Node it may be years.
+  function milliseconds(delay) {
+    const number = +delay;
+    return number > MAX_DELAY ? MAX_DELAY : number >= 1 ? number - (number % 1) : 1;
+  }
 
   function set(callback, delay, args, repeats) {
     check(callback);

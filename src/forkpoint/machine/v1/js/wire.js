@@ -157,6 +157,31 @@
     return room >= 0;
   }
 
+  // Most arguments are a few strings and numbers. Writing those by hand costs half as much.
+  const keyTexts = create(null);
+  let keysKept = 0;
+  function flatText(value) {
+    if (typeof value !== "object" || value === null || getPrototypeOf(value) !== objectPrototype) return undefined;
+    const names = keys(value);
+    if (names.length === 0 || names.length > 4) return undefined;
+    let result = "{";
+    for (let i = 0; i < names.length; i++) {
+      const name = names[i];
+      let key = keyTexts[name];
+      if (key === undefined) {
+        if (name === TAG || name.length > 50 || keysKept >= 1000) return undefined;
+        key = keyTexts[name] = stringify(name) + ":";
+        keysKept++;
+      }
+      const item = value[name];
+      if (typeof item === "number") key += number(item);
+      else if (typeof item === "string") key += stringify(item);
+      else return undefined;
+      result += i ? "," + key : key;
+    }
+    return result + "}";
+  }
+
   function bytes(view) {
     if (view.length > MAX_CHARS) throw tooLarge();
     return tagged("bytes", '"' + toBase64(view) + '"');
@@ -221,7 +246,7 @@
     decode: (source) => parse(source, untag),
     encode(value, root) {
       try {
-        const result = text(value, 0);
+        const result = flatText(value) ?? text(value, 0);
         if (result.length > MAX_CHARS) throw tooLarge();
         return result;
       } catch (thrown) {

@@ -1,14 +1,15 @@
 """Rewrite a script, as a model wrote it, into one that behaves like a line of a forgiving REPL.
 
 The steps are: find the code among Markdown (`fences`), parse it (`parsing`), reduce TypeScript and
-module syntax to a plain script (`lowering`), then keep its last value (`completion`) and make its
-top-level names global (`declarations`). No step adds or removes a line.
+module syntax to a plain script (`lowering`), then keep its last value (`completion`), make its
+top-level names global (`declarations`) and mark its lines for errors (`lines`). No step adds or removes a line.
 """
 
 from .completion import RESULT, keep_result
 from .declarations import Declarations, lasting_names, quote
 from .errors import SourceError
 from .fences import readings
+from .lines import mark_lines
 from .lowering import lower
 from .modules import IMPORT, IMPORT_DEFINITION
 from .parsing import parse
@@ -46,15 +47,16 @@ def _plain_script(source: str) -> Survey:
 
 def _wrap(survey: Survey) -> str:
     edits = Edits(survey.code, survey.token_ends)
+    # The prologue's line ends after whatever was put around the first token, and before any mark.
+    edits.overwrite(0, 0, "\n")
     statements = inner_statements(survey.root)
     strict = _is_strict(statements, edits)
     statements = [each for each in statements if each.node.type != "empty_statement"]
     keep_result(statements, edits)
     declarations = Declarations(edits, strict=strict)
     declarations.rewrite(statements)
+    mark_lines(survey, edits)
     names = lasting_names(statements[-1].node, edits) if statements else []
-    # The prologue's line ends after whatever was put before the first token.
-    edits.overwrite(0, 0, "\n")
     body = decode(edits.apply())
     prologue = '"use strict";' if strict else ""
     prologue += IMPORT_DEFINITION if IMPORT in body else ""

@@ -2,6 +2,7 @@
 
 from tree_sitter import Node
 
+from .lines import OPERATOR
 from .statements import DECLARATIONS, FUNCTIONS, LISTS, LOOPS, Statement, inner_statements, unlabelled
 from .text import Edits, parts
 
@@ -53,6 +54,8 @@ def _not_overwritten(statements: list[Statement]) -> list[Statement]:
 def _assign(statement: Statement, expression: Node, edits: Edits) -> None:
     # The comma keeps an anonymous function from being named after the variable.
     edits.around(expression, f"{statement.separator}{RESULT}=(0,", ")")
+    if edits.begins_line(expression):
+        edits.insert(expression, OPERATOR)
 
 
 def _reset(statement: Statement, edits: Edits) -> None:

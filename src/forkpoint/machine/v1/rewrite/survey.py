@@ -2,6 +2,7 @@
 
 from tree_sitter import Node, Tree
 
+from .statements import LISTS
 from .text import COMMENTS, error_at, field, parts
 
 MAX_NESTING = 500
@@ -14,6 +15,7 @@ _CASTS = frozenset({"as_expression", "satisfies_expression"})
 _NOT_SCRIPT = frozenset({"import", "export_statement", "decorator"})
 # The grammars take any character beyond ASCII for a letter.
 _CURLY_QUOTES = frozenset(quote.encode() for quote in "‘’“”")
+_HOLDERS = LISTS | {"object", "array", "arguments", "arrow_function"}
 _NOTED = _MARKUP | _NOT_SCRIPT | _CASTS | {"arrow_function", "update_expression", "lookup_type"}
 
 
@@ -35,6 +37,8 @@ class Survey:
         self.beyond_script = False
         #: Gaps between tokens where the grammar ended a statement wrongly (False) or failed to (True).
         self.misread: list[tuple[int, int, bool]] = []
+        #: The lists of statements or values, and the arrow functions, that span several lines.
+        self.multiline: list[Node] = []
         # For the end of an expression that nothing can follow, what would begin the next statement.
         self._final: dict[int, bytes] = {}
         self._view = view
@@ -53,6 +57,8 @@ class Survey:
             kind = node.type
             if kind in _NOTED:
                 self._note(node, kind)
+            if kind in _HOLDERS and (kind == "program" or node.start_point[0] != node.end_point[0]):
+                self.multiline.append(node)
             if cursor.goto_first_child():
                 continue
             if kind not in COMMENTS and kind != "program":

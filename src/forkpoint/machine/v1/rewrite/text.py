@@ -77,6 +77,16 @@ class Edits:
     def around(self, node: Node, before: str = "", after: str = "") -> None:
         self.wrap(node.start_byte, node.end_byte, before, after)
 
+    def begins_line(self, node: Node) -> bool:
+        before = self.token_end(node.start_byte)
+        return before == 0 or self.code.find(b"\n", before, node.start_byte) >= 0
+
+    def insert(self, node: Node, text: str) -> None:
+        """Put text right before a node, on its line: over its indentation, if that is long enough."""
+        start, room = node.start_byte, len(text)
+        indented = start >= room and self.code[start - room : start] == b" " * room
+        self.overwrite(start - room if indented else start, start, text)
+
     def replace(self, node: Node, text: str = "") -> None:
         self.overwrite(node.start_byte, node.end_byte, text)
 
