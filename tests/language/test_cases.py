@@ -3,7 +3,8 @@ import pytest
 from forkpoint import Interpreter, Limits
 from tests.cases import script_cases
 
-CASES = script_cases.load()
+GIVEN, VARIED = script_cases.load(), script_cases.load("variations.toml")
+CASES = GIVEN | {f"{name}.varied": VARIED[name] for name in GIVEN}
 LIMITS = Limits(compute_seconds=script_cases.COMPUTE_SECONDS, memory_bytes=script_cases.MEMORY_BYTES)
 
 

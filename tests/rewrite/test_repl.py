@@ -153,7 +153,7 @@ async def test_an_early_error_runs_and_declares_nothing(repl):
 
 @pytest.mark.parametrize(
     "line",
-    ["null.x", "const a = 1, {b} = null.x", "function f() { null.x }", "class A { static a = null.x }"],
+    ["    null.x", "const a = 1, {b} = null.x", "function f() { null.x }", "class A { static a = null.x }"],
 )
 def test_lines_and_columns_stay(line):
     assert rewrite(f"let z // one\n\n{line}").split("\n")[3].index("null.x") == line.index("null.x")

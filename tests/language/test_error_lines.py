@@ -1,0 +1,48 @@
+import pytest
+
+from forkpoint import Interpreter
+
+# The failure is on the line marked with /*!*/.
+FAILING = [
+    "o.a.b /*!*/",
+    "const y = o.a.b /*!*/",
+    "let y = o['a']['b'] /*!*/",
+    "var y = missing /*!*/",
+    "return o.a.b /*!*/",
+    "if (o.a.b) {} /*!*/",
+    "for (const a of o.a) {} /*!*/",
+    "for (let i = o.a.b; ;) {} /*!*/",
+    "while (o.a.b) {} /*!*/",
+    "switch (o.a.b) {} /*!*/",
+    "const {a} = o.a /*!*/",
+    "throw new Error('x') /*!*/",
+    "const y = {\n  first: 1,\n  second: o.a.b, /*!*/\n}",
+    "const y = [\n  1,\n  o.a.b + 1, /*!*/\n]",
+    "Math.max(\n  1,\n  o.a.b /*!*/\n)",
+    "const y = [1].map(x =>\n  `${x.a.b}`) /*!*/",
+    "const y: number = (o as any).a!.b /*!*/",
+    "if (o) {\n\n  const y = o.a.b /*!*/\n}",
+]
+PLACES = {
+    "top level": "const o = {};\nMath.abs(1);\n\n%s",
+    "function": "function f(o) {\n  Math.abs(1);\n\n  %s\n}\nf({})",
+    "fence, after an await": "Here:\n```js\nconst o = {};\nawait 0;\n\n%s\n;0\n```",
+}
+
+
+@pytest.mark.parametrize("place", PLACES)
+async def test_an_error_points_at_the_line_that_was_written(place):
+    async with Interpreter() as js:
+        for failing in FAILING:
+            code = PLACES[place] % failing
+            line = code[: code.index("/*!*/")].count("\n") + 1
+            assert f"script:{line}:" in (await js.run(code)).error.stack.splitlines()[0], code
+
+
+async def test_a_syntax_error_runs_nothing_and_names_its_line():
+    async with Interpreter() as js:
+        for broken in ("let a b", "{ let a; let a }", "break;"):
+            result = await js.run(f"globalThis.ran = true\n\n{broken}")
+            assert result.error.type == "SyntaxError"
+            assert "script:3:" in result.error.stack
+        assert (await js.run("typeof ran")).value == "undefined"

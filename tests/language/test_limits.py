@@ -1,0 +1,73 @@
+import asyncio
+
+from forkpoint import Interpreter, Limits
+
+
+async def test_a_limit_lets_running_calls_finish_and_withdraws_the_rest():
+    finished = []
+
+    async def slow(n: int) -> int:
+        await asyncio.sleep(n / 20)
+        finished.append(n)
+        return n
+
+    async with Interpreter(tools=[slow], limits=Limits(compute_seconds=0.01, concurrency=2)) as js:
+        result = await js.run(
+            "console.log('before'); await Promise.race([0, 2, 3, 4].map(n => tools.slow({n}))); for (;;);"
+        )
+        assert (result.error.type, result.stdout, finished) == ("Timeout", "before\n", [0, 2])
+        assert "slow (2)" in str(result)
+        assert "2 call(s) had not started" in str(result)
+        assert [moment.kind for moment in await js.history()][-3:] == ["stopped", "results", "end"]
+
+
+async def test_compute_adds_up_over_the_steps_of_one_script_only():
+    async def nothing() -> None: ...
+
+    async with Interpreter(tools=[nothing], limits=Limits(compute_seconds=0.02)) as js:
+        burn = "for (let i = 0; i < 3e4; i++); await tools.nothing();"
+        assert (await js.run(burn * 10)).error.type == "Timeout"
+        assert [(await js.run(burn)).status for _ in range(10)] == ["done"] * 10
+
+
+async def test_an_earlier_scripts_timer_cannot_block_the_interpreter_for_good(tmp_path):
+    async def run(code):
+        async with Interpreter("run", store=tmp_path / "runs.db", limits=Limits(compute_seconds=0.01)) as js:
+            return await js.run(code)
+
+    await run("const kept = 1; setTimeout(() => { for (;;); }, 1)")
+    await asyncio.sleep(0.01)
+    assert "all timers were cleared" in str(await run("kept"))
+    assert (await run("setTimeout(() => { throw new Error('stale') }, 1); kept")).value == 1
+    await asyncio.sleep(0.01)
+    result = await run("kept")
+    assert (result.value, result.notes) == (1, ["A timer set by an earlier script failed: Error: stale"])
+
+
+async def test_a_sleep_survives_a_restart(tmp_path):
+    code = "const t = Date.now(); await new Promise(done => setTimeout(done, 300)); Date.now() - t >= 300"
+    async with Interpreter("run", store=tmp_path / "runs.db") as js:
+        sleeping = asyncio.create_task(js.run(code))
+        while len(await js.history()) < 2:
+            await asyncio.sleep(0)
+        assert sleeping.cancel()
+        await asyncio.gather(sleeping, return_exceptions=True)
+    async with Interpreter("run", store=tmp_path / "runs.db") as js:
+        assert (await js.resume()).value is True
+
+
+async def test_output_is_cut_and_the_value_is_not():
+    async with Interpreter(limits=Limits(max_output_chars=200)) as js:
+        result = await js.run("for (let i = 0; i < 1000; i++) console.log('😀', i); 'x'.repeat(5000)")
+    assert len(result.stdout) <= 202
+    assert result.stdout.encode()
+    assert result.value == "x" * 5000
+    assert len(str(result)) < 800
+    assert "Output was cut" in str(result)
+
+
+async def test_a_script_that_is_too_long_is_refused():
+    async with Interpreter() as js:
+        for _ in range(2):
+            assert "1,048,576 characters" in (await js.run("1;" * 2**22, id="long")).error.message
+        assert (await js.run(f"'{'x' * 1_000_000}'.length")).value == 1_000_000
