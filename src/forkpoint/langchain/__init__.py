@@ -7,10 +7,19 @@ try:
 except ImportError as error:
     raise MissingExtraError.of("langchain", error) from error
 
+from forkpoint.langchain.branching.exploration import explore
+from forkpoint.langchain.branching.fork import fork_agent, set_hint
+from forkpoint.langchain.branching.record import write_record
 from forkpoint.langchain.code_interpreter import CodeInterpreterMiddleware
+from forkpoint.langchain.hints import HintMiddleware
 from forkpoint.langchain.sandbox_ptc import SandboxPtcMiddleware
 
 __all__ = [
     "CodeInterpreterMiddleware",
+    "HintMiddleware",
     "SandboxPtcMiddleware",
+    "explore",
+    "fork_agent",
+    "set_hint",
+    "write_record",
 ]

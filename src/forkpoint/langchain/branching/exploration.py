@@ -1,0 +1,210 @@
+"""`explore`: fork, run every branch, and collect the answers."""
+
+import asyncio
+import dataclasses
+import os
+import time
+import uuid
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+from langchain_core.messages import BaseMessage
+from langchain_core.runnables import RunnableConfig
+
+from forkpoint.driver.limits import Limits, check_number
+from forkpoint.driver.run import FORK_TIMEOUT
+from forkpoint.errors import ConflictError, UsageError
+from forkpoint.langchain.branching import fork, notes
+from forkpoint.langchain.branching.fork import Forks, Hints
+from forkpoint.langchain.branching.offers import offer_in
+from forkpoint.langchain.branching.parts import saver_of, thread_of
+from forkpoint.langchain.branching.record import claim_folder, write_record
+from forkpoint.langchain.branching.runner import BranchResult, Budget, Runner, track_of, transcript
+from forkpoint.langchain.branching.threads import Agent
+
+# Each script has limits of its own, but a model can write script after script that branches.
+_MAX_OFFERED = Limits().max_branches
+
+
+class Exploration(Mapping[str, BranchResult]):
+    """Each branch's name, and what came of it."""
+
+    def __init__(self, forks: Forks, results: Mapping[str, BranchResult]) -> None:
+        self._forks, self._results = forks, dict(results)
+
+    @property
+    def pause_ms(self) -> float:
+        """How long the fork held the parent's tool calls back."""
+        return self._forks.pause_ms
+
+    def __getitem__(self, name: str) -> BranchResult:
+        return self._results[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._results)
+
+    def __len__(self) -> int:
+        return len(self._results)
+
+    def __repr__(self) -> str:
+        return f"<Exploration { ({name: result.status for name, result in self.items()})!r}>"
+
+    def best(self, score: Callable[[BranchResult], Any]) -> BranchResult:
+        """Of the branches that are done, the first with the highest score."""
+        if done := [result for result in self.values() if result.status == "done"]:
+            return max(done, key=score)
+        endings = "; ".join(f"{name}: {each.error or each.status}" for name, each in list(self.items())[:5])
+        raise ConflictError(f"No branch has an answer to choose ({endings}).")
+
+    async def adopt(self, name: str) -> None:
+        """Makes a branch's present state the parent thread's newest checkpoint. Its hint stays behind."""
+        await self._forks.adopt(name)
+
+    async def drop(self, *names: str) -> None:
+        """Deletes the threads of these branches, or with no names of all. Their results stay here."""
+        await self._forks.drop(*names)
+
+
+async def explore(
+    agent: Agent,
+    config: RunnableConfig,
+    branches: Hints | None = None,
+    *,
+    input: Any = None,
+    context: Any = None,
+    concurrency: int = 8,
+    max_steps: int | None = None,
+    max_tokens: int | None = None,
+    on_message: Callable[[str, BaseMessage], object] | None = None,
+    record: str | os.PathLike[str] | None = None,
+    shared_files: bool = False,
+    timeout: float = FORK_TIMEOUT,
+) -> Exploration:
+    """Forks a thread as `fork_agent` does, and runs each branch until it ends. One's failure is its own.
+
+    Args:
+        branches: Names and hints. By default, those that the thread's paused script offers with `branch()`.
+        input: For each branch, as for `ainvoke`: a new message, or a `Command` that answers a pause.
+        context: For each branch, as for `ainvoke`.
+        concurrency: How many branches run at once.
+        max_steps: Model calls for each branch, those of its sub-agents included.
+        max_tokens: Input and output tokens for each branch.
+        on_message: Called with a branch's name and each message that its model or tools add.
+        record: A folder for the transcripts, a summary and a timeline.
+    """
+    budget = Budget(max_steps=max_steps, max_tokens=max_tokens)
+    explorer = Explorer(agent, budget=budget, concurrency=concurrency, context=context, on_message=on_message)
+    return await explorer.explore(
+        config, branches, input=input, record=record, shared_files=shared_files, timeout=timeout
+    )
+
+
+class Explorer:
+    """One exploration. The command line subclasses it to name the threads and to answer pauses."""
+
+    def __init__(
+        self,
+        agent: Agent,
+        *,
+        budget: Budget,
+        concurrency: int,
+        context: Any = None,
+        on_message: Callable[[str, BaseMessage], object] | None = None,
+    ) -> None:
+        check_number("concurrency", concurrency, 1)
+        self._agent, self._budget, self._context, self._on_message = agent, budget, context, on_message
+        self._slots = asyncio.Semaphore(concurrency)
+        self._token = uuid.uuid4().hex[:12]
+        self._hints: dict[str, str | None] = {}
+        self._offered = 0
+
+    def thread_for(self, parent: str, name: str) -> str:
+        return fork.branch_thread(parent, name, self._token)
+
+    def ended(self, result: BranchResult) -> None:
+        """Called as each branch stops."""
+
+    async def explore(
+        self,
+        config: RunnableConfig,
+        branches: Hints | None,
+        *,
+        input: Any = None,
+        record: str | os.PathLike[str] | None = None,
+        note: str | None = None,
+        shared_files: bool = False,
+        timeout: float = FORK_TIMEOUT,
+    ) -> Exploration:
+        thread = thread_of(config)
+        saver = await saver_of(self._agent, thread)
+        if saver is not self._agent.checkpointer:
+            self._agent = self._agent.copy({"checkpointer": saver})
+        if branches is not None:
+            self._hints = fork.check_branches(branches)
+            inputs = dict.fromkeys(self._hints, input)
+        elif input is not None:
+            raise UsageError("Name the branches that should get this input.")
+        elif offer := offer_in((await self._agent.aget_state(config)).interrupts):
+            inputs = offer
+            self._hints = dict.fromkeys(offer, (await notes.read_note(saver, thread) or notes.Note()).hint)
+        else:
+            raise ConflictError(
+                f"No script of thread {thread!r} is paused at a branch([...]). Name the branches."
+            )
+        parent = await fork.parent_of(self._agent, config, self._hints, shared_files=shared_files)
+        if record is not None:
+            claim_folder(record)
+
+        runner = Runner(
+            agent=self._agent,
+            epoch=time.perf_counter(),
+            budget=self._budget,
+            context=self._context,
+            on_message=self._on_message,
+        )
+        targets = {name: self.thread_for(thread, name) for name in inputs}
+        forks = await fork.fork(parent, self._hints, targets, timeout)
+        results = {result.name: result for result in await self._run_all(runner, forks, inputs)}
+        if record is not None:
+            tracks = {name: track_of(result, self._hints[name]) for name, result in results.items()}
+            trunk = {"messages": transcript(forks._history), "status": "forked"}
+            write_record(record, parent=trunk, children=tracks, pause_ms=forks.pause_ms, note=note)
+        return Exploration(forks, results)
+
+    async def _run_all(
+        self, runner: Runner, forks: Forks, inputs: Mapping[str, Any], origin: BranchResult | None = None
+    ) -> list[BranchResult]:
+        async with asyncio.TaskGroup() as group:
+            tasks = [group.create_task(self._run(runner, forks, *each, origin)) for each in inputs.items()]
+        return [result for task in tasks for result in task.result()]
+
+    async def _run(
+        self, runner: Runner, forks: Forks, name: str, input: Any, origin: BranchResult | None
+    ) -> list[BranchResult]:
+        """The branch's result, then those of any branches that its scripts offered."""
+        async with self._slots:
+            spent = origin._meter if origin else None
+            result = await runner.run(name, forks[name], input, shared=forks._shared, spent=spent)
+        self.ended(result)
+        offer = offer_in(result.interrupts) if result.status == "paused" else None
+        if not offer or self._offered + len(offer) > _MAX_OFFERED:
+            return [result]
+        inputs = {f"{name}/{label}": answer for label, answer in offer.items()}
+        if not self._hints.keys().isdisjoint(inputs):
+            return [result]
+        self._offered += len(offer)
+        try:
+            await self._split(forks, name, list(inputs))
+        except Exception as error:
+            return [dataclasses.replace(result, status="error", error=error)]
+        return [result, *await self._run_all(runner, forks, inputs, result)]
+
+    async def _split(self, forks: Forks, name: str, children: list[str]) -> None:
+        root, config = forks._parent, forks[name]
+        branch = fork.Parent(root.agent, root.saver, config, thread_of(config), root.backends)
+        note = await notes.read_note(root.saver, branch.thread) or notes.Note()
+        hints = dict.fromkeys(children, note.hint)
+        targets = {child: self.thread_for(root.thread, child) for child in children}
+        self._hints.update(hints)
+        await fork.fork(branch, hints, targets)
+        forks._threads.update(targets)
