@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from types import ModuleType
 
+from forkpoint.cli.terminal import log_as_lines
 from forkpoint.driver.functions import as_tool, is_decorated, tool
 from forkpoint.driver.limits import MAX_SCRIPT_CHARS
 from forkpoint.driver.patterns import gated, require_matches
@@ -39,8 +40,15 @@ class ToolSources:
     async def open(self) -> AsyncIterator[list[Tool]]:
         """The tools, with their MCP servers running until the block ends."""
         tools = [each for path in dict.fromkeys(self.files) for each in _tools_in(path)]
-        require_matches(tools, self.ask)
-        yield [gated(each, self.ask) for each in tools]
+        if self.configs:
+            from forkpoint.mcp import mcp_tools  # an extra, and slow to import
+
+            log_as_lines("mcp", "forkpoint.mcp")
+            async with mcp_tools(*dict.fromkeys(self.configs), tools=tools, approval=self.ask) as every:
+                yield every
+        else:
+            require_matches(tools, self.ask)
+            yield [gated(each, self.ask) for each in tools]
 
 
 def read_script(path: Path) -> str:

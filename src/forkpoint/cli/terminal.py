@@ -1,7 +1,9 @@
 """Writing for a terminal or a pipe: text stays text, and only the command itself writes to stdout."""
 
 import contextlib
+import io
 import json
+import logging
 import os
 import re
 import sys
@@ -27,13 +29,25 @@ def say(message: str) -> None:
     print(inert(message), file=sys.stderr, flush=True)
 
 
+class _Warnings(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        say(f"Warning: {record.getMessage()}")
+
+
+def log_as_lines(*loggers: str) -> None:
+    """Each warning from these loggers becomes one line on stderr, without its traceback."""
+    for name in loggers:
+        logger = logging.getLogger(name)
+        logger.handlers, logger.propagate = [_Warnings(logging.WARNING)], False
+
+
 def write_json(data: object, out: TextIO | None = None) -> None:
     """One line of ASCII, so that it is safe in any terminal and any locale."""
     print(json.dumps(data, allow_nan=False), file=out, flush=True)
 
 
 @contextlib.contextmanager
-def reserved_stdout() -> Iterator[TextIO]:
+def reserved_stdout() -> Iterator[io.TextIOWrapper]:
     """Yields the real stdout. Whatever else prints from now on goes to stderr, child processes included.
 
     Descriptor 1 is not given back, because a tool's thread or exit handler may still print.

@@ -1,0 +1,47 @@
+"""The command that is an MCP server."""
+
+import asyncio
+import os
+import signal
+from pathlib import Path
+from typing import TextIO
+
+import click
+
+from forkpoint.cli import options
+from forkpoint.cli.loading import ToolSources
+from forkpoint.cli.terminal import log_as_lines, reserved_stdout
+from forkpoint.driver.limits import Limits
+from forkpoint.mcp.interpreters import Interpreters
+from forkpoint.mcp.server import serve
+
+
+@click.command("mcp")
+@click.option(
+    "--store",
+    type=click.Path(path_type=Path, readable=False),
+    metavar="FILE",
+    help="The SQLite file that holds the interpreters. Without it they end with the server.",
+)
+@options.tool_sources
+@options.fsync
+@options.limits
+def command(store: Path | None, sources: ToolSources, fsync: bool, limits: Limits) -> None:
+    """Be an MCP server on stdin and stdout, whose `eval` runs durable scripts over the tools."""
+
+    async def run(requests: TextIO, replies: TextIO) -> None:
+        async with (
+            sources.open() as tools,
+            Interpreters(store=store, tools=tools, limits=limits, fsync=fsync) as interpreters,
+        ):
+            await serve(interpreters, requests, replies)
+
+    # The thread that reads requests cannot be interrupted, and a run loses nothing by a sudden end.
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+    log_as_lines("mcp")
+    # Both streams are taken before any tool is loaded, so that none can print into them or read from them.
+    with open(os.dup(0), encoding="utf-8", errors="replace") as requests, reserved_stdout() as replies:
+        with open(os.devnull) as nothing:
+            os.dup2(nothing.fileno(), 0)
+        replies.reconfigure(encoding="utf-8", newline="\n")
+        asyncio.run(run(requests, replies))

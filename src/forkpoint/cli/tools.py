@@ -1,0 +1,37 @@
+"""The command that shows which tools a script would have."""
+
+import asyncio
+from typing import Any
+
+import click
+
+from forkpoint.cli import options
+from forkpoint.cli.loading import ToolSources
+from forkpoint.cli.terminal import inert, reserved_stdout, write_json
+from forkpoint.driver.catalog import Catalog
+from forkpoint.driver.toolbox import Toolbox
+from forkpoint.errors import UsageError
+
+
+@click.command("tools")
+@click.argument("words", nargs=-1, metavar="[WORD]...")
+@options.tool_sources
+@options.as_json
+def command(words: tuple[str, ...], sources: ToolSources, as_json: bool) -> None:
+    """Print the signature of each tool, or of those that match the words, best first."""
+    if not sources:
+        raise UsageError("Say which tools, with --tools FILE or --mcp FILE.")
+
+    async def search() -> list[dict[str, Any]]:
+        async with sources.open() as tools:
+            catalog = Catalog(Toolbox(tools))
+            return [catalog.entry(name) for name in catalog.search(" ".join(words))]
+
+    with reserved_stdout() as out:
+        entries = asyncio.run(search())
+        if as_json:
+            write_json(entries, out)
+            return
+        for entry in entries:
+            heading = f"// {entry['name']}{' (needs approval)' if entry['approval'] else ''}"
+            print(inert(f"{heading}\n{entry['signature']}\n"), file=out)

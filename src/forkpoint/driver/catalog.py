@@ -1,0 +1,89 @@
+"""Finding a tool among hundreds, so that a prompt need not list them."""
+
+import math
+import re
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+from forkpoint.driver.functions import as_tool
+from forkpoint.driver.toolbox import Toolbox
+from forkpoint.driver.tools import Tool
+
+SEARCH_TOOL = "search_tools"
+
+_MAX_OVERVIEW_CHARS = 6000
+_MAX_GROUPS = 40
+_NAME_WEIGHT = 3
+
+
+class Catalog:
+    def __init__(self, toolbox: Toolbox) -> None:
+        self._toolbox = toolbox
+        self._weights = {
+            name: dict.fromkeys(_words(tool.description), 1) | dict.fromkeys(_words(name), _NAME_WEIGHT)
+            for name, tool in toolbox.tools.items()
+            if not tool.hidden
+        }
+        self._spread = Counter(word for weights in self._weights.values() for word in weights)
+
+    def search(self, query: str) -> list[str]:
+        """Tool names, best first. A tool's name finds only that tool, and no words find every tool."""
+        exact = self._toolbox.get(query.strip().removeprefix("tools."))
+        if exact and not exact.hidden:
+            return [exact.name]
+        if not query.strip(" *"):
+            return list(self._weights)
+        rarity = {
+            word: math.log(1 + len(self._weights) / self._spread[word])
+            for word in _words(query[:1000])
+            if word in self._spread
+        }
+        scores = {
+            name: sum(weights.get(word, 0) * rare for word, rare in rarity.items())
+            for name, weights in self._weights.items()
+        }
+        return sorted((name for name in scores if scores[name]), key=lambda name: (-scores[name], len(name)))
+
+    def entry(self, name: str) -> dict[str, Any]:
+        return {
+            "name": name,
+            "signature": self._toolbox.signature(name, comments=True),
+            "approval": bool(self._toolbox.tools[name].approval),
+        }
+
+    def overview(self) -> str:
+        """Every signature if they are few. Otherwise how many tools each server has."""
+        signatures, size = [], 0
+        for name in self._weights:
+            signatures.append(self._toolbox.signature(name, comments=True))
+            size += len(signatures[-1])
+            if size > _MAX_OVERVIEW_CHARS:
+                groups = Counter(name.partition(".")[0][:40] for name in self._weights)
+                listed = [name if count == 1 else f"{name} ({count})" for name, count in groups.most_common()]
+                more = ", and more" if len(listed) > _MAX_GROUPS else ""
+                return (
+                    f"There are {len(self._weights):,} tools: {', '.join(listed[:_MAX_GROUPS])}{more}. "
+                    f"Use {SEARCH_TOOL} to find one and read its signature before you call it."
+                )
+        return "\n".join(signatures) or "There are no tools."
+
+
+def with_search(tools: Sequence[Tool]) -> list[Tool]:
+    """The tools, and one that searches them, unless its name is taken."""
+    toolbox = Toolbox(tools)
+    if toolbox.get(SEARCH_TOOL) or toolbox.get("searchTools"):
+        return list(tools)
+    catalog = Catalog(toolbox)
+
+    async def search_tools(query: str, limit: int = 5) -> list[dict[str, Any]]:
+        """Finds tools by keywords or by name, best first, as {name, signature, approval}."""
+        return [catalog.entry(name) for name in catalog.search(query)[: max(limit, 0)]]
+
+    return [as_tool(search_tools), *tools]
+
+
+def _words(text: str) -> set[str]:
+    """In lower case and roughly stemmed, so that "creating files" finds createFile."""
+    words = re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z0-9])(?=[A-Z])", " ", text).lower())
+    return {re.sub(r"(?<=\w{3})(?:ies|ing|ed|es|[ey]|(?<!s)s)$", "", word) for word in words}

@@ -1,0 +1,212 @@
+"""Reads the file of MCP servers that desktop clients and editors use, in their several dialects."""
+
+import json
+import math
+import os
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
+
+import dotenv
+import json5
+
+from forkpoint.errors import UsageError
+
+Config = str | os.PathLike[str] | Mapping[str, Any]
+
+_MAX_BYTES = 16 * 2**20
+# json5 is slow, so only strict JSON may be large. Some clients keep their whole state in this file.
+_MAX_LENIENT_CHARS = 2**18
+_LOADING = "FORKPOINT_MCP_FILES"
+"""Tells a server which files its ancestors have loaded, in case it is forkpoint itself."""
+
+_TRANSPORTS = {"stdio": "stdio", "http": "http", "streamablehttp": "http", "sse": "sse"}
+
+
+@dataclass(frozen=True, kw_only=True)
+class ServerConfig:
+    name: str
+    transport: str
+    command: str = ""
+    args: list[str] = field(default_factory=list, repr=False)
+    env: dict[str, str] = field(default_factory=dict, repr=False)
+    cwd: str | None = None
+    url: str = field(default="", repr=False)
+    headers: dict[str, str] = field(default_factory=dict, repr=False)
+    timeout: float | None = None
+    included: list[str] | None = None
+    excluded: list[str] = field(default_factory=list)
+
+
+def read_servers(config: Config) -> list[ServerConfig]:
+    path = None if isinstance(config, Mapping) else Path(config).expanduser().resolve()
+    where = "The MCP configuration" if path is None else f"The MCP file {config}"
+    ancestors = [each for each in os.environ.get(_LOADING, "").split(os.pathsep) if each]
+    if str(path) in ancestors:
+        raise UsageError(f"{where} starts a forkpoint that loads the same file. Disable that server in it.")
+    servers = []
+    for name, fields in _listed(config if path is None else _parse(path, where), where).items():
+        entry = _Entry(name, fields, path, where)
+        if entry.enabled and not entry.is_this_forkpoint():
+            servers.append(entry.server({_LOADING: os.pathsep.join([*ancestors, str(path)])} if path else {}))
+    return servers
+
+
+def _parse(path: Path, where: str) -> Any:
+    try:
+        with path.open("rb") as file:
+            data = file.read(_MAX_BYTES + 1)
+    except OSError as error:
+        raise UsageError(f"{where} cannot be read: {error.strerror}.") from error
+    if len(data) > _MAX_BYTES:
+        raise UsageError(f"{where} is larger than {_MAX_BYTES // 2**20} MiB.")
+    try:
+        text = data.decode(json.detect_encoding(data))
+    except UnicodeDecodeError:
+        raise UsageError(f"{where} is not UTF-8. Save it as UTF-8.") from None
+    try:
+        try:
+            return json.loads(text)
+        except json.JSONDecodeError:
+            if len(text) > _MAX_LENIENT_CHARS:
+                raise
+            return json5.loads(text)
+    except (ValueError, RecursionError) as error:
+        problem = str(error).replace("<string>:", "line ")
+        raise UsageError(f"{where} is not valid JSON: {problem}.") from None
+
+
+def _listed(document: Any, where: str) -> dict[str, Any]:
+    """From the top level, or from under `mcp` as in an editor's settings."""
+    holders = [document, document.get("mcp")] if isinstance(document, Mapping) else []
+    lists = [
+        holder[key]
+        for holder in holders
+        for key in ("mcpServers", "servers")
+        if isinstance(holder, Mapping) and key in holder
+    ]
+    if not lists or not all(isinstance(each, Mapping) for each in lists):
+        raise UsageError(f'{where} needs an object "mcpServers" or "servers", with a server under each name.')
+    return {name: fields for each in lists for name, fields in each.items()}
+
+
+class _Entry:
+    """One server as written. Messages never quote a value, since many are secrets."""
+
+    def __init__(self, name: str, fields: Any, path: Path | None, where: str) -> None:
+        self._name, self._fields, self._path, self._where = name, fields, path, where
+        if not (isinstance(name, str) and name and name.isprintable()):
+            raise self._error("needs a printable name")
+        if not isinstance(fields, Mapping):
+            raise self._error("must be an object")
+        self.enabled = fields.get("disabled") in (None, False) and fields.get("enabled") in (None, True)
+
+    def is_this_forkpoint(self) -> bool:
+        """A client's own file lists `forkpoint mcp --mcp THAT_FILE` beside the servers that it fronts."""
+        args = self._list("args") or []
+        files = [value for flag, value in zip(args, args[1:], strict=False) if flag == "--mcp"]
+        return "mcp" in args and any(Path(file).expanduser().resolve() == self._path for file in files)
+
+    def server(self, environment: dict[str, str]) -> ServerConfig:
+        command = self._text("command")
+        url = self._text("url") or self._text("serverUrl") or self._text("httpUrl")
+        transport = self._transport(command, url)
+        env_file, cwd = self._text("envFile"), self._text("cwd")
+        headers = self._table("headers")
+        if not all(text.isascii() and text.isprintable() for pair in headers.items() for text in pair):
+            raise self._error('has "headers" that are not printable ASCII')
+        return ServerConfig(
+            name=self._name,
+            transport=transport,
+            command=os.path.expanduser(command),
+            args=self._list("args") or [],
+            env=(self._read_env(env_file) if env_file else {}) | self._table("env") | environment,
+            cwd=os.path.expanduser(cwd) or None,
+            url=url,
+            headers={key: value.strip() for key, value in headers.items()},
+            timeout=self._timeout(),
+            included=self._list("includeTools"),
+            excluded=[*(self._list("excludeTools") or []), *(self._list("disabledTools") or [])],
+        )
+
+    def _transport(self, command: str, url: str) -> str:
+        try:
+            address = urlsplit(url)
+        except ValueError:
+            address = urlsplit("")
+        implied = "stdio" if command else "sse" if address.path.rstrip("/").endswith("/sse") else "http"
+        stated = self._text("type") or self._text("transport") or implied
+        transport = _TRANSPORTS.get(re.sub("[-_]", "", stated).lower())
+        if transport is None:
+            raise self._error('has an unknown "type". Use stdio, http or sse')
+        if not (command if transport == "stdio" else address.scheme in ("http", "https") and address.netloc):
+            raise self._error('needs a "command", or a "url" that starts with http:// or https://')
+        return transport
+
+    def _timeout(self) -> float | None:
+        value = self._fields.get("timeout")
+        if value is None:
+            return None
+        if isinstance(value, bool) or not isinstance(value, int | float) or not 0 < value < math.inf:
+            raise self._error('has a "timeout" that is not a positive number')
+        return value / 1000 if value > 3600 else value  # clients disagree on the unit
+
+    def _read_env(self, file: str) -> dict[str, str]:
+        try:
+            with open(self._workspace() / os.path.expanduser(file), encoding="utf-8-sig") as stream:
+                return {key: value or "" for key, value in dotenv.dotenv_values(stream=stream).items()}
+        except (OSError, UnicodeDecodeError) as error:
+            reason = error.strerror if isinstance(error, OSError) else "it is not UTF-8"
+            raise self._error(f'has an "envFile" that cannot be read: {reason}') from None
+
+    def _text(self, key: str) -> str:
+        value = self._fields.get(key)
+        return "" if value is None else self._expand(key, value).strip()
+
+    def _list(self, key: str) -> list[str] | None:
+        value = self._fields.get(key)
+        if not isinstance(value, list | tuple | None):
+            raise self._error(f'needs a list for "{key}"')
+        return None if value is None else [self._expand(key, item) for item in value]
+
+    def _table(self, key: str) -> dict[str, str]:
+        value = self._fields.get(key) or {}
+        if not isinstance(value, Mapping):
+            raise self._error(f'needs an object for "{key}"')
+        return {name: self._expand(key, item) for name, item in value.items() if item is not None}
+
+    def _expand(self, key: str, value: object) -> str:
+        if isinstance(value, int | float):
+            return json.dumps(value)
+        if not isinstance(value, str | os.PathLike):
+            raise self._error(f'needs text in "{key}"')
+        return re.sub(r"\$\{([^{}]+)\}", lambda found: self._variable(found[1]), os.fspath(value))
+
+    def _variable(self, reference: str) -> str:
+        name, has_default, default = reference.removeprefix("env:").partition(":-")
+        if name.startswith("input:"):
+            raise self._error(f"uses ${{{name}}}, which only an editor can ask for. Use ${{VARIABLE}}")
+        editor = {
+            "workspaceFolder": str(self._workspace()),
+            "workspaceFolderBasename": self._workspace().name,
+            "userHome": os.path.expanduser("~"),
+            "pathSeparator": os.sep,
+            "/": os.sep,
+        }
+        value = os.environ.get(name, editor.get(name))
+        if has_default and not value:
+            return default
+        if value is None:
+            raise self._error(f"uses ${{{name}}}, which is not set. Set it, or write ${{{name}:-default}}")
+        return value
+
+    def _workspace(self) -> Path:
+        """The file's folder, or the one above a folder such as `.vscode`."""
+        folder = self._path.parent if self._path else Path.cwd()
+        return folder.parent if self._path and folder.name in (".vscode", ".cursor") else folder
+
+    def _error(self, problem: str) -> UsageError:
+        return UsageError(f"{self._where}: the server {self._name!r:.80} {problem}.")

@@ -1,0 +1,106 @@
+"""The interpreters that an MCP client works with, and what a model may do to them."""
+
+import asyncio
+import os
+from collections import defaultdict
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Self
+
+from forkpoint.driver.ledger import Ledger
+from forkpoint.driver.limits import Limits
+from forkpoint.driver.results import Result
+from forkpoint.driver.toolbox import Toolbox
+from forkpoint.driver.tools import Tool
+from forkpoint.errors import ConflictError, NotFoundError
+from forkpoint.interpreter import Branch, Interpreter
+from forkpoint.store.sqlite import SqliteJournal, SqliteStore
+
+
+class Interpreters:
+    def __init__(self, *, store: Path | None, tools: Sequence[Tool], limits: Limits, fsync: bool) -> None:
+        self.toolbox = Toolbox(tools)
+        self.default_name = f"mcp-{os.urandom(4).hex()}"
+        """Each server has its own, so that two clients of one store do not meet by accident."""
+        self._tools, self._limits, self._fsync = tools, limits, fsync
+        self._store = None if store is None else SqliteStore(store)
+        self.path = self._store.database.path if self._store else None
+        self._open: dict[str, Interpreter] = {}
+        self._turns: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
+        self._explored: dict[tuple[str, int], list[Branch]] = {}
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        for interpreter in self._open.values():
+            await interpreter.close()
+        if self._store:
+            self._store.close()
+
+    def get(self, name: str, *, create: bool = False) -> Interpreter:
+        known = self._open.get(name)
+        if self._store:
+            # Another process may have deleted the run, or made a new one of that name.
+            stored = self._store.journal(name, create=create)
+            ours = known and known._opened().journal
+            known = known if isinstance(ours, SqliteJournal) and ours.id == stored.id else None
+        elif known is None and not create:
+            raise NotFoundError(f"There is no interpreter named {name!r}.")
+        self._open[name] = known or Interpreter(
+            name, store=self.path, tools=self._tools, limits=self._limits, fsync=self._fsync
+        )
+        return self._open[name]
+
+    async def statuses(self) -> dict[str, str]:
+        if self._store:
+            return {run.name: run.status for run in self._store.runs()}
+        found = {}
+        for name, interpreter in list(self._open.items()):
+            ledger = await interpreter._opened().ledger()
+            result = ledger.result()
+            found[name] = result.status if result else "unfinished" if ledger.script else "new"
+        return found
+
+    async def evaluate(self, name: str, code: str) -> Result:
+        """A client that sends an unfinished script again, as after a crash, continues it."""
+        interpreter = self.get(name, create=True)
+        async with self._turns[name]:
+            unfinished = (await interpreter._opened().ledger()).script
+            return await interpreter.run(
+                code, id=unfinished.id if unfinished and unfinished.source == code else None
+            )
+
+    async def fork(self, name: str, branch: str | None, at: int | None) -> str:
+        parent = self.get(name)
+        if self._store is None and branch in self._open:
+            raise ConflictError(f"An interpreter named {branch!r} already exists. Choose another name.")
+        run = parent._opened()
+        if at is None:
+            async with run.quiet() as replica:
+                at = replica.ledger.quiet_position
+        ledger = Ledger()
+        for entry in (await run.journal.read(0))[: max(at, 0)]:
+            ledger.apply(entry)
+        if ledger.position != at or not at:
+            raise NotFoundError(f"There is no position {at} in the history of {name!r}.")
+        # Each copy would make the call, so that one approval could be spent any number of times.
+        if approved := [call for call in ledger.calls.values() if call.state == "released"]:
+            raise ConflictError(
+                f"Cannot fork there: call {approved[0].id} to {approved[0].tool} was approved and had not "
+                "run, and an approval counts once. Resume first, or fork at another position."
+            )
+        child = await parent.fork(branch, at=at)
+        self._open[child.name] = child
+        return child.name
+
+    async def run_branches(self, name: str) -> list[Branch]:
+        parent = self.get(name)
+        async with self._turns[name]:
+            # A store finds the branches that it has made before. In memory they would all run again.
+            key = (name, (await parent._opened().ledger()).position)
+            branches = self._explored.get(key) or await parent.run_branches()
+            if self._store is None:
+                self._explored[key] = branches
+        self._open |= {branch.interpreter.name: branch.interpreter for branch in branches}
+        return branches
