@@ -1,0 +1,61 @@
+"""Backends whose files are not in the graph's state."""
+
+import pytest
+from deepagents.backends import CompositeBackend, FilesystemBackend, StateBackend
+from deepagents.backends.protocol import BackendProtocol, WriteResult
+from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.config import get_config
+
+from forkpoint import UsageError
+from forkpoint.langchain import explore, fork_agent
+from tests.branching.rig import Rig, call, hints, results, thread
+
+
+def writing(messages):
+    done = len(results(messages))
+    return (
+        call("write_file", file_path=f"/{done}{''.join(hints(messages))}", content="x")
+        if done < 2
+        else "done"
+    )
+
+
+class PerThread(BackendProtocol):
+    def __init__(self):
+        self.files = {}
+
+    def write(self, file_path, content):
+        self.files.setdefault(get_config()["configurable"]["thread_id"], set()).add(file_path)
+        return WriteResult(path=file_path)
+
+    async def fork_files(self, thread, into):
+        self.files.update((each, set(self.files[thread])) for each in into)
+
+    async def drop_files(self, thread):
+        self.files.pop(thread, None)
+
+
+@pytest.mark.parametrize("routed", [False, True])
+async def test_files_that_cannot_be_forked_are_not_shared_silently(tmp_path, routed):
+    disk = FilesystemBackend(root_dir=tmp_path, virtual_mode=True)
+    backend = CompositeBackend(StateBackend(), {"/disk/": disk}) if routed else disk
+    rig = Rig(InMemorySaver(), writing, deep=True, backend=backend)
+    await rig.start(steps=1)
+    with pytest.raises(UsageError, match=r"FilesystemBackend cannot be forked.*shared_files=True"):
+        await fork_agent(rig.agent, thread(), ["a"])
+    assert await rig.finish((await fork_agent(rig.agent, thread(), ["a"], shared_files=True))["a"]) == "done"
+
+
+async def test_a_backend_that_can_fork_is_forked_adopted_and_dropped_with_the_conversation():
+    backend = PerThread()
+    rig = Rig(InMemorySaver(), writing, deep=True, backend=backend)
+    await rig.start(steps=1)
+    cut = (await rig.agent.aget_state(thread())).config
+    found = await explore(rig.agent, cut, {"a": "a", "b": "b"})
+    assert list(backend.files.values()) == [{"/0"}, {"/0", "/1a"}, {"/0", "/1b"}]
+
+    await found.adopt("b")
+    await found.drop()
+    assert backend.files == {"parent": {"/0", "/1b"}}
+    with pytest.raises(UsageError, match="only its present files"):
+        await fork_agent(rig.agent, cut, ["late"])
