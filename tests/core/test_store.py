@@ -33,12 +33,12 @@ def rewrite_entry(store, position, change):
 
 async def test_a_snapshot_holds_only_changed_pages(open_run, store, eager_snapshots):
     async with open_run() as js:
-        await js.run(BULK)
+        await js.run(BULK.replace("40000", "200000"))
         await js.run("bulk[5] = 'changed'")
     first, second = (size for (size,) in sql(store, "SELECT length(blob) FROM snapshots ORDER BY key"))
-    assert second < first / 10
+    assert second < first / 25
     async with open_run() as js:
-        assert (await js.run("[bulk.length, bulk[5]]")).value == [40000, "changed"]
+        assert (await js.run("[bulk.length, bulk[5]]")).value == [200000, "changed"]
 
 
 async def test_opening_replays_a_bounded_tail(open_run, monkeypatch):

@@ -7,7 +7,7 @@
   const { isArray } = Array;
   const { isView } = ArrayBuffer;
   const { isError } = Error;
-  const { BigInt, Number, TypeError, Uint8Array } = globalThis;
+  const { BigInt, Map, Number, TypeError, Uint8Array } = globalThis;
   const { fromBase64 } = Uint8Array;
   const method = (f) => Function.prototype.call.bind(f);
   const getter = (prototype, name) => method(Object.getOwnPropertyDescriptor(prototype, name).get);
@@ -18,6 +18,8 @@
   const slice = method(String.prototype.slice);
   const join = method(Array.prototype.join);
   const exec = method(RegExp.prototype.exec);
+  const mapGet = method(Map.prototype.get);
+  const mapSet = method(Map.prototype.set);
   const mapEach = method(Map.prototype.forEach);
   const setEach = method(Set.prototype.forEach);
   const objectTag = method(objectPrototype.toString);
@@ -25,6 +27,7 @@
 
   const MAX_CHARS = 32 * 2 ** 20;
   const MAX_DEPTH = 200;
+  const HEAVY_CHARS = 2000;
   const MAX_DIGITS = 4000;
   const MAX_SAFE = Number.MAX_SAFE_INTEGER;
   const TAG = "$fp";
@@ -74,8 +77,6 @@
     return value <= MAX_SAFE && value >= -MAX_SAFE ? digits : tagged("int", `"${digits}"`);
   }
 
-  let room;
-
   function text(value, depth) {
     const type = typeof value;
     if (type === "string") return stringify(value);
@@ -83,9 +84,8 @@
     if (value === null || value === undefined) return "null";
     if (type === "object") {
       if (depth >= MAX_DEPTH) throw new Refusal(`it contains itself, or is nested more than ${MAX_DEPTH} deep`);
-      room = MAX_CHARS;
       // Near the top only: each level that is not plain walks what lies below it once more.
-      if (depth < 2 && isPlain(value, depth)) return stringify(value) ?? "null";
+      if (depth < 2 && survey(value, depth)) return stringify(value) ?? "null";
       if (isArray(value)) return array(value, value.length, depth + 1);
       const prototype = getPrototypeOf(value);
       const plain = (prototype === objectPrototype || prototype === null) && !hasOwn(value, "toJSON");
@@ -134,27 +134,55 @@
     return asPairs ? tagged("object", `[${join(parts, ",")}]`) : `{${join(parts, ",")}}`;
   }
 
+  // The state of one survey. `room` counts down a lower bound on the text's length, and ends the walk
+  // below zero. Heavy containers are remembered, so that a shared graph is measured without unfolding it.
+  let room, heavy, shared;
+
   // Whether the native JSON.stringify, which is several times faster, would say what `text` says.
-  // `room` ends the walk on a value that is too large or unfolds for ever.
+  function survey(container, depth) {
+    room = MAX_CHARS;
+    shared = false;
+    heavy = undefined;
+    const plain = isPlain(container, depth);
+    heavy = undefined;
+    if (shared && room < 0 && room !== -Infinity) throw tooLarge();
+    return plain && room >= 0;
+  }
+
   function isPlain(container, depth) {
+    const known = heavy && mapGet(heavy, container);
+    if (known && depth <= known.depth) {
+      shared = true;
+      room -= known.size;
+      return known.plain;
+    }
+    if (depth >= MAX_DEPTH) room = -Infinity;
+    if ("toJSON" in container) return false;
     let items = container;
+    let plain = true;
     if (!isArray(container)) {
-      if (getPrototypeOf(container) !== objectPrototype || TAG in container) return false;
+      plain = getPrototypeOf(container) === objectPrototype && !(TAG in container);
+      if (!plain && objectTag(container) !== "[object Object]") return false;
       items = valuesOf(container);
     }
     const length = items.length;
-    if (depth >= MAX_DEPTH || "toJSON" in container || (room -= 4 + 2 * length) < 0) return false;
+    const before = room;
+    if ((room -= 1 + 2 * length) < 0) return false;
     for (let i = 0; i < length; i++) {
       const item = items[i];
       const type = typeof item;
       if (type === "string") room -= item.length;
       else if (type === "number") {
-        if (!(item <= MAX_SAFE && item >= -MAX_SAFE) || (item === 0 && 1 / item < 0)) return false;
+        if (!(item <= MAX_SAFE && item >= -MAX_SAFE) || (item === 0 && 1 / item < 0)) plain = false;
       } else if (type === "object") {
-        if (item !== null && !isPlain(item, depth + 1)) return false;
-      } else if (type !== "boolean" && type !== "undefined") return false;
+        if (item !== null && !isPlain(item, depth + 1)) {
+          if (room < 0) return false;
+          plain = false;
+        }
+      } else if (type !== "boolean" && type !== "undefined") plain = false;
     }
-    return room >= 0;
+    if (before - room > HEAVY_CHARS) mapSet((heavy ??= new Map()), container, { size: before - room, depth, plain });
+    return plain;
   }
 
   // Most arguments are a few strings and numbers. Writing those by hand costs half as much.
