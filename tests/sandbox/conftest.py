@@ -1,7 +1,12 @@
 import pytest
 
 from forkpoint.sandbox import Sandbox
-from tests.sandbox.support import Desk
+from tests.sandbox.support import Desk, require_isolation
+
+
+@pytest.fixture(scope="session", autouse=True)
+def isolated():
+    require_isolation()
 
 
 @pytest.fixture

@@ -1,9 +1,45 @@
 """Tools for the sandbox's tests, and short ways to run something that must succeed."""
 
 import asyncio
+import functools
+import os
+import tempfile
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
+import pytest
+
 from forkpoint import current_call, tool
+from forkpoint.sandbox import Sandbox, SandboxUnavailableError
+
+# Busy, for longer than any test needs, but not for ever if what should stop it is broken.
+SPIN = "import time\nend = time.time() + 30\nwhile time.time() < end: pass"
+
+
+@functools.cache
+def require_isolation():
+    """Tests write to paths such as /workspace. This only reads, and stops them if those are the host's."""
+    kinds = [f"/proc/self/ns/{kind}" for kind in ("mnt", "pid", "net")]
+
+    async def look(marker):
+        command = f"readlink {' '.join(kinds)}; test -e {marker} || echo hidden"
+        async with Sandbox() as box:
+            await value(box, "import os")
+            async with await box.fork() as branch:
+                for each in (box, branch):
+                    script = await each.python(f"os.system({command!r})")
+                    for printed in (await shell(each, command), script.stdout):
+                        *namespaces, last = printed.split()
+                        assert (len(namespaces), last) == (3, "hidden")
+                        assert not set(namespaces) & set(map(os.readlink, kinds))
+
+    with tempfile.NamedTemporaryFile() as marker, ThreadPoolExecutor(1) as thread:
+        try:
+            thread.submit(asyncio.run, look(marker.name)).result()
+        except SandboxUnavailableError as error:
+            if os.environ.get("CI"):
+                raise
+            pytest.skip(str(error))
 
 
 class Desk:

@@ -125,7 +125,7 @@ async def test_a_command_waits_for_a_tool_that_it_left_running(box, desk):
 async def test_the_number_of_calls_is_limited_for_each_command(desk):
     async with Sandbox(tools=desk.tools, limits=SandboxLimits(max_calls=3)) as box:
         for _ in range(2):
-            result = await box.execute("""while tool_call double '{"number": 1}'; do :; done""")
+            result = await box.execute("""for _ in {1..9}; do tool_call double '{"number": 1}'; done""")
             assert "limit" in result.output
     assert len(desk.ran) == 6
 

@@ -66,9 +66,9 @@ async def test_a_fork_cancelled_at_any_step_leaves_nothing(box):
 
 
 async def test_a_closed_parents_programs_end_although_its_branch_lives(box):
-    await value(box, "import subprocess; subprocess.Popen(['sleep', '7004'], start_new_session=True)")
+    await value(box, "import subprocess; subprocess.Popen(['sleep', '70.04'], start_new_session=True)")
     [sleeper] = [
-        pid for pid in descendants(os.getpid()) if b"7004" in Path(f"/proc/{pid}/cmdline").read_bytes()
+        pid for pid in descendants(os.getpid()) if b"70.04" in Path(f"/proc/{pid}/cmdline").read_bytes()
     ]
     async with await box.fork() as branch:
         await box.close()

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import uuid
 
 import pytest
 
@@ -25,14 +26,15 @@ async def fork():
 
 async def test_a_branch_has_the_files_and_variables_and_shares_no_writes(box, fork):
     await value(box, "import json; x = [1]; open('f', 'w').write('base')")
+    tmp, shm = (f"{folder}/{uuid.uuid4().hex}" for folder in ("/tmp", "/dev/shm"))
     left, right = await asyncio.gather(fork(box, hint="left\n'é'"), fork(box))
     for sandbox, name in ((box, "parent"), (left, "left"), (right, "right")):
         await value(sandbox, f"x.append('{name}'); open('f', 'a').write(' {name}')")
-        await shell(sandbox, f"touch /tmp/new-{name} /dev/shm/new-{name}")
+        await shell(sandbox, f"touch {tmp}-{name} {shm}-{name}")
     for sandbox, name in ((box, "parent"), (left, "left"), (right, "right")):
         assert await value(sandbox, "json.dumps(x)") == f'[1, "{name}"]'
         assert await shell(sandbox, "cat f") == f"base {name}"
-        assert await shell(sandbox, "echo /tmp/new-* /dev/shm/*") == f"/tmp/new-{name} /dev/shm/new-{name}\n"
+        assert await shell(sandbox, f"echo {tmp}-* {shm}-*") == f"{tmp}-{name} {shm}-{name}\n"
     assert await shell(left, "cat $FORKPOINT_HINT_FILE") == "left\n'é'"
     assert [(await each.execute("test -e /run/hint")).exit_code for each in (box, right)] == [1, 1]
 
@@ -43,7 +45,7 @@ async def test_every_kind_of_change_to_files_is_inherited(box, fork):
     await shell(
         child,
         """rm -r gone old; mkdir old; echo new > old/b; ln old/b hard; ln -s /nowhere soft; mkfifo pipe
-        truncate -s 100G sparse; touch -d 2001-01-01 dated; chmod 751 dated; mkdir shut; chmod 0 shut""",
+        truncate -s 1100M sparse; touch -d 2001-01-01 dated; chmod 751 dated; mkdir shut; chmod 0 shut""",
     )
     listing = "find . -mindepth 1 -printf '%p %y %m %l %T@\\n' 2>&1 | sort; stat -c '%h %s' hard sparse"
     grandchild = await fork(child)
@@ -212,7 +214,7 @@ async def test_branches_outlive_their_ancestors_and_their_crashes(box, fork):
 
 
 async def test_the_parent_keeps_its_threads_and_background_processes(box, fork):
-    await shell(box, "sleep 1000 & until grep -qs '(sleep)' /proc/$!/stat; do :; done")
+    await shell(box, "sleep 100 & until grep -qs '(sleep)' /proc/$!/stat; do :; done")
     await value(box, "import threading; threading.Thread(target=threading.Event().wait).start()")
     child = await fork(box)
     assert [await value(each, "threading.active_count()") for each in (box, child)] == [2, 1]
@@ -227,8 +229,8 @@ async def test_the_parent_keeps_its_threads_and_background_processes(box, fork):
 async def test_a_branch_does_not_hold_its_parents_connections(box, fork):
     await value(
         box,
-        "import socket; s = socket.create_server(('127.0.0.1', 9000))\n"
-        "c = socket.create_connection(('127.0.0.1', 9000)); a, _ = s.accept()",
+        "import socket; s = socket.create_server(('127.0.0.1', 0))\n"
+        "c = socket.create_connection(s.getsockname()); a, _ = s.accept()",
     )
     assert (await (await fork(box)).python("c.sendall(b'child')")).error.type == "BrokenPipeError"
     assert await value(box, "c.sendall(b'parent'); a.recv(99).decode()") == "parent"

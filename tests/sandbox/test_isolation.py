@@ -1,15 +1,20 @@
 """What a sandbox cannot see or use up. Every file, process and server here is the test's own."""
 
 import asyncio
+import contextlib
+import itertools
 import os
 import subprocess
 import sys
 import uuid
+from pathlib import Path
 
 import pytest
 
 from forkpoint.errors import UsageError
 from forkpoint.sandbox import Sandbox, SandboxLimits, SandboxUnavailableError
+from forkpoint.sandbox.inside.processes import fields_of
+from tests.sandbox.leaks import descendants
 from tests.sandbox.support import shell, value
 
 MEBIBYTE = 2**20
@@ -54,7 +59,8 @@ async def test_the_host_is_out_of_sight(run, tmp_path, monkeypatch, port):
         async with Sandbox(env={"GIVEN": "on purpose"}) as box:
             seen = await run(
                 box,
-                f"cat {tmp_path}/file /proc/*/environ; {COMMAND_LINES}; cat </dev/tcp/127.0.0.1/{port}",
+                f"cat {tmp_path}/file /proc/{{$$,$PPID,{process.pid}}}/{{environ,cmdline}}; "
+                f"cat </dev/tcp/127.0.0.1/{port}",
             )
         process.communicate(b"\n")
     assert "GIVEN=on purpose" in seen
@@ -97,29 +103,66 @@ async def test_relatives_do_not_see_each_other(box):
     await value(box, "import os, subprocess; x = 1")
     async with await box.fork() as left, await box.fork() as right:
         assert await value(box, "[int(n) for n in os.listdir('/proc') if n.isdigit()] == [os.getpid()]")
-        await shell(left, "sleep 7001 &")
-        await value(left, "sleeper = subprocess.Popen(['sleep', '7002'])")
+        await shell(left, "sleep 70.01 &")
+        await value(left, "sleeper = subprocess.Popen(['sleep', '70.02'])")
         for other in (box, right):
-            assert "700" not in await shell(other, COMMAND_LINES)
-        assert "700" not in (await right.python(f"os.system({COMMAND_LINES!r})")).stdout
+            assert "70.0" not in await shell(other, COMMAND_LINES)
+        assert "70.0" not in (await right.python(f"os.system({COMMAND_LINES!r})")).stdout
         assert await value(left, "[x, sleeper.poll()]") == [1, None]
-        assert "7001" in await shell(left, COMMAND_LINES)
+        assert "70.01" in await shell(left, COMMAND_LINES)
+
+
+async def process_ids(argument):
+    """Of the `sleep` that this test started with that argument: its id in each namespace, outermost first."""
+    while True:
+        for pid in descendants(os.getpid()):
+            with contextlib.suppress(OSError):
+                if Path(f"/proc/{pid}/cmdline").read_bytes() == f"sleep\0{argument}\0".encode():
+                    return fields_of(f"/proc/{pid}/status")["NSpid"].split()
+        await asyncio.sleep(0.01)
+
+
+async def test_relatives_cannot_signal_each_other(box):
+    async def in_command(sandbox, command):
+        return (await sandbox.execute(command)).exit_code
+
+    async def in_script(sandbox, command):
+        return await value(sandbox, f"subprocess.call(['bash', '-c', {command!r}])")
+
+    await value(box, "import subprocess")
+    async with await box.fork() as left, await box.fork() as right:
+        places = [(each, run) for each in (box, left, right) for run in (in_command, in_script)]
+        ids = {}
+        for number, (sandbox, run) in enumerate(places):
+            # Uses up ids first, so that no two of the sleepers have the same one.
+            await run(sandbox, f"for _ in {{0..{30 * number + 30}}}; do (:); done; sleep 71.{number} &")
+            ids[sandbox, run] = await process_ids(f"71.{number}")
+        reached = set()
+        for (sandbox, run), target in itertools.product(places, places):
+            # Its id at the sender's depth. With no isolation at all, that is its id on the host.
+            pid = ids[target][: len(ids[sandbox, run])][-1]
+            if await run(sandbox, f"kill -0 {pid}") == 0:
+                reached.add(((sandbox, run), target))
+    # The manual states the exception: a Python process can signal those of its own branches.
+    allowed = {((box, in_script), (branch, in_script)) for branch in (left, right)}
+    assert reached - allowed == {(place, place) for place in places}
 
 
 async def test_a_command_that_runs_too_long_is_ended_with_all_that_it_started(box):
-    result = await box.execute("echo begun; sleep 7003 & timeout 99 sleep 7003", timeout=0.5)
+    result = await box.execute("echo begun; sleep 70.03 & timeout 99 sleep 70.03", timeout=0.5)
     assert (result.exit_code, result.timed_out) == (124, True)
     assert result.output.startswith("begun\n")
-    assert "7003" not in await shell(box, COMMAND_LINES)
+    assert "70.03" not in await shell(box, COMMAND_LINES)
 
 
 async def test_a_script_that_runs_too_long_is_interrupted_or_else_killed(box):
-    await value(box, "import signal; x = 1")
-    result = await box.python("while True:\n try:\n  while True: pass\n except Exception: pass", timeout=0.1)
+    await value(box, "import signal, time; x = 1; end = time.time() + 30")
+    code = "for _ in range(2):\n try:\n  while time.time() < end: pass\n except Exception: pass"
+    result = await box.python(code, timeout=0.1)
     assert result.error.type == "TimeoutError"
     assert await value(box, "x") == 1
     result = await box.python(
-        "signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals()); signal.pause()", timeout=0.5
+        "signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals()); time.sleep(30)", timeout=0.5
     )
     assert result.error.type == "TimeoutError"
     assert "variables" in result.error.message
@@ -166,7 +209,8 @@ async def test_many_branches_do_not_use_up_a_parents_processes():
 async def test_disk_is_limited(run):
     async with Sandbox(limits=SandboxLimits(disk_bytes=2 * MEBIBYTE)) as box:
         for folder in ("/workspace", "/dev/shm"):
-            assert "No space" in await run(box, f"head -c 3000000 /dev/zero > {folder}/big; rm {folder}/big")
+            command = f"big=$(mktemp -p {folder}); head -c 3000000 /dev/zero > $big; rm $big"
+            assert "No space" in await run(box, command)
         with pytest.raises(OSError, match="No space"):
             await box.upload("big", bytes(3 * MEBIBYTE))
 

@@ -10,7 +10,7 @@ import pytest
 from forkpoint import Result
 from forkpoint.errors import UsageError
 from forkpoint.sandbox import Sandbox, SandboxError, SandboxLimits
-from tests.sandbox.support import shell, until_exists, value
+from tests.sandbox.support import SPIN, shell, until_exists, value
 
 
 async def test_a_command_gives_its_output_in_order_and_its_status(box):
@@ -36,14 +36,10 @@ async def test_commands_run_side_by_side(box):
 
 
 async def test_a_background_server_outlives_its_command_and_python_reaches_it(box):
-    await shell(box, "echo hi > page; python -u -m http.server 8000 -b 127.0.0.1 &")
-    await shell(box, "until (: </dev/tcp/127.0.0.1/8000) 2>/dev/null; do sleep 0.02; done")
-    assert (
-        await value(
-            box, "from urllib.request import *; urlopen('http://localhost:8000/page').read().decode()"
-        )
-        == "hi\n"
-    )
+    await shell(box, "echo hi > page; python -u -m http.server 0 -b 127.0.0.1 > log &")
+    port = int(await shell(box, r"until grep -soP 'port \K\d+(?= )' log; do sleep 0.02; done"))
+    code = f"from urllib.request import *; urlopen('http://localhost:{port}/page').read().decode()"
+    assert await value(box, code) == "hi\n"
 
 
 async def test_python_keeps_its_names_and_returns_the_last_expression(box):
@@ -106,6 +102,8 @@ async def test_a_named_environment_shows_its_packages_but_not_its_neighbours(tmp
         assert await shell(box, "python -c 'import only_here; print(only_here.name)'") == "installed\n"
         with pytest.raises(FileNotFoundError):
             await box.download(str(project / ".env"))
+        with pytest.raises(OSError, match="Read-only"):
+            await box.upload(packages / "new.py", b"")
 
 
 async def test_one_script_runs_at_a_time(box):
@@ -114,8 +112,8 @@ async def test_one_script_runs_at_a_time(box):
 
 
 async def test_cancelling_stops_the_work_and_keeps_the_sandbox(box):
-    script = asyncio.ensure_future(box.python("x = 1; open('a', 'w').close()\nwhile True: pass"))
-    command = asyncio.ensure_future(box.execute("touch b; sleep 1000"))
+    script = asyncio.ensure_future(box.python(f"x = 1; open('a', 'w').close()\n{SPIN}"))
+    command = asyncio.ensure_future(box.execute("touch b; sleep 100"))
     await until_exists(box, "a -a -e b")
     script.cancel()
     command.cancel()
@@ -125,9 +123,9 @@ async def test_cancelling_stops_the_work_and_keeps_the_sandbox(box):
 
 async def test_files_go_in_and_out(box):
     content = os.urandom(3_000_000)
-    await box.upload("/new/deep folder/é.bin", content)
+    await box.upload("/workspace/new/deep folder/é.bin", content)
     await box.upload("note.txt", "héllo")
-    assert await shell(box, "cat note.txt; cp /new/*/* copy") == "héllo"
+    assert await shell(box, "cat note.txt; cp new/*/* copy") == "héllo"
     assert await box.download("/workspace/copy") == content
 
 
@@ -138,8 +136,6 @@ async def test_file_errors_are_the_usual_ones(box):
             await box.download(path)
     with pytest.raises(OSError, match="regular file"):
         await box.download("pipe")
-    with pytest.raises(OSError, match="Read-only"):
-        await box.upload("/usr/x", b"")
 
 
 async def test_a_seed_is_copied_and_never_changed(tmp_path):
@@ -170,8 +166,8 @@ async def test_another_thread_with_its_own_loop_can_use_an_open_sandbox(box):
 
 async def test_closing_ends_what_is_running(box):
     running = [
-        asyncio.ensure_future(box.execute("touch a; sleep 1000")),
-        asyncio.ensure_future(box.python("while True: pass")),
+        asyncio.ensure_future(box.execute("touch a; sleep 100")),
+        asyncio.ensure_future(box.python(SPIN)),
     ]
     await until_exists(box, "a")
     await box.close()
