@@ -198,11 +198,9 @@ class Dispatcher:
             if self._tracer is None:
                 outcome = await self._invoke(tool, arguments, attempt)
             else:
-                attributes = {"gen_ai.tool.name": tool.name, "gen_ai.tool.call.id": attempt.key}
-                with tracing.span(self._tracer, f"execute_tool {tool.name}", attributes) as span:
-                    outcome = await self._invoke(tool, arguments, attempt)
-                    if not outcome.ok:
-                        tracing.mark_failed(span, values.decode(outcome.value)["name"])
+                outcome = await tracing.traced_call(
+                    self._tracer, attempt, lambda: self._invoke(tool, arguments, attempt)
+                )
             self._outcomes.append(outcome)
         except CallPaused as pause:
             self._holds.append(Hold(attempt.id, pause.reason, values.encode(pause.detail, "detail")))

@@ -187,14 +187,14 @@ class Run:
             if ledger.stopped is None:
                 unheld = [call.tool for call in ledger.calls.values() if call.state != "held"]
                 require_tools(ledger, setup.toolbox, unheld)
-            await self._drive(replica, script)
+            await self._drive(replica)
             if replica.snapshot_is_due():
                 await replica.snapshot()
         result = ledger.result()
         assert result is not None
         return result
 
-    async def _drive(self, replica: Replica, script: Script) -> None:
+    async def _drive(self, replica: Replica) -> None:
         setup, cuts = self.setup, self._cuts
         dispatcher = cuts.dispatcher = Dispatcher(
             ledger=replica.ledger,
@@ -204,19 +204,10 @@ class Run:
             world=self.world,
             redact=setup.redact,
         )
-        tracer = tracing.tracer(self.world)
-        scope = (
-            tracing.span(tracer, "run_script", {"forkpoint.script.id": script.id})
-            if tracer
-            else tracing.NO_SPAN
-        )
         token = _advancing.set((*_advancing.get(), dispatcher))
         try:
-            with scope as span:
+            with tracing.script_span(self.world, replica.ledger, getattr(self.journal, "name", None)):
                 await advance(replica, dispatcher, cuts, self.world)
-                end = None if replica.ledger.script else replica.ledger.last_end
-                if span and end and end.failure:
-                    tracing.mark_failed(span, end.failure.type)
         except BaseException as error:
             self.forget()  # a step may have been cut off half-way
             if not isinstance(error, GeneratorExit):

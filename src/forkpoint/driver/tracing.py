@@ -2,11 +2,14 @@
 
 import contextlib
 import sys
+from collections.abc import Awaitable, Callable, Iterator
 from typing import Any
 
+from forkpoint import values
+from forkpoint.driver.ledger import Ledger
+from forkpoint.driver.tools import Attempt, CallPaused
 from forkpoint.driver.world import World
-
-NO_SPAN = contextlib.nullcontext()
+from forkpoint.journal import Outcome
 
 
 def tracer(world: World) -> Any:
@@ -21,14 +24,54 @@ def tracer(world: World) -> Any:
     return provider.get_tracer("forkpoint")
 
 
-def span(tracer: Any, name: str, attributes: dict[str, str]) -> contextlib.AbstractContextManager[Any]:
+@contextlib.contextmanager
+def script_span(world: World, ledger: Ledger, run: str | None) -> Iterator[None]:
+    """Around one stretch of a script, until it ends or pauses."""
+    # Asking a paused script for its result again does nothing that is worth a span.
+    if ledger.script is None or ledger.paused or (ours := tracer(world)) is None:
+        yield
+        return
+    attributes = {"forkpoint.script.id": ledger.script.id} | ({"forkpoint.run.name": run} if run else {})
+    with _span(ours, "run_script", attributes) as span:
+        yield
+        end = None if ledger.script else ledger.last_end
+        status = "paused" if end is None else "error" if end.failure else "done"
+        span.set_attribute("forkpoint.script.status", status)
+        if end and end.failure:
+            _mark_failed(span, end.failure.type)
+
+
+async def traced_call(tracer: Any, attempt: Attempt, invoke: Callable[[], Awaitable[Outcome]]) -> Outcome:
+    attributes = {
+        "gen_ai.operation.name": "execute_tool",
+        "gen_ai.tool.name": attempt.tool,
+        "gen_ai.tool.call.id": attempt.key,
+        "forkpoint.call.id": str(attempt.id),
+    }
+    with _span(tracer, f"execute_tool {attempt.tool}", attributes) as span:
+        outcome = await invoke()
+        if not outcome.ok:
+            _mark_failed(span, values.decode(outcome.value)["name"])
+        return outcome
+
+
+@contextlib.contextmanager
+def _span(tracer: Any, name: str, attributes: dict[str, str]) -> Iterator[Any]:
     """Arguments, results and messages are left out: they may be private."""
-    started: contextlib.AbstractContextManager[Any] = tracer.start_as_current_span(
+    # An exporter cannot encode a lone surrogate, and would drop the whole batch.
+    attributes = {key: values.well_formed(text) for key, text in attributes.items()}
+    with tracer.start_as_current_span(
         name, attributes=attributes, record_exception=False, set_status_on_exception=False
-    )
-    return started
+    ) as span:
+        try:
+            yield span
+        except CallPaused:
+            raise
+        except BaseException as error:
+            _mark_failed(span, type(error).__name__)
+            raise
 
 
-def mark_failed(span: Any, kind: str) -> None:
-    span.set_attribute("error.type", kind)
+def _mark_failed(span: Any, kind: str) -> None:
+    span.set_attribute("error.type", values.well_formed(kind[:100]))
     span.set_status(sys.modules["opentelemetry.trace"].StatusCode.ERROR)
