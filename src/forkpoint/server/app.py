@@ -9,6 +9,7 @@ from fastapi import APIRouter, Depends, FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.security import HTTPBearer
 from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect
 
 from forkpoint.errors import ForkpointError, NotFoundError
 from forkpoint.server import run_routes, sandbox_routes, schemas
@@ -75,7 +76,7 @@ def create_app(runs: Runs, sandboxes: Sandboxes, work: Work) -> FastAPI:
     described_token = Depends(HTTPBearer(auto_error=False))
     for router in (run_routes.router, sandbox_routes.router):
         app.include_router(router, dependencies=[described_token], responses=_ERRORS)
-    for failure in (ForkpointError, RequestValidationError, HTTPException, Exception):
+    for failure in (ForkpointError, RequestValidationError, HTTPException, ClientDisconnect, Exception):
         app.add_exception_handler(failure, _explain)
     return app
 

@@ -7,6 +7,7 @@ from typing import Any
 
 from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect
 from starlette.responses import Response, StreamingResponse
 
 from forkpoint.driver.results import Result, result_json
@@ -33,6 +34,12 @@ _STATUSES: list[tuple[type[Exception], int, str]] = [
     (ForkpointError, 500, "failed"),
 ]
 _HTTP_KINDS = {400: "invalid", 404: "not_found", 405: "not_allowed", 413: "too_large"}
+# FastAPI reports all of these as "an error parsing the body".
+_UNREADABLE: list[tuple[type[Exception], str]] = [
+    (UnicodeDecodeError, "it is not UTF-8"),
+    (RecursionError, "it is nested too deeply"),
+    (ValueError, "a number has too many digits"),
+]
 
 
 def _dump(data: object) -> str:
@@ -66,7 +73,12 @@ def _describe(error: Exception) -> tuple[int, str, str]:
         return error.status, error.kind, str(error)
     if isinstance(error, RequestValidationError):
         return 422, "invalid", " ".join(map(_problem, error.errors()[:5]))
+    if isinstance(error, ClientDisconnect):
+        return 400, "invalid", "The body ended early."
     if isinstance(error, HTTPException):
+        for cls, why in _UNREADABLE:
+            if isinstance(error.__cause__, cls):
+                return 422, "invalid", f"The body cannot be read: {why}."
         return error.status_code, _HTTP_KINDS.get(error.status_code, "failed"), error.detail
     for cls, status, kind in _STATUSES:
         if isinstance(error, cls):
@@ -77,7 +89,7 @@ def _describe(error: Exception) -> tuple[int, str, str]:
 def _problem(problem: dict[str, Any]) -> str:
     if problem["type"] == "json_invalid":
         return f"The body is not JSON: {problem['ctx']['error']} at character {problem['loc'][-1]}."
-    return f"{field_path(problem['loc']):.200}: {problem['msg']}."
+    return f"{field_path(problem['loc']):.200}: {problem['msg'].removeprefix('Value error, ')}."
 
 
 def script_json(result: Result) -> dict[str, Any]:

@@ -1,6 +1,7 @@
 """The routes under /v1/runs, and the stream of all runs."""
 
 import hashlib
+import time
 from typing import Annotated, Any
 from urllib.parse import unquote
 
@@ -247,7 +248,12 @@ async def _decide(
             for entry in await _since(source, receipt)
         )
         decisions = Decisions(**choices) if named and not recorded else None
-        return await _result(_runs(request).resume(source, decisions), wait)
+        runs, left = _runs(request), wait
+        if decisions and wait is not None:
+            began = time.monotonic()
+            await runs.await_turn(source, wait)
+            left = max(wait - (time.monotonic() - began), 0)
+        return await _result(runs.resume(source, decisions), left)
 
     return await _receipts(request).once(request, key, decide, lambda: source.info().position)
 

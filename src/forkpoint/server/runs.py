@@ -123,6 +123,15 @@ class Runs:
         job.is_recorded = is_recorded
         return job
 
+    async def await_turn(self, source: SqliteJournal, seconds: float) -> None:
+        """Decisions are recorded only between turns, and one that is queued could not be answered in time."""
+        await self.settled(source, seconds)
+        if self._opened(source).jobs:
+            raise BusyError(
+                f"The run {source.name!r} is still running other calls, so nothing was decided. "
+                "Repeat this when it has paused, or leave out `wait`."
+            )
+
     async def cancel(self, source: SqliteJournal) -> Result:
         opened = self._opened(source)
         if opened.jobs:

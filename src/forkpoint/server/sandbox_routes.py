@@ -101,7 +101,8 @@ async def execute(request: Request, name: str, body: schemas.Command, key: Key =
     """Runs a bash command until it ends or pauses."""
 
     async def run() -> dict[str, Any]:
-        return _json(await _sandboxes(request).get(name).execute(body.command, timeout=body.timeout))
+        with _sandboxes(request).using(name) as sandbox:
+            return _json(await sandbox.execute(body.command, timeout=body.timeout))
 
     return await _once(request, key, run)
 
@@ -113,13 +114,11 @@ async def run_python(
     """Runs code in the sandbox's persistent Python process, after any script that is running there."""
 
     async def run() -> Response:
-        sandbox = _sandboxes(request).get(name)
-        if "\0" in body.code:
-            raise UsageError("The code has a NUL character. Remove it, or put the data in a file.")
-        # `Sandbox.python` does not tell when the script has begun, and a branch made before would lack it.
         code = body.code.removeprefix("\ufeff")
-        script = await sandbox._with_live(lambda live: live.start_script(code, body.timeout))
-        return await _within(script.result(), wait)
+        with _sandboxes(request).using(name) as sandbox:
+            # `Sandbox.python` does not tell when the script has begun, and an earlier branch would lack it.
+            script = await sandbox._with_live(lambda live: live.start_script(code, body.timeout))
+            return await _within(script.result(), wait)
 
     return await _once(request, key, run)
 
@@ -127,7 +126,8 @@ async def run_python(
 @router.get("/{name}/python", **replies(schemas.Result, unfinished=True))
 async def python_result(request: Request, name: str, wait: Wait = None) -> Response:
     """Waits for the latest Python script, which in a branch may be one that its parent began."""
-    return await _within(_sandboxes(request).get(name).wait(), wait)
+    with _sandboxes(request).using(name) as sandbox:
+        return await _within(sandbox.wait(), wait)
 
 
 @router.post("/{name}/resume", **replies(schemas.Result | schemas.CommandResult))
@@ -137,7 +137,8 @@ async def resume_sandbox(
     """Decides on pending calls, and gives the next result of the command or script that made them."""
 
     async def resume() -> dict[str, Any]:
-        return _json(await _sandboxes(request).get(name).resume(**dict(body)))
+        with _sandboxes(request).using(name) as sandbox:
+            return _json(await sandbox.resume(**dict(body)))
 
     return await _once(request, key, resume)
 
@@ -179,7 +180,8 @@ async def download(request: Request, name: str, path: str) -> Response:
 def _file(request: Request, name: str, path: str) -> Iterator[tuple[Sandbox, str]]:
     path = unquote(path)
     try:
-        yield _sandboxes(request).get(name), path
+        with _sandboxes(request).using(name) as sandbox:
+            yield sandbox, path
     except OSError as error:
         message = f"{path!r:.200} in the sandbox {name!r}: {error.strerror}."
         if error.errno in (errno.ENOSPC, errno.EFBIG):

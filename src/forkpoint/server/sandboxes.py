@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from forkpoint.driver.world import World
-from forkpoint.errors import ConflictError, NotFoundError, UsageError
+from forkpoint.errors import ConflictError, ForkpointError, NotFoundError, UsageError
 from forkpoint.sandbox import Sandbox, Snapshot
 from forkpoint.server.replies import Refusal
 
@@ -42,6 +42,17 @@ class Sandboxes:
     def get(self, name: str) -> Sandbox:
         return self._named(name).sandbox
 
+    @contextlib.contextmanager
+    def using(self, name: str) -> Iterator[Sandbox]:
+        """For work that another client may cut short by deleting the sandbox."""
+        named = self._named(name)
+        try:
+            yield named.sandbox
+        except ForkpointError as error:
+            if self._sandboxes.get(name) is named:
+                raise
+            raise NotFoundError(f"The sandbox {name!r} was deleted before this finished.") from error
+
     def about(self, name: str) -> dict[str, Any]:
         return self._named(name).about
 
@@ -56,8 +67,7 @@ class Sandboxes:
             return self._keep(name, await tagged.snapshot.spawn(hint=hint), tag=tag, hint=hint)
 
     async def tag(self, name: str, tag: str) -> dict[str, Any]:
-        sandbox = self.get(name)
-        with self._reserved("tag", [tag]):
+        with self.using(name) as sandbox, self._reserved("tag", [tag]):
             snapshot = await sandbox.snapshot()
         about = {"tag": tag, "sandbox": name, "pause_ms": snapshot.pause_ms, "created": self._world.now()}
         self._tags[tag] = _Tagged(snapshot, about)
@@ -65,14 +75,13 @@ class Sandboxes:
 
     async def branch(self, parent: str, hints: list[str], names: list[str] | None) -> dict[str, Any]:
         """All the branches or none, from one pause."""
-        sandbox = self.get(parent)
         if names is None:
             numbered = (f"{parent}.{number}" for number in itertools.count(1))
             free = (name for name in numbered if not self._is_taken("sandbox", name))
             names = list(itertools.islice(free, len(hints)))
         if not len(hints) == len(names) == len(set(names)):
             raise UsageError("Give as many different names as hints, or no names.")
-        with self._reserved("sandbox", names):
+        with self.using(parent) as sandbox, self._reserved("sandbox", names):
             async with await sandbox.snapshot() as snapshot:
                 spawning = [snapshot.spawn(hint=hint) for hint in hints]
                 made = await asyncio.gather(*spawning, return_exceptions=True)

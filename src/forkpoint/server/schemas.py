@@ -3,18 +3,30 @@
 from typing import Annotated, Any
 
 from fastapi import Header, Query
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
 from forkpoint.store.sqlite import MAX_NAME_CHARS
+from forkpoint.values import well_formed
 
 MAX_POSITION = 2**32 - 1
 MAX_WAIT_SECONDS = 86_400
 
+
+def _check_text(text: str) -> str:
+    if "\0" in text:
+        raise ValueError("it has a NUL character")
+    if well_formed(text) != text:
+        raise ValueError("it has a lone surrogate")
+    return text
+
+
+Text = Annotated[str, AfterValidator(_check_text)]
+"""What a Linux process can be given."""
 RunName = Annotated[str, Field(min_length=1, max_length=MAX_NAME_CHARS)]
 ShortName = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9._-]*$", max_length=100)]
 Position = Annotated[int, Field(ge=1, le=MAX_POSITION)]
 Time = Annotated[int, Field(description="Milliseconds since the epoch.")]
-Seconds = Annotated[float, Field(gt=0, le=MAX_WAIT_SECONDS)]
+Seconds = Annotated[float, Field(ge=0.001, le=MAX_WAIT_SECONDS)]
 
 Wait = Annotated[
     float | None,
@@ -77,21 +89,21 @@ class Rejection(Approval):
 
 class NewSandbox(_Body):
     name: ShortName | None = None
-    env: dict[str, str] = Field({}, description="Environment variables to set.")
+    env: dict[Text, Text] = Field({}, description="Environment variables to set.")
 
 
 class Spawning(_Body):
     name: ShortName | None = None
-    hint: str | None = Field(None, description="The content of /run/hint.")
+    hint: Text | None = Field(None, description="The content of /run/hint.")
 
 
 class Command(_Body):
-    command: str
+    command: Text
     timeout: Seconds | None = None
 
 
 class Python(_Body):
-    code: str
+    code: Text
     timeout: Seconds | None = None
 
 
@@ -100,7 +112,7 @@ class NewTag(_Body):
 
 
 class Branching(_Body):
-    hints: list[str] = Field(min_length=1, description="One branch for each, which finds it in /run/hint.")
+    hints: list[Text] = Field(min_length=1, description="One branch for each, which finds it in /run/hint.")
     names: list[ShortName] | None = Field(None, description="By default NAME.1, NAME.2 and so on.")
 
 

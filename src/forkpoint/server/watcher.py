@@ -32,7 +32,7 @@ class Watcher:
 
         async def news() -> str:
             nonlocal sent
-            runs = await self.runs()
+            runs = await self._current(fresh=sent is None)
             if runs is sent:
                 return ""
             before = sent or {}
@@ -64,9 +64,10 @@ class Watcher:
 
         return self._stream(news, seconds, event("deleted", {"name": source.name}))
 
-    async def runs(self) -> dict[int, RunInfo]:
+    async def _current(self, *, fresh: bool) -> dict[int, RunInfo]:
+        """Streams share one look at the store, but a new one must see what its client has just done."""
         async with self._looking:
-            if time.monotonic() - self._looked >= POLL_SECONDS / 2:
+            if fresh or time.monotonic() - self._looked >= POLL_SECONDS / 2:
                 await self._look()
                 self._looked = time.monotonic()
         return self._runs

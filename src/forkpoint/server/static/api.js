@@ -6,9 +6,9 @@ export const hasToken = () => sessionStorage.getItem(TOKEN) !== null;
 export const setToken = (token) => sessionStorage.setItem(TOKEN, token);
 
 export class Refused extends Error {
-  constructor(status, message) {
+  constructor(status, { type, message = `The server answered ${status}.` } = {}) {
     super(message);
-    this.status = status;
+    Object.assign(this, { status, type });
   }
 }
 
@@ -20,7 +20,7 @@ async function send(path, options = {}) {
   if (response.ok) return response;
   if (response.status === 401) sessionStorage.removeItem(TOKEN);
   const body = await response.json().catch(() => null);
-  throw new Refused(response.status, body?.error?.message ?? `The server answered ${response.status}.`);
+  throw new Refused(response.status, body?.error);
 }
 
 // A browser would resolve the names "." and ".." away.

@@ -11,7 +11,14 @@ const UNCERTAIN = "It was running when its process stopped, and may have taken e
 
 /** Carries a run on. The reply comes once the decisions are recorded; the rest arrives as events. */
 export async function resume(name, decisions) {
-  const reply = await api.post(name, "/resume?wait=1", decisions);
+  let reply;
+  // While other calls run, the decision waits here and not in a request: a browser has few connections.
+  while (!reply) {
+    reply = await api.post(name, "/resume?wait=1", decisions).catch((error) => {
+      if (error.type !== "busy") throw error;
+      return new Promise((resolve) => setTimeout(resolve, 200));
+    });
+  }
   if (reply.status === "interrupted") toast(`${decisions ? "The decision is recorded. " : ""}${reply.notes[0]}`);
 }
 
