@@ -1,0 +1,71 @@
+"""Runs a task in the clone's own virtual environment, .venv, which it makes and fills when needed."""
+
+import argparse
+import hashlib
+import os
+import subprocess
+import sys
+import venv
+from pathlib import Path
+
+if sys.version_info < (3, 11):  # noqa: UP036 (it runs before pip can say so)
+    sys.exit("forkpoint needs Python 3.11 or later.")
+
+import tomllib
+
+ROOT = Path(__file__).resolve().parent
+VENV = ROOT / ".venv"
+PROGRAMS = VENV / ("Scripts" if os.name == "nt" else "bin")
+
+# Each task's commands. Further arguments go to the last of them.
+TASKS = {
+    "example": [["python", str(ROOT / "examples" / "survey.py")]],
+    "test": [["pytest", "-q", "-n", "auto", "--maxprocesses", "8", "--dist", "loadfile"]],
+    "check": [["ruff", "check"], ["ruff", "format", "--check"], ["lint-imports"], ["mypy"]],
+    "bench": [["python", "-m", "benchmarks"]],
+    "soak": [["python", "-m", "benchmarks.soak"]],
+    "installs": [["python", "-m", "tests.installs.matrix"]],
+    "setup": [],
+}
+
+
+def install(everything):
+    project = (ROOT / "pyproject.toml").read_text(encoding="utf-8")
+    constraints = ROOT / "constraints.txt"
+    version = hashlib.sha256(project.encode() + constraints.read_bytes()).hexdigest()[:12]
+    full, core = VENV / f"all-{version}", VENV / f"core-{version}"
+    if full.exists() or (core.exists() and not everything):
+        return
+    print(f"Installing forkpoint{' and its development tools' * everything} in {VENV}", flush=True)
+    if not (PROGRAMS / "pip").exists():
+        venv.create(VENV, with_pip=True)
+    # pip learnt to read dependency groups only in release 25.1.
+    wanted = [".[all]", *tomllib.loads(project)["dependency-groups"]["dev"]] if everything else ["."]
+    pip = ["python", "-m", "pip", "--disable-pip-version-check", "install", "-q", "-c", constraints.name]
+    run([*pip, "-e", *wanted], ROOT)
+    (full if everything else core).touch()
+
+
+def run(command, folder):
+    environment = {**os.environ, "PATH": f"{PROGRAMS}{os.pathsep}{os.environ.get('PATH', '')}"}
+    if status := subprocess.call([PROGRAMS / command[0], *command[1:]], cwd=folder, env=environment):
+        sys.exit(status)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("task", choices=TASKS)
+    parser.add_argument("arguments", nargs=argparse.REMAINDER, help="passed on to the task")
+    options = parser.parse_args()
+    is_example = options.task == "example"
+    install(everything=not is_example)
+    commands = TASKS[options.task]
+    for command in commands:
+        run(command + options.arguments * (command is commands[-1]), None if is_example else ROOT)
+
+
+if __name__ == "__main__":
+    try:
+        main()
+    except KeyboardInterrupt:
+        sys.exit(130)
