@@ -203,7 +203,8 @@ class Dispatcher:
                 )
             self._outcomes.append(outcome)
         except CallPaused as pause:
-            self._holds.append(Hold(attempt.id, pause.reason, values.encode(pause.detail, "detail")))
+            detail = None if pause.detail is None else values.encode(pause.detail, "detail")
+            self._holds.append(Hold(attempt.id, pause.reason, detail))
         except AbortRun as abort:
             self._fatal = abort.cause
         except BaseException as error:
