@@ -1,5 +1,7 @@
 """Reads the file of MCP servers that desktop clients and editors use, in their several dialects."""
 
+import contextlib
+import itertools
 import json
 import math
 import os
@@ -67,6 +69,8 @@ def _parse(path: Path, where: str) -> Any:
         text = data.decode(json.detect_encoding(data))
     except UnicodeDecodeError:
         raise UsageError(f"{where} is not UTF-8. Save it as UTF-8.") from None
+    if not text.strip():
+        raise UsageError(f"{where} is empty.")
     try:
         try:
             return json.loads(text)
@@ -102,12 +106,12 @@ class _Entry:
             raise self._error("needs a printable name")
         if not isinstance(fields, Mapping):
             raise self._error("must be an object")
-        self.enabled = fields.get("disabled") in (None, False) and fields.get("enabled") in (None, True)
+        self.enabled = not self._flag("disabled", default=False) and self._flag("enabled", default=True)
 
     def is_this_forkpoint(self) -> bool:
         """A client's own file lists `forkpoint mcp --mcp THAT_FILE` beside the servers that it fronts."""
-        args = self._list("args") or []
-        files = [value for flag, value in zip(args, args[1:], strict=False) if flag == "--mcp"]
+        args = [word for arg in self._list("args") or [] for word in re.split("(?<=^--mcp)=", arg)]
+        files = [value for flag, value in itertools.pairwise(args) if flag == "--mcp"]
         return "mcp" in args and any(Path(file).expanduser().resolve() == self._path for file in files)
 
     def server(self, environment: dict[str, str]) -> ServerConfig:
@@ -116,6 +120,7 @@ class _Entry:
         transport = self._transport(command, url)
         env_file, cwd = self._text("envFile"), self._text("cwd")
         headers = self._table("headers")
+        headers = {key.strip(): value.strip() for key, value in headers.items()}
         if not all(text.isascii() and text.isprintable() for pair in headers.items() for text in pair):
             raise self._error('has "headers" that are not printable ASCII')
         return ServerConfig(
@@ -126,7 +131,7 @@ class _Entry:
             env=(self._read_env(env_file) if env_file else {}) | self._table("env") | environment,
             cwd=os.path.expanduser(cwd) or None,
             url=url,
-            headers={key: value.strip() for key, value in headers.items()},
+            headers=headers,
             timeout=self._timeout(),
             included=self._list("includeTools"),
             excluded=[*(self._list("excludeTools") or []), *(self._list("disabledTools") or [])],
@@ -146,11 +151,19 @@ class _Entry:
             raise self._error('needs a "command", or a "url" that starts with http:// or https://')
         return transport
 
+    def _flag(self, key: str, *, default: bool) -> bool:
+        answers = {"": default, "true": True, "1": True, "false": False, "0": False}
+        if (answer := answers.get(self._text(key).lower())) is None:
+            raise self._error(f'needs true or false for "{key}"')
+        return answer
+
     def _timeout(self) -> float | None:
-        value = self._fields.get("timeout")
-        if value is None:
+        if not (text := self._text("timeout")):
             return None
-        if isinstance(value, bool) or not isinstance(value, int | float) or not 0 < value < math.inf:
+        value = math.nan
+        with contextlib.suppress(ValueError):
+            value = float(text)
+        if not 0 < value < math.inf:
             raise self._error('has a "timeout" that is not a positive number')
         return value / 1000 if value > 3600 else value  # clients disagree on the unit
 

@@ -3,12 +3,15 @@
 import asyncio
 import contextlib
 import logging
+import re
 import sys
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from typing import Any, cast
 
+import anyio
 import httpx2
-from mcp import Client, StdioServerParameters, types
+from mcp import Client, MCPError, StdioServerParameters, types
+from mcp.client import Transport
 from mcp.client.sse import sse_client
 from mcp.client.stdio import stdio_client
 from mcp.client.streamable_http import streamable_http_client
@@ -22,6 +25,8 @@ from forkpoint.values import MAX_VALUE_CHARS
 # Shorter than the half minute for which clients wait, in turn, for `forkpoint mcp`.
 START_SECONDS = 25.0
 _MAX_TOOLS = 10_000
+_ANY_HTTP_ERROR = "Server returned an error response"
+"""All that the SDK says of an HTTP error."""
 
 _log = logging.getLogger("forkpoint.mcp")
 
@@ -36,11 +41,14 @@ class _Session:
         self._client: Client | None = None
         self._problem = "it was closed"
         self._settled = asyncio.Event()
+        self._lost = False
+        self._calls = 0
+        self._http_error = 0
         self.task = asyncio.create_task(self._hold())
 
     @property
     def ended(self) -> bool:
-        return self._stop.is_set()
+        return self._stop.is_set() or self._lost
 
     async def client(self) -> Client:
         await self._settled.wait()
@@ -48,8 +56,35 @@ class _Session:
             raise CallFailed(f"The MCP server {self._config.name!r} is not available: {self._problem}.")
         return self._client
 
+    async def call(self, tool: str, arguments: dict[str, Any], key: str) -> types.CallToolResult:
+        server = f"The MCP server {self._config.name!r}"
+        self._calls += 1
+        try:
+            client = await self.client()
+            return await client.call_tool(tool, arguments, meta=cast(Any, {"forkpoint/idempotencyKey": key}))
+        except SessionNotFoundError:
+            self._lose()
+            raise
+        except ConnectionClosedError as error:
+            # Over HTTP each call has a connection of its own, and the others may be well.
+            if self._config.transport != "http":
+                self._lose()
+            if isinstance(error.__cause__, httpx2.ConnectError):
+                raise CallFailed(f"{server} cannot be reached: {self._reason(error.__cause__)}.") from error
+            raise CallFailed(
+                f"{server} went away ({self._reason(error)}). "
+                "The call may have taken effect. The next call will connect again."
+            ) from error
+        except MCPError as error:
+            if str(error) != _ANY_HTTP_ERROR:
+                raise
+            raise CallFailed(f"{server} failed: {self._reason(error)}.") from error
+        finally:
+            self._calls -= 1
+            self._end_if_lost()
+
     def end(self) -> None:
-        if not self._settled.is_set() and not self.ended:
+        if not self._settled.is_set() and not self._stop.is_set():
             self.task.cancel()
         self._stop.set()
 
@@ -65,7 +100,7 @@ class _Session:
         except TimeoutError:
             self._problem = f'it did not answer within {seconds:g} s. If it is just slow, set its "timeout"'
         except Exception as error:
-            self._problem = _reason(error)
+            self._problem = self._reason(error)
         finally:
             self._client = None
             self._stop.set()
@@ -98,6 +133,7 @@ class _Session:
                 headers=config.headers,
                 timeout=httpx2.Timeout(None),
                 limits=httpx2.Limits(max_connections=None),
+                event_hooks={"response": [self._inspect]},
             )
             transport = streamable_http_client(
                 config.url,
@@ -107,8 +143,38 @@ class _Session:
             )
         # A result that strays from its schema is still the result of a call that has taken effect.
         return await stack.enter_async_context(
-            Client(transport, mode=mode, cache=None, validate_tool_results=False)
+            Client(_watched(transport, self._lose), mode=mode, cache=None, validate_tool_results=False)
         )
+
+    def _lose(self) -> None:
+        self._lost = self._client is not None  # before that, `_connect` may yet try again
+        self._end_if_lost()
+
+    def _end_if_lost(self) -> None:
+        """Not under calls in flight, each of which has yet to learn whether the server saw it."""
+        if self._lost and not self._calls:
+            self.end()
+
+    async def _inspect(self, response: httpx2.Response) -> None:
+        if response.request.method != "POST" or not response.is_error:
+            return
+        self._http_error = response.status_code
+        # Many servers, the reference one among them, answer 400 for a lost session, where 404 is specified.
+        in_session = response.status_code == 400 and "mcp-session-id" in response.request.headers
+        if in_session and re.search(rb"(?i)session|not initialized", await response.aread()):
+            response.status_code = 404
+
+    def _reason(self, error: BaseException) -> str:
+        cause = _leaf(error)
+        status = self._http_error if str(cause) == _ANY_HTTP_ERROR else 0
+        if isinstance(cause, httpx2.HTTPStatusError):  # its text has the URL, which may hold a key
+            status = cause.response.status_code
+        if status:
+            advice = '. Check the token in its "headers"' if status in (401, 403) else ""
+            return f"it answered HTTP {status}{advice}"
+        if isinstance(cause, OSError) and cause.filename:
+            return f"{cause.filename}: {cause.strerror}"
+        return " ".join(describe_exception(cause).split())[:300].rstrip(".")
 
 
 class Connection:
@@ -131,9 +197,9 @@ class Connection:
 
     async def call(self, tool: str, arguments: dict[str, Any], key: str) -> types.CallToolResult:
         try:
-            return await self._call(tool, arguments, key)
+            return await self._current().call(tool, arguments, key)
         except SessionNotFoundError:  # the server has restarted, and refused the call unseen
-            return await self._call(tool, arguments, key)
+            return await self._current().call(tool, arguments, key)
 
     async def close(self) -> None:
         self._closed = True
@@ -142,29 +208,29 @@ class Connection:
         if self._sessions:
             await asyncio.wait([session.task for session in self._sessions])
 
-    async def _call(self, tool: str, arguments: dict[str, Any], key: str) -> types.CallToolResult:
-        session = self._current()
-        client = await session.client()
-        try:
-            return await client.call_tool(tool, arguments, meta=cast(Any, {"forkpoint/idempotencyKey": key}))
-        except SessionNotFoundError:
-            session.end()
-            raise
-        except ConnectionClosedError as error:
-            # Over HTTP each call has a connection of its own, and the others may be well.
-            if self.config.transport != "http":
-                session.end()
-            raise CallFailed(
-                f"The MCP server {self.config.name!r} went away ({_reason(error)}). "
-                "The call may have taken effect. The next call will connect again."
-            ) from error
-
     def _current(self) -> _Session:
         if self._closed:
             raise CallFailed(f"The MCP server {self.config.name!r} was closed when its `async with` ended.")
         if not self._sessions or self._sessions[-1].ended:
             self._sessions = [*(old for old in self._sessions if not old.task.done()), _Session(self.config)]
         return self._sessions[-1]
+
+
+@contextlib.asynccontextmanager
+async def _watched(transport: Transport, on_end: Callable[[], None]) -> AsyncIterator[Any]:
+    """The SDK tells nobody of a server that goes away between calls, so the next would fail needlessly."""
+    sender, relayed = anyio.create_memory_object_stream[Any]()
+
+    async def relay() -> None:
+        with sender, contextlib.suppress(anyio.BrokenResourceError, anyio.ClosedResourceError):
+            async for message in reader:
+                await sender.send(message)
+        on_end()
+
+    async with transport as (reader, writer), relayed, anyio.create_task_group() as tasks:
+        tasks.start_soon(relay)
+        yield relayed, writer
+        tasks.cancel_scope.cancel()
 
 
 async def _all_tools(client: Client) -> list[types.Tool]:
@@ -187,12 +253,3 @@ def _leaf(error: BaseException) -> BaseException:
     while isinstance(error, BaseExceptionGroup):
         error = error.exceptions[0]
     return error
-
-
-def _reason(error: BaseException) -> str:
-    cause = _leaf(error)
-    if isinstance(cause, httpx2.HTTPStatusError):  # its text has the URL, which may hold a key
-        return f"it answered HTTP {cause.response.status_code}"
-    if isinstance(cause, OSError) and cause.filename:
-        return f"{cause.filename}: {cause.strerror}"
-    return " ".join(describe_exception(cause).split())[:300].rstrip(".")

@@ -1,10 +1,12 @@
 """forkpoint as an MCP server. No argument of any tool decides on a call: only a person's answer does."""
 
 import asyncio
+import contextlib
 import importlib.metadata
 import json
 import secrets
 import shlex
+from collections.abc import AsyncIterator
 from dataclasses import dataclass, replace
 from typing import Any, TextIO
 
@@ -41,16 +43,24 @@ class _OpenForm:
 
 async def serve(interpreters: Interpreters, requests: TextIO, replies: TextIO) -> None:
     """Until the client closes `requests`."""
+    async with (
+        server_for(interpreters) as server,
+        stdio_server(anyio.wrap_file(requests), anyio.wrap_file(replies)) as (reader, writer),
+    ):
+        await server.run(reader, writer, server.create_initialization_options())
+
+
+@contextlib.asynccontextmanager
+async def server_for(interpreters: Interpreters) -> AsyncIterator[Server[Any]]:
+    """On leaving, waits for cancelled scripts to record what had finished."""
     handler = _Handler(interpreters)
-    server: Server[Any] = Server(
-        "forkpoint",
-        version=importlib.metadata.version("forkpoint"),
-        on_list_tools=handler.list_tools,
-        on_call_tool=handler.call_tool,
-    )
     try:
-        async with stdio_server(anyio.wrap_file(requests), anyio.wrap_file(replies)) as (reader, writer):
-            await server.run(reader, writer, server.create_initialization_options())
+        yield Server(
+            "forkpoint",
+            version=importlib.metadata.version("forkpoint"),
+            on_list_tools=handler.list_tools,
+            on_call_tool=handler.call_tool,
+        )
     finally:
         await asyncio.gather(*handler.working, return_exceptions=True)
 
@@ -196,17 +206,23 @@ class _Handler:
         note = "Only a person can decide."
         if store := self._interpreters.path:
             first = calls[0]
-            verb = (
-                ["approve", name, first.id]
+            show = _command("show", "--store", store, name)
+            decide = (
+                f"{_command('approve', '--store', store, name)} {first.id}"
                 if first.reason == "approval"
-                else ["resume", name, "--retry", first.id]
-            )
-            show, decide = (
-                shlex.join(["forkpoint", *words, "--store", store]) for words in (["show", name], verb)
+                else _command("resume", "--store", store, "--retry", first.id, name)
             )
             note += f" Tell them: `{show}` lists the calls, and `{decide}` lets the first one run."
+        else:
+            note += " If this client does not ask them, they must start the server with --store."
         note += f" Then call `resume`{_for(name)}, or else `cancel`."
         return replace(result, notes=[*result.notes, note])
+
+
+def _command(*words: str) -> str:
+    """The last word is a name that the model chose, and must not pass for an option."""
+    *options, name = words
+    return shlex.join(["forkpoint", *options, *["--"] * name.startswith("-"), name])
 
 
 def _for(name: str) -> str:

@@ -1,0 +1,139 @@
+import json
+import os
+from pathlib import Path
+
+import pytest
+
+from forkpoint.errors import UsageError
+from forkpoint.mcp import mcp_tools
+from forkpoint.mcp.config import read_servers
+
+CLEAN = json.dumps({"mcpServers": {"files": {"command": "node", "args": ["http://é/*x*/", 80]}}}, indent=2)
+LENIENT = """// my servers
+{ "mcpServers": { /* the only one */
+    "files": {"command": "node", "args": ["http://é/*x*/", 80,],}, // "old": {}
+}, }"""
+
+
+def read(content, name="servers.json"):
+    Path(name).write_bytes(content if isinstance(content, bytes) else content.encode())
+    return read_servers(name)
+
+
+def one(**fields):
+    [server] = read(json.dumps({"mcpServers": {"s": fields}}))
+    return server
+
+
+@pytest.mark.parametrize(
+    "saved",
+    [
+        CLEAN,
+        LENIENT,
+        "\ufeff" + LENIENT.replace("\n", "\r\n"),
+        LENIENT.encode("utf-16"),
+        CLEAN.replace("mcpServers", "servers"),
+        '{"editor.fontSize": 12, "mcp": ' + CLEAN.replace("mcpServers", "servers") + "}",
+    ],
+    ids=["clean", "comments", "bom", "utf-16", "servers", "settings"],
+)
+def test_the_ways_that_people_save_it(saved):
+    [server] = read(saved)
+    assert (server.name, server.command, server.args) == ("files", "node", ["http://é/*x*/", "80"])
+
+
+def test_variables(monkeypatch, tmp_path):
+    monkeypatch.setenv("SET", 'a"${b}')
+    monkeypatch.delenv("UNSET", raising=False)
+    args = ["${SET}", "${env:SET}", "${UNSET:-x}", "$SET", "${workspaceFolder}"]
+    assert one(command="c", args=args).args == ['a"${b}', 'a"${b}', "x", "$SET", str(tmp_path)]
+    Path(".vscode").mkdir()
+    Path(".env").write_text("\ufeffA=1\r\nB='two words'\r\n", encoding="utf-8")
+    entry = {"command": "c", "envFile": "${workspaceFolder}/.env", "env": {"A": "mine"}}
+    [server] = read(json.dumps({"servers": {"s": entry}}), ".vscode/mcp.json")
+    assert (server.env["A"], server.env["B"]) == ("mine", "two words")
+
+
+@pytest.mark.parametrize(
+    ("fields", "transport"),
+    [
+        ({"type": "stdio", "command": "c"}, "stdio"),
+        ({"url": "https://example.com/mcp"}, "http"),
+        ({"serverUrl": "https://example.com/mcp", "type": "streamable-http"}, "http"),
+        ({"httpUrl": "https://example.com/sse", "transport": "streamable_http"}, "http"),
+        ({"url": "https://example.com/sse/"}, "sse"),
+    ],
+)
+def test_transports(fields, transport):
+    assert one(**fields).transport == transport
+
+
+def test_timeouts_in_either_unit():
+    assert [one(command="c", timeout=given).timeout for given in (60, "60", 60_000)] == [60, 60, 60]
+
+
+def test_a_disabled_server_is_not_even_checked():
+    off = [{"disabled": True}, {"enabled": False}, {"disabled": "True"}]
+    assert read(json.dumps({"servers": {str(each): each | {"command": "${UNSET}"} for each in off}})) == []
+    assert one(command="c", disabled="false").command == "c"
+
+
+def test_a_file_that_lists_forkpoint_itself(monkeypatch):
+    servers = {
+        "other": {"command": "c"},
+        "spaced": {"command": "forkpoint", "args": ["mcp", "--mcp", "servers.json"]},
+        "joined": {"command": "uvx", "args": ["forkpoint", "mcp", f"--mcp={os.getcwd()}/servers.json"]},
+    }
+    [other] = read(json.dumps({"mcpServers": servers}))
+    for name, setting in other.env.items():  # as if `c` were a script that starts forkpoint
+        monkeypatch.setenv(name, setting)
+    with pytest.raises(UsageError, match="loads the same file"):
+        read_servers("servers.json")
+
+
+@pytest.mark.parametrize(
+    ("content", "words"),
+    [
+        ("", "is empty"),
+        ('{\n"servers": {"a": }}', "not valid JSON: line 2"),
+        (b'{"servers": {"caf\xe9": {}}}', "not UTF-8"),
+        ("[]", 'needs an object "mcpServers"'),
+        ('{"servers": {"s": "node"}}', "must be an object"),
+        ("[" * 100_000, "not valid JSON"),
+        (" " * (2**24 + 1), "larger than 16 MiB"),
+    ],
+    ids=["empty", "syntax", "latin-1", "array", "entry", "deep", "huge"],
+)
+def test_bad_files(content, words):
+    with pytest.raises(UsageError, match=rf"servers\.json.*{words}"):
+        read(content)
+
+
+@pytest.mark.parametrize(
+    ("fields", "words"),
+    [
+        ({}, 'needs a "command"'),
+        ({"url": "ftp://hush"}, "starts with http"),
+        ({"url": "https://hush", "type": "ws"}, 'unknown "type"'),
+        ({"url": "https://hush", "headers": {"A": "hush\r\nB: 1"}}, "not printable"),
+        ({"command": "c", "args": "hush"}, 'list for "args"'),
+        ({"command": "c", "env": ["hush"]}, 'object for "env"'),
+        ({"command": "c", "env": {"A": "hush${NEVER_SET}"}}, "NEVER_SET}, which is not set"),
+        ({"command": "c", "env": {"A": "${input:key}"}}, "only an editor"),
+        ({"command": "c", "envFile": "absent"}, "envFile"),
+        ({"command": "c", "timeout": -1}, "positive number"),
+        ({"command": "c", "disabled": "maybe"}, "true or false"),
+    ],
+)
+def test_bad_entries_are_named_and_their_secrets_are_not(fields, words):
+    with pytest.raises(UsageError, match=f"the server 's'.*{words}") as refusal:
+        one(**fields)
+    assert "hush" not in str(refusal.value)
+
+
+async def test_one_name_in_two_files_or_a_missing_file():
+    configs = [{"servers": {"s": {"command": command}}} for command in ("./a", "./b")]
+    for given, words in ((configs, "Rename one"), (["absent.json"], "No such file")):
+        with pytest.raises(UsageError, match=words):
+            async with mcp_tools(*given):
+                pass

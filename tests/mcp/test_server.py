@@ -1,0 +1,263 @@
+"""Our MCP server, driven by the SDK's client in this process."""
+
+import asyncio
+import contextlib
+import json
+import re
+import shlex
+from pathlib import Path
+
+import pytest
+from mcp import Client, MCPError, types
+
+from forkpoint import Limits, tool
+from forkpoint.driver.functions import as_tool
+from forkpoint.mcp import mcp_tools
+from forkpoint.mcp.interpreters import Interpreters
+from forkpoint.mcp.server import server_for
+from tests.mcp.servers import ask, quirky
+
+STORE = Path("runs.db")
+REFUND = "await tools.refund({order: 7}).catch(e => e.name)"
+
+either_protocol = pytest.mark.parametrize("mode", ["legacy", "auto"])
+with_or_without_a_store = pytest.mark.parametrize("store", [None, STORE])
+
+
+class Shop:
+    def __init__(self):
+        self.ran, self.forms = [], []
+        self.blocked, self.go = asyncio.Event(), asyncio.Event()
+
+    def tools(self):
+        async def look_up(order: int) -> int:
+            """The price of an order."""
+            self.ran.append(f"look_up {order}")
+            return order * 10
+
+        @tool(approval=True)
+        async def refund(order: int, note: str = "") -> str:
+            self.ran.append(f"refund {order}")
+            return f"refunded {order}"
+
+        @tool(once=True)
+        async def send() -> str:
+            self.ran.append("send")
+            self.blocked.set()
+            await self.go.wait()
+            return "sent"
+
+        return [as_tool(each) for each in (look_up, refund, send)]
+
+    def person(self, *choices, action="accept"):
+        """Gives each field of each form the next choice, and the last choice from then on."""
+        remaining = list(choices)
+
+        async def answer(context, form):
+            self.forms.append(form)
+            fields = form.requested_schema["properties"] if choices else ()
+            content = {field: remaining.pop(0) if remaining else choices[-1] for field in fields}
+            return types.ElicitResult(action=action, content=content or None)
+
+        return answer
+
+    @contextlib.asynccontextmanager
+    async def client(self, person=None, *, store=STORE, mode="auto", tools=None):
+        async with (
+            Interpreters(store=store, tools=tools or self.tools(), limits=Limits(), fsync=False) as ours,
+            server_for(ours) as server,
+            Client(server, mode=mode, elicitation_callback=person) as client,
+        ):
+            yield client
+
+
+@pytest.fixture
+def shop():
+    return Shop()
+
+
+@pytest.fixture
+def command(cli):
+    return lambda *words: asyncio.to_thread(cli, *words)
+
+
+@with_or_without_a_store
+async def test_eval_fork_history_and_the_list(shop, store):
+    async with shop.client(store=store) as client:
+        first = await ask(
+            client, code="let n = await tools.lookUp({order: 1}); console.log(n); [n]", name="a"
+        )
+        assert first == "<stdout>\n10\n</stdout>\n<result>[10]</result>"
+        assert await ask(client, code="++n", name="a") == "<result>11</result>"
+        assert await ask(client, code="typeof n") == "<result>undefined</result>"
+        end = re.search(r"^(\d+) end", await ask(client, "history", name="a"), re.MULTILINE)[1]
+        await ask(client, "fork", name="a", branch="now")
+        await ask(client, "fork", name="a", branch="then", at=int(end))
+        values = [await ask(client, code="++n", name=name) for name in ("now", "then", "a")]
+        assert values == [f"<result>{n}</result>" for n in (12, 11, 12)]
+        assert '"then": done' in await ask(client, "interpreters")
+    assert shop.ran == ["look_up 1"]
+
+
+@with_or_without_a_store
+async def test_bad_requests_are_errors_that_a_model_can_read(shop, store):
+    async with shop.client(store=store) as client:
+        await ask(client, code="1", name="a")
+        for name, arguments, words in [
+            ("eval", {}, "'code' is a required"),
+            ("eval", {"code": "null.x"}, '<error type="TypeError">'),
+            ("eval", {"code": "1", "name": "a\nb"}, "name"),
+            ("resume", {"name": "absent"}, "'absent'"),
+            ("cancel", {"name": "a"}, "nothing to cancel"),
+            ("fork", {"name": "a", "branch": "a"}, "already exists"),
+            ("fork", {"name": "a", "at": 99}, "no position 99"),
+            ("fork", {"name": "a", "at": -1}, "no position -1"),
+        ]:
+            assert words in await ask(client, name, failed=True, **arguments)
+        assert len((await ask(client, "interpreters")).splitlines()) == 2
+
+
+async def test_scripts_sent_together_run_in_order(shop):
+    async with shop.client() as client:
+        scripts = ["var v = await tools.lookUp({order: 2}); v", "v + 1"]
+        replies = await asyncio.gather(*(ask(client, code=code) for code in scripts))
+    assert replies == ["<result>20</result>", "<result>21</result>"]
+
+
+async def test_a_few_tools_are_in_the_description_and_hundreds_are_searched(shop):
+    async with shop.client() as client:
+        assert "tools.lookUp(args: {order: number})" in (await client.list_tools()).tools[0].description
+    async with mcp_tools({"servers": {"crm": quirky("many")}}) as tools, shop.client(tools=tools) as client:
+        listing = await client.list_tools()
+        assert len(listing.model_dump_json(exclude_none=True)) < 4500
+        assert "crm (500)" in listing.tools[0].description
+        found = await ask(client, "search_tools", query="delete ticket 3", limit=1)
+        assert found.endswith("tools.crmDeleteTicket3(args: {id: number}): Promise<unknown>")
+        assert "No tool matches" in await ask(client, "search_tools", query="zebra")
+        assert await ask(client, code="await tools.crmDeleteTicket3({id: 1})") == (
+            "<result>delete_ticket_3</result>"
+        )
+
+
+@either_protocol
+async def test_a_person_decides_each_call_in_a_form(shop, mode):
+    code = "await Promise.all([5, 6].map(order => tools.refund({order, note: '\\u202e'}).catch(e => e.name)))"
+    async with shop.client(shop.person("reject", "approve"), mode=mode) as client:
+        assert await ask(client, code=code) == '<result>["RejectedError", "refunded 6"]</result>'
+    [form] = shop.forms
+    assert 'Call 1: refund {"order": 5, "note": "\\u202e"}' in form.message
+    assert shop.ran == ["refund 6"]
+
+
+@either_protocol
+@pytest.mark.parametrize(
+    ("choices", "action", "reply"),
+    [
+        ((), "decline", "RejectedError"),
+        (("approve",), "cancel", "<paused>"),
+        ((), "accept", "<paused>"),
+        (("retry",), "accept", "<paused>"),
+    ],
+)
+async def test_only_an_explicit_approval_runs_a_call(shop, mode, choices, action, reply):
+    async with shop.client(shop.person(*choices, action=action), mode=mode) as client:
+        assert reply in await ask(client, code=REFUND)
+    assert (len(shop.forms), shop.ran) == (1, [])
+
+
+@either_protocol
+async def test_many_approvals_in_turn(shop, mode):
+    code = "for (let order = 0; order < 12; order++) await tools.refund({order}); 'all'"
+    async with shop.client(shop.person("approve"), mode=mode) as client:
+        reply = await ask(client, code=code)
+        if mode == "auto":  # such clients limit the rounds of one request
+            assert "Call `resume`" in reply
+            reply = await ask(client, "resume")
+        assert reply == "<result>all</result>"
+    assert shop.ran == [f"refund {order}" for order in range(12)]
+
+
+async def test_a_call_too_large_to_show_is_not_put_in_a_form(shop):
+    async with shop.client(shop.person("approve")) as client:
+        assert "forkpoint show" in await ask(client, code="tools.refund({order: 1, note: 'x'.repeat(3e4)})")
+    assert shop.forms == shop.ran == []
+
+
+@either_protocol
+async def test_a_decision_made_elsewhere_while_the_form_is_open_stands(shop, command, mode):
+    async def slow_person(context, form):
+        await command("reject", "a", "1", "--store", "runs.db")
+        return await shop.person("approve")(context, form)
+
+    async with shop.client(slow_person, mode=mode) as client:
+        assert await ask(client, code=REFUND, name="a") == "<result>RejectedError</result>"
+    assert shop.ran == []
+
+
+@with_or_without_a_store
+async def test_the_model_has_no_way_to_approve(shop, store):
+    async with shop.client(store=store) as client:
+        assert "Only a person can decide" in await ask(client, code=REFUND)
+        offered = (await client.list_tools()).tools
+        fields = {field for each in offered for field in each.input_schema["properties"]}
+        assert fields == {"code", "name", "branch", "at", "query", "limit"}
+        assert "Bad arguments" in await ask(client, "resume", approve=["1"], failed=True)
+        with pytest.raises(MCPError, match="no tool named"):
+            await client.call_tool("approve", {"id": "1"})
+        assert "<paused>" in await ask(client, "resume")
+        assert "<paused>" in await ask(client, code=REFUND)
+        await ask(client, "fork", branch="copy")
+        assert "<paused>" in await ask(client, "resume", name="copy")
+        assert "Cancelled" in await ask(client, "cancel")
+        assert await ask(client, code="1") == "<result>1</result>"
+    assert shop.ran == []
+
+
+@pytest.mark.parametrize("name", ["plain", "--all", "it's $(x)"])
+async def test_approval_by_the_command_in_the_reply_counts_once(shop, command, name):
+    async with shop.client() as client:
+        reply = await ask(client, code=REFUND, name=name)
+        show, approve = (shlex.split(line) for line in re.findall("`forkpoint (.*?)`", reply))
+        assert 'refund {"order": 7}' in (await command(*show)).out
+        assert (await command(*approve)).status == 0
+        assert "counts once" in await ask(client, "fork", name=name, failed=True)
+        assert await ask(client, "resume", name=name) == "<result>refunded 7</result>"
+        for position in re.findall(r"^\d+", await ask(client, "history", name=name), re.MULTILINE):
+            await client.call_tool("fork", {"name": name, "at": int(position), "branch": position})
+            await client.call_tool("resume", {"name": position})
+    assert shop.ran == ["refund 7"]
+
+
+@either_protocol
+async def test_a_cancelled_request_leaves_a_script_whose_retry_is_a_persons_choice(shop, mode):
+    async with shop.client(shop.person("retry"), mode=mode) as client:
+        code = "[await tools.lookUp({order: 1}), await tools.send()]"
+        request = asyncio.create_task(ask(client, code=code))
+        await shop.blocked.wait()
+        request.cancel()
+        while "interrupted" not in await ask(client, "interpreters"):
+            await asyncio.sleep(0.01)
+        shop.go.set()
+        assert await ask(client, "resume") == '<result>[10, "sent"]</result>'
+    assert "may already have taken effect" in shop.forms[0].message
+    assert shop.ran == ["look_up 1", "send", "send"]
+
+
+@with_or_without_a_store
+async def test_a_scripts_branches_are_run_once(shop, store):
+    async with shop.client(store=store) as client:
+        reply = await ask(
+            client, code="const price = await tools.lookUp({order: await branch([1, 2])}); price"
+        )
+        assert re.findall("<result>(.*)</result>", reply) == ["10", "20"]
+        assert await ask(client, "resume") == reply
+        second = json.loads(re.findall('the interpreter (".*"):', reply)[1])
+        assert await ask(client, code="price + 1", name=second) == "<result>21</result>"
+    assert sorted(shop.ran) == ["look_up 1", "look_up 2"]
+
+
+async def test_a_run_deleted_by_another_process_starts_afresh(shop, command):
+    async with shop.client() as client:
+        await ask(client, code="let n = 1", name="a")
+        assert (await command("rm", "a", "--store", "runs.db")).status == 0
+        assert await ask(client, code="typeof n", name="a") == "<result>undefined</result>"
