@@ -32,6 +32,7 @@ from forkpoint.driver.limits import Limits
 from forkpoint.driver.results import Failure, Result
 from forkpoint.driver.run import Setup
 from forkpoint.driver.toolbox import Toolbox
+from forkpoint.driver.world import current_world
 from forkpoint.errors import StoreError, UsageError
 from forkpoint.langchain import forks, pauses
 from forkpoint.langchain.calls import Handler, InnerCalls
@@ -235,6 +236,7 @@ class ScriptMiddleware(HintMiddleware):
         calls.overlay.apply(calls.overlay.relevant(outer.earlier), ours=False)
         state, fresh = calls.overlay.state, self._mode == "call"
         toolbox = self._toolbox(self._exposed(outer.task, state.get(_WITHHELD, ())), calls)
+        toolbox.tools = {name: current_world().adapt(tool) for name, tool in toolbox.tools.items()}
         setup = Setup(toolbox=toolbox, limits=self._limits, keep_value=False)
         try:
             session = await self._sessions.open(
