@@ -5,11 +5,8 @@ import json
 
 import pytest
 
-from forkpoint.driver.functions import as_tool
 from forkpoint.errors import ConflictError, NotFoundError
 from forkpoint.sandbox import Sandbox, SandboxLimits
-from forkpoint.sandbox.calls import SandboxToolbox
-from forkpoint.sandbox.live import outcome
 from tests.sandbox.support import shell, value
 
 AWKWARD = 'it\'s "quoted" $(not run) `nor this` \\n %s\r\n\té 日本 🎉 \0 \u2028\n\n'
@@ -229,15 +226,3 @@ async def test_a_tool_can_run_commands_but_not_scripts_in_its_callers_sandbox():
     async with Sandbox(tools=[inner]) as box:
         assert await value(box, "tool_call('inner', {'language': 'bash'})") == "ran"
         assert "cannot run a script" in str(await box.python("tool_call('inner', {'language': 'python'})"))
-
-
-async def test_an_integration_can_give_one_command_its_own_tools(box):
-    def visitor() -> str:
-        return "here"
-
-    async def run(live):
-        toolbox = SandboxToolbox([as_tool(visitor)])
-        return await outcome(await live.start_command("tool_call visitor; tool_call gate", toolbox=toolbox))
-
-    assert (await box._with_live(run)).output.startswith("hereThere is no tool named 'gate'")
-    assert (await box.execute("tool_call visitor")).exit_code == 1

@@ -12,11 +12,15 @@ from forkpoint.langchain.branching.fork import fork_agent, set_hint
 from forkpoint.langchain.branching.record import write_record
 from forkpoint.langchain.code_interpreter import CodeInterpreterMiddleware
 from forkpoint.langchain.hints import HintMiddleware
+from forkpoint.langchain.sandbox_backend import SandboxBackend
+from forkpoint.langchain.sandbox_protocol import InteractiveBackend
 from forkpoint.langchain.sandbox_ptc import SandboxPtcMiddleware
 
 __all__ = [
     "CodeInterpreterMiddleware",
     "HintMiddleware",
+    "InteractiveBackend",
+    "SandboxBackend",
     "SandboxPtcMiddleware",
     "explore",
     "fork_agent",

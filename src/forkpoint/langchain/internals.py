@@ -73,11 +73,16 @@ class GraphTask:
         """The user has gone back to a checkpoint that the thread had left."""
         return bool(self._loop._addressed_checkpoint_superseded)
 
+    @property
+    def middleware(self) -> list[object]:
+        """Those that wrap tool calls, outermost first."""
+        return _middleware_in(getattr(self._node, "_awrap_tool_call", None))
+
     # Approval
 
     def guards(self, ours: AgentMiddleware[Any, Any, Any]) -> tuple[list[Guard], list[Guard]]:
         """The agent's approval middleware: those that see a script's calls, and stand-ins for the rest."""
-        chain = _middleware_in(getattr(self._node, "_awrap_tool_call", None))
+        chain = self.middleware
         if not any(each is ours for each in chain):
             raise _cannot_tell()
         seeing, standing_in, later = [], [], False

@@ -229,13 +229,18 @@ class ScriptMiddleware(HintMiddleware):
         with _serving(outer):
             return await handler(request)
 
-    async def _script(self, code: str) -> ToolMessage:
+    def _inner_calls(self) -> tuple[Outer, InnerCalls, list[Exposed]]:
+        """Inside the script's tool: its own call, the way to make others, and the tools that it gets."""
         if (outer := _outer.get(None)) is None:
             raise UsageError(f"{self._tool_name} works only in an agent that has its middleware.")
         calls = InnerCalls(self, outer.task, outer.request, outer.handler, get_config())
         calls.overlay.apply(calls.overlay.relevant(outer.earlier), ours=False)
+        return outer, calls, self._exposed(outer.task, calls.overlay.state.get(_WITHHELD, ()))
+
+    async def _script(self, code: str) -> ToolMessage:
+        outer, calls, exposed = self._inner_calls()
         state, fresh = calls.overlay.state, self._mode == "call"
-        toolbox = self._toolbox(self._exposed(outer.task, state.get(_WITHHELD, ())), calls)
+        toolbox = self._toolbox(exposed, calls)
         toolbox.tools = {name: current_world().adapt(tool) for name, tool in toolbox.tools.items()}
         setup = Setup(toolbox=toolbox, limits=self._limits, keep_value=False)
         try:

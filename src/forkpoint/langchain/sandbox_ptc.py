@@ -1,25 +1,38 @@
 """Programmatic tool calling: the model reaches its tools through scripts alone."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from typing import Any
 
-from langchain_core.tools import BaseTool
+from deepagents.backends import CompositeBackend
+from deepagents.middleware.filesystem import FilesystemMiddleware
+from langchain.agents.middleware import ModelRequest, ToolCallRequest
+from langchain_core.messages import ToolMessage
+from langchain_core.tools import BaseTool, StructuredTool
+from langgraph.config import get_config
+from langgraph.types import Command
 
 from forkpoint.driver import signatures
 from forkpoint.driver.limits import Limits, check_number
 from forkpoint.driver.toolbox import BRANCH, Toolbox
 from forkpoint.errors import UsageError
 from forkpoint.journal import Shortcut
-from forkpoint.langchain import options, prompts, subagents
+from forkpoint.langchain import options, prompts, sandbox_commands, sandbox_loss, sandbox_prompts, subagents
 from forkpoint.langchain.calls import InnerCalls
 from forkpoint.langchain.exposed import Exposed
 from forkpoint.langchain.hints import Placement
-from forkpoint.langchain.middleware import ScriptMiddleware
+from forkpoint.langchain.internals import GraphTask
+from forkpoint.langchain.middleware import ScriptMiddleware, _block_on
+from forkpoint.langchain.sandbox_backend import SandboxBackend
+from forkpoint.langchain.sandbox_execute import CommandInput, execute, thread_in
+from forkpoint.langchain.sandbox_protocol import InteractiveBackend
 from forkpoint.langchain.sessions import Sessions
 from forkpoint.langchain.subagents import Subagents
+from forkpoint.sandbox import SandboxLimits
 
 _TOOL_NAME = "js_eval"
-_NEVER = ("execute", _TOOL_NAME)
+_EXECUTE = "execute"
+_NEVER = (_EXECUTE, _TOOL_NAME)
 _FILESYSTEM = ("ls", "read_file", "write_file", "edit_file", "glob", "grep")
 _SUBAGENT_CONCURRENCY = 32
 
@@ -32,13 +45,14 @@ _INTRODUCTION = (
 
 
 class SandboxPtcMiddleware(ScriptMiddleware):
-    """Moves an agent's tools behind a `js_eval` tool, whose scripts use `toolCall` and `spawnAgent`.
+    """Moves an agent's tools behind one tool, whose programs call them.
 
     Args:
-        backend: The agent's backend. Scripts run in the embedded interpreter.
+        backend: The agent's backend. With an `InteractiveBackend`, such as `SandboxBackend`, the commands of
+            `execute` make the calls. With any other, scripts of a `js_eval` tool do.
         ptc: Which tools move: True, a list of names, `{"include": [...]}` or `{"exclude": [...]}`.
             True and `exclude` leave the filesystem tools with the model.
-        timeout: Seconds of compute for each script. Waiting for tools does not count.
+        timeout: Seconds of compute for each `js_eval` script. Waiting for tools does not count.
         snapshot_signing_key: Signs the journal and its snapshots. What is not signed with it never runs.
         hint_placement: Where a branch's hint goes. See `HintMiddleware`.
     """
@@ -53,11 +67,14 @@ class SandboxPtcMiddleware(ScriptMiddleware):
         hint_placement: Placement = "history",
     ) -> None:
         check_number("timeout", timeout, 0.001, 10**6, whole=False)
-        self._backend = backend
+        self.backend = _interactive(backend)
+        self._sandbox_limits = (
+            self.backend._limits if isinstance(self.backend, SandboxBackend) else SandboxLimits()
+        )
         self._including, self._names = _parsed(ptc)
         limits = Limits(compute_seconds=timeout, concurrency=options.CONCURRENCY, max_output_chars=20_000)
         super().__init__(
-            tool_name=_TOOL_NAME,
+            tool_name=_TOOL_NAME if self.backend is None else _EXECUTE,
             description=prompts.tool_description("thread"),
             limits=limits,
             mode="thread",
@@ -65,6 +82,64 @@ class SandboxPtcMiddleware(ScriptMiddleware):
             capture_console=True,
             hint_placement=hint_placement,
         )
+        if self.backend is not None:
+            self.state_schema = sandbox_loss.SandboxState
+            self.tools = [self._execute_tool(self.backend)]
+
+    def _execute_tool(self, backend: InteractiveBackend) -> BaseTool:
+        """It takes the place of Deep Agents' own, whose middleware comes first."""
+
+        async def arun(command: str, timeout: int | None = None) -> ToolMessage:
+            outer, calls, exposed = self._inner_calls()
+            asked = CommandInput(command=command, timeout=timeout)
+            text, artifact = await execute(backend, self._sandbox_limits, asked, calls, exposed)
+            outer.writes[:] = calls.overlay.merged()
+            id, status = outer.request.tool_call["id"], "success" if artifact else "error"
+            return ToolMessage(text, tool_call_id=id, name=_EXECUTE, artifact=artifact, status=status)
+
+        def run(command: str, timeout: int | None = None) -> ToolMessage:
+            return _block_on(arun(command, timeout))
+
+        description = sandbox_prompts.DESCRIPTION
+        return StructuredTool(
+            name=_EXECUTE, description=description, func=run, coroutine=arun, args_schema=CommandInput
+        )
+
+    def _prepare(self, request: ModelRequest[Any]) -> tuple[ModelRequest[Any], dict[str, Any]]:
+        request, update = super()._prepare(request)
+        if self.backend is None:
+            return request, update
+        config = get_config()
+        task = GraphTask(config, sync=False)
+        for each in task.middleware:
+            if isinstance(each, FilesystemMiddleware) and _interactive(each.backend) is not self.backend:
+                raise UsageError(
+                    "The agent's file tools and SandboxPtcMiddleware have different backends. Give both the "
+                    "same: create_deep_agent(backend=backend, middleware=[SandboxPtcMiddleware(backend)])."
+                )
+        sandbox_commands.abandon(thread_in(config), under=task.namespace.rpartition("|")[0])
+        request, noted = sandbox_loss.before_model(self.backend, request)
+        return request, update | noted
+
+    def wrap_tool_call(
+        self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], ToolMessage | Command[Any]]
+    ) -> ToolMessage | Command[Any]:
+        reply = super().wrap_tool_call(request, handler)
+        self._note_sandbox(request)
+        return reply
+
+    async def awrap_tool_call(
+        self,
+        request: ToolCallRequest,
+        handler: Callable[[ToolCallRequest], Awaitable[ToolMessage | Command[Any]]],
+    ) -> ToolMessage | Command[Any]:
+        reply = await super().awrap_tool_call(request, handler)
+        self._note_sandbox(request)
+        return reply
+
+    def _note_sandbox(self, request: ToolCallRequest) -> None:
+        if self.backend is not None and (writes := sandbox_loss.after_tool(self.backend, request.state)):
+            GraphTask(request.runtime.config, sync=False).send(writes)
 
     def _hides(self) -> bool:
         return True
@@ -86,9 +161,18 @@ class SandboxPtcMiddleware(ScriptMiddleware):
         return Toolbox(tools, shortcuts)
 
     def _prompt(self, exposed: Sequence[Exposed]) -> str:
+        if self.backend is not None:
+            return sandbox_prompts.system_prompt(exposed, self._sandbox_limits)
         text = prompts.interpreter(_TOOL_NAME, self._mode, self._limits, console=True)
         listed = [_signature(each) for each in exposed]
         return f"{text}\n\n{prompts.functions(_INTRODUCTION, listed)}" if listed else text
+
+
+def _interactive(backend: object) -> InteractiveBackend | None:
+    """The part of a backend that runs commands, if those can call tools."""
+    while isinstance(backend, CompositeBackend):
+        backend = backend.default
+    return backend if isinstance(backend, InteractiveBackend) else None
 
 
 def _signature(exposed: Exposed) -> str:

@@ -60,6 +60,10 @@ class Family:
             start_new_session=True,
         )
 
+    @property
+    def alive(self) -> bool:
+        return not self._channel.closed
+
     async def start(self, seed: Path | None) -> None:
         try:
             host = os.pidfd_open(os.getpid())

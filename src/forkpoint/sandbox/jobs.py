@@ -4,7 +4,7 @@ import asyncio
 import json
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
-from typing import Generic, Literal, TypeVar
+from typing import Any, Generic, Literal, TypeVar
 
 from forkpoint.driver.results import Failure, PendingCall, Result
 from forkpoint.sandbox.channel import Reply
@@ -36,9 +36,7 @@ class CommandResult:
 
 
 class Job(ABC, Generic[R]):
-    def __init__(
-        self, ended: asyncio.Future[Reply | None], printed: Capture, pipe: OutputPipe | None
-    ) -> None:
+    def __init__(self, ended: asyncio.Future[Any], printed: Capture, pipe: OutputPipe | None) -> None:
         self.ended = ended
         self.printed = printed
         self._pipe = pipe
@@ -51,6 +49,7 @@ class Job(ABC, Generic[R]):
     def release(self) -> None:
         """What background processes print from now on is dropped."""
         if self._pipe and self._pipe.capture is self.printed:
+            self._pipe.drain()
             self._pipe.capture = None
 
     @abstractmethod
@@ -66,13 +65,17 @@ class Job(ABC, Generic[R]):
     def stopped(self, why: str, *, timed_out: bool) -> R: ...
 
 
-class CommandJob(Job[CommandResult]):
-    def __init__(self, command: Command, printed: Capture) -> None:
-        super().__init__(command.ended, printed, command.output)
-        self._command = command
+class ShellJob(Job[CommandResult]):
+    """A command, wherever it runs."""
+
+    @abstractmethod
+    def kill(self) -> None: ...
+
+    @abstractmethod
+    def exit_code(self) -> int: ...
 
     async def stop(self) -> None:
-        self._command.kill()
+        self.kill()
         await asyncio.wait([self.ended], timeout=10 * _SECONDS_TO_STOP)
 
     def paused(self, pending: list[PendingCall]) -> CommandResult:
@@ -82,11 +85,7 @@ class CommandJob(Job[CommandResult]):
         )
 
     def finished(self) -> CommandResult:
-        reply = self.ended.result()
-        if not reply or "exit_code" not in reply.message:
-            cause = reply.message.get("failed") if reply else "its shell was ended from outside"
-            raise SandboxError(f"The sandbox could not run the command: {cause}.")
-        return self._done(self._output(), reply.message["exit_code"])
+        return self._done(self._output(), self.exit_code())
 
     def stopped(self, why: str, *, timed_out: bool) -> CommandResult:
         output = self._output()
@@ -98,6 +97,22 @@ class CommandJob(Job[CommandResult]):
         return CommandResult(
             status="done", output=output, exit_code=exit_code, truncated=truncated, timed_out=timed_out
         )
+
+
+class CommandJob(ShellJob):
+    def __init__(self, command: Command, printed: Capture) -> None:
+        super().__init__(command.ended, printed, command.output)
+        self._command = command
+
+    def kill(self) -> None:
+        self._command.kill()
+
+    def exit_code(self) -> int:
+        reply = self._command.ended.result()
+        if not reply or "exit_code" not in reply.message:
+            cause = reply.message.get("failed") if reply else "its shell was ended from outside"
+            raise SandboxError(f"The sandbox could not run the command: {cause}.")
+        return int(reply.message["exit_code"])
 
 
 class ScriptJob(Job[Result]):

@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -16,10 +16,10 @@ from forkpoint.errors import BusyError, ConflictError, UsageError
 from forkpoint.sandbox.calls import Calls, Cut, Numbering
 from forkpoint.sandbox.errors import SandboxError
 from forkpoint.sandbox.execution import Execution, serving
-from forkpoint.sandbox.gateway import NOBODY_LISTENS, Answer, Request
+from forkpoint.sandbox.gateway import NOBODY_LISTENS, Answer, Handler, Request
 from forkpoint.sandbox.jobs import CommandJob, CommandResult, R, ScriptJob
 from forkpoint.sandbox.limits import SandboxLimits
-from forkpoint.sandbox.output import Capture
+from forkpoint.sandbox.output import Capture, Relay
 from forkpoint.sandbox.space import Image, Space
 
 
@@ -69,7 +69,7 @@ class LiveSandbox:
         if script and moment.progress:
             cut, spent, printed = moment.progress
             ended, printed = inherited or (script.job.ended, replace(printed))
-            calls = Calls(script.calls.toolbox, moment.limits, live._numbering, cut)
+            calls = Calls(moment.toolbox, moment.limits, live._numbering, cut)
             job = ScriptJob(ended, printed, live.space)
             live._script = live._track(Execution(job, calls, script.timeout, spent))
         return live
@@ -84,18 +84,11 @@ class LiveSandbox:
             execution.cancel(_closed())
         return execution
 
-    def _calls(self, toolbox: Toolbox | None) -> Calls:
-        return Calls(toolbox or self._toolbox, self._limits, self._numbering)
+    def _calls(self) -> Calls:
+        return Calls(self._toolbox, self._limits, self._numbering)
 
-    async def start_command(
-        self, command: str, timeout: float | None = None, toolbox: Toolbox | None = None
-    ) -> Execution[CommandResult]:
-        """`toolbox` replaces the sandbox's tools for this command alone."""
-        calls, printed, gateway = (
-            self._calls(toolbox),
-            Capture(self._limits.max_output_bytes),
-            self.space.gateway,
-        )
+    async def start_command(self, command: str, timeout: float | None = None) -> Execution[CommandResult]:
+        calls, printed, gateway = self._calls(), Capture(self._limits.max_output_bytes), self.space.gateway
         address = gateway.open_address(calls.handle)
         try:
             job = CommandJob(await self.space.start_command(command, address, printed), printed)
@@ -106,9 +99,23 @@ class LiveSandbox:
         execution.task.add_done_callback(lambda _: gateway.close_address(address))
         return execution
 
-    async def start_script(
-        self, code: str, timeout: float | None = None, toolbox: Toolbox | None = None
-    ) -> Execution[Result]:
+    async def relay_command(self, command: str, calls: Handler, on_output: Callable[[bytes], object]) -> int:
+        """Runs a command whose calls, output and time are the caller's business. Cancelling kills it."""
+        address, printed = self.space.gateway.open_address(calls), Relay(on_output)
+        try:
+            job = CommandJob(await self.space.start_command(command, address, printed), printed)
+            try:
+                await asyncio.shield(job.ended)
+            except asyncio.CancelledError:
+                await job.stop()
+                raise
+            finally:
+                job.release()
+            return job.exit_code()
+        finally:
+            self.space.gateway.close_address(address)
+
+    async def start_script(self, code: str, timeout: float | None = None) -> Execution[Result]:
         while True:
             async with self._python_turn:
                 earlier = self._script
@@ -116,7 +123,7 @@ class LiveSandbox:
                     python = await self.space.start_python()
                     printed = Capture(self._limits.max_output_bytes)
                     job = ScriptJob(python.run(code, self.space.python_address, printed), printed, self.space)
-                    execution = Execution(job, self._calls(toolbox), timeout or self._limits.timeout)
+                    execution = Execution(job, self._calls(), timeout or self._limits.timeout)
                     self._script = self._track(execution)
                     return execution
             if earlier in serving.get():
@@ -140,12 +147,8 @@ class LiveSandbox:
         waiting = self.awaiting_decisions()
         owners = {call.id: each for each in waiting for call in each.calls.ledger.held()}
         held = {id: each.calls.ledger.calls[id] for id, each in owners.items()}
-        toolboxes = {each.calls.toolbox for each in waiting}
-        entry = decisions.entry(
-            World().now(),
-            Ledger(calls=held, next_call_id=self._numbering.next_id),
-            toolboxes.pop() if len(toolboxes) == 1 else None,
-        )
+        ledger = Ledger(calls=held, next_call_id=self._numbering.next_id)
+        entry = decisions.entry(World().now(), ledger, self._toolbox)
         decided = [each.id for each in entry.released] + [each.id for each in entry.outcomes] if entry else []
         concerned = {owners[id] for id in decided} or set(waiting)
         if not concerned:

@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 _LARGEST_PIPE = 2**20
@@ -30,6 +31,17 @@ class Capture:
     def text(self) -> str:
         gap = f"\n[{self.total - self.limit:,} bytes of output omitted]\n" if self.truncated else ""
         return (self.head + gap.encode() + self.tail).decode(errors="replace")
+
+
+class Relay(Capture):
+    """Passes output on, and keeps none."""
+
+    def __init__(self, on_output: Callable[[bytes], object]) -> None:
+        super().__init__(0)
+        self._on_output = on_output
+
+    def add(self, chunk: bytes) -> None:
+        self._on_output(chunk)
 
 
 class OutputPipe:

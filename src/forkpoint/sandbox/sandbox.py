@@ -90,11 +90,11 @@ class Sandbox:
 
     async def execute(self, command: str, *, timeout: float | None = None) -> CommandResult:
         """Runs a bash command until it ends, or pauses for an approval."""
-        _check_text("command", command, _LONGEST_SOURCE)
+        command = checked_command(command)
         _check_timeout(timeout)
 
         async def run(live: LiveSandbox) -> CommandResult:
-            return await outcome(await live.start_command(command.removeprefix("\ufeff"), timeout))
+            return await outcome(await live.start_command(command, timeout))
 
         return await self._with_live(run)
 
@@ -199,6 +199,11 @@ class Sandbox:
         finally:
             await family.leave()
 
+    @property
+    def _alive(self) -> bool:
+        """Open, and not ended from outside."""
+        return self._live is not None and not self._closed and self._live.space.family.alive
+
     def _branch(self, live: LiveSandbox) -> "Sandbox":
         branch = copy.copy(self)
         branch._live, branch._closed = live, False
@@ -266,6 +271,11 @@ class Snapshot:
         if not self._closed:
             self._closed = True
             await self._source._at_home(lambda: asyncio.shield(self._moment.image.discard()))
+
+
+def checked_command(command: str) -> str:
+    _check_text("command", command, _LONGEST_SOURCE)
+    return command.removeprefix("\ufeff")
 
 
 def _check_text(name: str, text: object, longest: int) -> None:
