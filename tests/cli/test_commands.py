@@ -42,10 +42,12 @@ def test_a_store_without_a_name_uses_the_scripts(cli):
     assert [run["name"] for run in cli("ls", "--store", "runs.db", "--json").json] == ["nightly"]
 
 
-def test_a_script_that_throws(job):
+def test_a_script_that_throws(cli, job):
     outcome = job('console.log("before"); throw new RangeError("no")')
     assert (outcome.status, outcome.out) == (1, "before\n")
     assert outcome.err.startswith("RangeError: no\n")
+    again = cli("run", "job.js", "--name", "job")
+    assert (again.status, again.out) == (1, "before\n") and "a new --id" in again.err
 
 
 @pytest.mark.parametrize(

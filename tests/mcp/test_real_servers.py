@@ -108,9 +108,10 @@ async def guarded_url():
 
     async def app(scope, receive, send):
         if scope["type"] != "http" or (b"authorization", b"Bearer sesame") in scope["headers"]:
-            return await inner(scope, receive, send)
-        await send({"type": "http.response.start", "status": 401})
-        await send({"type": "http.response.body"})
+            await inner(scope, receive, send)
+        else:
+            await send({"type": "http.response.start", "status": 401})
+            await send({"type": "http.response.body"})
 
     with socket.create_server(("127.0.0.1", 0)) as listener:
         web = uvicorn.Server(uvicorn.Config(app, log_config=None, timeout_graceful_shutdown=1))

@@ -256,6 +256,28 @@ async def test_a_scripts_branches_are_run_once(shop, store):
     assert sorted(shop.ran) == ["look_up 1", "look_up 2"]
 
 
+async def test_a_long_script_reports_progress(shop, monkeypatch):
+    async def on_progress(*_):
+        shop.go.set()
+
+    monkeypatch.setattr("forkpoint.mcp.server._HEARTBEAT_SECONDS", 0.01)
+    async with shop.client() as client:
+        reply = await client.call_tool("eval", {"code": "await tools.send()"}, progress_callback=on_progress)
+    assert reply.content[0].text == "<result>sent</result>"
+
+
+async def test_an_answer_to_a_form_from_before_a_restart_is_asked_for_again(shop):
+    request = ("eval", {"code": REFUND, "name": "a"})
+    async with shop.client(shop.person()) as client:
+        form = await client.session.call_tool(*request, allow_input_required=True)
+    answer = types.ElicitResult(action="accept", content={"call_1": "approve"})
+    async with shop.client(shop.person("reject")) as client:
+        reply = await client.call_tool(
+            *request, request_state=form.request_state, input_responses={"decisions": answer}
+        )
+    assert (reply.content[0].text, shop.ran) == ("<result>RejectedError</result>", [])
+
+
 async def test_a_run_deleted_by_another_process_starts_afresh(shop, command):
     async with shop.client() as client:
         await ask(client, code="let n = 1", name="a")

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 from mcp import Client, MCPError, StdioServerParameters, types
 
-from tests.cli.shell import COMMAND, executions, finish, spawn
+from tests.cli.shell import COMMAND, executions, finish, spawn, wait_until
 from tests.mcp.servers import ask, is_alive, logged, quirky, write_config
 
 ARGUMENTS = ("mcp", "--tools", "shop.py", "--store", "runs.db")
@@ -38,8 +38,8 @@ async def test_a_script_over_other_servers_carries_on_after_kill_9(cli, mode, ag
     assert not is_alive(logged("start")[-1])
 
 
-def test_stdout_carries_only_the_protocol(cli):
-    Path("loud.py").write_text("import atexit\nprint('loading')\natexit.register(print, 'bye')\ndef f(): ...")
+def test_stdout_carries_only_the_protocol_and_closing_stdin_ends_a_busy_server(cli):
+    Path("loud.py").write_text("print('loading')\ndef f(): ...")
     hello = {"protocolVersion": "2025-06-18", "capabilities": {}, "clientInfo": {"name": "t", "version": "1"}}
     process = spawn(*ARGUMENTS, "--tools", "loud.py", stdin=subprocess.PIPE, encoding="utf-8")
 
@@ -54,12 +54,17 @@ def test_stdout_carries_only_the_protocol(cli):
         send(id=2, method="tools/call", params={"name": "eval", "arguments": {"code": code}})
         while "id" not in (reply := json.loads(process.stdout.readline())):
             pass
+        blocking = {"code": "await tools.block(); 'on'", "name": "job"}
+        send(id=3, method="tools/call", params={"name": "eval", "arguments": blocking})
+        wait_until(executions)
     finally:
         outcome = finish(process)
     assert reply["result"]["content"][0]["text"] == "<result>said é\u2028\ufffd</result>"
-    assert (outcome.status, outcome.out) == (0, "")
-    for words in ("loading", "from print", "from the descriptor", "from a child ''", "bye"):
+    assert outcome.status == 0 and all(json.loads(line)["jsonrpc"] for line in outcome.out.splitlines())
+    for words in ("loading", "from print", "from the descriptor", "from a child ''"):
         assert words in outcome.err
+    Path("go").touch()
+    assert cli("resume", "job", *ARGUMENTS[1:]).out == "on\n"
 
 
 def test_a_bad_store_is_refused_at_the_start(cli):

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Self
 
 from forkpoint.cli.backend import Description, Relative, Settings
+from forkpoint.cli.terminal import say
 from forkpoint.driver.decisions import Decisions
 from forkpoint.driver.history import moments
 from forkpoint.driver.ledger import Ledger
@@ -32,7 +33,12 @@ class LocalBackend:
         await self._stack.aclose()
 
     async def run(self, name: str, code: str, id: str) -> Result:
-        return await (await self._watched(name, create=True)).script(code, id)
+        run = await self._watched(name, create=True)
+        ended = await run.journal.find(id)
+        result = await run.script(code, id)
+        if ended and result.error:  # or it would seem that mending a tool had not helped
+            say("This script failed earlier, as follows. To run it again, give it a new --id.")
+        return result
 
     async def resume(self, name: str, decisions: Decisions) -> Result:
         return await (await self._watched(name)).resume(decisions)
