@@ -76,6 +76,18 @@ def counting(to):
     return rule
 
 
+def scripting(*scripts):
+    """Runs these scripts in turn, with the hint in place of HINT, and answers with the last one's reply."""
+
+    def rule(messages):
+        done = results(messages)
+        if len(done) >= len(scripts):
+            return done[-1]
+        return call("eval", code=scripts[len(done)].replace("HINT", "".join(hints(messages)) or "none"))
+
+    return rule
+
+
 def thread(name="parent"):
     return {"configurable": {"thread_id": name}}
 

@@ -144,7 +144,7 @@ async def test_mistakes_are_named():
     assert await rig.threads() == {"parent"}
 
     forks = await fork_agent(rig.agent, thread(), ["a", "b"])
-    with pytest.raises(NotFoundError, match="no branch 'c'. The branches are: 'a', 'b'"):
+    with pytest.raises(NotFoundError, match=r"no branch 'c'\. The branches are: 'a', 'b'"):
         await forks.drop("a", "c")
     rig.gates[1] = asyncio.Event()
     running = asyncio.create_task(rig.finish(forks["a"]))

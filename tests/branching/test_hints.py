@@ -1,6 +1,7 @@
 """Where a hint goes in a request, and when it is read."""
 
 import asyncio
+import itertools
 
 import pytest
 from langchain_core.messages import SystemMessage
@@ -39,7 +40,7 @@ async def test_each_request_extends_the_one_before_so_that_a_cache_serves_it(che
     await rig.finish((await fork_agent(rig.agent, thread(), {"child": "hint"}))["child"])
     sent = [texts(request) for request in rig.requests]
     assert len(sent) == 5 and sent[2][-1] == ("human", "hint")
-    assert all(later[: len(earlier)] == earlier for earlier, later in zip(sent, sent[1:], strict=False))
+    assert all(later[: len(earlier)] == earlier for earlier, later in itertools.pairwise(sent))
 
 
 @pytest.mark.parametrize(

@@ -132,8 +132,9 @@ class Call:
         try:
             yield
             ended = activity.finished
-        except GraphInterrupt:
-            ended = activity.paused
+        except GraphInterrupt as pause:
+            if pause.args and pause.args[0]:  # one that asks nothing is not stored
+                ended = activity.paused
             raise
         finally:
             # No lock: the collector may end an abandoned coroutine while this thread holds it. The task is

@@ -4,33 +4,62 @@ import asyncio
 import contextlib
 import time
 from collections.abc import AsyncIterator
+from dataclasses import dataclass
 
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import CheckpointTuple
 
 from forkpoint.errors import BusyError, NotFoundError
-from forkpoint.langchain.branching import activity, notes
-from forkpoint.langchain.branching.threads import Agent, Saver, task_statuses
+from forkpoint.langchain import forks
+from forkpoint.langchain.branching import activity, journals, notes
+from forkpoint.langchain.branching.threads import Agent, Saver, open_calls, task_statuses
 
 # A graph stores its steps in the background, and never does if it was cancelled at the wrong moment.
 _STORE_SECONDS = 5.0
 _POLL_SECONDS = 0.002
 
 
+@dataclass(frozen=True)
+class Cut:
+    head: CheckpointTuple
+    scripts: forks.Cuts
+    """Where the scripts that are running in this process stand."""
+    waiting: frozenset[str]
+    """Tool calls that have begun and are not running here: paused, cut off, or in another process."""
+
+    @property
+    def begun(self) -> frozenset[str]:
+        return self.waiting | _tasks_of(self.scripts)
+
+
 @contextlib.asynccontextmanager
-async def still(saver: Saver, thread: str, timeout: float) -> AsyncIterator[CheckpointTuple]:
+async def still(saver: Saver, thread: str, timeout: float) -> AsyncIterator[Cut]:
     """Holds new tool calls, waits for running ones, and yields the checkpoint that has all their results.
 
-    A model call is not waited for: it changes nothing, and each branch asks for itself, with its own hint.
+    A script is not waited for, only its calls. Nor is a model call: it changes nothing, and each branch asks
+    for itself, with its own hint.
     """
     with activity.hold(thread):
         deadline = time.monotonic() + timeout
         while True:
-            await _await_tools(thread, deadline, timeout)
-            head = await _caught_up(saver, thread)
-            if not activity.of(thread).running:  # a retry of a call gets past the hold
-                break
-        yield head
+            _require_stored_steps(thread)
+            # Scripts are let go between tries, since a running tool may be waiting for one of its own.
+            async with forks.hold(
+                thread, round(max(deadline - time.monotonic(), _POLL_SECONDS), 3)
+            ) as scripts:
+                if not (running := _running(thread, scripts)):
+                    head = await _caught_up(saver, thread)
+                    others = [task for task in open_calls(head) if task not in _tasks_of(scripts)]
+                    waiting = [task for task in others if await journals.has_begun(saver, thread, task)]
+                    if not (running := _running(thread, scripts)):  # a retry of a call gets past the hold
+                        yield Cut(head, scripts, frozenset(waiting))
+                        return
+            if time.monotonic() > deadline:
+                raise BusyError(
+                    f"Cannot fork: calls were still running after {timeout:g} s ({', '.join(running)}). "
+                    "Try again with a longer timeout, or fork at an earlier checkpoint."
+                )
+            await asyncio.sleep(_POLL_SECONDS)
 
 
 async def stored_at(saver: Saver, thread: str, checkpoint: str | None = None) -> CheckpointTuple:
@@ -64,23 +93,23 @@ async def before_model_call(
     return moments[number - 1 if number else -1]
 
 
-async def _await_tools(thread: str, deadline: float, timeout: float) -> None:
-    while True:
-        now = activity.of(thread)
-        if now.busy and not now.stores_steps:
-            raise BusyError(
-                f'Cannot fork thread {thread!r} while it runs with durability="exit", which stores nothing '
-                "until the end. Wait for it, or run it with the default durability."
-            )
-        if not now.running:
-            return
-        if time.monotonic() > deadline:
-            tools = ", ".join(sorted(set(now.running.values())))
-            raise BusyError(
-                f"Cannot fork: calls were still running after {timeout:g} s ({tools}). "
-                "Try again with a longer timeout, or fork at an earlier checkpoint."
-            )
-        await asyncio.sleep(_POLL_SECONDS)
+def _tasks_of(scripts: forks.Cuts) -> set[str]:
+    return {segment.partition(".")[0] for segment in scripts}
+
+
+def _running(thread: str, scripts: forks.Cuts) -> list[str]:
+    """The tools to wait for. A step's scripts run in turn, so those behind a held one are still too."""
+    running = activity.of(thread).running
+    return sorted(set(running.values()) - {running.get(task) for task in _tasks_of(scripts)})
+
+
+def _require_stored_steps(thread: str) -> None:
+    now = activity.of(thread)
+    if now.busy and not now.stores_steps:
+        raise BusyError(
+            f'Cannot fork thread {thread!r} while it runs with durability="exit", which stores nothing '
+            "until the end. Wait for it, or run it with the default durability."
+        )
 
 
 async def _caught_up(saver: Saver, thread: str) -> CheckpointTuple:

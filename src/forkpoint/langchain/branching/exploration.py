@@ -100,7 +100,7 @@ async def explore(
 
 
 class Explorer:
-    """One exploration. The command line subclasses it to name the threads and to answer pauses."""
+    """One exploration. The command line subclasses it to keep the branches as runs with names."""
 
     def __init__(
         self,
@@ -118,8 +118,11 @@ class Explorer:
         self._hints: dict[str, str | None] = {}
         self._offered = 0
 
-    def thread_for(self, parent: str, name: str) -> str:
-        return fork.branch_thread(parent, name, self._token)
+    async def make_branches(
+        self, parent: fork.Parent, hints: Mapping[str, str | None], timeout: float
+    ) -> Forks:
+        targets = {name: fork.branch_thread(parent.thread, name, self._token) for name in hints}
+        return await fork.fork(parent, hints, targets, timeout)
 
     def ended(self, result: BranchResult) -> None:
         """Called as each branch stops."""
@@ -162,8 +165,7 @@ class Explorer:
             context=self._context,
             on_message=self._on_message,
         )
-        targets = {name: self.thread_for(thread, name) for name in inputs}
-        forks = await fork.fork(parent, self._hints, targets, timeout)
+        forks = await self.make_branches(parent, dict(self._hints), timeout)
         results = {result.name: result for result in await self._run_all(runner, forks, inputs)}
         if record is not None:
             tracks = {name: track_of(result, self._hints[name]) for name, result in results.items()}
@@ -204,7 +206,5 @@ class Explorer:
         branch = fork.Parent(root.agent, root.saver, config, thread_of(config), root.backends)
         note = await notes.read_note(root.saver, branch.thread) or notes.Note()
         hints = dict.fromkeys(children, note.hint)
-        targets = {child: self.thread_for(root.thread, child) for child in children}
         self._hints.update(hints)
-        await fork.fork(branch, hints, targets)
-        forks._threads.update(targets)
+        forks._threads.update((await self.make_branches(branch, hints, FORK_TIMEOUT))._threads)

@@ -6,15 +6,17 @@ import copy
 import time
 import uuid
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
+from langchain_core.messages import BaseMessage
 from langchain_core.runnables import RunnableConfig
 
 from forkpoint.driver.limits import check_number
 from forkpoint.driver.run import FORK_TIMEOUT
 from forkpoint.errors import BusyError, ConflictError, NotFoundError, UsageError
-from forkpoint.langchain.branching import activity, cut, notes, threads
+from forkpoint.langchain import forks
+from forkpoint.langchain.branching import activity, cut, journals, notes, threads
 from forkpoint.langchain.branching.files import ForkableBackend, forkable_backends
 from forkpoint.langchain.branching.parts import middleware_of, saver_of, thread_of
 from forkpoint.langchain.branching.threads import Agent, Moment, Saver
@@ -43,9 +45,11 @@ class Parent:
 class Forks(Mapping[str, RunnableConfig]):
     """Each branch's name, and the config that continues it."""
 
-    def __init__(self, parent: Parent, branches: Mapping[str, str], moment: Moment, pause_ms: float) -> None:
+    def __init__(
+        self, parent: Parent, branches: Mapping[str, str], history: list[BaseMessage], pause_ms: float
+    ) -> None:
         self._parent, self._threads, self._pause_ms = parent, dict(branches), pause_ms
-        self._history = moment.messages()
+        self._history = history
         self._shared = frozenset(message.id for message in self._history)
 
     @property
@@ -166,30 +170,38 @@ async def fork(
     saver, touched = parent.saver, False
     earlier = await _earlier_checkpoint(saver, parent.config)
     try:
-        began = time.perf_counter()
-        holds = earlier is None or parent.backends
-        async with cut.still(saver, parent.thread, timeout) if holds else contextlib.nullcontext() as head:
-            for backend in parent.backends:
-                touched = True
-                await backend.fork_files(parent.thread, list(targets.values()))
-        pause_ms = (time.perf_counter() - began) * 1000 if holds else 0.0
+        began, pause_ms, moment, found = time.perf_counter(), 0.0, None, None
+        if earlier is None or parent.backends:
+            async with cut.still(saver, parent.thread, timeout) as found:
+                for backend in parent.backends:
+                    touched = True
+                    await backend.fork_files(parent.thread, list(targets.values()))
+                if found.waiting and not earlier:  # the parent must not take them up while they are read
+                    moment = await _moment_at(parent, found)
+            pause_ms = (time.perf_counter() - began) * 1000
 
-        # What led to a checkpoint never changes, so the parent can move on while it is read.
-        head = await cut.stored_at(saver, parent.thread, earlier) if earlier or not head else head
-        moment = await threads.read_moment(parent.agent, saver, head, latest=earlier is None)
+        # What led to the cut never changes, so the parent can move on while it is read.
+        scripts = found.scripts if found and not earlier else {}
+        if earlier or not found:
+            head = await cut.stored_at(saver, parent.thread, earlier)
+            moment = await threads.read_moment(parent.agent, saver, head, latest=False)
+        elif moment is None:
+            moment = await _moment_at(parent, found)
         touched = True
+        copies = {thread: moment.for_a_branch() for thread in targets.values()}
         for name, thread in targets.items():
-            await threads.prepare(saver, moment, thread)
+            await threads.prepare(saver, copies[thread], thread)
+            await forks.mark(saver, thread, scripts)
             if hints[name]:
                 await notes.write_note(saver, thread, notes.Note(hint=hints[name]))
         # Each branch appears whole, in one write, and none before all are ready.
         for thread in targets.values():
-            await threads.commit(saver, moment, thread)
+            await threads.commit(saver, copies[thread], thread)
     except BaseException:
         if touched:
             await asyncio.shield(_undo(parent, targets.values()))
         raise
-    return Forks(parent, targets, moment, pause_ms)
+    return Forks(parent, targets, moment.messages(), pause_ms)
 
 
 async def adopt(parent: Parent, branch: str) -> None:
@@ -197,17 +209,21 @@ async def adopt(parent: Parent, branch: str) -> None:
     for thread in (parent.thread, branch):
         _require_idle(thread, "adopt")
     async with cut.still(saver, parent.thread, FORK_TIMEOUT) as last:
-        async with cut.still(saver, branch, FORK_TIMEOUT) as head:
-            moment = await threads.read_moment(parent.agent, saver, head, latest=True)
-            if (successor := threads.following(saver, moment, last)) is None:
+        async with cut.still(saver, branch, FORK_TIMEOUT) as found:
+            if (successor := threads.following(saver, await _moment_at(parent, found), last.head)) is None:
                 raise ConflictError(
                     f"Cannot adopt {branch!r}: it is in the middle of a step that began before the parent's "
                     "newest one. Run it to the end of that step first."
                 )
-            await threads.prepare(saver, successor, parent.thread)
+            missing = await journals.missing_from(saver, parent.thread, successor.records)
+            await threads.prepare(saver, replace(successor, records=missing), parent.thread)
             for backend in parent.backends:
                 await backend.fork_files(branch, [parent.thread])
-        await threads.commit(saver, successor, parent.thread, after=last.checkpoint["id"])
+        await threads.commit(saver, successor, parent.thread, after=last.head.checkpoint["id"])
+
+
+async def _moment_at(parent: Parent, found: cut.Cut) -> Moment:
+    return await threads.read_moment(parent.agent, parent.saver, found.head, latest=True, begun=found.begun)
 
 
 async def delete(parent: Parent, thread: str) -> None:

@@ -22,7 +22,7 @@ def offer_in(interrupts: Iterable[Interrupt]) -> dict[str, Command[Any]]:
     """For the first offer, if there is one: a name for each value, and the input that chooses it."""
     for question in interrupts:
         if offered := offered_values(question):
-            answers = [Command[Any](resume={question.id: value}) for value in offered]
+            answers: list[Command[Any]] = [Command(resume={question.id: value}) for value in offered]
             return dict(zip(_labels(offered), answers, strict=True))
     return {}
 

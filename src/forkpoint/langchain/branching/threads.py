@@ -2,20 +2,22 @@
 
 This is the only part of branching that knows how LangGraph lays out checkpoints.
 
-A copy keeps its checkpoint's id. Task ids are hashed from it, and interrupt ids and the namespaces of
-sub-agents from those, so finished tasks stay finished and paused ones can be resumed.
+Task ids are hashed from a checkpoint's id, and interrupt ids and the names of sub-agents and scripts from
+those. So a copy made in the middle of a step keeps the id: finished tasks stay finished and paused ones can
+be resumed. Any other copy gets a new one, so that what it does next is never mistaken for the parent's.
 """
 
+import asyncio
 import itertools
 import uuid
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
 from langchain_core.messages import BaseMessage
 from langgraph._internal._constants import NULL_TASK_ID, PULL, PUSH, RESUME, SNAPSHOT_BUMPS, TASKS
 from langgraph.channels.delta import DeltaChannel
-from langgraph.checkpoint.base import WRITES_IDX_MAP, BaseCheckpointSaver, CheckpointTuple
+from langgraph.checkpoint.base import WRITES_IDX_MAP, CheckpointTuple
 from langgraph.checkpoint.base.id import uuid6
 from langgraph.checkpoint.serde.types import _DeltaSnapshot, _TranscriptRef
 from langgraph.pregel import Pregel
@@ -23,10 +25,12 @@ from langgraph.pregel._algo import _xxhash_str, task_path_str
 from langgraph.pregel._checkpoint import achannels_from_checkpoint
 from langgraph.pregel._task_status import TaskStatus, read_task_statuses
 
+from forkpoint.langchain.branching import journals
 from forkpoint.langchain.branching.notes import address
+from forkpoint.langchain.branching.stored import Saver as Saver
+from forkpoint.langchain.branching.stored import listed, namespace_of
 
 Agent = Pregel[Any, Any, Any, Any]
-Saver = BaseCheckpointSaver[Any]
 
 
 @dataclass(frozen=True)
@@ -35,6 +39,16 @@ class Moment:
     """It holds every value in full, so it needs no earlier checkpoint."""
     nested: list[CheckpointTuple]
     """The checkpoints of sub-agents and subgraphs that will be needed again, oldest first."""
+    records: list[CheckpointTuple]
+    """The journals of its interpreters."""
+    mid_step: bool
+
+    def for_a_branch(self) -> "Moment":
+        if self.mid_step:
+            return self
+        checkpoint = self.head.checkpoint.copy()
+        checkpoint["id"] = str(uuid6(clock_seq=self.head.metadata["step"]))
+        return replace(self, head=self.head._replace(checkpoint=checkpoint))
 
     @property
     def thread(self) -> str:
@@ -53,8 +67,19 @@ def task_statuses(stored: CheckpointTuple) -> dict[str, TaskStatus]:
     return read_task_statuses(stored.pending_writes or ())
 
 
-async def read_moment(agent: Agent, saver: Saver, head: CheckpointTuple, *, latest: bool) -> Moment:
-    """An earlier checkpoint also stores what happened next, which is no part of its moment."""
+def open_calls(stored: CheckpointTuple) -> list[str]:
+    """The tasks of a step's tool calls that have not finished."""
+    finished = {task for task, status in task_statuses(stored).items() if status.finished}
+    return [task for task, _ in _sent_tasks(stored) if task not in finished]
+
+
+async def read_moment(
+    agent: Agent, saver: Saver, head: CheckpointTuple, *, latest: bool, begun: Collection[str] = ()
+) -> Moment:
+    """An earlier checkpoint also stores what happened next, which is no part of its moment.
+
+    Nor is what the step's open calls have stored, unless they had `begun` at the cut.
+    """
     writes = [
         (task, channel, value)
         for task, channel, value in (head.pending_writes or () if latest else ())
@@ -62,30 +87,36 @@ async def read_moment(agent: Agent, saver: Saver, head: CheckpointTuple, *, late
         if (task, channel) != (NULL_TASK_ID, RESUME)
     ]
     head = head._replace(pending_writes=writes)
-    nested = await _nested(saver, head, latest)
-    return Moment(await _in_full(agent, saver, head), nested)
+    later = [task for task in open_calls(head) if task not in begun]
+    nested = await _nested(saver, head, latest, later)
+    records = await journals.read_all(saver, head.config["configurable"]["thread_id"], without=later)
+    cut = head.checkpoint["id"]
+    inside = any(stored.metadata.get("parents", {}).get("") == cut for stored in nested)
+    return Moment(await _in_full(agent, saver, head), nested, records, bool(writes or begun or inside))
 
 
 async def prepare(saver: Saver, moment: Moment, thread: str) -> None:
     """Writes all but the head. Until `commit`, LangGraph sees no change in the thread."""
-    for stored in moment.nested:
+    for stored in (*moment.records, *moment.nested):
         parent = stored.parent_config["configurable"]["checkpoint_id"] if stored.parent_config else None
         await _put_writes(saver, stored, thread)
         await _put(saver, stored, thread, parent)
+        await asyncio.sleep(0)  # a checkpointer in memory never lets a parent on this loop go on
     await _put_writes(saver, moment.head, thread)
 
 
 async def commit(saver: Saver, moment: Moment, thread: str, after: str | None = None) -> None:
     await _put(saver, moment.head, thread, after)
+    await asyncio.sleep(0)
 
 
 def following(saver: Saver, moment: Moment, last: CheckpointTuple) -> Moment | None:
     """The moment, made fit to come after `last` in that thread. None if its paused tasks rule that out."""
     checkpoint = moment.head.checkpoint.copy()
     if checkpoint["id"] <= last.checkpoint["id"]:  # the newest checkpoint is the one with the highest id
-        if moment.head.pending_writes:
+        if moment.mid_step:
             return None
-        checkpoint["id"] = str(uuid6(clock_seq=moment.head.metadata["step"]))
+        checkpoint = moment.for_a_branch().head.checkpoint
 
     # Checkpointers store a value once for each version, and that thread may have used ours already.
     seen = {node: each for node, each in checkpoint["versions_seen"].items() if node != SNAPSHOT_BUMPS}
@@ -116,22 +147,24 @@ async def _in_full(agent: Agent, saver: Saver, head: CheckpointTuple) -> Checkpo
     return head._replace(checkpoint=checkpoint, metadata=metadata)
 
 
-async def _nested(saver: Saver, head: CheckpointTuple, latest: bool) -> list[CheckpointTuple]:
+async def _nested(
+    saver: Saver, head: CheckpointTuple, latest: bool, later: list[str]
+) -> list[CheckpointTuple]:
     thread, cut = head.config["configurable"]["thread_id"], head.checkpoint["id"]
-    finished = {task for task, status in task_statuses(head).items() if status.finished}
+    unneeded = {*later, *(task for task, status in task_statuses(head).items() if status.finished)}
     namespaces = set()
     # Every graph starts with an input checkpoint, so this finds them all without reading the whole thread.
-    async for first in saver.alist({"configurable": {"thread_id": thread}}, filter={"source": "input"}):
-        namespace = first.config["configurable"]["checkpoint_ns"]
+    for first in await listed(saver, {"configurable": {"thread_id": thread}}, source="input"):
+        namespace = namespace_of(first)
         task = namespace.partition("|")[0].partition(":")[2]
         started_here = latest and first.metadata.get("parents", {}).get("") == cut
         # With no task in its name, it is a subgraph that keeps its state from one call to the next.
-        if namespace and (not task or (started_here and task not in finished)):
+        if namespace and (not task or (started_here and task not in unneeded)):
             namespaces.add(namespace)
 
     nested = []
     for namespace in sorted(namespaces):
-        chain = [stored async for stored in saver.alist(address(thread, namespace))]
+        chain = await listed(saver, address(thread, namespace))
         for stored in sorted(chain, key=lambda each: each.checkpoint["id"]):
             under = stored.metadata.get("parents", {}).get("", "")
             if under < cut or (latest and under == cut):
@@ -140,14 +173,14 @@ async def _nested(saver: Saver, head: CheckpointTuple, latest: bool) -> list[Che
 
 
 async def _put(saver: Saver, stored: CheckpointTuple, thread: str, parent: str | None) -> None:
-    where = address(thread, stored.config["configurable"].get("checkpoint_ns", ""), parent)
+    where = address(thread, namespace_of(stored), parent)
     checkpoint = stored.checkpoint.copy()
     checkpoint["channel_values"] = dict(checkpoint["channel_values"])
     await saver.aput(where, checkpoint, stored.metadata, checkpoint["channel_versions"])
 
 
 async def _put_writes(saver: Saver, stored: CheckpointTuple, thread: str) -> None:
-    where = address(thread, stored.config["configurable"].get("checkpoint_ns", ""), stored.checkpoint["id"])
+    where = address(thread, namespace_of(stored), stored.checkpoint["id"])
     paths = dict(_task_paths(stored)) if stored.pending_writes else {}
     by_task = sorted(stored.pending_writes or (), key=lambda write: write[0])
     for task, group in itertools.groupby(by_task, key=lambda write: write[0]):
@@ -158,14 +191,18 @@ async def _put_writes(saver: Saver, stored: CheckpointTuple, thread: str) -> Non
 
 def _task_paths(stored: CheckpointTuple) -> Iterator[tuple[str, str]]:
     """Parallel writes are applied in the order of their tasks' paths, which checkpointers do not return."""
-    seed = uuid.UUID(stored.checkpoint["id"]).bytes
-    outer, step = stored.config["configurable"].get("checkpoint_ns", ""), str(stored.metadata["step"] + 1)
-
-    def task_id(node: str, *rest: str) -> str:
-        return _xxhash_str(seed, f"{outer}|{node}" if outer else node, step, node, *rest)
-
-    for index, send in enumerate(stored.checkpoint["channel_values"].get(TASKS, ())):
-        yield task_id(send.node, PUSH, str(index)), task_path_str((PUSH, index, False))
+    yield from _sent_tasks(stored)
     for channel in stored.checkpoint["channel_versions"]:
         if (node := channel.removeprefix("branch:to:")) != channel:
-            yield task_id(node, PULL, channel), task_path_str((PULL, node))
+            yield _task_id(stored, node, PULL, channel), task_path_str((PULL, node))
+
+
+def _sent_tasks(stored: CheckpointTuple) -> Iterator[tuple[str, str]]:
+    for index, send in enumerate(stored.checkpoint["channel_values"].get(TASKS, ())):
+        yield _task_id(stored, send.node, PUSH, str(index)), task_path_str((PUSH, index, False))
+
+
+def _task_id(stored: CheckpointTuple, node: str, *rest: str) -> str:
+    seed, outer = uuid.UUID(stored.checkpoint["id"]).bytes, namespace_of(stored)
+    step = str(stored.metadata["step"] + 1)
+    return _xxhash_str(seed, f"{outer}|{node}" if outer else node, step, node, *rest)
