@@ -2,7 +2,6 @@
 
 import functools
 import os
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 from urllib.parse import urlsplit
@@ -24,6 +23,15 @@ class ModelChoice:
     name: str
     base_url: str | None = None
     max_reply_tokens: int | None = None
+
+    def arguments(self) -> list[str]:
+        """The options that give this model again."""
+        given = {
+            "--model": self.name,
+            "--base-url": self.base_url,
+            "--max-reply-tokens": self.max_reply_tokens,
+        }
+        return [word for flag, value in given.items() if value for word in (flag, str(value))]
 
     def open(self) -> BaseChatModel:
         options: dict[str, Any] = {"callbacks": [_MarkFailures()]}
@@ -83,29 +91,23 @@ class ModelChoice:
         return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}"  # with no password
 
 
-def model_options(*, required: bool) -> Callable[[Command], Command]:
+def model_options(command: Command) -> Command:
     """Adds `--model` and its companions. The command gets them as `choice: ModelChoice | None`."""
 
-    def decorate(command: Command) -> Command:
-        @click.option("--model", required=required, metavar="PROVIDER:NAME", help="Such as openai:gpt-5.")
-        @click.option(
-            "--base-url", metavar="URL", help="An OpenAI-compatible endpoint that serves the model."
+    @click.option("--model", metavar="PROVIDER:NAME", help="Such as openai:gpt-5.")
+    @click.option("--base-url", metavar="URL", help="An OpenAI-compatible endpoint that serves the model.")
+    @click.option("--max-reply-tokens", type=click.IntRange(1), metavar="N", help="The longest reply.")
+    @functools.wraps(command)
+    def wrapper(model: str | None, base_url: str | None, max_reply_tokens: int | None, **rest: Any) -> Any:
+        if model is None:
+            if base_url or max_reply_tokens:
+                raise UsageError("--base-url and --max-reply-tokens need a --model.")
+            return command(choice=None, **rest)
+        return command(
+            choice=ModelChoice(name=model, base_url=base_url, max_reply_tokens=max_reply_tokens), **rest
         )
-        @click.option("--max-reply-tokens", type=click.IntRange(1), metavar="N", help="The longest reply.")
-        @functools.wraps(command)
-        def wrapper(
-            model: str | None, base_url: str | None, max_reply_tokens: int | None, **rest: Any
-        ) -> Any:
-            if model is None:
-                if base_url or max_reply_tokens:
-                    raise UsageError("--base-url and --max-reply-tokens need a --model.")
-                return command(choice=None, **rest)
-            choice = ModelChoice(name=model, base_url=base_url, max_reply_tokens=max_reply_tokens)
-            return command(choice=choice, **rest)
 
-        return wrapper
-
-    return decorate
+    return wrapper
 
 
 class _MarkFailures(BaseCallbackHandler):

@@ -16,9 +16,9 @@ from langgraph.checkpoint.memory import InMemorySaver
 from forkpoint.cli import demo_trip
 from forkpoint.cli.agent_columns import Columns, step_lines
 from forkpoint.cli.agent_model import ModelChoice, model_options
+from forkpoint.cli.agent_results import dated_folder, results_option
 from forkpoint.cli.exits import Exit
 from forkpoint.cli.terminal import inert
-from forkpoint.errors import UsageError
 from forkpoint.langchain.branching.cut import before_model_call
 from forkpoint.langchain.branching.fork import fork_agent
 from forkpoint.langchain.branching.record import claim_folder, write_record
@@ -34,15 +34,8 @@ _SCRIPTED = (
 
 
 @click.command()
-@model_options(required=False)
-@click.option(
-    "--results",
-    type=click.Path(path_type=Path, readable=False),
-    default="results",
-    show_default=True,
-    metavar="FOLDER",
-    help="The record goes in a new folder inside this one.",
-)
+@model_options
+@results_option
 def command(choice: ModelChoice | None, results: Path) -> None:
     """Plan a trip: run three steps, branch with three hints, and finish all four side by side.
 
@@ -89,6 +82,8 @@ async def _demo(choice: ModelChoice | None, results: Path) -> Exit:
     async def finish(name: str, branch: RunnableConfig) -> BranchResult:
         ended = name == "parent" and opening.status == "done"
         result = opening if ended else await runner.run(name, branch, shared=forks._shared)
+        if choice and result.error:
+            result = dataclasses.replace(result, error=choice.explain(result.error))
         columns.finish(name, result)
         return result
 
@@ -101,23 +96,11 @@ async def _demo(choice: ModelChoice | None, results: Path) -> Exit:
     trunk["messages"] = transcript(parent.state["messages"])
     if parent is not opening:
         trunk["steps"] = track_of(opening, None)["steps"] + trunk["steps"]
-    folder = dated_folder(results)
     tracks = {child.name: track_of(child, demo_trip.HINTS[child.name]) for child in children}
-    write_record(folder, parent=trunk, children=tracks, pause_ms=forks.pause_ms, note=note)
+    with dated_folder(results) as folder:
+        write_record(folder, parent=trunk, children=tracks, pause_ms=forks.pause_ms, note=note)
     _show(f"The record is in {folder}{'' if choice else ' (scripted model)'}.")
     return Exit.ERROR if any(result.error for result in (parent, *children)) else Exit.DONE
-
-
-def dated_folder(results: Path) -> Path:
-    """A new one, even if another was made in the same second."""
-    stamp = time.strftime("%Y%m%d-%H%M%S")
-    for folder in (results / (f"{stamp}-{number}" if number > 1 else stamp) for number in range(1, 1000)):
-        try:
-            folder.mkdir()
-        except FileExistsError:
-            continue
-        return folder
-    raise UsageError(f"{results} has too many records from this second.")
 
 
 def _show(text: str) -> None:

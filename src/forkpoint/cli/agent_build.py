@@ -1,0 +1,116 @@
+"""The agent that `forkpoint agent` runs: a script tool, the user's tools behind it, and sub-agents."""
+
+import typing
+from collections.abc import Sequence
+from typing import Any
+
+from deepagents.backends import StateBackend
+from deepagents.middleware.subagents import SubAgent, SubAgentMiddleware
+from langchain.agents import create_agent
+from langchain.agents.middleware import (
+    AgentMiddleware,
+    HumanInTheLoopMiddleware,
+    InterruptOnConfig,
+    ToolCallRequest,
+)
+from langchain_core.language_models import BaseChatModel
+from langchain_core.tools import BaseTool, StructuredTool
+
+from forkpoint.driver.dispatcher import _within, needs_approval
+from forkpoint.driver.limits import Limits
+from forkpoint.driver.toolbox import Toolbox
+from forkpoint.driver.tools import Attempt, BadArguments, CallFailed, Tool, serving
+from forkpoint.errors import UsageError
+from forkpoint.langchain import CodeInterpreterMiddleware
+from forkpoint.langchain.branching.threads import Agent
+
+SCRIPT_TOOL = "eval"
+
+_PROMPT = "Do the user's task. Reach your tools by writing scripts, then give the answer in plain text."
+_BRANCHING = (
+    ' To try several approaches at once, write `const way = await branch(["a", "b"])`: the script, and you, '
+    "go on once for each value."
+)
+_RESERVED = (SCRIPT_TOOL, "task")
+
+
+def build_agent(model: BaseChatModel, tools: Sequence[Tool], *, branching: bool = False) -> Agent:
+    for name in Toolbox(tools).tools:
+        if name in _RESERVED:
+            raise UsageError(f"The agent has its own tool named {name!r}. Rename yours with @tool(name=...).")
+    adapted = [_adapted(each) for each in tools]
+    guards: dict[str, bool | InterruptOnConfig] = {each.name: _guard(each) for each in tools if each.approval}
+
+    def scripting() -> list[AgentMiddleware[Any, Any, Any]]:
+        limits = Limits()
+        return [
+            CodeInterpreterMiddleware(
+                tool_name=SCRIPT_TOOL,
+                ptc=adapted,
+                memory_limit=limits.memory_bytes,
+                max_ptc_calls=limits.max_calls,
+            ),
+            HumanInTheLoopMiddleware(guards, interrupt_mode="per_call"),
+        ]
+
+    worker = SubAgent(
+        name="general-purpose",
+        description="Does one self-contained task, with the same tools.",
+        system_prompt=_PROMPT,
+        model=model,
+        tools=[],
+        middleware=scripting(),
+    )
+    middleware = scripting()
+    private = frozenset(
+        key for each in middleware for key in each.state_schema.__annotations__ if key[0] == "_"
+    )
+    delegation = SubAgentMiddleware(backend=StateBackend(), subagents=[worker], private_state_keys=private)
+    prompt = _PROMPT + _BRANCHING * branching
+    return create_agent(model, system_prompt=prompt, middleware=[delegation, *middleware])
+
+
+class _WholeArguments(StructuredTool):
+    """Passes the arguments as one value, since LangChain claims keywords such as `config` for itself."""
+
+    def _to_args_and_kwargs(
+        self, tool_input: str | dict[str, Any], tool_call_id: str | None
+    ) -> tuple[tuple[Any, ...], dict[str, Any]]:
+        return (tool_input,), {}
+
+
+def _adapted(tool: Tool) -> BaseTool:
+    async def invoke(args: dict[str, Any]) -> Any:
+        attempt = serving.get()
+        assert isinstance(attempt, Attempt)  # only scripts are given these tools
+        try:
+            arguments = tool.validate(args)
+        except BadArguments as error:
+            raise CallFailed(f"Bad arguments for {tool.name}: {error}.", "TypeError") from None
+        return await _within(tool, tool.invoke(arguments, attempt))
+
+    invoke.__annotations__["return"] = _return_type(tool)
+    return _WholeArguments(
+        name=tool.name,
+        description=tool.description,
+        args_schema={"properties": {}, **tool.schemas()[0]},
+        coroutine=invoke,
+        metadata={"once": tool.once},
+    )
+
+
+def _return_type(tool: Tool) -> Any:
+    try:
+        return typing.get_type_hints(tool.source).get("return", Any)
+    except (NameError, TypeError):
+        return Any
+
+
+def _guard(tool: Tool) -> InterruptOnConfig:
+    def when(request: ToolCallRequest) -> bool:
+        try:
+            return needs_approval(tool, tool.validate(request.tool_call["args"]))
+        except Exception:  # when in doubt, ask
+            return True
+
+    return InterruptOnConfig(allowed_decisions=["approve", "reject", "respond"], when=when)

@@ -1,0 +1,79 @@
+"""Forking an agent run from the shell. Each branch is a run of its own, named `PARENT.BRANCH`."""
+
+import dataclasses
+import json
+from collections.abc import Iterable, Mapping
+
+from forkpoint.cli.agent_columns import Columns
+from forkpoint.cli.agent_model import ModelChoice
+from forkpoint.cli.agent_runs import AgentRun, AgentRuns, new_thread
+from forkpoint.errors import ConflictError, UsageError
+from forkpoint.langchain.branching import cut, fork
+from forkpoint.langchain.branching.exploration import Explorer
+from forkpoint.langchain.branching.runner import BranchResult, Budget
+from forkpoint.langchain.branching.threads import Agent
+
+_BRANCHES_AT_ONCE = 8
+
+
+def parse_hints(options: Iterable[str]) -> dict[str, str | None]:
+    pairs = [option.partition("=")[::2] for option in options]
+    if not pairs:
+        return {}
+    if any(not name for name, _ in pairs):
+        raise UsageError('--fork takes NAME=HINT, as in --fork cheap="Keep the cost down".')
+    fork.check_branches([name for name, _ in pairs])
+    return fork.check_branches(dict(pairs))
+
+
+class NamedBranches(Explorer):
+    """Forking again at the same place with the same hints, as after a crash, finds the same branches."""
+
+    def __init__(
+        self,
+        agent: Agent,
+        runs: AgentRuns,
+        root: AgentRun,
+        budget: Budget,
+        columns: Columns,
+        choice: ModelChoice,
+    ) -> None:
+        super().__init__(agent, budget=budget, concurrency=_BRANCHES_AT_ONCE, on_message=columns.add)
+        self._runs, self._root, self._columns, self._choice = runs, root, columns, choice
+
+    def run_name(self, branch: str) -> str:
+        return f"{self._root.name}.{branch}"
+
+    def explained(self, result: BranchResult) -> BranchResult:
+        return dataclasses.replace(result, error=result.error and self._choice.explain(result.error))
+
+    def ended(self, result: BranchResult) -> None:
+        self._columns.finish(result.name, self.explained(result))
+
+    async def make_branches(
+        self, parent: fork.Parent, hints: Mapping[str, str | None], timeout: float
+    ) -> fork.Forks:
+        place = await cut.stored_at(
+            parent.saver, parent.thread, parent.config["configurable"].get("checkpoint_id")
+        )
+        origins = {name: json.dumps([parent.thread, place.checkpoint["id"], hints[name]]) for name in hints}
+        branches = {name: run for name in hints if (run := await self._runs.find(self.run_name(name)))}
+        for name, run in branches.items():
+            if run.origin != origins[name]:
+                raise ConflictError(
+                    f"There is already a run named {run.name!r}, from another moment or with another hint. "
+                    "Carry on with it by that --name, or call this branch something else."
+                )
+
+        pause_ms = 0.0
+        if targets := {name: new_thread() for name in hints if name not in branches}:
+            made = await fork.fork(parent, hints, targets, timeout)
+            for name, thread in targets.items():
+                branches[name] = AgentRun(self.run_name(name), thread, origins[name], len(made._history))
+            await self._runs.add([branches[name] for name in targets])
+            pause_ms = made.pause_ms
+        for run in branches.values():
+            await self._runs.lock(run)
+        first = next(iter(branches.values()))
+        history = (await parent.agent.aget_state(first.config)).values.get("messages", [])[: first.shared]
+        return fork.Forks(parent, {name: branches[name].thread for name in hints}, history, pause_ms)

@@ -1,0 +1,154 @@
+"""One `forkpoint agent` command: take a run to its answer or its next pause, fork it if asked, and report."""
+
+import dataclasses
+import io
+import sqlite3
+import time
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TextIO
+
+from langchain_core.messages import HumanMessage
+from langchain_core.runnables import RunnableConfig
+from langgraph.types import Command
+
+from forkpoint.cli import agent_questions as questions
+from forkpoint.cli import report
+from forkpoint.cli.agent_build import build_agent
+from forkpoint.cli.agent_columns import Columns
+from forkpoint.cli.agent_forks import NamedBranches
+from forkpoint.cli.agent_log import Log
+from forkpoint.cli.agent_model import ModelChoice
+from forkpoint.cli.agent_results import dated_folder
+from forkpoint.cli.agent_runs import AgentRun, AgentRuns, open_runs
+from forkpoint.cli.backend import Settings
+from forkpoint.cli.exits import Exit
+from forkpoint.cli.terminal import inert, inert_line, say, write_json
+from forkpoint.errors import ConflictError, ForkpointError, NotFoundError
+from forkpoint.langchain.branching import cut, notes
+from forkpoint.langchain.branching.offers import offer_in
+from forkpoint.langchain.branching.record import claim_folder
+from forkpoint.langchain.branching.runner import BranchResult, Budget, Runner
+from forkpoint.langchain.branching.threads import Agent
+
+
+@dataclass(frozen=True, kw_only=True)
+class Job:
+    name: str
+    named: bool
+    """False if the name was made up, and so has to be told."""
+    task: str | None
+    choice: ModelChoice
+    store: Path
+    settings: Settings
+    decisions: list[questions.Decision]
+    hint: notes.Note | None
+    forks: dict[str, str | None]
+    after_step: int | None
+    branches: bool
+    budget: Budget
+    results: Path
+    as_json: bool
+
+    def command(self, name: str, *options: str, task: str | None = None) -> str:
+        """The line that carries on with a run."""
+        naming = (f"--name={name}",) if name.startswith("-") else ("--name", name)
+        flags = (*naming, *options, *self.choice.arguments())
+        return report.command_line(self.settings, "agent", *filter(None, [task]), flags=flags)
+
+    async def perform(self, out: TextIO) -> Exit:
+        model = self.choice.open()
+        async with self.settings.sources.open() as tools:
+            agent = build_agent(model, tools, branching=self.branches)
+            async with open_runs(self.store, create=self.task is not None) as runs:
+                return await self._perform(agent.copy({"checkpointer": runs.saver}), runs, out)
+
+    async def _perform(self, agent: Agent, runs: AgentRuns, out: TextIO) -> Exit:
+        run = await (runs.get if self.task is None else runs.find_or_add)(self.name)
+        if self.forks or self.branches:
+            claim_folder(self.results)
+        only_forks = self.forks and self.task is None and not self.decisions
+        result = None if only_forks else await self._advance(agent, runs, run)
+        data: dict[str, Any] = _as_json(self.name, result) if result else {"name": self.name}
+        endings = {self.name: result} if result else {}
+        if result and result.answer is not None and not self.as_json:
+            print(inert(result.answer), file=out, flush=True)
+        if self.forks or (self.branches and result and offer_in(result.interrupts)):
+            endings, folder = await self._explore(agent, runs, run, out)
+            data |= {"branches": [_as_json(*each) for each in endings.items()], "record": str(folder)}
+        if self.as_json:
+            write_json(data, out)
+        return max([self._conclude(*each) for each in endings.items()], default=Exit.DONE)
+
+    async def _advance(self, agent: Agent, runs: AgentRuns, run: AgentRun) -> BranchResult:
+        await runs.lock(run)
+        given = await self._input(agent, run)
+        if self.hint:
+            await notes.write_note(runs.saver, run.thread, self.hint)
+        log = Log(None if self.named else f"This run is named {run.name}.")
+        config: RunnableConfig = {**run.config, "callbacks": [log]}
+        runner, spent = Runner(agent=agent, epoch=time.perf_counter(), budget=self.budget), None
+        while True:
+            result = await runner.run(run.name, config, given, spent=spent)
+            if result.error:
+                raise self.choice.explain(result.error)
+            if not (answers := await questions.ask(result.interrupts)):
+                return result
+            given, spent = Command(resume=answers), result._meter
+
+    async def _input(self, agent: Agent, run: AgentRun) -> Any:
+        """A run knows its task by its text, so the same command carries on and repeats nothing."""
+        state = await agent.aget_state(run.config)
+        asked = [each.text for each in state.values.get("messages", ()) if isinstance(each, HumanMessage)]
+        if self.task is None and not asked and not state.next:
+            raise NotFoundError(f"The run {run.name!r} has no task yet. Give it one.")
+        answers = questions.answers_from(self.decisions, state.interrupts)
+        if self.task is None or [self.task] == asked[-1:]:
+            if not state.next and not self.forks:
+                say(f"{run.name} has already finished. This is its recorded answer.")
+            return Command(resume=answers) if answers else None
+        if "tools" in state.next:
+            raise ConflictError(
+                f"The run {run.name!r} is in the middle of another task. Carry on with it by giving no TASK, "
+                "or choose another --name."
+            )
+        return {"messages": [HumanMessage(self.task)]}
+
+    async def _explore(
+        self, agent: Agent, runs: AgentRuns, run: AgentRun, out: TextIO
+    ) -> tuple[dict[str, BranchResult], Path]:
+        place = run.config
+        if self.after_step is not None:
+            place = await cut.before_model_call(agent, place, self.after_step + 1)
+        elif not (await agent.aget_state(place)).next:
+            place = await cut.before_model_call(agent, place)
+        columns = Columns(self.forks, io.StringIO() if self.as_json else out)
+        explorer = NamedBranches(agent, runs, run, self.budget, columns, self.choice)
+        with dated_folder(self.results) as folder, columns.live():
+            note = f"The model is {self.choice.name}."
+            found = await explorer.explore(place, self.forks or None, record=folder, note=note)
+        names = {explorer.run_name(name): explorer.explained(each) for name, each in found.items()}
+        say(inert_line(f"The branches are the runs {', '.join(names)}. The record is in {folder}."))
+        split = {name.rpartition("/")[0] for name in names}
+        return {name: each for name, each in names.items() if name not in split}, folder
+
+    def _conclude(self, name: str, result: BranchResult) -> Exit:
+        if result.error:
+            expected = isinstance(result.error, ForkpointError | sqlite3.Error)
+            say(inert_line(f"{name} failed: {result.error if expected else repr(result.error)}"))
+        elif result.interrupts:
+            questions.say_next_steps(name, result.interrupts, self.command)
+        elif result.status != "done":
+            say(f"{name} has reached its --max-steps or --max-tokens. To carry on:\n  {self.command(name)}")
+        return {"done": Exit.DONE, "error": Exit.ERROR}.get(result.status, Exit.PAUSED)
+
+
+def _as_json(name: str, result: BranchResult) -> dict[str, Any]:
+    return {
+        "name": name,
+        "status": result.status,
+        "answer": result.answer,
+        "error": result.error and str(result.error),
+        "pending": questions.as_json(result.interrupts),
+        "usage": dataclasses.asdict(result.usage),
+    }

@@ -1,0 +1,120 @@
+"""What a paused agent is waiting for, and the answers: from options, or from a person at the terminal."""
+
+import asyncio
+import concurrent.futures
+import sys
+import threading
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+from langgraph.types import Interrupt
+
+from forkpoint import values
+from forkpoint.cli import report
+from forkpoint.cli.terminal import inert_line, say
+from forkpoint.driver.results import PendingCall
+from forkpoint.errors import ConflictError, NotFoundError, UsageError
+from forkpoint.langchain.branching.offers import offered_values
+
+_ID_CHARS = 8
+_CALLS_SHOWN = 20
+
+Decision = tuple[str, str, Any]
+"""An option such as `--approve`, a call's id, and the value that `--result` gives it."""
+
+_FITTING = {
+    "approval": ("--approve", "--reject", "--result"),
+    "uncertain": ("--retry", "--reject", "--result"),
+    "branch": ("--result",),
+}
+
+
+def pending_call(question: Interrupt) -> PendingCall:
+    id, about = question.id[:_ID_CHARS], question.value
+    if offered := offered_values(question):
+        return PendingCall(id=id, tool="branch", args={"values": offered}, reason="branch")
+    reason = "uncertain" if about["type"] == "uncertain_call" else "approval"
+    return PendingCall(id=id, tool=about["name"], args=about["args"], reason=reason)
+
+
+def answers_from(decisions: Iterable[Decision], questions: Iterable[Interrupt]) -> dict[str, Any]:
+    """By the ids of interrupts. Raises, with nothing decided, unless all of them fit."""
+    waiting = {pending_call(each).id: each for each in questions}
+    answers: dict[str, Any] = {}
+    for option, id, value in decisions:
+        if (question := waiting.get(id)) is None:
+            known = ", ".join(list(waiting)[:_CALLS_SHOWN]) or "none"
+            raise NotFoundError(f"No waiting call has the id {id!r:.80}. The waiting calls are: {known}.")
+        if question.id in answers:
+            raise UsageError(f"Call {id} was given more than one decision.")
+        reason = pending_call(question).reason
+        if option not in _FITTING[reason]:
+            raise ConflictError(f"Call {id} ({reason}) takes {' or '.join(_FITTING[reason])}, not {option}.")
+        if option != "--result":
+            answers[question.id] = {"type": option.removeprefix("--")}
+        elif reason == "branch":
+            answers[question.id] = value
+        elif reason == "approval" and not isinstance(value, str):
+            raise UsageError(f"The result of a call that has not run is text, as in '{id}=\"done\"'.")
+        else:
+            answers[question.id] = {"type": "respond", "message": value}
+    return answers
+
+
+async def ask(questions: Iterable[Interrupt]) -> dict[str, Any]:
+    """Asks about each approval, if there is a person to ask. What they leave undecided keeps waiting."""
+    answers: dict[str, Any] = {}
+    for question in questions if sys.stdin and sys.stdin.isatty() else ():
+        if (call := pending_call(question)).reason != "approval":
+            continue
+        say(inert_line(f"Call {call.id} needs approval: {call.tool} {report.compact(call.args)}"))
+        while (word := await _typed("Approve? [y]es, [n]o, [l]ater: ")) not in ("y", "yes", "n", "no"):
+            if word in (None, "l", "later"):
+                return answers
+        answers[question.id] = {"type": "approve" if word[0] == "y" else "reject"}
+    return answers
+
+
+def say_next_steps(name: str, questions: Iterable[Interrupt], command: Callable[..., str]) -> None:
+    """`command` makes a line that carries on with a run, given its name and further options."""
+    pending = [pending_call(each) for each in questions]
+    shown = pending[:_CALLS_SHOWN]  # so that nobody approves a call unseen
+    steps: dict[str, list[str]] = {}
+    for call in shown:
+        if call.reason == "approval":
+            steps.setdefault("To approve", []).extend(["--approve", call.id])
+            steps.setdefault("To reject", []).extend(["--reject", call.id])
+        elif call.reason == "uncertain":
+            steps.setdefault("If it had no effect", ["--retry", call.id])
+            steps.setdefault("If it had, give its result", ["--result", f"{call.id}=null"])
+        else:
+            steps.setdefault("To run them all", ["--branches"])
+            steps.setdefault(
+                "To take one", ["--result", f"{call.id}={report.compact(call.args['values'][0])}"]
+            )
+    lines = [f"{label}:\n  {command(name, *options)}" for label, options in steps.items()]
+    more = [f"  {len(pending) - len(shown):,} more calls wait: --json lists them."] * (pending != shown)
+    say("\n".join([*report.pause_lines(name, shown), *more, *lines]))
+
+
+def as_json(questions: Iterable[Interrupt]) -> list[Mapping[str, Any]]:
+    return [{**vars(call), "args": values.to_json(call.args)} for call in map(pending_call, questions)]
+
+
+async def _typed(prompt: str) -> str | None:
+    """None at the end of input. On a thread that Python will not wait for, so that Ctrl-C works at once."""
+    print(prompt, end="", file=sys.stderr, flush=True)
+    line: concurrent.futures.Future[bytes] = concurrent.futures.Future()
+    line.set_running_or_notify_cancel()
+
+    def read() -> None:
+        try:
+            # Unbuffered: a thread that holds the lock of sys.stdin makes Python abort as it exits.
+            with open(sys.stdin.fileno(), "rb", buffering=0, closefd=False) as terminal:
+                line.set_result(terminal.readline())
+        except OSError:
+            line.set_result(b"")
+
+    threading.Thread(target=read, daemon=True).start()
+    typed = await asyncio.wrap_future(line)
+    return typed.decode(errors="replace").strip().lower() if typed else None
