@@ -1,7 +1,7 @@
 """The event loop on which agents' sandboxes live.
 
 A sandbox, and a command that waits for an approval, outlast the `invoke` or `asyncio.run` that began them,
-so they cannot use the caller's loop. This one starts when it is first needed. Work keeps its caller's context.
+so they cannot use the caller's loop. This one starts when first needed. Work keeps its caller's context.
 """
 
 import asyncio

@@ -66,8 +66,8 @@ def cut_off(mark: Mark) -> str:
         parts.append(f"These calls had finished: {_counted(mark.ran)}.")
     if mark.waiting:
         parts.append(
-            f"These were waiting for approval at its last pause: {_counted(Counter(mark.waiting))}. An answer "
-            "given after its process was gone did not run them."
+            f"These were waiting for approval at its last pause: {_counted(Counter(mark.waiting))}. "
+            "An answer given after its process was gone did not run them."
         )
     if mark.output:
         parts.append(f"Its output until then:\n{mark.output}")

@@ -199,6 +199,7 @@ def _parsed(ptc: object) -> tuple[bool, list[str]]:
         including, [names] = "include" in ptc, ptc.values()
     if not isinstance(names, list | tuple) or not all(isinstance(name, str) for name in names):
         raise UsageError(
-            f'ptc is True, a list of tool names, {{"include": [...]}} or {{"exclude": [...]}}, not {ptc!r:.80}.'
+            f'ptc is True, a list of tool names, {{"include": [...]}} or {{"exclude": [...]}}, '
+            f"not {ptc!r:.80}."
         )
     return including, list(dict.fromkeys(names))

@@ -1,0 +1,115 @@
+"""A call that needs approval holds its command, across runs of the agent."""
+
+import asyncio
+import os
+
+import pytest
+from langchain.agents.middleware import HumanInTheLoopMiddleware
+from langgraph.types import Command
+from pydantic import ValidationError
+
+from forkpoint.langchain import SandboxBackend
+from forkpoint.sandbox import SandboxLimits
+from tests.langchain.scripted import answer, asking, run, thread
+from tests.sandbox.leaks import descendants
+from tests.sandbox_agents.office import APPROVE, REJECT, Office, printed, questions, refund
+
+
+async def resume(agent, decision, config=None):
+    return await agent.ainvoke(Command(resume=decision), config or thread())
+
+
+async def test_a_pause_repeats_nothing_and_keeps_what_calls_wrote(backend, checkpointer):
+    office = Office(backend, checkpointer)
+    command = f"""echo lap >> laps; tool_call note '{{"text": "a"}}'; {refund(7)} || echo caught; cat laps"""
+    paused = await office.agent().ainvoke(asking(command), thread())
+    [question] = paused["__interrupt__"]
+    assert (question.value["name"], question.value["args"], office.ran) == ("refund", {"n": 7}, [])
+    assert questions(await office.agent().ainvoke(None, thread())) == {7: question.id}
+    output = await resume(office.agent(), APPROVE)
+    assert (printed(answer(output)), output["notes"], office.ran) == ("refunded 7lap\n", ["a"], ["refund 7"])
+
+
+async def test_parallel_calls_are_decided_by_id(office):
+    agent = office.agent()
+    command = "".join(f"{refund(n)} &> out{n} & " for n in (5, 6, 7)) + "wait; tail -n+1 out*"
+    ids = questions(await agent.ainvoke(asking(command), thread()))
+    while len(ids) < 3:  # a call may come after the pause
+        ids = questions(await agent.ainvoke(None, thread()))
+    assert questions(await resume(agent, {ids[7]: APPROVE})) == {5: ids[5], 6: ids[6]}
+    assert questions(await resume(agent, {ids[5]: REJECT})) == {6: ids[6]}
+    edit = {"type": "edit", "edited_action": {"name": "refund", "args": {"n": 60}}}
+    five, six, seven = printed(answer(await resume(agent, {ids[6]: edit}))).split("==>")[1:]
+    assert ("reject" in five, six.strip()[-11:], seven[-10:]) == (True, "refunded 60", "refunded 7")
+    assert office.ran == ["refund 7", "refund 60"]
+
+
+@pytest.mark.parametrize("mode", ["batched", "per_call"])
+async def test_one_answer_approves_one_call(office, mode):
+    guard = HumanInTheLoopMiddleware({"refund": True}, interrupt_mode=mode)
+    agent = office.agent(guard, interrupt_on=None)
+    await agent.ainvoke(asking(f"{refund(1)}; {refund(2)}"), thread())
+    assert list(questions(await resume(agent, APPROVE))) == [2]
+    assert list(questions(await agent.ainvoke(None, thread()))) == [2]
+    assert office.ran == ["refund 1"]
+
+
+@pytest.mark.parametrize("mode", ["batched", "per_call"])
+async def test_approving_a_command_does_not_approve_its_calls(office, mode):
+    guard = HumanInTheLoopMiddleware({"execute": True, "refund": True}, interrupt_mode=mode)
+    agent = office.agent(guard, interrupt_on=None)
+    await agent.ainvoke(asking(refund(1)), thread())
+    paused = await resume(agent, {"decisions": [APPROVE]} if mode == "batched" else APPROVE)
+    assert (list(questions(paused)), office.ran) == ([1], [])
+    assert printed(answer(await resume(agent, APPROVE))) == "refunded 1"
+
+
+async def test_an_answer_that_does_not_fit_loses_nothing(office):
+    agent = office.agent()
+    await agent.ainvoke(asking(refund(1)), thread())
+    with pytest.raises((ValidationError, ValueError)):
+        await resume(agent, {"type": "maybe"})
+    assert office.ran == []
+    assert printed(answer(await resume(agent, APPROVE))) == "refunded 1"
+
+
+async def test_a_sub_agents_approval_pauses_the_command(office):
+    agent = office.agent()
+    paused = await agent.ainvoke(asking("spawn_agent 'call refund 4' || echo gave up"), thread())
+    assert paused["__interrupt__"][0].value["action_requests"][0]["name"] == "refund"
+    assert printed(answer(await resume(agent, {"decisions": [APPROVE]}))) == "refunded 4"
+    assert (office.ran, len(office.model.requests)) == (["refund 4"], 4)
+
+
+def test_a_pause_outlasts_the_event_loop_and_is_not_timed():
+    with SandboxBackend(limits=SandboxLimits(timeout=2)) as backend:
+        office, files = Office(backend), backend.for_thread("main")
+        late = """until test -e go; do sleep 0.01; done; touch asking; tool_call double '{"n": 2}'"""
+        office.agent().invoke(asking(f"({late}) > late & {refund(1)}; wait; cat late"), thread())
+        files.execute("touch go; until test -e asking; do sleep 0.01; done; sleep 2.1", timeout=30)
+        assert office.ran == []
+        output = office.agent().invoke(Command(resume=APPROVE), thread())
+    assert printed(answer(output)) == "refunded 14\n"
+
+
+@pytest.mark.parametrize("way_out", ["new message", "no checkpointer"])
+async def test_a_pause_that_nobody_will_answer_ends_its_command(office, way_out):
+    agent = office.agent(**{"checkpointer": None} if way_out == "no checkpointer" else {})
+    await run(agent, "true")
+    idle = descendants(os.getpid())
+    assert questions(await agent.ainvoke(asking(f"{refund(1)}; touch went-on"), thread()))
+    if way_out == "new message":
+        await run(agent, "true")
+    async with asyncio.timeout(30):
+        while descendants(os.getpid()) - idle:
+            await asyncio.sleep(0.01)
+    assert (printed(await run(agent, "ls")), office.ran) == ("", [])
+
+
+async def test_going_back_to_before_a_command_asks_again(office):
+    agent = office.agent()
+    await agent.ainvoke(asking(refund(1)), thread())
+    await resume(agent, APPROVE)
+    [before] = [state async for state in agent.aget_state_history(thread()) if state.next == ("tools",)]
+    assert list(questions(await agent.ainvoke(None, before.config))) == [1]
+    assert office.ran == ["refund 1"]
