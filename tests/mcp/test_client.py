@@ -11,7 +11,7 @@ import pytest
 from forkpoint import Interpreter
 from forkpoint.errors import UsageError
 from forkpoint.mcp import mcp_tools
-from tests.cli.shell import finish, spawn
+from tests.cli.shell import finish, spawn, wait_until
 from tests.mcp.servers import connected, is_alive, logged, quirky, value, write_config
 
 
@@ -197,6 +197,22 @@ def test_a_call_cut_off_by_a_kill(cli, tool):
     assert outcome.json["value"] == tool
     first_key, second_key = logged(tool)
     assert first_key == second_key and len(logged("send")) == 1 and logged("send") != [first_key]
+
+
+@pytest.mark.parametrize(("quirks", "reached"), [((), "hang"), (("mute",), "start")])
+def test_ctrl_c_stops_the_servers_and_offers_to_resume_only_a_script_that_began(quirks, reached):
+    Path("server.log").touch()
+    Path("job.js").write_text("await tools.qHang()")
+    arguments = ("run", "job.js", "--name", "job", "--mcp", write_config(q=quirky(*quirks)))
+    process = spawn(*arguments, preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL))
+    try:
+        wait_until(lambda: logged(reached))
+    finally:
+        process.send_signal(signal.SIGINT)
+        outcome = finish(process)
+    assert outcome.status == 130 and outcome.err.startswith("Interrupted.")
+    assert ("resume job" in outcome.err) == (reached == "hang")
+    assert not any(map(is_alive, logged("start")))
 
 
 def test_a_run_waits_for_a_server_that_is_down(cli):

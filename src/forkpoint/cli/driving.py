@@ -30,7 +30,7 @@ class _Job:
     result: Result | None = None
     """None if decisions were only recorded."""
     branches: list[Branch] = field(default_factory=list)
-    resumable: bool = True
+    resumable: bool = False
 
     async def perform(self, step: Step, *, all_branches: bool) -> None:
         with live_progress() as watch:
@@ -39,7 +39,10 @@ class _Job:
                 try:
                     self.result = await step(backend)
                 except asyncio.CancelledError:
-                    await self._keep(backend, [self.name])
+                    if self.resumable and isinstance(backend, LocalBackend):
+                        self.resumable = backend.is_unfinished(self.name)
+                    else:
+                        await self._keep(backend, [self.name])
                     raise
                 pending = self.result.pending if self.result else []
                 if all_branches and any(call.reason == "branch" for call in pending):

@@ -79,6 +79,11 @@ class LocalBackend:
             self._stack.push_async_callback(branch.interpreter.close)
         return branches
 
+    def is_unfinished(self, name: str) -> bool:
+        """Whether we got as far as opening this stored run, and it has a script to carry on."""
+        opened = name in self._interpreters
+        return opened and self._store().journal(name).info().status in ("interrupted", "paused")
+
     async def save(self, name: str, path: Path) -> bool:
         """Copies a run from memory into a store. False if it has not begun."""
         interpreter = self._interpreters.get(name)

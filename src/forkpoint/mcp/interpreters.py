@@ -55,7 +55,7 @@ class Interpreters:
     async def statuses(self) -> dict[str, str]:
         if self._store:
             return {run.name: run.status for run in self._store.runs()}
-        found = {}
+        found: dict[str, str] = {}
         for name, interpreter in list(self._open.items()):
             ledger = await interpreter._opened().ledger()
             result = ledger.result()
