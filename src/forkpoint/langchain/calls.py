@@ -4,6 +4,7 @@ import asyncio
 import base64
 import dataclasses
 import functools
+import json
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -26,7 +27,7 @@ from forkpoint.langchain.overlay import Overlay
 Handler = Callable[[ToolCallRequest], Any]
 """The middleware after ours, and then the tool. Async, unless the task is sync."""
 
-_JSON_TYPES = (str, int, float, dict, list, type(None))
+_SCALARS = (str, int, float, type(None))
 
 
 class Waiting(NamedTuple):
@@ -230,12 +231,22 @@ def _reply(exposed: Exposed, message: ToolMessage | None, seen: Observed, answer
     if seen.value is NOTHING or isinstance(seen.value, ToolMessage) or content != seen.content:
         return Reply(text or _blocks(content), content)
     value = seen.value[0] if exposed.tool.response_format == "content_and_artifact" else seen.value
-    if not isinstance(value, _JSON_TYPES):
-        try:
-            values.encode(value)
-        except values.UnrepresentableError:
-            value = content
-    return Reply(text or _blocks(content), value)
+    if isinstance(value, _SCALARS) or not isinstance(content, str) or _is_json(content):
+        return Reply(text or _blocks(content), value)
+    # LangChain has fallen back on `str(value)`, as it does for a pydantic model. No script could parse that.
+    try:
+        plain = values.to_json(values.decode(values.encode(value)))
+    except values.UnrepresentableError:
+        return Reply(text, text)
+    return Reply(json.dumps(plain, ensure_ascii=False) if isinstance(plain, dict | list) else text, value)
+
+
+def _is_json(text: str) -> bool:
+    """Of an object or an array."""
+    try:
+        return isinstance(json.loads(text), dict | list)
+    except (ValueError, RecursionError):
+        return False
 
 
 def _blocks(content: str | list[Any]) -> str:

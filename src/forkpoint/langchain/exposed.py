@@ -11,7 +11,7 @@ from typing import Any
 
 from langchain_core.messages import ToolMessage
 from langchain_core.runnables import RunnableConfig
-from langchain_core.tools import BaseTool, StructuredTool
+from langchain_core.tools import BaseTool, StructuredTool, Tool
 from langchain_core.utils.pydantic import model_json_schema
 from langgraph.prebuilt.tool_node import msg_content_output
 from pydantic import PydanticUserError, TypeAdapter, ValidationError
@@ -79,7 +79,9 @@ class Exposed:
         The tool node would give it the script's config rather than the call's, and hands back only text.
         """
         tool, twin = self.tool, copy.copy(self.tool)
-        plain = isinstance(tool, StructuredTool)
+        plain = isinstance(tool, StructuredTool | Tool)
+        only_async = plain and getattr(tool, "func", None) is None
+        only_sync = getattr(tool, "coroutine", None) is None if plain else _inherits_async(tool)
 
         @functools.wraps(tool._run)
         def run(*args: Any, **kwargs: Any) -> Any:
@@ -97,7 +99,7 @@ class Exposed:
 
         def invoke(input: Any, config: Any = None, **kwargs: Any) -> Any:
             seen = observed.get()
-            if plain and getattr(tool, "func", None) is None:
+            if only_async and not only_sync:
                 return asyncio.run_coroutine_threadsafe(ainvoke(input, **kwargs), seen.loop).result()
             try:
                 return _noted(seen, type(tool).invoke(twin, input, seen.config, **kwargs))
@@ -107,7 +109,7 @@ class Exposed:
 
         async def ainvoke(input: Any, config: Any = None, **kwargs: Any) -> Any:
             seen = observed.get()
-            if plain and getattr(tool, "coroutine", None) is None and not seen.world.deterministic:
+            if only_sync and not seen.world.deterministic:
                 # LangChain would use the loop's own pool, whose few threads would undo `Promise.all`.
                 return await seen.world.call_blocking(invoke, input, **kwargs)
             try:
@@ -121,10 +123,14 @@ class Exposed:
 
 
 def _noted(seen: Observed, output: Any) -> Any:
-    seen.content = (
-        copy.copy(msg_content_output(output.content)) if isinstance(output, ToolMessage) else NOTHING
-    )
+    # A copy, since middleware may redact a block in place.
+    is_message = isinstance(output, ToolMessage)
+    seen.content = copy.deepcopy(msg_content_output(output.content)) if is_message else NOTHING
     return output
+
+
+def _inherits_async(tool: BaseTool) -> bool:
+    return all(getattr(type(tool), name) is getattr(BaseTool, name) for name in ("_arun", "arun", "ainvoke"))
 
 
 def _is_envelope(annotation: Any) -> bool:

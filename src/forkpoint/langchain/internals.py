@@ -105,10 +105,17 @@ class GraphTask:
         if self._scratchpad.get_null_resume(False) is not None:
             await self._erase_bare_answer()
             # After a crash, the script may be waiting for something that the user has yet to be shown.
-            shown = len(waiting) == 1 and waiting[0] in self._loop._pending_interrupts()
+            shown = len(waiting) == 1 and waiting[0] in self._shown()
             if not by_id and shown and (answer := self._scratchpad.get_null_resume(True)) is not None:
                 return {waiting[0]: answer}
         return {id: by_id[id] for id in waiting if id in by_id} if by_id else {}
+
+    def _shown(self) -> set[str]:
+        """The ids of the interrupts that the user can be answering."""
+        if not self.superseded:
+            return set(self._loop._pending_interrupts())
+        raised = (value for _, key, value in self._loop.checkpoint_pending_writes if key == keys.INTERRUPT)
+        return {each.id for interrupts in raised for each in interrupts}
 
     async def _erase_bare_answer(self) -> None:
         """LangGraph keeps an answer that came without an id, and would give it to the next question too."""

@@ -3,6 +3,7 @@
 import asyncio
 import dataclasses
 import json
+import re
 from typing import Any
 
 from deepagents.middleware.subagents import SUBAGENT_RESPONSE_FORMAT_CONFIG_KEY
@@ -83,9 +84,8 @@ class Subagents:
             # Providers take only an object, and only one with a name that could be a function's.
             wrapped = schema.get("type", "object" if "properties" in schema else None) != "object"
             asked = _in_object(schema) if wrapped else schema
-            extra = {
-                SUBAGENT_RESPONSE_FORMAT_CONFIG_KEY: AutoStrategy({"title": "subagent_response"} | asked)
-            }
+            title = re.sub(r"[^A-Za-z0-9_-]", "_", asked.get("title", ""))[:64] or "subagent_response"
+            extra = {SUBAGENT_RESPONSE_FORMAT_CONFIG_KEY: AutoStrategy(asked | {"title": title})}
         inputs = {key: args[key] for key in ("description", "subagent_type") if key in args}
         text = (await self._calls.call(self._task, inputs, attempt, extra)).text
         if text.startswith(_REFUSALS):

@@ -1,0 +1,147 @@
+"""Every `invoke` and `crash` here is a new process, and every crash is a SIGKILL."""
+
+import asyncio
+
+import pytest
+from langchain.agents import create_agent
+from langchain_core.tools import tool
+from langgraph.types import Command
+
+from forkpoint import BusyError, current_call
+from forkpoint.langchain import CodeInterpreterMiddleware
+from tests.langchain.agents import APPROVE, REJECT, pending
+from tests.langchain.checkpointers import new_address, open_checkpointer
+from tests.langchain.processes import Processes
+from tests.langchain.scripted import SEPARATOR, ScriptedModel, answer, asking, run, thread
+
+
+@pytest.fixture
+def processes(durable_address, tmp_path):
+    return Processes(durable_address, tmp_path)
+
+
+@pytest.fixture
+def on_sqlite(request, tmp_path):
+    return Processes(new_address("sqlite", request), tmp_path)
+
+
+def test_a_hundred_calls_and_ten_sub_agents_survive_a_kill(processes):
+    processes.invoke(asking("let total = 1000"))
+    code = """const said = [];
+        for (let n = 0; n < 100; n++) {
+          total += await tools.stamp({n});
+          if (n % 10 === 9) said.push(await task({description: `${n}`}));
+        }
+        [total, said.map(text => text.slice(10)).join()]"""
+    processes.crash(asking(code), at=("stamp", 60))
+    assert answer(processes.invoke(None)) == '<result>[5950, "9,19,29,39,49,59,69,79,89,99"]</result>'
+    assert processes.repeated() == {("stamp", 60)}
+
+
+def test_a_pause_outlives_its_process(processes):
+    processes.invoke(asking("globalThis.laps = 0"))
+    paused = processes.invoke(asking("laps++; await tools.stamp(); await tools.gated(); laps"))
+    assert answer(processes.invoke(Command(resume={pending(paused)[0]: APPROVE}))) == "<result>1</result>"
+    assert (processes.counts()["stamp", 0], processes.counts()["gated", 0]) == (1, 1)
+
+
+def test_answers_keep_their_places_after_a_kill_at_the_gate(processes):
+    code = """const all = await Promise.all([90, 10, 50].map(async ms => {
+          await tools.wait({ms});
+          return task({description: `${ms}`});
+        }));
+        await tools.stamp(); await tools.gated(); all"""
+    processes.crash(asking(code), at=("stamp", 0))
+    assert list(pending(processes.invoke(None))) == [0]
+    reply = answer(processes.invoke(Command(resume=APPROVE)))
+    assert reply == '<result>["answer to 90", "answer to 10", "answer to 50"]</result>'
+    assert processes.repeated() == {("stamp", 0)}
+
+
+def test_an_approved_call_that_was_cut_off_is_not_run_again_unasked(processes):
+    processes.invoke(asking("await tools.gated({n: 1})"))
+    processes.crash(Command(resume=APPROVE), at=("gated", 1))
+    [question] = processes.invoke(None)["__interrupt__"]
+    assert (question.value["type"], question.value["args"]) == ("uncertain_call", {"n": 1})
+    found = {"type": "respond", "message": 10}
+    assert answer(processes.invoke(Command(resume={question.id: found}))) == "<result>10</result>"
+    assert processes.repeated() == set()
+
+
+@pytest.mark.parametrize(("decision", "reply", "runs"), [({"type": "retry"}, 10, 2), (REJECT, "no", 1)])
+def test_an_uncertain_call_can_be_retried_or_rejected(on_sqlite, decision, reply, runs):
+    on_sqlite.invoke(asking("await tools.gated({n: 1}).catch(() => 'no')"))
+    on_sqlite.crash(Command(resume=APPROVE), at=("gated", 1))
+    # Sending the approval again, as a client does whose request failed, must not decide this.
+    [question] = on_sqlite.invoke(Command(resume=APPROVE))["__interrupt__"]
+    assert question.value["type"] == "uncertain_call"
+    output = on_sqlite.invoke(Command(resume=decision))
+    if "__interrupt__" in output:  # a retry passes the guard again
+        output = on_sqlite.invoke(Command(resume=APPROVE))
+    assert answer(output) == f"<result>{reply}</result>"
+    assert on_sqlite.counts()["gated", 1] == runs
+
+
+def test_no_call_starts_before_its_scripts_checkpoint_is_stored(processes):
+    code = "await tools.stamp({n: 1}) + await tools.stamp({n: 2})"
+    processes.crash(asking(code), at=("stamp", 2), lag=0.1)
+    assert answer(processes.invoke(None)) == "<result>3</result>"
+    assert processes.repeated() == {("stamp", 2)}
+
+
+def test_a_killed_sub_agent_goes_on_from_its_own_checkpoint(processes):
+    code = 'await task({description: "call stamp 1"}) + await task({description: "call stamp 2"})'
+    processes.crash(asking(code), at=("model again", "call stamp 2"), durability="sync")
+    assert answer(processes.invoke(None)) == "<result>12</result>"
+    assert processes.repeated() == {("model again", "call stamp 2")}
+
+
+def test_files_written_before_a_kill_are_kept(processes):
+    code = """await tools.writeFile({file_path: "/a.txt", content: "first"});
+        await tools.stamp();
+        await tools.editFile({file_path: "/a.txt", old_string: "first", new_string: "second"}); 0"""
+    processes.crash(asking(code), at=("stamp", 0))
+    assert processes.invoke(None)["files"]["/a.txt"]["content"] == "second"
+
+
+def test_a_kill_in_the_second_script_of_a_turn_repeats_nothing_of_the_first(on_sqlite):
+    on_sqlite.crash(
+        asking("let v = await tools.stamp({n: 1}); v", "v + await tools.stamp({n: 2})"), at=("stamp", 2)
+    )
+    assert answer(on_sqlite.invoke(None)).split(SEPARATOR) == ["<result>1</result>", "<result>3</result>"]
+    assert on_sqlite.repeated() == {("stamp", 2)}
+
+
+def test_durability_exit_loses_the_turn_and_nothing_before_it(on_sqlite):
+    on_sqlite.invoke(asking("let v = 1"), durability="exit")
+    on_sqlite.crash(asking("v = 2; await tools.stamp()"), at=("stamp", 0), durability="exit")
+    assert answer(on_sqlite.invoke(asking("v"), durability="exit")) == "<result>1</result>"
+
+
+async def test_a_second_writer_stops_the_first_at_its_next_entry(durable_address):
+    keys, entered, release = [], asyncio.Event(), asyncio.Event()
+
+    @tool
+    async def step(n: int) -> int:
+        """Blocks the first time that it is called."""
+        keys.append((n, current_call().idempotency_key))
+        if not entered.is_set():
+            entered.set()
+            await release.wait()
+        return n
+
+    def agent(saver):
+        middleware = [CodeInterpreterMiddleware(ptc=[step])]
+        return create_agent(ScriptedModel(), middleware=middleware, checkpointer=saver)
+
+    async with open_checkpointer(durable_address) as one, open_checkpointer(durable_address) as other:
+        code = "let v = await tools.step({n: 1}) + await tools.step({n: 2}); v"
+        stale = asyncio.create_task(run(agent(one), code))
+        await entered.wait()
+        assert answer(await agent(other).ainvoke(None, thread())) == "<result>3</result>"
+        release.set()
+        with pytest.raises(BusyError, match="Another writer"):
+            await stale
+        assert [n for n, _ in keys] == [1, 1, 2]
+        assert keys[0] == keys[1] != keys[2]
+        assert await run(agent(one), "v") == "<result>3</result>"
