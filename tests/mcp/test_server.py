@@ -130,7 +130,7 @@ async def test_a_few_tools_are_in_the_description_and_hundreds_are_searched(shop
     async with mcp_tools({"servers": {"crm": quirky("many")}}) as tools, shop.client(tools=tools) as client:
         listing = await client.list_tools()
         assert len(listing.model_dump_json(exclude_none=True)) < 4500
-        assert "crm (500)" in listing.tools[0].description
+        assert all(words in listing.tools[0].description for words in ("crm (500)", "tools.searchTools("))
         found = await ask(client, "search_tools", query="delete ticket 3", limit=1)
         assert found.endswith("tools.crmDeleteTicket3(args: {id: number}): Promise<unknown>")
         assert "No tool matches" in await ask(client, "search_tools", query="zebra")

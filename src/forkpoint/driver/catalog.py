@@ -59,14 +59,20 @@ class Catalog:
             signatures.append(self._toolbox.signature(name, comments=True))
             size += len(signatures[-1])
             if size > _MAX_OVERVIEW_CHARS:
-                groups = Counter(name.partition(".")[0][:40] for name in self._weights)
-                listed = [name if count == 1 else f"{name} ({count})" for name, count in groups.most_common()]
-                more = ", and more" if len(listed) > _MAX_GROUPS else ""
-                return (
-                    f"There are {len(self._weights):,} tools: {', '.join(listed[:_MAX_GROUPS])}{more}. "
-                    f"Use {SEARCH_TOOL} to find one and read its signature before you call it."
-                )
+                return self._summary()
         return "\n".join(signatures) or "There are no tools."
+
+    def _summary(self) -> str:
+        groups = Counter(name.partition(".")[0][:40] for name in self._weights)
+        listed = [name if count == 1 else f"{name} ({count})" for name, count in groups.most_common()]
+        more = ", and more" if len(listed) > _MAX_GROUPS else ""
+        text = (
+            f"There are {len(self._weights):,} tools: {', '.join(listed[:_MAX_GROUPS])}{more}. "
+            f"Use {SEARCH_TOOL} to find one and read its signature before you call it."
+        )
+        if SEARCH_TOOL in self._weights:  # scripts can search too
+            text += f"\n{self._toolbox.signature(SEARCH_TOOL, comments=True)}"
+        return text
 
 
 def with_search(tools: Sequence[Tool]) -> list[Tool]:
