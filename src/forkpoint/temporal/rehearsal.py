@@ -1,0 +1,28 @@
+"""One turn of a throwaway agent, since LangChain imports and builds so much the first time."""
+
+import asyncio
+import functools
+
+from deepagents import create_deep_agent
+from langchain_core.messages import AIMessage
+from langgraph.checkpoint.memory import InMemorySaver
+from langsmith import tracing_context
+from temporalio.deepagents import _serde
+from temporalio.deepagents.testing import FakeModel
+
+from forkpoint.langchain import CodeInterpreterMiddleware
+from forkpoint.temporal import agents, typed_tools  # noqa: F401 (a workflow must find them loaded)
+
+
+@functools.cache
+def once() -> None:
+    asyncio.run(_turn())
+
+
+async def _turn() -> None:
+    script = {"name": "eval", "args": {"code": "await task({description: 'Rehearse.'})"}, "id": "rehearsal"}
+    model = FakeModel([AIMessage("", tool_calls=[script]), "Done.", "Done."])
+    agent = create_deep_agent(model, middleware=[CodeInterpreterMiddleware()], checkpointer=InMemorySaver())
+    with tracing_context(enabled=False):
+        output = await agent.ainvoke({"messages": "Rehearse."}, {"configurable": {"thread_id": "rehearsal"}})
+    _serde.load_messages(_serde.dump_messages(output["messages"]))

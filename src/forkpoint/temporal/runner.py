@@ -1,0 +1,213 @@
+"""What running a script and running an agent share: decisions, forks, and continue-as-new."""
+
+import abc
+import asyncio
+import contextlib
+from collections.abc import Callable, Coroutine, Mapping, Sequence
+from typing import Any, NoReturn, TypeVar
+
+from temporalio import workflow
+from temporalio.common import WorkflowIDReusePolicy
+from temporalio.exceptions import WorkflowAlreadyStartedError
+
+from forkpoint.driver.limits import check_number
+from forkpoint.errors import ConflictError, ForkpointError, UsageError
+from forkpoint.temporal import payloads
+from forkpoint.temporal.state import State
+from forkpoint.temporal.world import workflow_world
+
+T = TypeVar("T")
+
+PENDING, DECIDE, FORK = "forkpoint.pending", "forkpoint.decide", "forkpoint.fork"
+PARENT_MEMO = "forkpoint_parent"
+
+_VERBS = ("approve", "reject", "edit", "results", "retry")
+
+
+class Runner(abc.ABC):
+    def __init__(
+        self, state: State, restart_args: Callable[[], Sequence[Any]], continue_as_new_after: int | None
+    ) -> None:
+        self._world = workflow_world()
+        if not callable(restart_args):
+            raise UsageError("restart_args is a function that returns a list, as in `lambda: [code]`.")
+        if continue_as_new_after is not None:
+            check_number("continue_as_new_after", continue_as_new_after, 1)
+        if workflow.get_query_handler(PENDING):
+            raise UsageError("A workflow has one runner. Use it again, or start a child workflow.")
+        self._restart_args, self._most_events = restart_args, continue_as_new_after
+        self._decisions: list[dict[str, Any]] = state.fields.get("decisions", [])
+        """Accepted, and to be applied at the next pause."""
+        self._work: asyncio.Task[Any] | None = None
+        self._forks = 0
+        workflow.set_query_handler(PENDING, self._pending)
+        workflow.set_update_handler(DECIDE, self._accept, validator=self._check_decisions)
+        workflow.set_update_handler(FORK, self._fork_on_request, validator=self._check_fork)
+        workflow.set_signal_handler(DECIDE, self._accept_if_valid)
+
+    async def continue_as_new(self) -> NoReturn:
+        """Between two `run` calls: goes on in a new history, with `restart_args()` and the state."""
+        if self._work is not None:
+            raise ConflictError("`run` is in progress, and continues as new by itself when it must.")
+        while True:
+            await self._try_continuing()
+
+    async def fork(
+        self, workflow_id: str, *, decisions: Mapping[str, Any] | None = None, hint: str | None = None
+    ) -> workflow.ChildWorkflowHandle[Any, Any]:
+        """Starts a copy of this workflow that goes on from here, and outlives it.
+
+        Args:
+            workflow_id: For the copy. No workflow may have had it.
+            decisions: On the calls that are pending, for the copy alone.
+            hint: What the copy's model is told. Only for an agent.
+        """
+        self._check_fork({"id": workflow_id, "decisions": decisions, "hint": hint})
+        self._forks += 1
+        try:
+            args = await self._branch_args([dict(decisions)] if decisions else [], hint)
+            await self._world.breathe_for(self._weight(args))
+            info = workflow.info()
+            return await workflow.start_child_workflow(
+                info.workflow_type,
+                args=args,
+                id=workflow_id,
+                id_reuse_policy=WorkflowIDReusePolicy.REJECT_DUPLICATE,
+                parent_close_policy=workflow.ParentClosePolicy.ABANDON,
+                cancellation_type=workflow.ChildWorkflowCancellationType.ABANDON,
+                memo={PARENT_MEMO: info.workflow_id},
+            )
+        except WorkflowAlreadyStartedError:
+            raise ConflictError(f"There is a workflow {workflow_id!r} already. Choose another id.") from None
+        finally:
+            self._forks -= 1
+
+    @abc.abstractmethod
+    def _pending(self) -> list[dict[str, Any]]: ...
+
+    @abc.abstractmethod
+    def _check(self, decisions: dict[str, Any], earlier: Sequence[dict[str, Any]]) -> None:
+        """Raises unless `decisions` can be applied after `earlier` ones. Changes nothing."""
+
+    @abc.abstractmethod
+    def _check_branch(self, hint: object) -> None:
+        """Raises unless a fork with this hint can work."""
+
+    @abc.abstractmethod
+    def _has_advanced(self) -> bool:
+        """Whether this run has done work. Without that, a low threshold would continue as new for ever."""
+
+    @abc.abstractmethod
+    def _still(self, *, forking: bool) -> contextlib.AbstractAsyncContextManager[bool]:
+        """Waits until no call is running, and lets none start. False if `run` is about to return."""
+
+    @abc.abstractmethod
+    async def _capture(self) -> State:
+        """While still: the state for the next run of this workflow."""
+
+    @abc.abstractmethod
+    async def _capture_branch(self, hint: str | None) -> State:
+        """While still: the state for a fork."""
+
+    def _weight(self, args: list[Any]) -> int:
+        """How many bytes a fork's arguments count for. A replay must come to the same number."""
+        return payloads.size_of(workflow.payload_converter(), args)
+
+    async def _supervise(self, work: Coroutine[Any, Any, T]) -> T:
+        """Awaits `work`, unless history grows too long first."""
+        if self._work is not None:
+            work.close()
+            raise ConflictError("Another `run` is in progress. Await it first.")
+        task = self._work = asyncio.ensure_future(work)
+        try:
+            while not task.done():
+                await workflow.wait_condition(lambda: task.done() or self._is_due())
+                if not task.done():
+                    await self._try_continuing()
+            return task.result()
+        except BaseException as error:
+            # A workflow that a stopped worker left behind is collected, and can await nothing.
+            if not isinstance(error, GeneratorExit) and task.cancel():
+                await asyncio.wait([task])
+            raise
+        finally:
+            self._work = None
+
+    def _is_due(self) -> bool:
+        info = workflow.info()
+        too_long = self._most_events is not None and info.get_current_history_length() >= self._most_events
+        return (too_long or info.is_continue_as_new_suggested()) and self._has_advanced()
+
+    async def _try_continuing(self) -> None:
+        await workflow.wait_condition(lambda: not self._forks)
+        async with self._still(forking=False) as midway:
+            if midway:
+                args, state = self._restart_args(), await self._capture()
+                if self._forks:  # one was asked for meanwhile, and must not be left unanswered
+                    return
+                if self._work:
+                    self._work.cancel()  # before it is free to start another call
+                workflow.continue_as_new(args=_with_state(args, state, self._decisions))
+        await self._until_returned(lambda work: work.done())
+
+    async def _branch_args(self, decisions: list[dict[str, Any]], hint: str | None) -> list[Any]:
+        while True:
+            async with self._still(forking=True) as midway:
+                if midway:
+                    for each in decisions:
+                        self._check(each, [])
+                    return _with_state(self._restart_args(), await self._capture_branch(hint), decisions)
+            await self._until_returned(lambda work: work is not self._work)
+
+    async def _until_returned(self, returned: Callable[[asyncio.Task[Any]], bool]) -> None:
+        if work := self._work:
+            await workflow.wait_condition(lambda: returned(work))
+
+    def _check_decisions(self, decisions: Any) -> None:
+        self._check(_as_decisions(decisions), self._decisions)
+
+    def _accept(self, decisions: Any) -> None:
+        self._check_decisions(decisions)  # an update that came before the runner has met no validator
+        self._decisions.append(decisions)
+
+    def _accept_if_valid(self, decisions: Any = None, *surplus: Any) -> None:
+        try:
+            self._accept(decisions)
+        except ForkpointError as error:
+            workflow.logger.warning(f"Ignored the signal {DECIDE}: {error}")
+
+    def _check_fork(self, request: Any) -> None:
+        if unknown := _an_object(request, "A fork request").keys() - {"id", "decisions", "hint"}:
+            raise UsageError(f"A fork request has `id`, `decisions` and `hint`, not {min(unknown)!r:.80}.")
+        if not isinstance(id := request.get("id"), str) or not 0 < len(id) <= 200:
+            raise UsageError(f"A fork needs a workflow id of 1 to 200 characters, not {id!r:.80}.")
+        if request.get("decisions"):
+            self._check(_as_decisions(request["decisions"]), [])
+        self._check_branch(request.get("hint"))
+
+    async def _fork_on_request(self, request: Any) -> str:
+        self._check_fork(request)
+        child = await self.fork(request["id"], decisions=request.get("decisions"), hint=request.get("hint"))
+        return child.id
+
+
+def _with_state(args: Sequence[Any], state: State, decisions: list[dict[str, Any]]) -> list[Any]:
+    if not isinstance(args, list | tuple):
+        raise UsageError(f"restart_args must return a list of the workflow's arguments, not {args!r:.80}.")
+    state.fields["decisions"] = decisions
+    whole = [*args, state.dump()]
+    payloads.require_room(f"The state of this workflow's {state.kind}", whole)
+    return whole
+
+
+def _as_decisions(value: Any) -> dict[str, Any]:
+    decisions = _an_object(value, "The decisions")
+    if unknown := decisions.keys() - _VERBS:
+        raise UsageError(f"A decision is one of {', '.join(_VERBS)}, not {min(unknown)!r:.80}.")
+    return decisions
+
+
+def _an_object(value: Any, what: str) -> dict[str, Any]:
+    if not isinstance(value, Mapping):
+        raise UsageError(f"{what} must be a JSON object, not {value!r:.80}.")
+    return dict(value)

@@ -1,0 +1,120 @@
+"""A workflow as the driver's world: its clock, its randomness, and its short tasks."""
+
+import asyncio
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from temporalio import workflow
+
+from forkpoint.driver import world
+from forkpoint.driver.tools import Tool
+from forkpoint.errors import StoreError, UsageError
+from forkpoint.machine import runtimes
+
+TASK_FUEL = 500_000_000
+"""What one workflow task may burn: a tenth of a nominal second, where the SDK allows two real ones.
+
+It decides where a history has its timers, so it can change only behind a `workflow.patched`.
+"""
+
+_COMMAND_FUEL = 2_000_000
+
+SETTINGS = "__forkpoint_settings"
+"""The name of the extern function through which the plugin tells a workflow about its worker."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class WorkerSettings:
+    external_storage: bool
+    adapt: Callable[[Tool], Tool]
+
+
+class WorkflowWorld(world.World):
+    """One for each workflow run, so that all its interpreters share the fuel of a task."""
+
+    deterministic = True
+
+    def __init__(self, settings: WorkerSettings) -> None:
+        super().__init__()
+        self._settings = settings
+        self._task_time = 0
+        self._resting: list[asyncio.Future[None]] = []
+
+    @property
+    def resting(self) -> bool:
+        """Some work is only waiting for the next workflow task."""
+        return bool(self._resting)
+
+    def now(self) -> int:
+        return workflow.time_ns() // 1_000_000
+
+    def token(self) -> str:
+        return workflow.uuid4().hex
+
+    def latest_runtime(self) -> str:
+        # A new run records the newest. A replay passes over those that its history does not name.
+        for id in reversed(runtimes.known()):
+            if workflow.patched(f"forkpoint-runtime-{id}"):
+                return id
+        raise StoreError(
+            "This workflow's history needs a runtime that this release lacks. Upgrade forkpoint."
+        )
+
+    async def runtime(self, id: str) -> runtimes.Runtime:
+        return runtimes.runtime(id)  # the plugin has loaded them all
+
+    async def breathe(self, fuel: int) -> None:
+        while self._spent_in_task() and self._spent + fuel > TASK_FUEL:
+            await self._next_task()
+        self._spent += fuel
+
+    async def breathe_for(self, size: int, weight: int = 1) -> None:
+        """Before a command with `size` bytes of payload. All of one task's must fit in a gRPC message."""
+        await self.breathe(weight * _COMMAND_FUEL + size * TASK_FUEL // 2**20)
+
+    async def call_blocking(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        return function(*args, **kwargs)
+
+    def adapt(self, tool: Tool) -> Tool:
+        return self._settings.adapt(tool)
+
+    def has_external_storage(self) -> bool:
+        """Recorded in history, so that a replay decides alike on a worker that is set up otherwise."""
+        asked = self._settings.external_storage or workflow.unsafe.is_replaying()
+        return asked and workflow.patched("forkpoint-external-storage")
+
+    def _spent_in_task(self) -> int:
+        if (time := workflow.time_ns()) != self._task_time:
+            self._task_time, self._spent = time, 0
+        return self._spent
+
+    async def _next_task(self) -> None:
+        loop = asyncio.get_running_loop()
+        if not self._resting:
+            loop.call_later(0.001, self._wake)  # only a timer ends a task: sleep(0) does not
+        self._resting.append(loop.create_future())
+        await self._resting[-1]
+
+    def _wake(self) -> None:
+        resting, self._resting, self._spent = self._resting, [], 0
+        for waiter in resting:
+            if not waiter.done():
+                waiter.set_result(None)
+
+
+def workflow_world() -> WorkflowWorld:
+    if not workflow.in_workflow():
+        raise UsageError("This works only inside a Temporal workflow.")
+    # Each run has an event loop of its own, and what is kept on it is freed when the run is evicted.
+    kept = vars(asyncio.get_running_loop())
+    if SETTINGS not in kept:
+        settings = workflow.extern_functions().get(SETTINGS)
+        if settings is None:
+            raise UsageError("This worker lacks forkpoint's plugin. Pass plugins=[ForkpointPlugin()].")
+        kept[SETTINGS] = WorkflowWorld(settings())
+    found: WorkflowWorld = kept[SETTINGS]
+    return found
+
+
+world.finders.append(lambda: workflow_world() if workflow.in_workflow() else None)

@@ -1,0 +1,83 @@
+"""Agent workflows as a user would write them. The committed histories replay against these."""
+
+import langchain_quickjs
+from deepagents.backends import FilesystemBackend
+from langchain.agents.middleware import HumanInTheLoopMiddleware, TodoListMiddleware
+from langgraph.checkpoint.memory import InMemorySaver
+from temporalio import workflow
+from temporalio.deepagents import TemporalBackend, create_temporal_deep_agent
+
+from forkpoint.langchain import CodeInterpreterMiddleware, SandboxPtcMiddleware
+from forkpoint.temporal import AgentRunner
+
+with workflow.unsafe.imports_passed_through():
+    from tests.temporal import desk
+
+
+def build(options):
+    names = [each.name for each in desk.TOOLS]
+    kind, arguments = options.get("kind", "interpreter"), options.get("arguments", {})
+    if kind == "interpreter":
+        ours = CodeInterpreterMiddleware(ptc=[*names, "write_file", "read_file"], **arguments)
+    elif kind == "ptc":
+        ours = SandboxPtcMiddleware(**arguments)
+    else:
+        ours = langchain_quickjs.CodeInterpreterMiddleware(ptc=names, **arguments)
+    coder = {
+        "name": "coder",
+        "description": "Has an interpreter of its own.",
+        "system_prompt": "Write scripts.",
+        "middleware": [CodeInterpreterMiddleware(ptc=names)],
+    }
+    middleware = [ours, TodoListMiddleware()]
+    if "per_call" in options:
+        middleware.append(HumanInTheLoopMiddleware(options["per_call"], interrupt_mode="per_call"))
+    return create_temporal_deep_agent(
+        model="scripted",
+        tools=desk.TOOLS,
+        middleware=middleware,
+        subagents=[coder] if options.get("coder") else None,
+        interrupt_on=options.get("interrupt_on"),
+        checkpointer=InMemorySaver() if options.get("checkpointer") else None,
+        backend=TemporalBackend("disk", backend_type=FilesystemBackend) if options.get("disk") else None,
+    )
+
+
+@workflow.defn
+class Ask:
+    """The agent and nothing else."""
+
+    @workflow.run
+    async def run(self, prompts: list[str], options: dict) -> list[str]:
+        agent, config = build(options), {"configurable": {"thread_id": "main"}}
+        return [(await agent.ainvoke({"messages": each}, config))["messages"][-1].text for each in prompts]
+
+
+@workflow.defn
+class Chat:
+    """One turn for each prompt. With `hints`, the last turn is taken by forks instead."""
+
+    @workflow.run
+    async def run(self, prompts: list[str], options: dict, answers: list, state: bytes | None = None) -> dict:
+        runner = AgentRunner(
+            build(options),
+            state=state,
+            restart_args=lambda: [prompts, options, answers],
+            continue_as_new_after=options.get("after"),
+        )
+        while True:
+            if len(prompts) == 1 and (hints := options.pop("hints", None)):
+                me = workflow.info().workflow_id
+                forks = {name: await runner.fork(f"{me}-{name}", hint=hint) for name, hint in hints.items()}
+                return {name: await fork for name, fork in forks.items()}
+            output = await runner.run({"messages": prompts[0]}, options.get("config"))
+            answers.append(output["messages"][-1].text)
+            del prompts[0]
+            if not prompts:
+                files = {path: file["content"] for path, file in output.get("files", {}).items()}
+                return {"answers": answers, "files": files, "todos": output.get("todos")}
+            if options.get("between"):
+                await runner.continue_as_new()
+
+
+WORKFLOWS = [Ask, Chat]

@@ -1,0 +1,37 @@
+import asyncio
+import os
+
+import pytest
+from temporalio.client import Client
+
+from tests.temporal import harness, server, shop
+
+
+@pytest.fixture(scope="session")
+def address():
+    with asyncio.Runner() as runner:
+        serving = server.dev_server()
+        try:
+            found = runner.run(serving.__aenter__())
+        except RuntimeError as error:
+            fail = pytest.fail if os.environ.get("CI") else pytest.skip
+            fail(f"No Temporal server. Put `temporal` or `micromamba` on PATH. ({error})")
+        yield found
+        runner.run(serving.__aexit__(None, None, None))
+
+
+@pytest.fixture
+async def client(address):
+    shop.executions.clear()
+    return await Client.connect(address)
+
+
+@pytest.fixture
+def agents(client):
+    """Starts a worker for the agent workflows."""
+    from tests.temporal import agent_workflows, desk  # LangChain takes seconds to load
+
+    desk.requests.clear()
+    return lambda **options: harness.deployed(
+        client, agent_workflows.WORKFLOWS, plugin=desk.plugin(), **options
+    )

@@ -1,0 +1,117 @@
+"""A scripted model and LangChain tools for the agent workflows. They note what they were asked."""
+
+import asyncio
+import json
+from datetime import timedelta
+from typing import Any
+
+from langchain_core.messages import AIMessage, HumanMessage, ToolMessage
+from langchain_core.tools import ToolException, tool
+from langgraph.types import interrupt
+from temporalio.deepagents import activity_as_tool, tool_as_activity
+
+from forkpoint import current_call
+from forkpoint.temporal import ForkpointPlugin
+from tests.langchain.scripted import ScriptedModel, obey
+from tests.temporal import shop
+from tests.temporal.harness import QUICK
+
+HINT = "Hint: "
+requests = []
+"""The messages of every request to the model."""
+
+
+def respond(messages, tools):
+    """As `obey`, and told "do [[NAME, ARGUMENTS], ...]" it makes those calls. Its answers show any hint."""
+    hints = [each.text for each in messages if each.text.startswith(HINT)]
+    requests.append(messages)
+    messages = [each for each in messages if not each.text.startswith(HINT)]
+    if isinstance(last := messages[-1], HumanMessage) and last.text.startswith("do "):
+        calls = enumerate(json.loads(last.text.removeprefix("do ")))
+        return AIMessage(
+            "", tool_calls=[{"name": n, "args": args, "id": f"call_{i}"} for i, (n, args) in calls]
+        )
+    if isinstance(last, HumanMessage) and last.text.startswith("say "):
+        tools = ()
+    reply = obey(messages, tools)
+    return " ".join([reply, *hints]) if isinstance(last, ToolMessage) or not tools else reply
+
+
+class Model(ScriptedModel):
+    def bind_tools(self, tools, **_):
+        return super().bind_tools([each["function"] for each in tools])
+
+
+def plugin():
+    return ForkpointPlugin(model_provider=lambda name: Model(respond=respond), tool_activity_options=QUICK)
+
+
+@tool
+def same(value: Any = None) -> Any:
+    """Returns its argument."""
+    shop.executions.append(("same", value))
+    return value
+
+
+@tool
+async def count() -> int:
+    """Returns 1, then 2, and so on."""
+    shop.executions.append(("count", current_call().idempotency_key))
+    return len(shop.ran("count"))
+
+
+@tool
+async def nap(ms: int) -> int:
+    """Sleeps."""
+    return await shop.wait(ms)
+
+
+@tool
+async def gated(n: int) -> int:
+    """Needs approval where the agent says so."""
+    shop.executions.append(("gated", n))
+    return 10 * n
+
+
+@tool
+async def failing(kind: str = "raised") -> None:
+    """Fails."""
+    shop.executions.append(("failing", kind))
+    raise ToolException("no such order") if kind == "handled" else ValueError("the database is down")
+
+
+@tool
+async def single(n: int = 0) -> str:
+    """Must not be tried twice. With n, it times out the first time."""
+    shop.executions.append(("single", n))
+    if not n:
+        raise ValueError("the card was declined")
+    await asyncio.sleep(60 if len(shop.ran("single")) == 1 else 0)
+    return "charged"
+
+
+@tool
+async def sized(size: int) -> str:
+    """Returns that much text."""
+    return await shop.text(size)
+
+
+@tool
+async def ask(question: str) -> Any:
+    """Asks the user. It is workflow code."""
+    return interrupt(question)
+
+
+failing.handle_tool_error = True
+single.metadata = {"once": True}
+
+MINUTE = timedelta(minutes=1)
+TOOLS = [
+    *(
+        tool_as_activity(each, start_to_close_timeout=MINUTE)
+        for each in (same, count, nap, gated, failing, sized)
+    ),
+    tool_as_activity(single, start_to_close_timeout=timedelta(seconds=1.5)),
+    activity_as_tool(shop.text, start_to_close_timeout=MINUTE),
+    ask,
+]

@@ -1,0 +1,62 @@
+"""Workflows as a user would write them. The committed histories replay against these."""
+
+from temporalio import workflow
+
+from forkpoint import Interpreter, Limits
+from forkpoint.temporal import ScriptRunner
+
+with workflow.unsafe.imports_passed_through():
+    from tests.temporal import shop
+
+
+@workflow.defn
+class Plain:
+    """An Interpreter and nothing else."""
+
+    @workflow.run
+    async def run(self, scripts: list[str], limits: dict) -> list[str]:
+        async with Interpreter(tools=shop.TOOLS, limits=Limits(**limits)) as js:
+            return [str(await js.run(code)) for code in scripts]
+
+
+@workflow.defn
+class WhatIf:
+    """Forks within one workflow."""
+
+    @workflow.run
+    async def run(self, code: str) -> list:
+        async with Interpreter(tools=shop.TOOLS) as js:
+            [call] = (await js.run(code)).pending
+            branch = await js.fork()
+            return [(await branch.resume(reject=[call.id])).value, (await js.resume(approve=[call.id])).value]
+
+
+@workflow.defn
+class Misconfigured:
+    @workflow.run
+    async def run(self) -> None:
+        Interpreter(tools=[shop.ran])
+
+
+@workflow.defn
+class Scripts:
+    """Runs scripts in order, and returns what the last came to."""
+
+    @workflow.run
+    async def run(self, scripts: list[str], options: dict, state: bytes | None = None) -> str:
+        runner = ScriptRunner(
+            Interpreter(tools=shop.TOOLS, limits=Limits(**options.get("limits", {}))),
+            state=state,
+            restart_args=lambda: [scripts, options],
+            continue_as_new_after=options.get("after"),
+        )
+        while True:
+            result = await runner.run(scripts[0])
+            del scripts[0]
+            if not scripts:
+                return str(result)
+            if options.get("between"):
+                await runner.continue_as_new()
+
+
+WORKFLOWS = [Plain, WhatIf, Misconfigured, Scripts]

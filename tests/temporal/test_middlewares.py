@@ -1,0 +1,124 @@
+"""The middlewares, unchanged, in `create_temporal_deep_agent`. The model is scripted."""
+
+import asyncio
+import sys
+import threading
+
+import pytest
+from quickjs_rs import ThreadWorker
+from temporalio.client import WorkflowFailureError
+from temporalio.exceptions import CancelledError
+
+from forkpoint.temporal import stock
+from tests.temporal import shop
+from tests.temporal.agent_workflows import Ask
+from tests.temporal.harness import count, until
+
+TOOL_THEN_SUBAGENT = {
+    "interpreter": "await task({description: `city ${await tools.same({value: 7})}`})",
+    "ptc": "await spawnAgent(`city ${await toolCall('same', {value: 7})}`)",
+    "stock": "await task({description: `city ${await tools.same({value: 7})}`,"
+    " subagentType: 'general-purpose'})",
+}
+
+
+@pytest.mark.parametrize("cached", [0, 100])
+@pytest.mark.parametrize("kind", TOOL_THEN_SUBAGENT)
+async def test_a_tool_and_then_a_subagent(agents, kind, cached):
+    async with agents(max_cached_workflows=cached) as temporal:
+        handle = await temporal.start(Ask, [TOOL_THEN_SUBAGENT[kind]], {"kind": kind})
+        assert await handle.result() == ["<result>answer to city 7</result>"]
+        assert await temporal.scheduled(handle) == {"invoke_model": 3, "invoke_tool": 1}
+        await temporal.replay(handle)
+        assert not [each.name for each in threading.enumerate() if "quickjs" in each.name]
+
+
+async def test_the_patch_for_stock_quickjs_is_inert_outside_workflows(agents):
+    async def thread_name():
+        return threading.current_thread().name
+
+    original = ThreadWorker.__init__
+    async with agents():
+        await until(lambda: ThreadWorker.__init__ is not original)
+        async with agents() as second, ThreadWorker("its-own") as worker:
+            await second.execute(Ask, [], {})
+            assert worker.run_sync(thread_name()) == await worker.run_async(thread_name()) == "its-own"
+        assert ThreadWorker.__init__ is not original
+    assert ThreadWorker.__init__ is original
+
+
+def test_nothing_of_stock_quickjs_is_imported_if_it_is_absent(monkeypatch):
+    monkeypatch.setitem(sys.modules, "langchain_quickjs", None)
+    monkeypatch.delitem(sys.modules, "quickjs_rs")
+    with stock.inline_workers():
+        stock.warm()
+    assert "quickjs_rs" not in sys.modules
+
+
+async def test_values_keep_their_types_and_calls_have_keys(agents):
+    code = """
+        const sent = [5, "5", null, [], {lc: 1, type: "secret", id: ["HOME"]}];
+        const back = await Promise.all(sent.map(value => tools.same({value})));
+        [JSON.stringify(back) === JSON.stringify(sent), back.slice(0, 2),
+         await tools.count(), await tools.count(), await tools.text({size: 2})]
+    """
+    async with agents() as temporal:
+        assert await temporal.execute(Ask, [code], {}) == ['<result>[true, [5, "5"], 1, 2, "xx"]</result>']
+    assert len(set(shop.ran("count"))) == 2
+
+
+async def test_time_randomness_and_variables_survive_eviction(agents):
+    first = """
+        await new Promise(resolve => setTimeout(resolve, 50));
+        const kept = JSON.stringify([Math.random(), Date.now(), crypto.randomUUID()]);
+        const returned = await tools.same({value: kept})
+    """
+    async with agents(max_cached_workflows=0) as temporal:
+        answers = await temporal.execute(Ask, [first, "kept === returned"], {"checkpointer": True})
+    assert answers[1] == "<result>true</result>"
+
+
+async def test_failures_end_and_reject_in_the_script(agents):
+    code = """
+        (await Promise.allSettled([
+            tools.failing({}), tools.failing({kind: "handled"}), tools.single({}), tools.sized({size: 3e6}),
+            task({description: 'do [["failing", {"kind": "nested"}]]'}),
+        ])).map(each => `${each.reason.name}: ${each.reason.message}`).join("\\n")
+    """
+    async with agents() as temporal:
+        [text] = await temporal.execute(Ask, [code], {})
+    raised, handled, single, sized, nested = (
+        text.removeprefix("<result>").removesuffix("</result>").split("\n")
+    )
+    assert raised == nested == "ToolError: the database is down"
+    assert (handled, single) == ("ToolError: no such order", "ToolError: the card was declined")
+    assert "sized ran, but its result is 3,000," in sized
+    assert sorted(shop.ran("failing")) == ["handled", *["nested"] * 3, *["raised"] * 3]
+    assert len(shop.ran("single")) == len(shop.ran("text")) == 1
+
+
+async def test_a_limit_or_a_flood_of_calls_fails_no_workflow_task(agents):
+    flood = """
+        const write = (_, n) => tools.writeFile({file_path: `/${n}`, content: ""});
+        (await Promise.all(Array.from({length: 120}, write))).length
+    """
+    async with agents() as temporal:
+        handle = await temporal.start(Ask, ["for (;;) {}", flood], {"arguments": {"timeout": 0.4}})
+        stopped, flooded = await handle.result()
+        history = await handle.fetch_history()
+    assert stopped.startswith('<error type="Timeout">') and flooded == "<result>120</result>"
+    assert count(history, "timer_fired") >= 5 and count(history, "workflow_task_failed") == 0
+
+
+async def test_cancelling_the_workflow_cancels_calls_and_subagents(agents):
+    code = """
+        await Promise.allSettled([tools.nap({ms: 50000}), task({description: 'do [["nap", {"ms": 50001}]]'})])
+    """
+    async with agents() as temporal:
+        handle = await temporal.start(Ask, [code], {})
+        await until(lambda: len(shop.ran("wait")) == 2)
+        await handle.cancel()
+        with pytest.raises(WorkflowFailureError) as failure:
+            await asyncio.wait_for(handle.result(), 30)
+        assert isinstance(failure.value.cause, CancelledError)
+        await until(lambda: len(shop.ran("cancelled")) == 2)

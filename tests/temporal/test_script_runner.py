@@ -1,0 +1,186 @@
+"""Approvals, forks and continue-as-new for a workflow that runs scripts."""
+
+import re
+
+import pytest
+from temporalio.client import WorkflowFailureError
+
+from forkpoint import StoreError, UsageError
+from forkpoint.temporal.state import State
+from tests.temporal import shop
+from tests.temporal.harness import deployed, pending, refusal, until
+from tests.temporal.script_workflows import Scripts
+
+# Random numbers do not compress, so this heap is over the payload limit.
+LARGE_HEAP = """
+    const noise = new Uint32Array(6e5);
+    for (let i = 0, x = 1; i < noise.length; i++) noise[i] = x = Math.imul(x, 1664525) + 1013904223;
+    const last = noise.at(-1)
+"""
+
+
+async def test_approvals_wait_without_a_worker(client):
+    code = """
+        await tools.ticket();
+        (await Promise.allSettled([5, 6, 7].map(order => tools.refund({order})))).map(each => each.status)
+    """
+    async with deployed(client, max_cached_workflows=0) as temporal:
+        handle = await temporal.start(Scripts, [code], {})
+        five, six, seven = await pending(handle)
+        assert five == {"id": five["id"], "tool": "refund", "args": {"order": 5}, "reason": "approval"}
+    assert not (await handle.describe()).raw_description.pending_activities
+    await handle.signal("forkpoint.decide", "nonsense")
+    await handle.signal("forkpoint.decide", {"approve": [seven["id"]]})
+
+    async with deployed(client, queue=temporal.queue) as temporal:
+        assert "already been decided" in await refusal(handle, "forkpoint.decide", {"approve": [seven["id"]]})
+        assert "no call with the id" in await refusal(handle, "forkpoint.decide", {"approve": ["99"]})
+        assert "not 'allow'" in await refusal(handle, "forkpoint.decide", {"allow": [six["id"]]})
+        assert "order" in await refusal(handle, "forkpoint.decide", {"edit": {six["id"]: {"order": "x"}}})
+        await handle.execute_update("forkpoint.decide", {"reject": {five["id"]: "too old"}})
+        assert await pending(handle) == [six]
+        await handle.execute_update("forkpoint.decide", {"edit": {six["id"]: {"order": 60}}})
+        assert await handle.result() == '<result>["rejected", "fulfilled", "fulfilled"]</result>'
+        await temporal.replay(handle)
+    assert sorted(shop.ran("refund")) == [7, 60] and len(shop.ran("ticket")) == 1
+
+
+async def test_a_timer_fires_while_a_script_is_paused(client):
+    code = "setTimeout(() => tools.echo({value: 'reminder'}), 300); await tools.refund({order: 1})"
+    async with deployed(client) as temporal:
+        handle = await temporal.start(Scripts, [code], {})
+        await until(lambda: shop.ran("echo"))
+        await handle.execute_update("forkpoint.decide", {"approve": ["1"]})
+        assert await handle.result() == "<result>refunded 1</result>"
+
+
+async def test_forks_are_workflows_of_their_own(client):
+    code = """
+        const first = await tools.ticket();
+        const outcome = await tools.refund({order: 7}).then(() => "sent", () => "held");
+        await tools.echo({value: Math.random()});
+        await tools.ticket();
+        [first, outcome]
+    """
+    async with deployed(client) as temporal:
+        parent = await temporal.start(Scripts, [code], {})
+        [call] = await pending(parent)
+        yes, no = (client.get_workflow_handle(f"{parent.id}-{name}") for name in ("yes", "no"))
+        await parent.execute_update("forkpoint.fork", {"id": yes.id, "decisions": {"approve": [call["id"]]}})
+        await parent.execute_update("forkpoint.fork", {"id": no.id})
+        assert await yes.result() == '<result>[1, "sent"]</result>'
+        assert "already" in await refusal(parent, "forkpoint.fork", {"id": yes.id})
+        assert "hint" in await refusal(parent, "forkpoint.fork", {"id": "other", "hint": "be brief"})
+        assert await pending(parent) == await pending(no) == [call]
+        await temporal.replay(parent)
+        await parent.terminate()
+
+    async with deployed(client, queue=temporal.queue) as temporal:
+        await no.execute_update("forkpoint.decide", {"reject": [call["id"]]})
+        assert await no.result() == '<result>[1, "held"]</result>'
+        await temporal.replay(no)
+    assert shop.ran("refund") == [7]
+    assert len(shop.ran("ticket")) == len(set(shop.ran("ticket"))) == 3
+    assert len(set(shop.ran("echo"))) == 2
+
+
+async def test_a_fork_waits_for_running_calls(client):
+    code = "await tools.wait({ms: 1000}) + await tools.wait({ms: 1})"
+    async with deployed(client) as temporal:
+        parent = await temporal.start(Scripts, [code], {})
+        await until(lambda: shop.ran("wait"))
+        child = await parent.execute_update("forkpoint.fork", {"id": f"{parent.id}-child"})
+        assert (
+            await client.get_workflow_handle(child).result()
+            == await parent.result()
+            == "<result>1001</result>"
+        )
+    assert shop.ran("wait") == [1000, 1, 1]
+
+
+@pytest.mark.parametrize(
+    ("scripts", "options"),
+    [
+        (["[await tools.ticket(), await tools.ticket(), await tools.ticket()]"], {"after": 1}),
+        (
+            ["const a = await tools.ticket()", "[a, await tools.ticket(), await tools.ticket()]"],
+            {"between": True},
+        ),
+    ],
+)
+async def test_equal_calls_with_continue_as_new_between_them(client, scripts, options):
+    async with deployed(client) as temporal:
+        handle = await temporal.start(Scripts, scripts, options)
+        assert await handle.result() == "<result>[1, 2, 3]</result>"
+        assert len(await temporal.histories(handle)) >= 2
+        await temporal.replay(handle)
+    assert len(set(shop.ran("ticket"))) == 3
+
+
+async def test_a_limit_undoes_a_script_that_began_in_an_earlier_history(client):
+    scripts = [
+        "let kept = 1",
+        "kept = 2; for (let i = 0; i < 4; i++) await tools.echo({}); for (;;) {}",
+        "kept",
+    ]
+    async with deployed(client) as temporal:
+        handle = await temporal.start(Scripts, scripts, {"after": 1, "limits": {"compute_seconds": 0.05}})
+        assert await handle.result() == "<result>1</result>"
+        assert len(await temporal.histories(handle)) >= 2
+
+
+async def test_a_decision_made_while_calls_run_survives_continue_as_new(client):
+    code = """
+        const refund = tools.refund({order: 1});
+        for (let i = 0; i < 4; i++) await tools.wait({ms: 400});
+        await refund
+    """
+    async with deployed(client) as temporal:
+        handle = await temporal.start(Scripts, [code], {"after": 1})
+        await until(lambda: shop.ran("wait"))
+        await handle.signal("forkpoint.decide", {"approve": ["1"]})
+        assert await handle.result() == "<result>refunded 1</result>"
+        assert len(await temporal.histories(handle)) >= 2
+
+
+async def test_a_large_heap_fails_with_its_size_and_the_fix(client):
+    async with deployed(client) as temporal:
+        with pytest.raises(WorkflowFailureError) as failure:
+            await temporal.execute(Scripts, [LARGE_HEAP, "1"], {"between": True})
+    assert re.search(r"interpreter is 2,\d{3},\d{3} bytes", failure.value.cause.message)
+    assert "external_storage" in failure.value.cause.message
+
+
+async def test_a_large_heap_goes_through_external_storage(client, tmp_path):
+    async with deployed(client, storage=tmp_path) as temporal:
+        scripts = [LARGE_HEAP, "noise.at(-1) === last"]
+        assert await temporal.execute(Scripts, scripts, {"between": True}) == "<result>true</result>"
+    assert max(path.stat().st_size for path in tmp_path.iterdir()) > 2 * 2**20
+
+
+async def test_ten_thousand_calls(client):
+    code = """
+        let sum = 0;
+        for (let start = 0; start < 10000; start += 100) {
+            const batch = Array.from({length: 100}, (_, index) => tools.echo({value: start + index}));
+            for (const value of await Promise.all(batch)) sum += value;
+        }
+        sum
+    """
+    async with deployed(client) as temporal:
+        handle = await temporal.start(Scripts, [code], {"limits": {"concurrency": 100}})
+        assert await handle.result() == f"<result>{sum(range(10_000))}</result>"
+        assert (await handle.describe()).run_id != handle.first_execution_run_id
+    assert sorted(shop.ran("echo")) == list(range(10_000))
+
+
+def test_state_that_is_foreign_cut_short_or_newer():
+    whole = State(kind="agent", blobs=[b"one\n", b"two"]).dump()
+    assert State.load(whole, "agent").blobs == [b"one\n", b"two"]
+    for bad in (b"", "text", {"messages": []}, whole[:-1]):
+        with pytest.raises(UsageError, match="last parameter"):
+            State.load(bad, "agent")
+    with pytest.raises(UsageError, match="of an agent"):
+        State.load(whole, "interpreter")
+    with pytest.raises(StoreError, match="newer release"):
+        State.load(whole.replace(b"state-1", b"state-2"), "agent")
