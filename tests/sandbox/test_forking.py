@@ -138,6 +138,15 @@ asyncio.run(main())"""
     assert [(await child.wait()).value, (await running).value] == [4, 4]
 
 
+async def test_an_idle_thread_pool_works_in_a_branch(box, fork):
+    await value(box, "from concurrent.futures import *; pool = ThreadPoolExecutor(2)")
+    use = "list(pool.map(abs, [-1, -2, -3], timeout=10))"
+    await value(box, use)
+    child = await fork(box)
+    assert [await value(each, use) for each in (child, box)] == [[1, 2, 3]] * 2
+    assert await value(await fork(child), use) == [1, 2, 3]
+
+
 async def test_a_fork_waits_for_a_running_tool_and_does_not_repeat_it(box, desk, fork):
     running = asyncio.ensure_future(box.python("[tool_call('gate'), tool_call('double', {'number': 1})]"))
     await desk.entered.wait()

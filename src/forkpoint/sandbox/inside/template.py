@@ -10,7 +10,7 @@ import signal
 import socket
 import sys
 import warnings
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from . import isolation, linux, wire
 from .inheritance import Inheritance
@@ -31,6 +31,7 @@ def freeze(requests: int, parent: socket.socket, output: tuple[int, int]) -> Bra
     """Returns None in the worker that calls it, and returns again in every branch."""
     asyncio = sys.modules.get("asyncio")
     loop = asyncio._get_running_loop() if asyncio else None
+    pools = _thread_pools()
     alarm = signal.getitimer(signal.ITIMER_REAL)
     blocked = signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
     collecting = gc.isenabled()
@@ -45,6 +46,7 @@ def freeze(requests: int, parent: socket.socket, output: tuple[int, int]) -> Bra
         if asyncio and loop:
             asyncio._set_running_loop(loop)  # asyncio disowns a loop after a fork.
         signal.setitimer(signal.ITIMER_REAL, *alarm)
+        _forget_workers(pools)
         _reseed()
         return branch
     finally:
@@ -133,6 +135,25 @@ def _become_branch(
     os.write(adopted, b".")
     wire.close_all([adoption, adopted])
     return Branch(channel, written_to, start["address"])
+
+
+def _thread_pools() -> list[Any]:
+    """Each `ThreadPoolExecutor` that has a worker. A worker's first argument refers to its pool."""
+    threading, futures = sys.modules.get("threading"), sys.modules.get("concurrent.futures.thread")
+    if not threading or not hasattr(futures, "_worker"):
+        return []
+    # Not `threading.enumerate`, whose lock the interrupted script may hold.
+    threads = list(threading._active.values())
+    workers = [each for each in threads if getattr(each, "_target", None) is vars(futures)["_worker"]]
+    pools = [reference() for each in workers for reference in getattr(each, "_args", ())[:1]]
+    return [pool for pool in pools if pool is not None]
+
+
+def _forget_workers(pools: list[Any]) -> None:
+    """Or a pool would hand its work to idle threads that a branch does not have."""
+    for pool in pools:
+        pool._threads = set()
+        pool._idle_semaphore = sys.modules["threading"].Semaphore(0)
 
 
 def _reseed() -> None:
