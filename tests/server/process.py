@@ -57,7 +57,7 @@ def run_path(name: str) -> str:
 class Server:
     def __init__(self, folder: Path, *options: str, token: str = TOKEN, tools: Path = TOOLS) -> None:
         self.folder, self.store = folder, folder / "runs.db"
-        self._options, self._token, self._port = ["--tools", str(tools), *options], token, "0"
+        self._options, self.token, self._port = ["--tools", str(tools), *options], token, "0"
 
     def __enter__(self) -> "Server":
         self.start()
@@ -71,7 +71,7 @@ class Server:
             self.process = subprocess.Popen(
                 [*COMMAND, "--store", str(self.store), "--port", self._port, *self._options],
                 cwd=self.folder,
-                env={**os.environ, "FORKPOINT_TOKEN": self._token},
+                env={**os.environ, "FORKPOINT_TOKEN": self.token},
                 stdout=log,
                 stderr=log,
             )
@@ -81,7 +81,7 @@ class Server:
             return re.search(r"Listening on (\S+:(\d+))\n", self.log)
 
         self.url, self._port = until(listening).groups()
-        self.headers = {"Authorization": f"Bearer {self._token}"}
+        self.headers = {"Authorization": f"Bearer {self.token}".strip()}
         self.http = httpx.Client(base_url=self.url, headers=self.headers, timeout=90, trust_env=False)
 
     def kill(self) -> None:

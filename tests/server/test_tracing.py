@@ -12,7 +12,8 @@ from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 
 from forkpoint import Interpreter, Limits, current_call, tool
-from tests.server.process import Server, until
+from forkpoint.sandbox import Sandbox, SandboxUnavailableError
+from tests.server.process import Server, missing, until
 
 
 @pytest.fixture
@@ -119,6 +120,18 @@ async def test_each_attempt_has_a_span_with_the_same_call_id(spans, tmp_path):
     first, second = (span for span in spans() if span.name == "execute_tool hang")
     assert (first.attributes["error.type"], second.status.is_ok) == ("CancelledError", True)
     assert first.attributes["gen_ai.tool.call.id"] == second.attributes["gen_ai.tool.call.id"]
+
+
+async def test_a_sandbox_call_is_a_child_of_the_span_that_began_its_command(spans):
+    try:
+        box = await Sandbox(tools=TOOLS).open()
+    except SandboxUnavailableError as error:
+        missing(str(error))
+    async with box:
+        with trace.get_tracer("application").start_as_current_span("request"):
+            await box.execute("tool_call broken '{}'")
+    call, request = spans()
+    assert (call.name, call.parent.span_id) == ("execute_tool broken", request.context.span_id)
 
 
 def test_without_a_provider_nothing_is_imported_or_started():

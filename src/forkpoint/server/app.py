@@ -15,7 +15,7 @@ from forkpoint.errors import ForkpointError, NotFoundError
 from forkpoint.server import run_routes, sandbox_routes, schemas
 from forkpoint.server.receipts import Receipts
 from forkpoint.server.replies import error_reply, json_reply
-from forkpoint.server.runs import Runs
+from forkpoint.server.runs import Runs, log
 from forkpoint.server.sandboxes import Sandboxes
 from forkpoint.server.watcher import Watcher
 from forkpoint.server.work import Work
@@ -81,5 +81,8 @@ def create_app(runs: Runs, sandboxes: Sandboxes, work: Work) -> FastAPI:
     return app
 
 
-async def _explain(_: Request, error: Exception) -> Response:
-    return error_reply(error)
+async def _explain(request: Request, error: Exception) -> Response:
+    reply = error_reply(error)
+    if reply.status_code == 500 and isinstance(error, ForkpointError):  # uvicorn logs the other kinds
+        log.error("%s %r failed: %s", request.method, request.scope["path"], error)
+    return reply

@@ -1,10 +1,12 @@
 """Values as exact text for a person. A browser's JSON parser would round integers and has no NaN or bytes."""
 
+import contextlib
 import json
 from collections.abc import Iterator
 from typing import Any
 
 from forkpoint import values
+from forkpoint.journal import Outcome
 
 MAX_CHARS = 2**20
 _PREVIEW_CHARS = 160
@@ -32,7 +34,20 @@ def preview(text: str) -> str:
             shown = _joined(_pieces(values.decode(text), None), _PREVIEW_CHARS)
         except values.UNREADABLE:
             shown = text
-    return shown if len(shown) <= _PREVIEW_CHARS else f"{shown[:_PREVIEW_CHARS]}…"
+    return _shortened(shown)
+
+
+def outcome_preview(outcome: Outcome) -> str:
+    """Like `preview`, but a failure reads as errors usually do."""
+    if not outcome.ok:
+        with contextlib.suppress(*values.UNREADABLE):
+            error = values.decode(outcome.value)
+            return _shortened(_visible(f"{error['name']}: {error['message']}"[: _PREVIEW_CHARS + 1]))
+    return preview(outcome.value)
+
+
+def _shortened(text: str) -> str:
+    return text if len(text) <= _PREVIEW_CHARS else f"{text[:_PREVIEW_CHARS]}…"
 
 
 def _joined(pieces: Iterator[str], limit: int) -> str:
@@ -73,7 +88,10 @@ def _scalar(value: Any) -> str:
         return f"<{len(value):,} bytes: {value[:MAX_CHARS].hex(' ')}>"
     if not isinstance(value, str):
         return json.dumps(value)
-    text = json.dumps(value[:MAX_CHARS], ensure_ascii=False)
+    return _visible(json.dumps(value[:MAX_CHARS], ensure_ascii=False))
+
+
+def _visible(text: str) -> str:
     if text.isprintable():
         return text
     # Whoever approves a call must see what is invisible in it, and what would reorder it.

@@ -63,12 +63,12 @@ def error_reply(error: Exception) -> Response:
     return reply
 
 
-def is_refusal(error: Exception) -> bool:
+def is_refusal(error: BaseException) -> bool:
     """Whether the request was turned down, as opposed to failing part of the way through."""
     return _describe(error)[0] < 500
 
 
-def _describe(error: Exception) -> tuple[int, str, str]:
+def _describe(error: BaseException) -> tuple[int, str, str]:
     if isinstance(error, Refusal):
         return error.status, error.kind, str(error)
     if isinstance(error, RequestValidationError):

@@ -27,6 +27,9 @@ router = APIRouter(prefix="/v1", tags=["runs"])
 # Browsers and curl resolve these two names away, however they are encoded.
 _DOTS = {"=.": ".", "=..": ".."}
 
+_EVENTS = {EventStream.media_type: {"schema": schemas.Event.model_json_schema()}}
+_STREAM: dict[str, Any] = {"response_class": Response, "responses": {200: {"content": _EVENTS}}}
+
 Name = Annotated[str, Path(description="The run's name, percent-encoded.")]
 Limit = Annotated[int, Query(ge=1, le=1000)]
 
@@ -220,7 +223,7 @@ async def history(request: Request, source: Source, after: After = 0, limit: Lim
     return json_reply({"moments": view.moments(after, limit), "next": following})
 
 
-@router.get("/runs/{name}/events", response_class=EventStream)
+@router.get("/runs/{name}/events", **_STREAM)
 async def run_events(
     request: Request,
     source: Source,
@@ -232,7 +235,7 @@ async def run_events(
     return _watcher(request).one_run(source, after if last_event_id is None else last_event_id, wait)
 
 
-@router.get("/events", response_class=EventStream)
+@router.get("/events", **_STREAM)
 async def store_events(request: Request, wait: Wait = None) -> Response:
     """Server-sent events: a `run` for every run, then `ready`, then `run` and `deleted` as things change."""
     return _watcher(request).all_runs(wait)

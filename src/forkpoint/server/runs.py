@@ -16,6 +16,7 @@ from forkpoint.driver.world import World
 from forkpoint.errors import BusyError, ConflictError, ForkpointError, NotFoundError
 from forkpoint.interpreter import Branch, Interpreter
 from forkpoint.journal import Fork, Results
+from forkpoint.server.replies import is_refusal
 from forkpoint.server.views import Views
 from forkpoint.server.watcher import POLL_SECONDS
 from forkpoint.server.work import Work, finishes, outcome
@@ -209,7 +210,7 @@ class Runs:
 
     async def _recover(self, source: SqliteJournal) -> None:
         def report(task: asyncio.Future[Result]) -> None:
-            if not task.cancelled() and (error := task.exception()):
+            if not task.cancelled() and (error := task.exception()) and is_refusal(error):
                 log.warning("Could not carry on the run %r: %s", source.name, error)
 
         info = source.info()
@@ -254,6 +255,7 @@ class Runs:
         job = Job(task)
         opened.jobs.append(job)
         task.add_done_callback(lambda _: opened.jobs.remove(job))
+        task.add_done_callback(lambda _: _report(source.name, task))
         return job
 
 
@@ -279,6 +281,13 @@ async def _with_tools(source: SqliteJournal, advancing: Awaitable[Result]) -> Re
     except NotFoundError as error:
         source.store.journal(source.name)  # raises if it is the run that is missing
         raise ToolMissing(str(error)) from error
+
+
+def _report(name: str, task: asyncio.Future[Result]) -> None:
+    """Its client may have stopped waiting, and then nobody else would hear of this."""
+    if not task.cancelled() and (error := task.exception()) and not is_refusal(error):
+        unexpected = None if isinstance(error, ForkpointError) else error
+        log.error("The run %r was cut off: %s", name, error, exc_info=unexpected)
 
 
 def _require_same(id: str, first: str, again: str) -> None:

@@ -187,6 +187,12 @@ class History(BaseModel):
     next: int | None = Field(description="The `after` of the next page.")
 
 
+class Event(BaseModel):
+    event: str = Field(description="moment, run, deleted or ready. There may be more in future.")
+    data: str = Field(description="JSON: a Moment, a Run, or the `name` of a deleted run.")
+    id: str = Field("", description="A moment's position, for `Last-Event-ID`.")
+
+
 class Call(BaseModel):
     id: str
     tool: str
@@ -199,6 +205,7 @@ class Call(BaseModel):
     attempts: int
     args_preview: str
     result_preview: str | None
+    digest: str = Field(description="Equal for two calls whose whole arguments and result are.")
 
 
 class CallDetail(Call):

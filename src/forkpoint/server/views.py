@@ -4,6 +4,8 @@ import asyncio
 from collections import OrderedDict
 from typing import Any
 
+import xxhash
+
 from forkpoint import journal, values
 from forkpoint.driver.history import CallRecord, ScriptRecord, Timeline, summary
 from forkpoint.driver.ledger import Ledger
@@ -125,6 +127,7 @@ def run_json(info: RunInfo) -> dict[str, Any]:
 
 
 def _call_summary(call: CallRecord) -> dict[str, Any]:
+    whole = f"{call.args}\n{call.outcome.value if call.outcome else ''}"
     return {
         "id": str(call.id),
         "tool": "branch" if call.tool == BRANCH_TOOL else call.tool,
@@ -136,7 +139,8 @@ def _call_summary(call: CallRecord) -> dict[str, Any]:
         "ended": call.ended,
         "attempts": call.attempts,
         "args_preview": printing.preview(call.args),
-        "result_preview": printing.preview(call.outcome.value) if call.outcome else None,
+        "result_preview": printing.outcome_preview(call.outcome) if call.outcome else None,
+        "digest": xxhash.xxh3_64_hexdigest(whole.encode(errors="surrogatepass")),
     }
 
 

@@ -3,7 +3,7 @@
 import * as api from "./api.js";
 import { askToFork } from "./dialogs.js";
 import { button, fill, h } from "./dom.js";
-import { badge, block, clock, coloured, duration } from "./format.js";
+import { badge, block, clock, coloured, duration, visible } from "./format.js";
 
 export function callPanel() {
   const content = h(".content");
@@ -56,7 +56,7 @@ function details(name, call) {
   ];
   const outcome = call.state === "failed" ? "Error" : "Result";
   return [
-    h("h2", h("code", call.tool), h("span.muted", `#${call.id}`), badge(call.state)),
+    h("h2", h("code", visible(call.tool)), h("span.muted", `#${call.id}`), badge(call.state)),
     h("dl", facts.map((fact) => fact && [h("dt", fact[0]), h("dd", fact[1])])),
     h("h3", "Arguments"),
     block(".value", "Arguments", coloured(call.args_text)),

@@ -1,7 +1,7 @@
 // Branches side by side, from where they part.
 
 import { fill, h, region } from "./dom.js";
-import { badge, count, dot } from "./format.js";
+import { badge, count, dot, visible } from "./format.js";
 import { virtualList } from "./list.js";
 import { family, link, route, sharedPosition, store, Timeline } from "./model.js";
 import { code, ending, output } from "./scripts.js";
@@ -59,7 +59,7 @@ export function compareView({ name, panel }) {
     }
     table.querySelector("[data-part=printed]").hidden = !scripts.some((script) => script?.stdout);
     const others = (call) => columns.map((column) => column.timeline.calls.get(call.id));
-    const facet = (call) => call && [call.tool, call.state, call.args_preview, call.result_preview];
+    const facet = (call) => call && [call.tool, call.state, call.digest];
     columns.forEach((column, index) => column.draw(runs[index], shared, (call) => differ(others(call).map(facet))));
   }
 
@@ -82,7 +82,7 @@ function newColumn(name, panel, changed) {
       dot(call.state),
       h(
         differs(call) ? "span.pair.differs" : "span.pair",
-        h("span.call", h("b", call.tool), " ", h("span.muted", call.args_preview)),
+        h("span.call", h("b", visible(call.tool)), " ", h("span.muted", call.args_preview)),
         h("span.outcome", { "data-state": call.state }, call.result_preview === null ? "no result yet" : `→ ${call.result_preview}`),
       ),
     ],

@@ -3,7 +3,7 @@
 import * as api from "./api.js";
 import { ask } from "./dialogs.js";
 import { arrange, button, fill, h, region, toast } from "./dom.js";
-import { badge, block, coloured, count } from "./format.js";
+import { badge, block, coloured, count, visible } from "./format.js";
 import { link } from "./model.js";
 
 const SHOWN = 5;
@@ -64,7 +64,7 @@ function card(name, call) {
   }
   load();
   const title = h("h2", h("code", call.tool), h("span.muted", `#${call.id}`), badge(call.state));
-  return h("article.decision", { tabindex: -1, "aria-label": `Call ${call.id}` }, h("header", title, actions), body);
+  return h("article.decision", { tabindex: -1, "aria-label": `Call ${call.id}` }, title, body, actions);
 }
 
 function choices(name, call) {
@@ -75,7 +75,7 @@ function choices(name, call) {
       await api.post(name, "/branches?wait=0.5");
       location.hash = link(name, "branches");
     };
-    return [button(".primary", "Run all branches", runAll), answer("Choose one…"), reject];
+    return [button(".primary", "Run all branches", runAll), button("", "Choose one…", () => askToChoose(name, call)), reject];
   }
   if (call.state === "uncertain") {
     return [answer("Give its result…"), button("", "Retry", () => resume(name, { retry: [call.id] })), reject];
@@ -93,6 +93,20 @@ function askToReject(name, call) {
     action: "Reject",
     danger: true,
     submit: (reason) => resume(name, { reject: { [call.id]: reason } }),
+  });
+}
+
+function askToChoose(name, call) {
+  // JSON would alter these on the way, so they have to be typed.
+  if (/\d{16}|NaN|Infinity|bytes:/.test(call.args_text)) return askForJson(name, call, "results");
+  const { values } = call.args;
+  ask({
+    title: "Choose one branch",
+    about: "This run carries on with that value, and no branches are made.",
+    label: "Value",
+    input: h("select", values.map((value, index) => h("option", { value: index }, visible(JSON.stringify(value).slice(0, 200))))),
+    action: "Carry on",
+    submit: (index) => resume(name, { results: { [call.id]: values[index] } }),
   });
 }
 

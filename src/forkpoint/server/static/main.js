@@ -60,7 +60,9 @@ async function inspect() {
     if (key !== pageKey) {
       [pageKey, page] = [key, run && runPage(name, panel)];
       panel.close();
+      const hadFocus = main.contains(document.activeElement);
       fill(main, page?.element ?? placeholder(name));
+      if (hadFocus) main.focus();
       main.scrollTop = 0;
     }
     runs.update();

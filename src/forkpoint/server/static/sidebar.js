@@ -64,5 +64,5 @@ export function sidebar() {
 /** Under its parent, a branch need not repeat the parent's name. */
 function shortName(run, depth) {
   const prefix = `${run.parent}.`;
-  return depth > 0 && run.name.startsWith(prefix) ? run.name.slice(prefix.length - 1) : run.name;
+  return depth > 0 && run.name.startsWith(prefix) ? run.name.slice(prefix.length) || run.name : run.name;
 }

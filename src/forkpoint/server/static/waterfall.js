@@ -1,7 +1,7 @@
 // A script's calls along a time axis.
 
 import { fill, h } from "./dom.js";
-import { count, dot, duration } from "./format.js";
+import { count, dot, duration, visible } from "./format.js";
 import { virtualList } from "./list.js";
 
 const LONG_GAP_MS = 2000;
@@ -49,7 +49,7 @@ export function waterfall(script, inspector) {
   const search = h("input", { type: "search", placeholder: "Filter calls", "aria-label": "Filter calls", oninput: filter });
   const failed = h("button.toggle", { type: "button", "aria-pressed": "false", onclick: toggleFailed }, "Failed");
   const tools = h(".filters", search, failed, tally);
-  const head = h(".head", { "aria-hidden": "true" }, h("span"), h("span", "Call"), h("span", "Result"), h("span.end", "Time"), axis);
+  const head = h(".head", { "aria-hidden": "true" }, h("span"), h("span", "Call"), h("span", "Result"), h("span.end", "Took"), axis);
   const element = h(".waterfall", tools, head, list.element);
 
   function toggleFailed() {
@@ -74,7 +74,7 @@ export function waterfall(script, inspector) {
     const waited = began ?? (state === "withdrawn" ? script.ended : Infinity);
     return [
       dot(state),
-      h("span.call", h("b", call.tool), " ", h("span.muted", call.args_preview)),
+      h("span.call", h("b", visible(call.tool)), " ", h("span.muted", call.args_preview)),
       h("span.outcome", { "data-state": state }, call.result_preview ?? (state === "approval" ? "needs approval" : state)),
       h("span.end.muted", call.started && (call.ended || state === "running") && duration(Math.max(end - call.started, 0))),
       h(
