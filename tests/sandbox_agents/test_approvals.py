@@ -5,14 +5,15 @@ import os
 
 import pytest
 from langchain.agents.middleware import HumanInTheLoopMiddleware
+from langgraph.checkpoint.sqlite import SqliteSaver
 from langgraph.types import Command
 from pydantic import ValidationError
 
-from forkpoint.langchain import SandboxBackend
+from forkpoint.langchain import SandboxBackend, SandboxPtcMiddleware
 from forkpoint.sandbox import SandboxLimits
-from tests.langchain.scripted import answer, asking, run, thread
+from tests.langchain.scripted import ScriptedModel, answer, asking, run, thread
 from tests.sandbox.leaks import descendants
-from tests.sandbox_agents.office import APPROVE, REJECT, Office, printed, questions, refund
+from tests.sandbox_agents.office import APPROVE, REJECT, Office, printed, questions, refund, run_commands
 
 
 async def resume(agent, decision, config=None):
@@ -81,9 +82,45 @@ async def test_a_sub_agents_approval_pauses_the_command(office):
     assert (office.ran, len(office.model.requests)) == (["refund 4"], 4)
 
 
+async def test_a_sub_agents_own_command_can_pause(office):
+    clerk = {
+        "name": "clerk",
+        "description": "Runs commands.",
+        "system_prompt": "",
+        "model": ScriptedModel(respond=run_commands),
+        "middleware": [SandboxPtcMiddleware(office.backend)],
+    }
+    agent = office.agent(subagents=[clerk])
+    await office.backend.for_thread("main").awrite("/workspace/job", f"echo lap >> f; {refund(3)}; cat f")
+    assert list(questions(await agent.ainvoke(asking("spawn_agent - clerk < job"), thread()))) == [3]
+    assert printed(printed(answer(await resume(agent, APPROVE)))) == "refunded 3lap\n"
+
+
+@pytest.mark.parametrize("durability", ["sync", "exit"])
+async def test_a_pause_works_with_any_durability(office, durability):
+    agent = office.agent()
+    output = await agent.ainvoke(asking(f"{refund(1)}; {refund(2)}"), thread(), durability=durability)
+    for order in (1, 2):
+        decision = {questions(output)[order]: APPROVE}
+        output = await agent.ainvoke(Command(resume=decision), thread(), durability=durability)
+    assert printed(answer(output)) == "refunded 1refunded 2"
+
+
+async def test_a_call_made_during_a_pause_is_asked_about_when_the_agent_is_next_run(office):
+    agent = office.agent()
+    late = f"until test -e go; do sleep 0.01; done; {refund(2)}"
+    output = await agent.ainvoke(asking(f"{refund(1)} & {late}"), thread())
+    await office.backend.for_thread("main").aexecute("touch go")
+    async with asyncio.timeout(30):
+        while list(questions(output)) != [1, 2]:
+            output = await agent.ainvoke(None, thread())
+    assert office.ran == []
+
+
 def test_a_pause_outlasts_the_event_loop_and_is_not_timed():
-    with SandboxBackend(limits=SandboxLimits(timeout=2)) as backend:
-        office, files = Office(backend), backend.for_thread("main")
+    limits = SandboxLimits(timeout=2)
+    with SandboxBackend(limits=limits) as backend, SqliteSaver.from_conn_string(":memory:") as saver:
+        office, files = Office(backend, saver), backend.for_thread("main")
         late = """until test -e go; do sleep 0.01; done; touch asking; tool_call double '{"n": 2}'"""
         office.agent().invoke(asking(f"({late}) > late & {refund(1)}; wait; cat late"), thread())
         files.execute("touch go; until test -e asking; do sleep 0.01; done; sleep 2.1", timeout=30)

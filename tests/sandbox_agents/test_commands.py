@@ -140,6 +140,23 @@ async def test_a_sub_agent_works_in_the_sandbox_of_the_command_that_waits_for_it
     assert (lines[0], lines[-1]) == ("mine", "yours")
 
 
+async def test_long_output_is_moved_to_a_file_as_for_deep_agents_own_execute(office):
+    agent = office.agent()
+    assert len(await run(agent, "seq 50000")) < 5000
+    assert printed(await run(agent, "grep -cx 25000 /large_tool_results/*")) == "1\n"
+
+
+async def test_a_command_can_be_run_from_any_event_loop(backend):
+    async def call_tool(name, input):
+        return {"name": name, "input": input}
+
+    chunks = []
+    status = await backend.run_interactive(
+        "tool_call x; exit 3", call_tool=call_tool, on_output=chunks.append
+    )
+    assert (status, b"".join(chunks)) == (3, b'{"name": "x", "input": "{}"}\n')
+
+
 async def test_the_backends_limits_apply():
     with SandboxBackend(limits=SandboxLimits(max_calls=2, max_output_bytes=400)) as backend:
         office = Office(backend)

@@ -99,7 +99,7 @@ async def test_a_paused_command_stays_with_the_parent_and_the_branch_is_told(bac
     await agent.ainvoke(asking(command), thread())
     branch = (await fork_agent(agent, thread(), ["a"]))["a"]
     output = await agent.ainvoke(Command(resume=APPROVE), branch)
-    for words in ("not been run again", "finished: note (1)", "pause: refund (1)", "half"):
+    for words in ("not been run again", "finished: note (1)", "answer: refund (1)", "half"):
         assert words in answer(output)
     assert (output["notes"], office.ran, office.notices()) == (["a"], [], 0)
     assert printed(await run(agent, "cat f", config=branch)) == "half\n"
@@ -156,6 +156,14 @@ async def test_an_approval_for_a_lost_sandbox_runs_nothing(office):
     await office.backend.drop_files("main")
     reply = answer(await agent.ainvoke(Command(resume=APPROVE), thread()))
     assert ("its process is gone" in reply, office.notices(), office.ran) == (True, 1, [])
+
+
+async def test_a_first_command_that_is_resumed_on_another_backend_is_not_carried_on(office):
+    assert questions(await office.agent().ainvoke(asking(refund(1)), thread()))
+    with SandboxBackend() as backend:
+        restarted = Office(backend, office.checkpointer)
+        reply = answer(await restarted.agent().ainvoke(Command(resume=APPROVE), thread()))
+    assert ("sandbox is gone" in reply, office.ran, restarted.ran) == (True, [], [])
 
 
 async def test_after_a_kill_the_model_is_told_and_no_call_is_repeated(backend, tmp_path):

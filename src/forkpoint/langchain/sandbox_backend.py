@@ -142,15 +142,16 @@ class SandboxBackend(BaseSandbox):
         async def call_there(request: Request) -> Answer:
             return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(call(request), caller))
 
+        def show_there(chunk: bytes) -> None:
+            caller.call_soon_threadsafe(on_output, chunk)
+
         async def run(calls: Callable[[Request], Awaitable[Answer]], show: Callable[[bytes], object]) -> int:
             sandbox = await self._sandbox()
             return await sandbox._with_live(lambda live: live.relay_command(command, calls, show))
 
         if sandbox_loop.is_current():
             return await run(call, on_output)
-        return await sandbox_loop.run(
-            run(call_there, functools.partial(caller.call_soon_threadsafe, on_output))
-        )
+        return await sandbox_loop.run(run(call_there, show_there))
 
     def files_id(self) -> str | None:
         return self._sandboxes.files_id(self._thread())

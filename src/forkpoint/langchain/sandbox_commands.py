@@ -67,8 +67,10 @@ class _BackendJob(ShellJob):
 _unfinished: dict[Address, "AgentCommand"] = {}
 
 
-def find(address: Address) -> "AgentCommand | None":
-    return _unfinished.get(address)
+def find(address: Address, backend: InteractiveBackend) -> "AgentCommand | None":
+    """Not one that paused among other files than the backend has now."""
+    command = _unfinished.get(address)
+    return None if command and command.paused_in not in (None, backend.files_id()) else command
 
 
 def abandon(thread: str, under: str) -> None:
@@ -84,6 +86,7 @@ class AgentCommand:
     ) -> None:
         self.ledger = Ledger()
         """As it was when the latest visit ended."""
+        self.paused_in: str | None = None
         self.effects: list[str] = []
         """What its calls have written to the graph's state, which the graph gets when it ends."""
         self._address, self._backend, self._text = address, backend, text
@@ -114,12 +117,13 @@ class AgentCommand:
         try:
             if entry:
                 execution.resume(entry)
+            await asyncio.sleep(0)  # for the calls at the door
             await execution.settle()
             # A call that came just now would run when there is nobody to run it.
             while not (execution.task.done() or (execution.paused and calls.idle)):
                 await asyncio.sleep(0)
                 await execution.settle()
-            self.ledger = calls.ledger.clone()
+            self.ledger, self.paused_in = calls.ledger.clone(), self._backend.files_id()
             return await execution.result()
         except asyncio.CancelledError:
             self._forget()

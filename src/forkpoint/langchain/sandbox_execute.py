@@ -56,12 +56,15 @@ async def execute(
     task, config = calls.task, calls.request.runtime.config
     address = Address(thread_in(config), task.namespace)
     trail = Trail(task, config["configurable"]["checkpoint_map"])
-    mark, command = await trail.read(), sandbox_commands.find(address)
+    mark, command = await trail.read(), sandbox_commands.find(address, backend)
     if command is None:
         if mark or files_lost(backend, calls.overlay.state):
             await task.answers([])  # or the next question would get the answer
             calls.restore(mark.effects if mark else ())
-            return Reply(sandbox_prompts.cut_off(mark) if mark else sandbox_prompts.NOT_RUN)
+            if mark is None:
+                return Reply(sandbox_prompts.NOT_RUN)
+            # The state knows nothing of a sandbox that this very command started.
+            return Reply(sandbox_prompts.cut_off(mark, files_gone=backend.files_id() is None))
         try:
             text = checked_command(asked.command)
         except UsageError as error:
@@ -76,6 +79,8 @@ async def execute(
     calls.keep = lambda _, effect: effects.append(effect)
     answers = await task.answers([each.id for each in pauses.interrupts(calls, command.ledger)])
     decisions = pauses.decisions(calls, command.ledger, answers)
+    if mark and answers:
+        await trail.add(mark._replace(waiting=[]))  # from here on, they may have run
     try:
         result = await command.visit(_toolbox(calls, exposed, limits), decisions)
     except SandboxUnavailableError:

@@ -57,20 +57,22 @@ def _signature(exposed: Exposed) -> str:
     return f"{signatures.comment(exposed.tool.description)}\n{text}"
 
 
-def cut_off(mark: Mark) -> str:
+def cut_off(mark: Mark, *, files_gone: bool) -> str:
     parts = [
         "This command had begun, but its process is gone: the conversation was forked, stopped or restarted. "
         "It has not been run again. Check what it did before you repeat any of it."
     ]
+    if files_gone:
+        parts.append("Its sandbox is gone too, with all the files.")
     if mark.ran:
         parts.append(f"These calls had finished: {_counted(mark.ran)}.")
     if mark.waiting:
-        parts.append(
-            f"These were waiting for approval at its last pause: {_counted(Counter(mark.waiting))}. "
-            "An answer given after its process was gone did not run them."
-        )
+        waiting = _counted(Counter(mark.waiting))
+        parts.append(f"These were waiting for approval, and went no further, whatever the answer: {waiting}.")
+    else:
+        parts.append("Any other calls that it makes may have taken effect.")
     if mark.output:
-        parts.append(f"Its output until then:\n{mark.output}")
+        parts.append(f"Its output up to its last pause:\n{mark.output}")
     return "\n".join(parts)
 
 
