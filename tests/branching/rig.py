@@ -144,6 +144,13 @@ class Rig:
         }
 
 
+def before_each_write(saver, action):
+    def preceded(write):
+        return lambda *arguments, **options: (action(), write(*arguments, **options))[1]
+
+    saver.aput, saver.aput_writes = preceded(saver.aput), preceded(saver.aput_writes)
+
+
 async def until(condition):
     async with asyncio.timeout(60):
         while not condition():

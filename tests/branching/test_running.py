@@ -80,7 +80,7 @@ async def fork_at_random(checkpointer, seed, times, start):
 
 
 async def test_fifty_forks_at_random_moments(checkpointer, request):
-    times = {"memory": 30, "sqlite": 12, "postgres": 8}[request.node.callspec.id]
+    times = {"memory": 26, "sqlite": 12, "postgres": 12}[request.node.callspec.id]
     await fork_at_random(
         checkpointer, 5, times, lambda agent, config: agent.ainvoke({"messages": "go"}, config)
     )

@@ -74,8 +74,8 @@ class ScriptedPlanner(BaseChatModel):
 
 
 def _reply(messages: list[BaseMessage]) -> AIMessage:
-    said = {message.text for message in messages if isinstance(message, HumanMessage)}
-    style = next((name for name, hint in HINTS.items() if hint in said), "plain")
+    said = " ".join(message.text.lower() for message in messages if isinstance(message, HumanMessage))
+    style = next((name for name in HINTS if name in said), "plain")
     topics = {"thorough": ["food", "transport"], "cost": ["transport"], "minimal": [], "plain": ["food"]}
     calls = [("weather", {"city": city}) for city in _CITIES]
     calls += [("search", {"query": topic}) for topic in ("sights", *topics[style])]

@@ -1,0 +1,54 @@
+"""A fork that is cut off."""
+
+import asyncio
+import itertools
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.types import Command
+
+from forkpoint.langchain import fork_agent
+from tests.branching.rig import before_each_write, thread
+from tests.branching.victim import rig_on
+from tests.langchain.checkpointers import open_checkpointer
+
+GO_ON = Command(resume="-")
+
+
+async def test_a_kill_at_any_write_leaves_only_whole_branches(durable_address):
+    async with open_checkpointer(durable_address) as saver:
+        rig = rig_on(saver)
+        await rig.start()
+        command = [sys.executable, "-m", "tests.branching.victim", durable_address]
+        kills = int(subprocess.check_output(command, cwd=Path(__file__).parents[2], timeout=80))
+
+        left = await rig.threads() - {"parent"}
+        whole = sorted([name for name in left if await saver.aget_tuple(thread(name))])
+        # Two are of the fork that got through, and one of the fork that died before its very last write.
+        assert kills > 10 and len(left) > 10 and [name.split(".")[1] for name in whole] == ["a", "a", "b"]
+        for name in whole:
+            assert await rig.finish(thread(name), GO_ON) == f"<result>r0-{name.split('.')[1]}</result>"
+        assert await rig.finish(thread(), GO_ON) == "<result>r0-none</result>" and rig.ran == {0: 1}
+
+
+@pytest.mark.parametrize("failure", [OSError, asyncio.CancelledError])
+async def test_a_failure_at_any_write_leaves_nothing(failure):
+    rig, left = rig_on(InMemorySaver()), None
+    await rig.start()
+
+    def fail_in_time():
+        if next(left, None) is None:
+            raise failure
+
+    before_each_write(rig.agent.checkpointer, fail_in_time)
+    for writes in itertools.count():
+        left = iter(range(writes))
+        try:
+            await fork_agent(rig.agent, thread(), {"a": "a", "b": "b"})
+            break
+        except failure:
+            assert await rig.threads() == {"parent"}
+    assert writes > 10
