@@ -54,7 +54,10 @@ def encode(value: object, root: str = "value") -> str:
     if type(value) is int and -_MAX_SAFE_INTEGER <= value <= _MAX_SAFE_INTEGER:
         return str(value)
     try:
-        text = dump_json(_Walk().plain(value, 0))
+        walk = _Walk()
+        plain = walk.plain(value, 0)
+        walk.spend(0)  # text is counted without being checked
+        text = dump_json(plain)
         if len(text) > MAX_VALUE_CHARS:
             raise UnrepresentableError(f"{_TOO_LARGE} ({len(text):,})")
     except UnrepresentableError as error:
@@ -99,13 +102,22 @@ class _Walk:
         # A lower bound on the length of the text, so that a shared graph cannot unfold for ever.
         self._room = MAX_VALUE_CHARS
 
+    def spend(self, chars: int) -> None:
+        self._room -= chars
+        if self._room < 0:
+            raise UnrepresentableError(_TOO_LARGE)
+
     def plain(self, value: Any, depth: int) -> Any:
         kind = type(value)
         if kind is str:
             self._room -= len(value)
             return value
         if kind is int:
-            return value if -_MAX_SAFE_INTEGER <= value <= _MAX_SAFE_INTEGER else _wide_integer(value)
+            if -_MAX_SAFE_INTEGER <= value <= _MAX_SAFE_INTEGER:
+                return value
+            tagged = _wide_integer(value)
+            self.spend(len(tagged["v"]))
+            return tagged
         if value is None or kind is bool:
             return value
         if kind is float:
@@ -113,15 +125,11 @@ class _Walk:
         if depth >= MAX_DEPTH:
             raise UnrepresentableError(f"it contains itself, or is nested more than {MAX_DEPTH} deep")
         if kind is dict or kind is list:
-            self._room -= 2 + 2 * len(value)
-            if self._room < 0:
-                raise UnrepresentableError(_TOO_LARGE)
+            self.spend(2 + 2 * len(value))
             return self._object(value, depth + 1) if kind is dict else self._array(value, depth + 1)
         if isinstance(value, bytes | bytearray | memoryview):
-            self._room -= len(value)
-            if self._room < 0:
-                raise UnrepresentableError(_TOO_LARGE)
-            return {TAG: "bytes", "v": base64.b64encode(value).decode()}
+            self.spend(len(value))
+            return {TAG: "bytes", "v": base64.b64encode(bytes(value)).decode()}
         simpler = _simpler(value)
         # Only a container adds a level, but an object that converts to its own kind must still end.
         return self.plain(simpler, depth + (type(simpler) not in (dict, list)))
@@ -141,6 +149,7 @@ class _Walk:
         for key, item in fields.items():
             try:
                 name = key if type(key) is str else _key_text(key)
+                self._room -= len(name)
                 if name in result:
                     raise UnrepresentableError("two keys have the same text")
                 result[name] = self.plain(item, depth)

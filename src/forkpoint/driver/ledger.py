@@ -38,7 +38,8 @@ class OpenCall:
 
     def pending(self) -> PendingCall:
         tool = "branch" if self.tool == BRANCH_TOOL else self.tool
-        return PendingCall(id=str(self.id), tool=tool, args=values.decode(self.args), reason=self.reason)
+        args = values.decode(self.args) or {}  # a script may pass null for no arguments
+        return PendingCall(id=str(self.id), tool=tool, args=args, reason=self.reason)
 
 
 @dataclass(slots=True)
