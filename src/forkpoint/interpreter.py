@@ -1,27 +1,30 @@
 """The public JavaScript interpreter."""
 
 import asyncio
+import concurrent.futures
+import contextlib
 import copy
 import os
 import re
+import threading
 import weakref
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, Self
 
 from forkpoint.driver.decisions import Decisions
 from forkpoint.driver.functions import as_tool
 from forkpoint.driver.history import Moment, moments
-from forkpoint.driver.limits import Limits
+from forkpoint.driver.limits import Limits, check_number
 from forkpoint.driver.results import PendingCall, Result
 from forkpoint.driver.run import FORK_TIMEOUT, Run, Setup
 from forkpoint.driver.toolbox import Toolbox
 from forkpoint.driver.tools import Tool
 from forkpoint.driver.world import current_world
-from forkpoint.errors import ConflictError, NotFoundError, UsageError
+from forkpoint.errors import BusyError, ConflictError, NotFoundError, UsageError
 from forkpoint.store.base import Journal
 from forkpoint.store.memory import MemoryJournal
-from forkpoint.store.sqlite import MAX_NAME_CHARS, SqliteJournal, SqliteStore, check_name
+from forkpoint.store.sqlite import MAX_NAME_CHARS, SqliteJournal, SqliteStore, check_name, check_path
 
 _BRANCHES_AT_ONCE = 16
 
@@ -35,6 +38,16 @@ class Branch:
     result: Result
     interpreter: "Interpreter"
     """Open, and yours to close."""
+
+
+class _Activity:
+    """The operations under way on one interpreter. They share an event loop, and keep its store open."""
+
+    def __init__(self) -> None:
+        self.count = 0
+        self.loop: asyncio.AbstractEventLoop | None = None
+        self.mutex = threading.RLock()
+        self.closers: list[concurrent.futures.Future[None]] = []
 
 
 class Interpreter:
@@ -61,6 +74,10 @@ class Interpreter:
     ) -> None:
         if name is not None:
             check_name(name)
+        if store is not None:
+            check_path(store)
+        if redact is not None and not callable(redact):
+            raise UsageError(f"redact is a function of a tool's name and its exception, not {redact!r:.80}.")
         if not isinstance(limits, Limits):
             raise UsageError(f"limits must be a Limits, not {limits!r:.80}.")
         if isinstance(tools, str | Mapping) or not isinstance(tools, Iterable):
@@ -75,6 +92,7 @@ class Interpreter:
         self._run: Run | None = None
         self._release: Callable[[], object] | None = None
         self._closed = False
+        self._activity = _Activity()
 
     @property
     def name(self) -> str:
@@ -92,7 +110,8 @@ class Interpreter:
 
         A known `id` continues that script, or returns its recorded result.
         """
-        return await self._opened().script(code, id)
+        with self._using() as run:
+            return await run.script(code, id)
 
     async def resume(
         self,
@@ -113,11 +132,13 @@ class Interpreter:
             retry: Uncertain calls to run again.
         """
         decisions = Decisions(approve=approve, reject=reject, edit=edit, results=results, retry=retry)
-        return await self._opened().resume(decisions)
+        with self._using() as run:
+            return await run.resume(decisions)
 
     async def cancel(self) -> Result:
         """Gives up a paused or interrupted script. Variables are as they were before it."""
-        return await self._opened().cancel()
+        with self._using() as run:
+            return await run.cancel()
 
     async def fork(
         self, name: str | None = None, *, at: int | None = None, timeout: float = FORK_TIMEOUT
@@ -128,14 +149,18 @@ class Interpreter:
         """
         name = self._branch_name(self._world.token()[:6]) if name is None else name
         check_name(name)
-        return self._branch(name, await self._opened().fork(name, at, timeout))
+        if timeout is not None:
+            check_number("timeout", timeout, 0, whole=False)
+        with self._using() as run:
+            return self._branch(name, await run.fork(name, at, timeout))
 
     async def run_branches(self) -> list[Branch]:
         """Runs every branch that the paused script offers through `branch([...])`, and their branches.
 
         This interpreter stays paused. With a store, calling this again continues the same branches.
         """
-        ledger = await self._opened().ledger()
+        with self._using() as run:
+            ledger = await run.ledger()
         offers = [call.pending() for call in ledger.held() if call.reason == "branch"]
         if not offers:
             raise ConflictError("The script is not paused at a branch([...]).")
@@ -148,35 +173,86 @@ class Interpreter:
         return list(moments(await journal.read(start), after=start))
 
     async def close(self) -> None:
-        """Frees this interpreter's memory. Its stored run and its branches live on."""
-        self._closed = True
+        """Frees this interpreter's memory. Its stored run and its branches live on.
+
+        A script that is advancing is cut off as by a crash, and its `run` raises.
+        """
+        activity = self._activity
+        with activity.mutex:
+            self._closed = True
+            if not (activity.count and activity.loop and self._run):
+                return self._free()
+            activity.closers.append(freed := concurrent.futures.Future[None]())
+            error = UsageError(f"The interpreter {self._name!r} was closed during this script.")
+            if activity.loop is asyncio.get_running_loop():
+                self._run.interrupt(error)
+            elif activity.loop.is_running():
+                activity.loop.call_soon_threadsafe(self._run.interrupt, error)
+            else:  # its task was left behind, and nothing will end it
+                return self._free()
+        return await asyncio.wrap_future(freed)
+
+    @contextlib.contextmanager
+    def _using(self) -> Iterator[Run]:
+        activity = self._activity
+        with activity.mutex:
+            run = self._opened()
+            self._claim_loop()
+            activity.count += 1
+        try:
+            yield run
+        finally:
+            with activity.mutex:
+                activity.count -= 1
+                if self._closed and not activity.count:
+                    self._free()
+
+    def _claim_loop(self) -> None:
+        activity, loop = self._activity, asyncio.get_running_loop()
+        if activity.loop not in (None, loop):
+            if activity.count:
+                raise BusyError(
+                    f"The interpreter {self._name!r} is in use on another event loop. Wait, or open another."
+                )
+            if self._run:
+                self._run.move(self._run.journal, self._run.setup)
+        activity.loop = loop
+
+    def _free(self) -> None:
         if self._run:
             self._run.close()
         if self._release:
             self._release()
         self._run = None
+        while self._activity.closers:
+            if (closer := self._activity.closers.pop()).set_running_or_notify_cancel():
+                closer.set_result(None)
 
     def _opened(self) -> Run:
-        if self._closed:
-            raise UsageError(
-                f"The interpreter {self._name!r} is closed. Open it again with Interpreter(...)."
-            )
-        if self._run is None:
-            journal: Journal = MemoryJournal()
-            if self._path is not None:
-                journal = self._hold_store(self._path).journal(self._name, create=True)
-            self._run = Run(journal, self._world, self._setup)
-        return self._run
+        with self._activity.mutex:
+            if self._closed:
+                raise UsageError(
+                    f"The interpreter {self._name!r} is closed. Open it again with Interpreter(...)."
+                )
+            if self._run is None:
+                journal: Journal = MemoryJournal()
+                if self._path is not None:
+                    journal = self._hold_store(self._path).journal(self._name, create=True)
+                self._run = Run(journal, self._world, self._setup)
+            return self._run
 
     def _hold_store(self, path: str | os.PathLike[str]) -> SqliteStore:
         store = SqliteStore(path, fsync=self._fsync)
         self._path = store.database.path  # branches must find it after a change of directory
+        if self._release:  # an earlier attempt to open the run failed
+            self._release()
         self._release = weakref.finalize(self, store.close)
         return store
 
     def _branch(self, name: str, run: Run) -> "Interpreter":
         child = copy.copy(self)
-        child._name, child._run = name, run
+        child._name, child._run, child._release = name, run, None
+        child._closed, child._activity = False, _Activity()
         if self._path is not None:
             child._hold_store(self._path)
         return child
@@ -205,11 +281,11 @@ class Interpreter:
             )
         # Every branch runs to its end before one's failure is raised, so that none is left cut off.
         found = await asyncio.gather(*map(follow, range(len(offered)), offered), return_exceptions=True)
-        branches = []
-        for each in found:
-            if isinstance(each, BaseException):
-                raise each
-            branches += each
+        branches = [branch for each in found if isinstance(each, list) for branch in each]
+        if failures := [each for each in found if isinstance(each, BaseException)]:
+            for branch in branches:
+                await branch.interpreter.close()
+            raise failures[0]
         return branches
 
     async def _find_or_fork(self, name: str) -> "Interpreter":

@@ -86,7 +86,8 @@ async def test_a_limit_after_a_pause_goes_back_past_the_snapshot(open_run, eager
 
 
 async def test_replay_does_not_depend_on_todays_limits(open_run, store):
-    code = """let a = []; try { for (;;) a.push(new Uint8Array(1e6)) } catch {} const held = a.length; a = null;
+    code = """let a = []; try { for (;;) a.push(new Uint8Array(1e6)) } catch {}
+        const held = a.length; a = null;
         for (let i = 0; i < 1e6; i++);
         const made = (await Promise.allSettled([1, 2, 3].map(() => tools.echo()))).map(r => r.status[0]);
         [held, made]"""

@@ -91,7 +91,7 @@ class Dispatcher:
         if self._cleared:
             self._ready += self._cleared
             self._cleared = []
-        free = self._limits.concurrency - len(self._tasks) if launch else 0
+        free = self._limits.concurrency - len(self._tasks) if launch and not self._fatal else 0
         starting = [self._ready.popleft() for _ in range(min(free, len(self._ready)))]
         if not (asked or starting or self._holds):
             return
@@ -115,8 +115,16 @@ class Dispatcher:
 
     async def collect_recorded(self) -> None:
         """Like `collect`, at a moment when calls may have been asked for but not yet recorded."""
-        if self._outcomes and all(outcome.id in self._ledger.calls for outcome in self._outcomes):
+        if self.has_news and all(outcome.id in self._ledger.calls for outcome in self._outcomes):
             await self.collect()
+
+    def interrupt(self, error: BaseException) -> None:
+        """Has the owner's next `collect` raise, once it has saved what had finished."""
+        self._fatal = self._fatal or error
+        self.wake()
+
+    def serves(self, task: object) -> bool:
+        return task in self._tasks.values()
 
     async def wait(self, timeout: float | None = None) -> bool:
         """Until there is news or `wake` is called. False if the time ran out first."""
@@ -148,8 +156,9 @@ class Dispatcher:
         if tasks:
             await asyncio.gather(*tasks, return_exceptions=True)
         self._fatal = None
+        self._outcomes = [outcome for outcome in self._outcomes if outcome.id in self._ledger.calls]
         with contextlib.suppress(Exception):  # the store may be the very thing that failed
-            await self.collect_recorded()
+            await self.collect()
 
     def _admit(self, ask: Ask, *, gated: bool) -> None:
         """Sends a call on its way: refused, held, or ready to start."""

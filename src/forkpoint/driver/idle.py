@@ -3,6 +3,7 @@
 A machine is a cache of its journal, so its run only has to load it again.
 """
 
+import os
 import threading
 import weakref
 from collections import OrderedDict
@@ -20,6 +21,9 @@ _idle: OrderedDict[int, tuple["weakref.ref[Sleeper]", int]] = OrderedDict()
 _bytes = 0
 # Forgetting happens under the lock, so a run that has called `wake` is never forgotten under its feet.
 _mutex = threading.RLock()
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_mutex.acquire, after_in_parent=_mutex.release, after_in_child=_mutex.release)
 
 
 def rest(run: Sleeper, size: int) -> None:

@@ -47,6 +47,7 @@ class Run:
         self._replica: Replica | None = None
         self._turn = asyncio.Lock()
         self._cuts = Cuts()
+        self._interruption: BaseException | None = None
 
     async def script(self, source: str, id: str | None = None) -> Result:
         """Starts a script. With a known id, continues it or returns its recorded result."""
@@ -58,7 +59,7 @@ class Run:
                 _require_same(ended[0], source)
                 return result_of(ended[1])
             if ledger.script is None:
-                await self._begin(replica, source, id or self.world.token())
+                await self._begin(replica, source, self.world.token() if id is None else id)
             elif ledger.script.id == id:
                 _require_same(ledger.script, source)
             else:
@@ -108,6 +109,8 @@ class Run:
     ) -> "Run":
         branch = None
         if at is None:
+            if self._cuts.dispatcher and self._cuts.dispatcher.serves(asyncio.current_task()):
+                raise BusyError("A tool cannot wait for its own call to end. Fork at an earlier position.")
             async with self.quiet(timeout) as ours:
                 if ours.ledger.running:  # in another process, or in one that died
                     at = ours.ledger.quiet_position
@@ -162,6 +165,12 @@ class Run:
         """Drops everything that can be rebuilt from the journal."""
         self._replica = None
 
+    def interrupt(self, error: BaseException) -> None:
+        """For good: the script that is advancing, and any that waits its turn, raises `error`."""
+        self._interruption = error
+        if self._cuts.dispatcher:
+            self._cuts.dispatcher.interrupt(error)
+
     def close(self) -> None:
         idle.wake(self)
         self.forget()
@@ -195,6 +204,8 @@ class Run:
         return result
 
     async def _drive(self, replica: Replica) -> None:
+        if self._interruption:
+            raise self._interruption
         setup, cuts = self.setup, self._cuts
         dispatcher = cuts.dispatcher = Dispatcher(
             ledger=replica.ledger,
@@ -225,6 +236,8 @@ class Run:
         if self._cuts.dispatcher in _advancing.get():
             raise BusyError("A tool cannot run a script in the interpreter that is calling it. Use another.")
         async with self._turn:
+            if self._interruption:
+                raise self._interruption
             with self.journal.lock():
                 async with self._reading() as replica:
                     position = replica.ledger.position

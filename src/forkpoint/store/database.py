@@ -5,7 +5,9 @@ import os
 import sqlite3
 import threading
 import time
+import weakref
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import Any
 
 from forkpoint.errors import BusyError, NotFoundError, StoreError
@@ -42,51 +44,56 @@ class Database:
     def __init__(self, path: str) -> None:
         self.path = path
         self.locks = RunLocks(f"{path}-lock")
-        self._users = 0
+        self.connections = 0
+        """How many there have been. SQLite's own counters start again with each."""
+        self._users: list[None] = []  # changed without a lock: see `close`
         self._fsync = False
         self._mutex = threading.RLock()
-        try:
-            self._connection = sqlite3.connect(
-                path, timeout=_BUSY_SECONDS, isolation_level=None, check_same_thread=False
-            )
-        except sqlite3.Error as error:
-            raise self._explain(error) from error
-        try:
-            self._prepare()
-        except BaseException:
-            self._connection.close()
-            raise
+        self._connection: sqlite3.Connection | None = None
 
     @classmethod
     def open(cls, path: str | os.PathLike[str], *, create: bool) -> "Database":
-        real = os.path.realpath(os.path.expanduser(path))
+        real = os.path.realpath(os.path.expanduser(os.fsdecode(path)))
         with _registry_mutex:
-            if not create and not os.path.exists(real):
+            database, exists = _registry.get(real), os.path.exists(real)
+            if not (create or exists):
                 raise NotFoundError(f"There is no store at {real}.")
-            if real not in _registry or not os.path.exists(real):
-                _registry[real] = cls(real)
-            _registry[real]._users += 1
-            return _registry[real]
+            if database is None or not exists:
+                database = _registry[real] = cls(real)
+            database._users.append(None)
+            try:
+                with database._mutex:
+                    if database._connection is None:
+                        database._connect(create=create)
+            except BaseException:
+                database.close()
+                raise
+            return database
 
     def close(self) -> None:
-        with _registry_mutex, self._mutex:
-            self._users -= 1
-            if self._users == 0:
-                if _registry.get(self.path) is self:
-                    del _registry[self.path]
-                self._connection.close()
-                self.locks.close()
+        # The garbage collector calls this on any thread, under any lock, so it must never wait.
+        self._users.pop()
+        if not self._users and self._mutex.acquire(blocking=False):
+            try:
+                if not self._users:
+                    self._disconnect()
+                    self.locks.close()
+            finally:
+                self._mutex.release()
 
     def query(self, sql: str, parameters: Sequence[object] = (), *, fsync: bool | None = None) -> list[Any]:
         """Runs one statement. A write that is not in a transaction says how durable it must be."""
         with self._mutex:
+            connection = self._connection or self._connect(create=False)
             try:
                 if fsync is not None and fsync != self._fsync:
-                    self._connection.execute(f"PRAGMA synchronous = {'FULL' if fsync else 'NORMAL'}")
+                    connection.execute(f"PRAGMA synchronous = {'FULL' if fsync else 'NORMAL'}")
                     self._fsync = fsync
-                return self._connection.execute(sql, parameters).fetchall()
+                return connection.execute(sql, parameters).fetchall()
             except sqlite3.Error as error:
                 raise self._explain(error) from error
+            except UnicodeDecodeError as error:  # SQLite's own message quotes the damage
+                raise self._damaged("its schema cannot be read") from error
 
     @contextlib.contextmanager
     def transaction(self, *, fsync: bool | None = None) -> Iterator[None]:
@@ -97,13 +104,38 @@ class Database:
                 yield
                 self.query("COMMIT")
             finally:
-                if self._connection.in_transaction:
+                if self._connection and self._connection.in_transaction:
                     self._connection.rollback()
 
     def shrink(self) -> None:
         """Gives free pages back to the file system."""
         with self._mutex, contextlib.suppress(sqlite3.Error):
-            self._connection.executescript("PRAGMA incremental_vacuum")
+            if self._connection:
+                self._connection.executescript("PRAGMA incremental_vacuum")
+
+    def _connect(self, *, create: bool) -> sqlite3.Connection:
+        if not self._users:
+            raise StoreError(f"The store {self.path} has been closed.")
+        address = f"{Path(self.path).as_uri()}?mode={'rwc' if create else 'rw'}"
+        try:
+            connection = sqlite3.connect(
+                address, uri=True, timeout=_BUSY_SECONDS, isolation_level=None, check_same_thread=False
+            )
+        except sqlite3.Error as error:
+            raise self._explain(error) from error
+        self._connection, self._fsync = connection, False
+        self.connections += 1
+        try:
+            self._prepare()
+        except BaseException:
+            self._disconnect()
+            raise
+        return connection
+
+    def _disconnect(self) -> None:
+        connection, self._connection = self._connection, None
+        if connection:
+            connection.close()
 
     def _prepare(self) -> None:
         self.query("PRAGMA synchronous = NORMAL")
@@ -141,6 +173,9 @@ class Database:
             )
         return False
 
+    def _damaged(self, why: object) -> StoreError:
+        return StoreError(f"The store {self.path} is damaged ({why}). Restore it from a backup.")
+
     def _explain(self, error: sqlite3.Error) -> Exception:
         match getattr(error, "sqlite_errorcode", 0) & 0xFF:
             case sqlite3.SQLITE_CONSTRAINT:
@@ -152,7 +187,7 @@ class Database:
             case sqlite3.SQLITE_NOTADB:
                 return StoreError(f"{self.path} is not a forkpoint store, or its start is damaged.")
             case sqlite3.SQLITE_CORRUPT | sqlite3.SQLITE_ERROR:
-                return StoreError(f"The store {self.path} is damaged ({error}). Restore it from a backup.")
+                return self._damaged(error)
             case sqlite3.SQLITE_FULL | sqlite3.SQLITE_IOERR:
                 return StoreError(
                     f"Cannot write to {self.path} ({error}). The disk may be full. What was recorded is "
@@ -165,18 +200,31 @@ class Database:
         return StoreError(f"The store {self.path} cannot be used: {error}")
 
 
-_registry: dict[str, Database] = {}
+_registry: weakref.WeakValueDictionary[str, Database] = weakref.WeakValueDictionary()
 _registry_mutex = threading.RLock()
-_inherited: list[Database] = []
+_forking: list[Database] = []
 
 
-def _after_fork() -> None:
-    # A connection must be neither used nor closed in a child process.
-    global _registry_mutex
-    _inherited.extend(_registry.values())
-    _registry.clear()
-    _registry_mutex = threading.RLock()
+def _before_fork() -> None:
+    # SQLite keeps track of its locks for the whole process. A child that inherited an open connection
+    # would take none, even through a new one, and lose its commits when the parent closed the store.
+    _registry_mutex.acquire()
+    for database in list(_registry.values()):
+        database._mutex.acquire()
+        _forking.append(database)
+        database._disconnect()
+
+
+def _after_fork(*, child: bool = False) -> None:
+    while _forking:
+        database = _forking.pop()
+        if child:
+            database.locks.disown()
+        database._mutex.release()
+    _registry_mutex.release()
 
 
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_after_fork)
+    os.register_at_fork(
+        before=_before_fork, after_in_parent=_after_fork, after_in_child=lambda: _after_fork(child=True)
+    )

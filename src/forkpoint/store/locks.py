@@ -77,6 +77,11 @@ class RunLocks:
                 os.close(self._file)
                 self._file = None
 
+    def disown(self) -> None:
+        """In a child process, which inherits none of the locks."""
+        self._held, self._mutex = set(), threading.Lock()
+        self.close()
+
     def _open(self) -> int:
         if self._file is None:
             self._file = os.open(self._path, os.O_RDWR | os.O_CREAT, 0o666)

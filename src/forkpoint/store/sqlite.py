@@ -35,8 +35,7 @@ class RunInfo(NamedTuple):
 
 class SqliteStore:
     def __init__(self, path: str | os.PathLike[str], *, create: bool = True, fsync: bool = False) -> None:
-        if os.fspath(path) in ("", ":memory:"):
-            raise UsageError("A store is the path of a file. Leave it out to keep the run in memory.")
+        check_path(path)
         self.database = Database.open(path, create=create)
         self.fsync = fsync
 
@@ -69,7 +68,8 @@ class SqliteStore:
 
     def revision(self) -> object:
         """Differs from its last value if any process has written to the store since."""
-        return self.database.query("SELECT data_version, total_changes() FROM pragma_data_version")
+        counters = self.database.query("SELECT data_version, total_changes() FROM pragma_data_version")
+        return self.database.connections, counters
 
     def heads(self) -> dict[int, int]:
         """Each run's id and latest position: a quick way to find which runs have changed."""
@@ -267,6 +267,14 @@ class SqliteJournal:
 def check_name(name: object) -> None:
     if not (isinstance(name, str) and 0 < len(name) <= MAX_NAME_CHARS and name.isprintable()):
         raise UsageError(f"A run's name is 1 to {MAX_NAME_CHARS} printable characters, not {name!r:.80}.")
+
+
+def check_path(path: object) -> None:
+    text = os.fsdecode(path) if isinstance(path, str | os.PathLike) else ""
+    if text in ("", ":memory:") or "\0" in text:
+        raise UsageError(
+            f"A store is the path of a file, not {path!r:.80}. Leave it out to keep the run in memory."
+        )
 
 
 def _end(run: int) -> int:
