@@ -3,7 +3,9 @@
 import asyncio
 import itertools
 import json
+import os
 import shutil
+import subprocess
 import sys
 import time
 import warnings
@@ -45,7 +47,8 @@ WORK = [
     (
         f"{CALLS} calls through an agent, in parallel",
         "0",
-        f"(await Promise.all(Array.from({{length: {CALLS}}}, (_, n) => tools.echo({{n}})))).reduce((a, b) => a + b)",
+        f"(await Promise.all(Array.from({{length: {CALLS}}}, (_, n) => tools.echo({{n}}))))"
+        ".reduce((a, b) => a + b)",
         sum(range(CALLS)),
         1 / 3,
     ),
@@ -119,8 +122,10 @@ async def first_script(package):
 def in_process(expected, *command):
     """The command prints its own seconds and its result."""
 
+    environment = os.environ | {"PYTHONDONTWRITEBYTECODE": ""}  # a warm cache includes Python's
+
     async def timed():
-        process = await asyncio.create_subprocess_exec(*command, stdout=asyncio.subprocess.PIPE)
+        process = await asyncio.create_subprocess_exec(*command, stdout=subprocess.PIPE, env=environment)
         seconds, result = json.loads((await process.communicate())[0])
         assert result == expected
         return seconds

@@ -31,7 +31,7 @@ SCRIPT = """
 const names = JSON.parse(await toolCall("list_records"));
 const records = await Promise.all(names.map(async name => {
   const kind = await toolCall("classify", {name});
-  return {name, kind, analysis: await spawnAgent(`Analyse this record, which is ${kind}: ${name}`, "analyst")};
+  return {name, kind, analysis: await spawnAgent(`Analyse this record (${kind}): ${name}`, "analyst")};
 }));
 Object.entries(Object.groupBy(records, record => record.kind))
   .map(([kind, all]) => `${all.length} are ${kind}, such as ${all[0].analysis}`)

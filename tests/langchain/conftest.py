@@ -1,6 +1,15 @@
+import pytest
+
+from forkpoint.langchain import internals
 from tests.langchain.checkpointers import (  # noqa: F401
     checkpointer,
     checkpointer_address,
     durable_address,
     postgres,
 )
+
+
+@pytest.fixture(autouse=True)
+def endless_patience(monkeypatch):
+    """Waiting for a write that never comes is a stall of seconds. Here it is a failure."""
+    monkeypatch.setattr(internals, "_PATIENCE_SECONDS", 10**6)

@@ -36,7 +36,7 @@ def obey(messages, tools):
 
 
 class ScriptedModel(BaseChatModel):
-    """Replies with `respond(messages, tool_names)`, a message or a text. It keeps no place, so it restarts."""
+    """Replies with `respond(messages, tool_names)`, a message or a text. It has no state to lose."""
 
     respond: Callable[..., Any] = obey
     requests: Any = Field(default_factory=list)

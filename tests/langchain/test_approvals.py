@@ -4,7 +4,7 @@ from langchain.agents.middleware import HumanInTheLoopMiddleware
 from langchain_core.tools import tool
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.types import Command, interrupt
-from pydantic import ValidationError
+from pydantic import TypeAdapter, ValidationError
 
 from forkpoint import UsageError
 from forkpoint.langchain import CodeInterpreterMiddleware, SandboxPtcMiddleware
@@ -97,6 +97,53 @@ async def test_a_guard_holds_in_any_order_and_mode(mode, first, sync):
     edit = {"type": "edit", "edited_action": {"name": "gated", "args": {"n": 3}}}
     assert answer(await send(Command(resume=edit))) == "<result>30</result>"
     assert ran == [("gated", 3)]
+
+
+async def test_code_written_for_plain_interrupt_on_can_answer(checkpointer):
+    ran = []
+    agent = deep_agent(checkpointer, ran)
+    code = "await Promise.all([1, 2, 3].map(n => tools.gated({n}).catch(e => e.name)))"
+    edit = {"type": "edit", "edited_action": {"name": "gated", "args": {"n": 4}}}
+    answers = {}
+    for question in (await agent.ainvoke(asking(code), thread()))["__interrupt__"]:
+        [action], [review] = question.value["action_requests"], question.value["review_configs"]
+        assert review["action_name"] == action["name"] == "gated" and "edit" in review["allowed_decisions"]
+        answers[question.id] = {"decisions": [[APPROVE, REJECT, edit][action["args"]["n"] - 1]]}
+    assert answer(await resume(agent, answers)) == '<result>[10, "RejectedError", 40]</result>'
+    assert sorted(ran) == [("gated", 1), ("gated", 4)]
+
+
+async def test_a_guards_own_rules_apply():
+    ran = []
+    rule = {"allowed_decisions": ["reject"], "when": lambda request: request.tool_call["args"]["n"] > 1}
+    middleware = [HumanInTheLoopMiddleware({"gated": rule}), CodeInterpreterMiddleware(ptc=["gated"])]
+    tools = counting_tools(ran.append)
+    agent = create_agent(ScriptedModel(), tools, middleware=middleware, checkpointer=InMemorySaver())
+    code = "await tools.gated({n: 1}); await tools.gated({n: 2})"
+    assert list(pending(await agent.ainvoke(asking(code), thread()))) == [2]
+    with pytest.raises(ValidationError):
+        await resume(agent, {"decisions": [APPROVE]})
+    assert "too much" in answer(await resume(agent, REJECT | {"message": "too much"}))
+    assert ran == [("gated", 1)]
+
+
+async def test_an_approved_tool_that_fails_is_an_error_and_not_a_question():
+    @tool
+    def gated(n: int) -> int:
+        """Fails its own validation."""
+        return TypeAdapter(int).validate_python("x")
+
+    middleware = [CodeInterpreterMiddleware(ptc=[gated]), HumanInTheLoopMiddleware({"gated": True})]
+    agent = create_agent(ScriptedModel(), middleware=middleware, checkpointer=InMemorySaver())
+    await agent.ainvoke(asking("await tools.gated({n: 1})"), thread())
+    assert answer(await resume(agent, APPROVE)).startswith('<error type="ToolError">')
+
+
+async def test_two_script_middlewares_are_refused():
+    guard = HumanInTheLoopMiddleware({"gated": True}, interrupt_mode="per_call")
+    middleware = [CodeInterpreterMiddleware(ptc=["gated"]), guard, SandboxPtcMiddleware()]
+    with pytest.raises(UsageError, match="one script middleware"):
+        await run(create_agent(ScriptedModel(), counting_tools(print), middleware=middleware), "0")
 
 
 @pytest.mark.parametrize("first", [True, False])

@@ -1,15 +1,16 @@
-"""Every `invoke` and `crash` here is a new process, and every crash is a SIGKILL."""
+"""Kills, cancellations and second writers. Each `invoke` and `crash` of `Processes` is a new process."""
 
 import asyncio
 
 import pytest
 from langchain.agents import create_agent
 from langchain_core.tools import tool
+from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.types import Command
 
-from forkpoint import BusyError, current_call
+from forkpoint import BusyError, UsageError, current_call
 from forkpoint.langchain import CodeInterpreterMiddleware
-from tests.langchain.agents import APPROVE, REJECT, pending
+from tests.langchain.agents import APPROVE, REJECT, deep_agent, pending, resume
 from tests.langchain.checkpointers import new_address, open_checkpointer
 from tests.langchain.processes import Processes
 from tests.langchain.scripted import SEPARATOR, ScriptedModel, answer, asking, run, thread
@@ -76,8 +77,8 @@ def test_an_uncertain_call_can_be_retried_or_rejected(on_sqlite, decision, reply
     [question] = on_sqlite.invoke(Command(resume=APPROVE))["__interrupt__"]
     assert question.value["type"] == "uncertain_call"
     output = on_sqlite.invoke(Command(resume=decision))
-    if "__interrupt__" in output:  # a retry passes the guard again
-        output = on_sqlite.invoke(Command(resume=APPROVE))
+    if runs == 2:  # a retry meets the guard again, so an edit to the first attempt is not silently lost
+        output = on_sqlite.invoke(Command(resume={pending(output)[1]: APPROVE}))
     assert answer(output) == f"<result>{reply}</result>"
     assert on_sqlite.counts()["gated", 1] == runs
 
@@ -145,3 +146,39 @@ async def test_a_second_writer_stops_the_first_at_its_next_entry(durable_address
         assert [n for n, _ in keys] == [1, 1, 2]
         assert keys[0] == keys[1] != keys[2]
         assert await run(agent(one), "v") == "<result>3</result>"
+
+
+async def test_a_tool_marked_once_is_uncertain_after_a_cancellation():
+    started = asyncio.Event()
+
+    @tool
+    async def send() -> None:
+        """Never ends."""
+        started.set()
+        await asyncio.Event().wait()
+
+    send.metadata = {"once": True}
+    middleware = [CodeInterpreterMiddleware(ptc=[send])]
+    agent = create_agent(ScriptedModel(), middleware=middleware, checkpointer=InMemorySaver())
+    working = asyncio.create_task(run(agent, "await tools.send()"))
+    await started.wait()
+    working.cancel()
+    await asyncio.gather(working, return_exceptions=True)
+    [question] = (await agent.ainvoke(None, thread()))["__interrupt__"]
+    assert question.value["type"] == "uncertain_call"
+    with pytest.raises(UsageError, match="may have taken effect"):
+        await resume(agent, APPROVE)
+    assert answer(await resume(agent, {"type": "respond", "message": 1})) == "<result>1</result>"
+
+
+async def test_a_cancelled_invocation_can_be_carried_on(checkpointer):
+    ran = []
+    agent = deep_agent(checkpointer, ran)
+    code = "await tools.stamp({n: 1}) + await task({description: 'x'}) + await tools.wait({ms: 200})"
+    working = asyncio.create_task(run(agent, code))
+    while ("wait", 200) not in ran:
+        await asyncio.sleep(0.001)
+    working.cancel()
+    await asyncio.gather(working, return_exceptions=True)
+    assert answer(await agent.ainvoke(None, thread())) == "<result>1answer to x200</result>"
+    assert ran.count(("stamp", 1)) == 1

@@ -138,10 +138,10 @@ async def test_later_middleware_sees_changes_and_refuses_calls():
         return message.model_copy(update={"content": "[hidden]"}) if message.content == "2" else message
 
     agent = agent_with(*counting_tools(ran.append), after=[censor])
-    code = "const all = []; for (const n of [1, 2, 3, 4]) all.push(await tools.stamp({n}).catch(e => e.message)); all"
+    code = "await Promise.all([1, 2, 3, 4].map(n => tools.stamp({n}).catch(e => e.message)))"
     assert await run(agent, code) == '<result>[1, "[hidden]", "Not allowed.", 40]</result>'
     assert seen == [("eval", None), *(("stamp", n) for n in (1, 2, 3, 4))]
-    assert [n for _, n in ran] == [1, 2, 40]
+    assert sorted(n for _, n in ran) == [1, 2, 40]
 
 
 async def test_a_message_changed_in_place_hides_the_value():

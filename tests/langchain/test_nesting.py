@@ -1,6 +1,5 @@
 """Scripts in agents that are inside other graphs and agents."""
 
-import asyncio
 import warnings
 
 import pytest
@@ -9,7 +8,7 @@ from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import START, MessagesState, StateGraph
 
 from forkpoint.langchain import CodeInterpreterMiddleware, SandboxPtcMiddleware
-from tests.langchain.agents import APPROVE, REJECT, counting_tools, deep_agent, pending, plain_agent, resume
+from tests.langchain.agents import APPROVE, REJECT, counting_tools, pending, plain_agent, resume
 from tests.langchain.scripted import ScriptedModel, answer, asking, calling, obey, run, thread
 
 
@@ -32,6 +31,19 @@ async def test_an_agent_that_is_a_node_of_a_graph(own_memory, later, checkpointe
     assert answer(await resume(graph(), APPROVE)) == "<result>31</result>"
     assert len(ran) == 3
     assert await run(graph(), "typeof v") == f"<result>{later}</result>"
+
+
+async def test_an_answer_without_an_id_does_not_reach_a_nodes_next_script():
+    def respond(messages, tools):
+        turn = 1 + sum(each.type == "ai" for each in messages)
+        return calling("eval", {"code": f"await tools.gated({{n: {turn}}})"}) if turn < 3 else "done"
+
+    ran = []
+    graph = around(plain_agent(None, ran, model=ScriptedModel(respond=respond)), InMemorySaver())
+    await graph.ainvoke(asking("go"), thread())
+    assert list(pending(await resume(graph, APPROVE))) == [2]
+    assert list(pending(await graph.ainvoke(None, thread()))) == [2]
+    assert (answer(await resume(graph, REJECT)), ran) == ("done", [("gated", 1)])
 
 
 async def test_an_agent_that_opts_out_of_its_graphs_checkpointer():
@@ -107,16 +119,3 @@ async def test_filesystem_permissions_hold_in_scripts():
     assert question.value["args"]["file_path"] == "/ask/a"
     output = await resume(agent, REJECT)
     assert (answer(output), list(output["files"])) == ("<result>rejected,rejected,fulfilled</result>", ["/a"])
-
-
-async def test_a_cancelled_invocation_can_be_carried_on(checkpointer):
-    ran = []
-    agent = deep_agent(checkpointer, ran)
-    code = "await tools.stamp({n: 1}) + await task({description: 'x'}) + await tools.wait({ms: 200})"
-    working = asyncio.create_task(run(agent, code))
-    while ("wait", 200) not in ran:
-        await asyncio.sleep(0.001)
-    working.cancel()
-    await asyncio.gather(working, return_exceptions=True)
-    assert answer(await agent.ainvoke(None, thread())) == "<result>1answer to x200</result>"
-    assert ran.count(("stamp", 1)) == 1

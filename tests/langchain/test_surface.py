@@ -133,7 +133,8 @@ async def test_ptc_says_which_tools_move_from_the_model_to_scripts(ptc, moved):
 
 
 async def test_tool_call_and_spawn_agent_resolve_to_text():
-    code = """await Promise.all([toolCall("stamp", {n: 5}), spawnAgent("x"), spawnAgent("y", "general-purpose"),
+    code = """await Promise.all([toolCall("stamp", {n: 5}),
+        spawnAgent("x"), spawnAgent("y", "general-purpose"),
         toolCall("task", {description: "z", subagent_type: "general-purpose"}),
         toolCall("js_eval", {code: "1"}).catch(e => e.name)])"""
     _, _, reply = await shown(SandboxPtcMiddleware(), counting_tools(print), code, create_deep_agent)

@@ -8,7 +8,7 @@ import json
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Any, NamedTuple
 
-from langchain.agents.middleware import AgentMiddleware, ToolCallRequest
+from langchain.agents.middleware import AgentMiddleware, HumanInTheLoopMiddleware, ToolCallRequest
 from langchain_core.messages import ToolCall, ToolMessage, convert_to_messages
 from langchain_core.runnables import RunnableConfig
 from langchain_core.runnables.config import var_child_runnable_config
@@ -20,6 +20,7 @@ from forkpoint import values
 from forkpoint.driver import signatures
 from forkpoint.driver.functions import describe_invalid
 from forkpoint.driver.tools import AbortRun, Attempt, CallFailed, CallPaused, Tool
+from forkpoint.langchain import batched
 from forkpoint.langchain.exposed import NOTHING, Exposed, Observed, observed
 from forkpoint.langchain.internals import GraphTask, Write, interrupt_id
 from forkpoint.langchain.overlay import Overlay
@@ -64,6 +65,12 @@ class InnerCalls:
         self._serde = task.checkpointer.saver.serde if task.checkpointer else JsonPlusSerializer()
         seeing, standing_in = task.guards(ours)
         self._guarded = {name for guard in (*seeing, *standing_in) for name in guard.interrupt_on}
+        self._batched = {
+            name: rule["allowed_decisions"]
+            for guard in task.middleware
+            if isinstance(guard, HumanInTheLoopMiddleware) and guard.interrupt_mode == "batched"
+            for name, rule in guard.interrupt_on.items()
+        }
         for guard in reversed(standing_in):
             wrap = guard.wrap_tool_call if task.sync else guard.awrap_tool_call
             handler = functools.partial(wrap, handler=handler)
@@ -94,8 +101,9 @@ class InnerCalls:
         namespace = before.namespace if before else self.task.call_namespace(attempt.key)
         answers = self.unpack(values.decode(attempt.answer)) if attempt.answer else {}
         answered = list(before.answered) if before else []
-        if (own := interrupt_id(namespace, len(answered))) in answers:
-            answered.append(answers.pop(own))
+        for question in before.interrupts if before else ():
+            if question.id in answers and question.id == interrupt_id(namespace, len(answered)):
+                answered.append(batched.decision(question, answers.pop(question.id)))
 
         writes: list[Write] = []
         id, state = self.call_id(attempt), self.overlay.state
@@ -124,7 +132,10 @@ class InnerCalls:
             else:
                 output = await self._handler(request)
         except GraphInterrupt as pause:
-            raise CallPaused(self._pack_waiting(Waiting(namespace, list(pause.args[0]), answered))) from None
+            asked, own = list(pause.args[0]), interrupt_id(namespace, len(answered))
+            if allowed := self._batched.get(exposed.tool.name):
+                asked = [batched.question(each, allowed) if each.id == own else each for each in asked]
+            raise CallPaused(self._pack_waiting(Waiting(namespace, asked, answered))) from None
         except ParentCommand:
             raise CallFailed(f"{exposed.tool.name} hands over to another agent. Call it directly.") from None
         except GraphBubbleUp as signal:

@@ -1,9 +1,11 @@
 """A LangChain tool as scripts see it: its schemas, and a twin that shows us its raw result."""
 
 import asyncio
+import contextlib
 import contextvars
 import copy
 import functools
+import inspect
 import typing
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -83,14 +85,14 @@ class Exposed:
         only_async = plain and getattr(tool, "func", None) is None
         only_sync = getattr(tool, "coroutine", None) is None if plain else _inherits_async(tool)
 
-        @functools.wraps(tool._run)
+        @_posing_as(tool._run)
         def run(*args: Any, **kwargs: Any) -> Any:
             seen = observed.get()
             seen.entered = True
             seen.value = value = tool._run(*args, **kwargs)
             return value
 
-        @functools.wraps(tool._arun)
+        @_posing_as(tool._arun)
         async def arun(*args: Any, **kwargs: Any) -> Any:
             seen = observed.get()
             seen.entered = True
@@ -120,6 +122,19 @@ class Exposed:
 
         vars(twin).update(_run=run, _arun=arun, invoke=invoke, ainvoke=ainvoke)
         return twin
+
+
+def _posing_as(method: Callable[..., Any]) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+    """Like `functools.wraps`. LangChain inspects the method at every call, so its answers are kept ready."""
+
+    def decorate(function: Any) -> Any:
+        functools.update_wrapper(function, method)
+        with contextlib.suppress(NameError, TypeError):  # an annotation that exists only for type checkers
+            hints, function.__signature__ = typing.get_type_hints(method), inspect.signature(method)
+            function.__annotations__ = {name: hint for name, hint in hints.items() if hint is RunnableConfig}
+        return function
+
+    return decorate
 
 
 def _noted(seen: Observed, output: Any) -> Any:

@@ -33,6 +33,7 @@ Guard = HumanInTheLoopMiddleware[Any, Any, Any]
 
 _CONTROL = (keys.RESUME, keys.ERROR, keys.INTERRUPT)
 _CALL_NAMESPACE = f"{keys.NS_SEP}call{keys.NS_END}"
+_ERASED = "_forkpoint_erased"
 _PATIENCE_SECONDS = 5
 
 
@@ -119,12 +120,23 @@ class GraphTask:
 
     async def _erase_bare_answer(self) -> None:
         """LangGraph keeps an answer that came without an id, and would give it to the next question too."""
-        if self.checkpointer and self._loop.durability != "exit":
-            root = self._settings[keys.CONFIG_KEY_CHECKPOINT_MAP][""]
-            await self._until_stored(
-                "", root, lambda write: write[:2] == (keys.NULL_TASK_ID, keys.RESUME) and write[2] is not None
+        if not self.checkpointer or self._loop.durability == "exit":
+            return
+        outermost = self._loop
+        while call := outermost.config[keys.CONF].get(keys.CONFIG_KEY_CALL):
+            outermost = call.keywords["schedule_task"].__self__
+        # Every script of this invocation sees the answer. Only the first will find it stored.
+        marks, root = vars(outermost), self._settings[keys.CONFIG_KEY_CHECKPOINT_MAP][""]
+
+        def arrived(write: Any) -> bool:
+            return _ERASED in marks or (
+                write[:2] == (keys.NULL_TASK_ID, keys.RESUME) and write[2] is not None
             )
+
+        await self._until_stored("", root, arrived)
+        if _ERASED not in marks:
             await self.checkpointer.write("", root, keys.NULL_TASK_ID, keys.RESUME, None)
+            marks[_ERASED] = True
 
     # Durability
 

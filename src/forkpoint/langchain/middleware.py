@@ -178,6 +178,9 @@ class ScriptMiddleware(HintMiddleware):
     def _prepare(self, request: ModelRequest[Any]) -> tuple[ModelRequest[Any], dict[str, Any]]:
         task = GraphTask(get_config(), sync=False)
         task.guards(self)  # so that a set-up is refused before the model is paid
+        if len(both := [each.name for each in task.middleware if isinstance(each, ScriptMiddleware)]) > 1:
+            # One's scripts could call the other's tool, and so get round the middleware between them.
+            raise UsageError(f"An agent takes one script middleware, not {' and '.join(both)}. Remove one.")
         state: Any = request.state
         offered = {tool.name for tool in request.tools if isinstance(tool, BaseTool)}
         withheld = [name for name in task.tools if name not in offered]

@@ -84,7 +84,7 @@ class Sessions:
         if task.is_root and (kept := home.get()) is not None:
             return await _at_home(kept, calls, world, setup, fresh=fresh)
         if task.checkpointer is not None:
-            return await self._stored(task.checkpointer, calls, world, setup, head)
+            return await self._stored(task.checkpointer, calls, world, setup, head, fresh=fresh)
         if head and not isinstance(head, _InMemory):
             raise damaged("this agent has no checkpointer to read it from")
         held = _InMemory("in memory")
@@ -93,7 +93,14 @@ class Sessions:
         return Session(held.run, task.id, lambda: held)
 
     async def _stored(
-        self, checkpointer: Checkpointer, calls: InnerCalls, world: World, setup: Setup, head: str
+        self,
+        checkpointer: Checkpointer,
+        calls: InnerCalls,
+        world: World,
+        setup: Setup,
+        head: str,
+        *,
+        fresh: bool,
     ) -> Session:
         task = calls.task
         store = SegmentJournal(
@@ -120,8 +127,11 @@ class Sessions:
         calls.keep = store.stage
 
         def close() -> str:
-            reached = store.head
+            reached, spent = store.head, fresh and isinstance(store.entries[-1], End)
             store.release()
+            if spent:
+                run.close()
+                return str(reached)
             with self._mutex:
                 self._cache[checkpointer.thread, reached.place] = _Cached(run, reached, checkpointer.saver)
                 while len(self._cache) > idle.MAX_MACHINES and not world.deterministic:

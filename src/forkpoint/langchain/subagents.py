@@ -20,7 +20,7 @@ DEFAULT_TYPE = "general-purpose"
 
 _MAX_SCHEMA_CHARS = 20_000
 # The tool returns these as if they were answers.
-_REFUSALS = ("We cannot invoke subagent ",)
+_REFUSALS = ("We cannot invoke subagent ", "You are a subagent and cannot delegate ")
 
 
 def is_task_tool(tool: BaseTool | None) -> bool:
