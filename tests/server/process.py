@@ -18,6 +18,8 @@ import pytest
 TOKEN = "a-token-for-tests"
 TOOLS = Path(__file__).with_name("tools.py")
 COMMAND = [sys.executable, "-m", "forkpoint", "serve"]
+# As macOS starts a process.
+_FEW_FILES = ["sh", "-c", 'ulimit -Sn 256 && exec "$@"', "sh"]
 
 
 def until(condition: Callable[[], Any], seconds: float = 90) -> Any:
@@ -69,7 +71,7 @@ class Server:
     def start(self) -> None:
         with open(self.folder / "server.log", "w") as log:
             self.process = subprocess.Popen(
-                [*COMMAND, "--store", str(self.store), "--port", self._port, *self._options],
+                [*_FEW_FILES, *COMMAND, "--store", str(self.store), "--port", self._port, *self._options],
                 cwd=self.folder,
                 env={**os.environ, "FORKPOINT_TOKEN": self.token},
                 stdout=log,

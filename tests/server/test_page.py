@@ -202,6 +202,12 @@ def test_edit_answer_choose_and_run_branches(page, server):
     expect(shown(page, "Result")).to_have_text('["refunded 9007199254740993", 7, {b: 1}]')
 
 
+def test_the_list_of_runs_scrolls_to_the_one_on_show(page, server):
+    oldest, *_ = [server.new_run() for _ in range(40)]
+    visit(page, server, oldest)
+    expect(rows(page, "Runs").filter(has_text=server.get(oldest)["name"])).to_be_in_viewport()
+
+
 def test_a_difference_beyond_the_preview_is_marked(page, server):
     run = server.new_run("const end = await branch([1, 2]); await tools.echo({value: 'x'.repeat(500) + end})")
     [first, _] = server.post(f"{run}/branches").json()["branches"]

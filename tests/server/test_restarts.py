@@ -3,10 +3,12 @@
 import asyncio
 import contextlib
 import json
+import os
 import re
 import signal
 import sqlite3
 import subprocess
+import sys
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
@@ -160,3 +162,57 @@ def test_a_start_that_cannot_work_says_why_in_one_message(server, tmp_path, monk
     words = {"port": "--port", "token": "FORKPOINT_TOKEN", "store": "notes.txt"}[problem]
     assert ended.returncode and words in ended.stderr and "Traceback" not in ended.stderr
     assert not (tmp_path / "runs.db").exists()
+
+
+def test_a_damaged_run_and_old_receipts_harm_nothing_else(tmp_path):
+    with Server(tmp_path) as server:
+        damaged, sound = server.new_run("1"), server.new_run("let n = 2")
+        for key in ("old", "dropped"):
+            server.post(f"{sound}/fork", {"name": key}, key=key).raise_for_status()
+        server.kill()
+        with contextlib.closing(sqlite3.connect(server.store)) as store, store:
+            store.execute("UPDATE entries SET checksum = 0 WHERE key < 2 << 32")
+            store.execute("UPDATE http_receipts_1 SET time = time - 25 * 3600 WHERE key = 'old'")
+            store.execute("UPDATE http_receipts_1 SET body = NULL WHERE key = 'dropped'")
+        server.start()
+
+        assert [run["status"] for run in server.get("/v1/runs")["runs"]] == [
+            "damaged",
+            "done",
+            "done",
+            "done",
+        ]
+        for reply in (server.http.get(f"{damaged}/events"), server.post(f"{damaged}/scripts", {"code": "1"})):
+            assert error_of(reply) == (500, "store") and "checksum" in reply.text
+        assert "checksum" in server.log and "Traceback" not in server.log
+        assert server.http.delete(damaged).status_code == 204
+        assert server.post(f"{sound}/scripts", {"code": "n"}).json()["value"] == 2
+
+        assert server.post("/v1/runs", key="old").status_code == 201
+        assert "no longer kept" in server.post(f"{sound}/fork", {"name": "dropped"}, key="dropped").text
+
+
+MCP_SERVER = """
+import os
+from mcp.server import MCPServer
+
+server = MCPServer("bank")
+
+@server.tool()
+def pay(amount: int) -> dict[str, int]:
+    return {"amount": amount, "pid": os.getpid()}
+
+server.run()
+"""
+
+
+def test_mcp_tools_are_served_and_their_servers_end_with_ours(tmp_path):
+    config = {"mcpServers": {"bank": {"command": sys.executable, "args": ["-c", MCP_SERVER]}}}
+    (tmp_path / "servers.json").write_text(json.dumps(config))
+    with Server(tmp_path, "--mcp", "servers.json", "--ask", "bank.*") as server:
+        run = server.new_run("await tools.bankPay({amount: 5})")
+        paid = server.post(f"{run}/approve", {"calls": ["1"]}).json()["value"]
+        server.process.send_signal(signal.SIGINT)
+        assert (paid["amount"], server.process.wait(60)) == (5, 0)
+    with pytest.raises(ProcessLookupError):
+        os.kill(paid["pid"], 0)

@@ -3,6 +3,7 @@
 import json
 from concurrent.futures import ThreadPoolExecutor
 
+import httpx
 import pytest
 
 from tests.server.process import error_of, until
@@ -131,6 +132,17 @@ def test_files_go_in_and_out_as_bytes(server, box):
     for bad in ("a%20b", "nul%00", "x" * 5000):
         assert error_of(server.http.get(f"{box}/files/{bad}")) == (422, "invalid")
         assert error_of(server.http.put(f"{box}/files/{bad}")) == (422, "invalid")
+
+
+def test_an_upload_that_is_cut_off_leaves_the_file_as_it_was(server, box):
+    def cut_off():
+        yield b"half"
+        raise InterruptedError
+
+    server.http.put(f"{box}/files/f", content=b"whole").raise_for_status()
+    with pytest.raises((InterruptedError, httpx.TransportError)):
+        server.http.put(f"{box}/files/f", content=cut_off())
+    assert output(server, box, "cat f") == "whole"
 
 
 def test_a_retry_does_not_act_again(server, box):

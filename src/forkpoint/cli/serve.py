@@ -21,7 +21,7 @@ from forkpoint.driver.run import Setup
 from forkpoint.driver.toolbox import Toolbox
 from forkpoint.errors import UsageError
 from forkpoint.sandbox import Sandbox
-from forkpoint.server.serving import Server, listen
+from forkpoint.server.serving import Server, allow_many_files, listen
 from forkpoint.store.sqlite import SqliteStore
 
 _TOKEN_VARIABLE = "FORKPOINT_TOKEN"
@@ -100,6 +100,7 @@ def command(
                     on_ready=lambda: _announce(listener, None if given else token),
                 ).serve([listener])
 
+    allow_many_files()
     with listen(host, port) as listener:
         asyncio.run(serve(listener))
 

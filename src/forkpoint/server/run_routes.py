@@ -232,6 +232,7 @@ async def run_events(
     wait: Wait = None,
 ) -> Response:
     """Server-sent events: a `moment` for each position, `run` when the run changes, and `deleted`."""
+    await _runs(request).views.of(source)  # a damaged run is refused while there can still be a status
     return _watcher(request).one_run(source, after if last_event_id is None else last_event_id, wait)
 
 

@@ -1,6 +1,8 @@
 """The server's life: listening, carrying on what was cut off, and stopping."""
 
+import contextlib
 import socket
+import sys
 from collections.abc import Callable
 from types import FrameType
 
@@ -17,6 +19,18 @@ from forkpoint.server.work import Work
 from forkpoint.store.sqlite import SqliteStore
 
 MAX_CONNECTIONS = 2048
+
+
+def allow_many_files() -> None:
+    """Systems start a process with as few as 256 descriptors, which our connections alone would use up."""
+    if sys.platform != "win32":
+        import resource
+
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        wanted = 4 * MAX_CONNECTIONS if hard == resource.RLIM_INFINITY else min(4 * MAX_CONNECTIONS, hard)
+        if 0 <= soft < wanted:
+            with contextlib.suppress(ValueError, OSError):
+                resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
 
 
 def listen(host: str, port: int) -> socket.socket:

@@ -9,6 +9,7 @@ export const dot = (state) => h("span.dot", { "data-state": state, role: "img", 
 export const count = (number, one, many = `${one}s`) => `${number.toLocaleString("en")} ${number === 1 ? one : many}`;
 
 export function duration(ms) {
+  if (ms < 1) return "<1 ms";
   if (ms < 1000) return `${Math.round(ms)} ms`;
   if (ms < 60_000) return `${(ms / 1000).toFixed(ms < 10_000 ? 2 : 1)} s`;
   if (ms < 3_600_000) return `${(ms / 60_000).toFixed(1)} min`;

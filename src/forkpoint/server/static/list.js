@@ -67,12 +67,14 @@ export function virtualList({ label, rowHeight, draw, open, moved, key = (item) 
 
   return {
     element,
-    /** The active row stays with its item, unless `activeKey` names another. */
-    show(newItems, activeKey = active in items ? key(items[active]) : undefined) {
+    /** The active row stays with its item, unless `wantedKey` names another, which is scrolled into view. */
+    show(newItems, wantedKey) {
+      const activeKey = wantedKey ?? (active in items ? key(items[active]) : undefined);
       items = newItems;
       active = activeKey === undefined ? -1 : items.findIndex((item) => key(item) === activeKey);
       space.style.height = `${items.length * rowHeight}px`;
       paint(true);
+      if (wantedKey != null && active >= 0) moveTo(active);
     },
   };
 }
