@@ -56,12 +56,12 @@ class Run:
         async with self._writing() as replica:
             ledger = replica.ledger
             if id is not None and (ended := await self.journal.find(id)):
-                _require_same(ended[0], source)
+                require_same(id, ended[0].source, source)
                 return result_of(ended[1])
             if ledger.script is None:
                 await self._begin(replica, source, self.world.token() if id is None else id)
             elif ledger.script.id == id:
-                _require_same(ledger.script, source)
+                require_same(ledger.script.id, ledger.script.source, source)
             else:
                 state = "paused" if ledger.paused else "unfinished"
                 raise ConflictError(
@@ -320,6 +320,6 @@ def _kept(source: str) -> str:
     return source[: MAX_SCRIPT_CHARS + 1]
 
 
-def _require_same(script: Script, source: str) -> None:
-    if script.source != _kept(source):
-        raise ConflictError(f"The id {script.id!r} belongs to a script with other code. Use a new id.")
+def require_same(id: str, first: str, again: str) -> None:
+    if _kept(first) != _kept(again):
+        raise ConflictError(f"The id {id!r} belongs to a script with other code. Use a new id.")
