@@ -42,6 +42,7 @@ def test_a_script_is_the_same_script_however_it_is_saved(cli):
         ("raise SystemExit(0)", "SystemExit"),
         ("from os.path import join", "no public function"),
         ("__all__ = ['absent']", "does not define"),
+        ("def f(): ...\n__all__ = [f]", "names in quotes"),
     ],
 )
 def test_bad_tools_files(cli, source, words):

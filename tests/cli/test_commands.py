@@ -19,6 +19,7 @@ def test_a_plain_run_prints_output_and_value_and_leaves_nothing(cli):
 def test_the_same_command_prints_the_recorded_result(job):
     first, second = (job("console.log(1); await tools.lookUp({order: 2})", "--json") for _ in range(2))
     assert first.json == second.json
+    assert first.err == "" and "recorded result" in second.err
     assert first.json == {
         "name": "job",
         "status": "done",
@@ -94,6 +95,37 @@ def test_ask_gates_a_tool_and_the_next_command_keeps_the_pattern(job):
     outcome = job("await tools.lookUp({order: 1})", "--ask", "look*")
     assert (outcome.status, executions()) == (3, [])
     assert "approve job 1 --tools shop.py --ask 'look*'" in outcome.err
+
+
+def test_a_forgotten_pattern_lets_no_call_run_unasked(cli, job, monkeypatch):
+    monkeypatch.setattr("forkpoint.driver.patterns._ENTRIES_AT_ONCE", 1)
+    code = "for (const order of [1, 2]) await tools.lookUp({order})"
+    job(code, "--ask", "look*")
+    assert cli("approve", "job", "1", *TOOLS).is_refusal("'look_up' needed approval", "--ask")
+    assert "--ask" in cli("approve", "job", "1").err
+    assert cli("resume", "job").is_refusal("needs the tool 'look_up'", "no --tools")
+    assert cli("resume", "job", *TOOLS).is_refusal("--ask") and job(code).is_refusal("--ask")
+    assert (job(code, "--ask", "look*").status, executions()) == (3, ["look_up 1"])
+    cli("cancel", "job")
+    assert job("await tools.lookUp({order: 3})").out == "30\n"
+
+
+def test_a_script_keeps_the_limits_that_it_started_with(cli, job):
+    job("await tools.refund({order: 1}); await tools.lookUp({order: 1})", "--max-calls", "1")
+    assert "No such option" in cli("approve", "job", "1", *TOOLS, "--max-calls", "2").err
+    assert (cli("approve", "job", "1", *TOOLS, "--concurrency", "1").status, executions()) == (
+        1,
+        ["refund 1"],
+    )
+
+
+def test_whoever_approves_sees_every_argument_and_every_invisible_character(cli):
+    Path("files.py").write_text("def write(text: str, path: str): ...")
+    Path("a.js").write_text(
+        r'await tools.write({text: "x".repeat(1e5), path: "zoë\u200b\u{e0041}"})', "utf-8"
+    )
+    shown = cli("run", "a.js", "--tools", "files.py", "--ask", "write").err
+    assert r'"path": "zoë\u200b\udb40\udc41"} (cut' in shown and len(shown) < 3000
 
 
 def test_a_pause_without_a_store_is_kept(cli):

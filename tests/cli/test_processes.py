@@ -109,7 +109,8 @@ def test_progress_on_a_terminal(cli):
             while os.read(ours, 4096):
                 pass
         os.close(ours)
-    assert b"1 of 2 calls finished" in seen
+    assert b"1 of 2 calls finished" in seen and b"0 of 0" not in seen
+    assert seen.rfind(b"\x1b[?25h") >= seen.rfind(b"\x1b[?25l"), "a kill would leave the cursor hidden"
     assert finish(process).out == "over\n"
 
 
@@ -119,6 +120,12 @@ def test_a_reader_that_stops_early_gets_no_traceback(cli, job):
     process.stdout.close()
     assert process.stderr.read() == ""
     process.wait()
+
+
+def test_closed_standard_streams(cli):
+    Path("job.js").write_text("await tools.chatter()")
+    assert finish(spawn(*JOB, preexec_fn=lambda: os.closerange(0, 3))).status == 0
+    assert cli(*JOB).out == "said\n"
 
 
 def without(packages, *arguments):

@@ -20,7 +20,8 @@ def test_the_guide_shows_what_happens(cli):
     for content, name in re.findall(r"```\w+\n((?:#|//) (\S+)\n.*?)```", guide, re.DOTALL):
         Path(name).write_text(content)
     console = "".join(re.findall(r"```console\n(.*?)```", guide, re.DOTALL))
-    steps = re.findall(r"^\$ forkpoint (.*)\n((?:[^$].*\n)*)", console, re.MULTILINE)
+    steps = re.findall(r"^\$ forkpoint (.*)\n((?:(?!\$ ).*\n)*)", console, re.MULTILINE)
+    assert set(re.findall(r"```(\w+)", guide)) == {"python", "js", "console"}, "no other kind of block is run"
     assert len(steps) == console.count("$ ") > 0
     for command, shown in steps:
         outcome = cli(*shlex.split(command))

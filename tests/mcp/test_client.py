@@ -104,6 +104,13 @@ async def test_patterns_choose_what_needs_approval():
         assert done.value == ["read", "post", "paid"]
 
 
+async def test_a_pattern_without_a_server_means_the_tools_of_every_server():
+    def post_letter() -> None: ...
+
+    async with mcp_tools({"servers": {"my.q": quirky()}}, tools=[post_letter], approval=["post*"]) as tools:
+        assert [tool.name for tool in tools if tool.approval] == ["post_letter", "my.q.post"]
+
+
 async def test_a_misspelt_pattern_is_refused_unless_its_server_is_down():
     with pytest.raises(UsageError, match="matches no tool"):
         async with connected({"q": quirky()}, approval=["q.psot"]):
@@ -233,4 +240,5 @@ def test_the_tools_command(cli):
         "// refund (needs approval)\n/** Gives the money back. */\n"
         "tools.refund(args: {order: number, fatal?: boolean}): Promise<string>\n\n"
     )
+    assert cli("tools", "zebra", *sources[:2]).err == "No tool matches.\n"
     assert cli("tools").is_refusal("--tools FILE")

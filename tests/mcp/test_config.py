@@ -4,9 +4,11 @@ from pathlib import Path
 
 import pytest
 
+from forkpoint import Interpreter
 from forkpoint.errors import UsageError
 from forkpoint.mcp import mcp_tools
 from forkpoint.mcp.config import read_servers
+from tests.mcp.servers import logged, quirky, value
 
 CLEAN = json.dumps({"mcpServers": {"files": {"command": "node", "args": ["http://é/*x*/", 80]}}}, indent=2)
 LENIENT = """// my servers
@@ -58,6 +60,7 @@ def test_variables(monkeypatch, tmp_path):
     ("fields", "transport"),
     [
         ({"type": "stdio", "command": "c"}, "stdio"),
+        ({"type": "local", "command": "c"}, "stdio"),
         ({"url": "https://example.com/mcp"}, "http"),
         ({"serverUrl": "https://example.com/mcp", "type": "streamable-http"}, "http"),
         ({"httpUrl": "https://example.com/sse", "transport": "streamable_http"}, "http"),
@@ -66,6 +69,15 @@ def test_variables(monkeypatch, tmp_path):
 )
 def test_transports(fields, transport):
     assert one(**fields).transport == transport
+
+
+def test_a_command_may_hold_its_arguments_or_a_space():
+    server = one(command="env -i 'two words'", args=["last"])
+    assert (server.command, server.args) == ("env", ["-i", "two words", "last"])
+    Path("my").touch(0o755)
+    Path("my server").touch(0o755)
+    for whole in ("./my server", "./no such server", "it's"):
+        assert one(command=whole).command == whole
 
 
 def test_timeouts_in_either_unit():
@@ -82,10 +94,11 @@ def test_a_file_that_lists_forkpoint_itself(monkeypatch):
     servers = {
         "other": {"command": "c"},
         "spaced": {"command": "forkpoint", "args": ["mcp", "--mcp", "servers.json"]},
+        "whole": {"command": "env forkpoint mcp --mcp servers.json"},
         "joined": {"command": "uvx", "args": ["forkpoint", "mcp", f"--mcp={os.getcwd()}/servers.json"]},
     }
     [other] = read(json.dumps({"mcpServers": servers}))
-    for name, setting in other.env.items():  # as if `c` were a script that starts forkpoint
+    for name, setting in other.lineage.items():  # as if `c` were a script that starts forkpoint
         monkeypatch.setenv(name, setting)
     with pytest.raises(UsageError, match="loads the same file"):
         read_servers("servers.json")
@@ -137,3 +150,11 @@ async def test_one_name_in_two_files_or_a_missing_file():
         with pytest.raises(UsageError, match=words):
             async with mcp_tools(*given):
                 pass
+
+
+async def test_a_server_that_two_files_list_alike_is_one_server():
+    for name in ("a.json", "b.json"):
+        Path(name).write_text(json.dumps({"servers": {"q": quirky(includeTools=["about"])}}))
+    async with mcp_tools("a.json", "b.json") as tools, Interpreter(tools=tools) as js:
+        assert await value(js, "(await tools.qAbout()).env.FORKPOINT_MCP_FILES") == os.path.abspath("a.json")
+    assert len(logged("start")) == 1

@@ -4,15 +4,19 @@ import asyncio
 import contextlib
 import json
 import os
+import re
+import shlex
 import socket
 import subprocess
 from pathlib import Path
 
 import pytest
 import uvicorn
+from mcp import Client, StdioServerParameters
 from mcp.server.mcpserver import MCPServer
 
-from tests.mcp.servers import connected, value, write_config
+from tests.cli.shell import COMMAND
+from tests.mcp.servers import ask, connected, value, write_config
 
 
 async def test_everything_on_stdio(npm_server):
@@ -131,3 +135,35 @@ async def test_headers_and_a_refusal_that_shows_no_secret(guarded_url, monkeypat
         assert await value(js, "await tools.goodAdd({a: 1, b: 2})") == {"sum": 3}
     [warning] = [message for message in caplog.messages if "left out" in message]
     assert "'bad'" in warning and "401" in warning and "hush" not in warning
+
+
+async def test_the_examples_in_the_manual(cli, npm_server, guarded_url, tmp_path, monkeypatch):
+    """As written, but `npx` starts the installed server, and the tracker is the one on loopback."""
+    page = (Path(__file__).parents[2] / "docs" / "mcp.md").read_text(encoding="utf-8")
+    page = page.replace("https://example.com/mcp", guarded_url).replace("/path/to", str(tmp_path))
+    found = re.findall(r"```(\w+)\n(.*?)```", page, re.DOTALL)
+    blocks = dict(found)
+    assert sorted(kind for kind, _ in found) == ["js", "json", "jsonc", "python", "sh"]
+    assert "https:" not in blocks["jsonc"]
+    Path("servers.json").write_text(blocks["jsonc"])
+    Path("job.js").write_text(blocks["js"])
+    Path("notes").mkdir()
+    Path("notes/todo.txt").write_text("tea")
+    Path("npx").write_text(f'#!/bin/sh\nshift 2; exec node {shlex.quote(npm_server("filesystem"))} "$@"')
+    Path("npx").chmod(0o755)
+    variables = {"HOME": str(tmp_path), "TRACKER_TOKEN": "sesame", "PATH": f"{tmp_path}:{os.environ['PATH']}"}
+    monkeypatch.setenv("XDG_CACHE_HOME", os.environ.get("XDG_CACHE_HOME") or str(Path.home() / ".cache"))
+    for name, setting in variables.items():
+        monkeypatch.setenv(name, setting)
+
+    lines = [shlex.split(line)[1:] for line in blocks["sh"].splitlines()]
+    searched, paused = [await asyncio.to_thread(cli, *words) for words in lines]
+    assert "tools.filesReadTextFile(" in searched.out and "left out" not in searched.err
+    assert paused.status == 3 and '"content": "TEA"' in paused.err
+
+    program, *words = COMMAND
+    [entry] = json.loads(blocks["json"])["mcpServers"].values()
+    ours = StdioServerParameters(command=program, args=[*words, *entry["args"]], env=dict(os.environ))
+    async with Client(ours) as client:
+        assert "files.write_file (approval)" in await ask(client, code=blocks["js"])
+    assert os.listdir("notes") == ["todo.txt"]

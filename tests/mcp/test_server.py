@@ -16,6 +16,7 @@ from forkpoint.mcp import mcp_tools
 from forkpoint.mcp.interpreters import Interpreters
 from forkpoint.mcp.server import server_for
 from tests.mcp.servers import ask, quirky
+from tests.server.process import Server
 
 STORE = Path("runs.db")
 REFUND = "await tools.refund({order: 7}).catch(e => e.name)"
@@ -79,6 +80,28 @@ def shop():
 @pytest.fixture
 def command(cli):
     return lambda *words: asyncio.to_thread(cli, *words)
+
+
+async def test_the_tools_and_their_arguments_are_those_promised(shop):
+    """Clients' prompts and permissions name these. None may go, and none may ever decide on a call."""
+    async with shop.client(store=None) as client:
+        offered = {each.name: each.input_schema for each in (await client.list_tools()).tools}
+    arguments = {
+        name: {
+            key + "?" * (key not in schema["required"]): field["type"]
+            for key, field in schema["properties"].items()
+        }
+        for name, schema in offered.items()
+    }
+    assert arguments == {
+        "eval": {"code": "string", "name?": "string"},
+        "resume": {"name?": "string"},
+        "cancel": {"name?": "string"},
+        "fork": {"name?": "string", "branch?": "string", "at?": "integer"},
+        "history": {"name?": "string"},
+        "interpreters": {},
+        "search_tools": {"query": "string", "limit?": "integer"},
+    }
 
 
 @with_or_without_a_store
@@ -198,9 +221,6 @@ async def test_a_decision_made_elsewhere_while_the_form_is_open_stands(shop, com
 async def test_the_model_has_no_way_to_approve(shop, store):
     async with shop.client(store=store) as client:
         assert "Only a person can decide" in await ask(client, code=REFUND)
-        offered = (await client.list_tools()).tools
-        fields = {field for each in offered for field in each.input_schema["properties"]}
-        assert fields == {"code", "name", "branch", "at", "query", "limit"}
         assert "Bad arguments" in await ask(client, "resume", approve=["1"], failed=True)
         with pytest.raises(MCPError, match="no tool named"):
             await client.call_tool("approve", {"id": "1"})
@@ -226,6 +246,41 @@ async def test_approval_by_the_command_in_the_reply_counts_once(shop, command, n
             await client.call_tool("fork", {"name": name, "at": int(position), "branch": position})
             await client.call_tool("resume", {"name": position})
     assert shop.ran == ["refund 7"]
+
+
+async def test_a_person_approves_through_the_http_api_on_the_same_store(shop, tmp_path):
+    Path("unrelated.py").write_text("def unrelated(): ...")
+    with Server(tmp_path, "--max-sandboxes", "0", tools=tmp_path / "unrelated.py") as web:
+        async with shop.client(store=web.store) as client:
+            assert "<paused>" in await ask(client, code=REFUND, name="a")
+            [call] = web.get("/v1/runs/a")["result"]["pending"]
+            assert (call["tool"], call["args"]) == ("refund", {"order": 7})
+            reply = web.post("/v1/runs/a/approve", {"calls": [call["id"]]})
+            assert reply.is_success and shop.ran == [], reply.text
+            assert await ask(client, "resume", name="a") == "<result>refunded 7</result>"
+            assert web.value("/v1/runs/a") == "refunded 7"
+            assert web.post("/v1/runs/a/approve", {"calls": [call["id"]]}).status_code == 409
+    assert shop.ran == ["refund 7"]
+
+
+async def test_the_model_cannot_carry_on_a_script_without_its_patterns(shop, command):
+    code = "for (const order of [1, 2]) await tools.lookUp({order})"
+    Path("a.js").write_text(code)
+    await command("run", "a.js", "--store", "runs.db", "--tools", "shop.py", "--ask", "look_up")
+    await command("approve", "a", "1", "--store", "runs.db")
+    async with shop.client() as client:
+        assert "--ask" in await ask(client, "resume", name="a", failed=True)
+        assert "--ask" in await ask(client, code=code, name="a", failed=True)
+    assert shop.ran == []
+
+
+async def test_the_same_code_continues_a_script_after_a_restart(shop):
+    code = "[await tools.lookUp({order: 1}), await tools.refund({order: 1})]"
+    async with shop.client() as client:
+        await ask(client, code=code, name="a")
+    async with shop.client(shop.person("approve")) as client:
+        assert await ask(client, code=code, name="a") == '<result>[10, "refunded 1"]</result>'
+    assert shop.ran == ["look_up 1", "refund 1"]
 
 
 @either_protocol

@@ -18,21 +18,20 @@ def client_of(*arguments, **options):
     return Client(StdioServerParameters(command=program, args=[*words, *ARGUMENTS, *arguments]), **options)
 
 
-@pytest.mark.parametrize(("mode", "again"), [("legacy", "resume"), ("auto", "eval")])
-async def test_a_script_over_other_servers_carries_on_after_kill_9(cli, mode, again):
+async def test_a_script_over_other_servers_carries_on_after_kill_9(cli):
     async def approve(context, form):
         return types.ElicitResult(action="accept", content={"call_5": "approve"})
 
     config = write_config(q=quirky())
     code = """const sent = await tools.qSend(), price = await tools.lookUp({order: 2});
         await tools.crash(); [earlier, sent, price, await tools.refund({order: 2})]"""
-    async with client_of("--mcp", config, mode=mode) as client:
+    async with client_of("--mcp", config, mode="auto") as client:
         await ask(client, code="const earlier = await tools.lookUp({order: 1})", name="job")
         with pytest.raises(MCPError, match="Connection closed"):
             await ask(client, code=code, name="job")
-    async with client_of("--mcp", config, mode=mode, elicitation_callback=approve) as client:
+    async with client_of("--mcp", config, mode="legacy", elicitation_callback=approve) as client:
         assert await ask(client, "interpreters") == '"job": interrupted'
-        reply = await ask(client, again, name="job", **{"code": code} if again == "eval" else {})
+        reply = await ask(client, "resume", name="job")
         assert reply == '<result>[10, "send", 20, "refunded 2"]</result>'
     assert executions() == ["look_up 1", "look_up 2", "refund 2"] and len(logged("send")) == 1
     assert not is_alive(logged("start")[-1])

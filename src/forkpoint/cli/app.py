@@ -107,6 +107,9 @@ def forkpoint() -> None:
 
 
 def main() -> None:
+    for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
+        if getattr(sys, name) is None:  # closed, as some schedulers leave it. This takes its number.
+            setattr(sys, name, open(os.devnull, mode))  # noqa: SIM115 (it stays open)
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):  # a result must not be lost to a narrow locale
             stream.reconfigure(errors="backslashreplace")

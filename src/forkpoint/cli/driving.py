@@ -86,7 +86,7 @@ def drive(
             _print(job, out)
     if job.result is None:
         again = report.command_line(settings, "resume", name)
-        say(f"Recorded. To carry on, add the run's --tools or --mcp to:\n  {again}")
+        say(f"Recorded. To carry on, add the run's --tools, --mcp and --ask to:\n  {again}")
     for each, result in job.results():
         if result.pending and job.resumable:
             report.say_next_steps(each, result.pending, job.settings)

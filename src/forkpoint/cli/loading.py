@@ -85,6 +85,8 @@ def _tools_in(path: Path) -> list[Tool]:
     names = getattr(module, "__all__", None)
     if names is None:
         names = [name for name, value in vars(module).items() if name[0] != "_" and _is_own(value, module)]
+    elif not isinstance(names, list | tuple | set) or not all(isinstance(name, str) for name in names):
+        raise UsageError(f"In the tools file {path}, __all__ must be a list of names in quotes.")
     found: dict[int, Tool] = {}  # by identity, so that an alias is not a second tool
     for name in names:
         if not hasattr(module, name):

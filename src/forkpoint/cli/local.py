@@ -1,7 +1,7 @@
 """The backend for runs in an SQLite store, or in memory."""
 
 import contextlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Self
 
@@ -10,9 +10,11 @@ from forkpoint.cli.terminal import say
 from forkpoint.driver.decisions import Decisions
 from forkpoint.driver.history import moments
 from forkpoint.driver.ledger import Ledger
+from forkpoint.driver.patterns import require_same_gates
 from forkpoint.driver.results import Result
 from forkpoint.driver.run import Run
 from forkpoint.driver.tools import Tool
+from forkpoint.errors import NotFoundError
 from forkpoint.interpreter import Branch, Interpreter
 from forkpoint.journal import Entry
 from forkpoint.store.base import Journal
@@ -35,13 +37,19 @@ class LocalBackend:
     async def run(self, name: str, code: str, id: str) -> Result:
         run = await self._watched(name, create=True)
         ended = await run.journal.find(id)
-        result = await run.script(code, id)
-        if ended and result.error:  # or it would seem that mending a tool had not helped
-            say("This script failed earlier, as follows. To run it again, give it a new --id.")
+        if (unfinished := (await run.ledger()).script) and unfinished.id == id:
+            await require_same_gates(run)
+        with self._naming_the_options():
+            result = await run.script(code, id)
+        if ended:  # or an old result would pass for a new one
+            say("This is the recorded result. To run the script again, give it a new --id.")
         return result
 
     async def resume(self, name: str, decisions: Decisions) -> Result:
-        return await (await self._watched(name)).resume(decisions)
+        run = await self._watched(name)
+        await require_same_gates(run)
+        with self._naming_the_options():
+            return await run.resume(decisions)
 
     async def decide(self, name: str, decisions: Decisions) -> Result | None:
         run = await self._watched(name)
@@ -98,6 +106,16 @@ class LocalBackend:
                 for position, entry in enumerate(entries, 1):
                     await journal.append(position, entry)
         return True
+
+    @contextlib.contextmanager
+    def _naming_the_options(self) -> Iterator[None]:
+        """With no tools there are no decisions either, so what cannot be found is a tool."""
+        try:
+            yield
+        except NotFoundError as error:
+            if self._settings.sources:
+                raise
+            raise NotFoundError(f"{error} This command has no --tools or --mcp.") from error
 
     def _store(self) -> SqliteStore:
         assert self._settings.store is not None

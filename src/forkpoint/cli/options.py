@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable
+from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,7 @@ DEFAULT_STORE = Path("forkpoint.db")
 Command = Callable[..., Any]
 
 _FILE = click.Path(path_type=Path, readable=False)
+_DEFAULT = Limits()
 
 store = click.option(
     "--store",
@@ -67,23 +69,33 @@ def tool_sources(command: Command) -> Command:
     return wrapper
 
 
+def _limit(flag: str, value: object, about: str, kind: Any = int) -> Callable[[Command], Command]:
+    return click.option(flag, type=kind, default=value, show_default=True, metavar="N", help=about)
+
+
+def unrecorded_limits(command: Command) -> Command:
+    """Adds the limits that a script does not keep from its start. The command gets `limits: Limits`."""
+
+    @_limit("--concurrency", _DEFAULT.concurrency, "Calls that run at once.")
+    @_limit("--max-branches", _DEFAULT.max_branches, "Branches that branch([...]) may make.")
+    @functools.wraps(command)
+    def wrapper(*args: Any, **rest: Any) -> Any:
+        chosen = {each.name: rest.pop(each.name) for each in fields(Limits) if each.name in rest}
+        return command(*args, limits=Limits(**chosen), **rest)
+
+    return wrapper
+
+
 def limits(command: Command) -> Command:
     """Adds an option for each limit. The command gets them as `limits: Limits`."""
-    default = Limits()
+    inner = unrecorded_limits(command)
 
-    def option(flag: str, value: object, about: str, kind: Any = int) -> Callable[[Command], Command]:
-        return click.option(flag, type=kind, default=value, show_default=True, metavar="N", help=about)
-
-    @option("--compute-seconds", default.compute_seconds, "Compute for one script.", float)
-    @option("--memory-mib", default.memory_bytes // 2**20, "Size of the heap.", click.IntRange(4, 2048))
-    @option("--max-calls", default.max_calls, "Tool calls in one script.")
-    @option("--concurrency", default.concurrency, "Calls that run at once.")
-    @option("--max-output-chars", default.max_output_chars, "Printed output of one script.")
-    @option("--max-branches", default.max_branches, "Branches that branch([...]) may make.")
-    @functools.wraps(command)
+    @_limit("--compute-seconds", _DEFAULT.compute_seconds, "Compute for one script.", float)
+    @_limit("--memory-mib", _DEFAULT.memory_bytes // 2**20, "Size of the heap.", click.IntRange(4, 2048))
+    @_limit("--max-calls", _DEFAULT.max_calls, "Tool calls in one script.")
+    @_limit("--max-output-chars", _DEFAULT.max_output_chars, "Printed output of one script.")
+    @functools.wraps(inner)
     def wrapper(*args: Any, memory_mib: int, **rest: Any) -> Any:
-        names = ("compute_seconds", "max_calls", "concurrency", "max_output_chars", "max_branches")
-        chosen = Limits(memory_bytes=memory_mib * 2**20, **{name: rest.pop(name) for name in names})
-        return command(*args, limits=chosen, **rest)
+        return inner(*args, memory_bytes=memory_mib * 2**20, **rest)
 
     return wrapper

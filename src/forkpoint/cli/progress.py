@@ -37,9 +37,10 @@ class _Tally:
     def line(self) -> str:
         """Called from the drawing thread, hence the copy."""
         running = Counter(self._running.copy().values()).most_common(3)
+        asked = self._finished + len(self._open)
         parts = [
             f"{time.monotonic() - self._started:.0f} s",
-            f"{self._finished:,} of {self._finished + len(self._open):,} calls finished",
+            f"{self._finished:,} of {asked:,} calls finished" if asked else "",
             f"{self._failed:,} failed" if self._failed else "",
             f"{len(self._held):,} waiting for a decision" if self._held else "",
             "running " + ", ".join(f"{tool} ({count})" for tool, count in running) if running else "",
@@ -68,7 +69,8 @@ def live_progress() -> Iterator[Callable[[Entry], None] | None]:
     def watch(entry: Entry) -> None:
         tally.add(entry)
         if not live.is_started:  # only now, so that a tools file can ask for a password as it loads
-            live.start(refresh=True)
+            live.start()
+            live.console.show_cursor()  # or a kill would leave the terminal without one
 
     try:
         yield watch

@@ -2,11 +2,12 @@
 
 import json
 import os
+import re
 import shlex
 import shutil
 import subprocess
 import sys
-from typing import TextIO
+from typing import Any, TextIO
 
 from forkpoint import values
 from forkpoint.cli.backend import Settings
@@ -39,11 +40,8 @@ def print_result(result: Result, out: TextIO) -> None:
 def pause_lines(name: str, pending: list[PendingCall]) -> list[str]:
     lines = [f"{name} is paused."]
     for call in pending[:_MAX_CALLS]:
-        arguments = compact(call.args)
-        if len(arguments) > _MAX_ARGUMENT_CHARS:
-            arguments = f"{arguments[:_MAX_ARGUMENT_CHARS]}... (cut: `forkpoint show --json` has it all)"
         reason = _REASONS.get(call.reason, call.reason)
-        lines.append(inert_line(f"  Call {call.id} {reason}: {call.tool} {arguments}"))
+        lines.append(inert_line(f"  Call {call.id} {reason}: {call.tool} {_arguments(call.args)}"))
     if len(pending) > _MAX_CALLS:
         lines.append(f"  {len(pending) - _MAX_CALLS:,} more calls wait: `forkpoint show --json` lists them.")
     return lines
@@ -87,7 +85,24 @@ def command_line(settings: Settings, command: str, *arguments: str, flags: tuple
 
 
 def compact(value: object) -> str:
-    return json.dumps(values.to_json(value), ensure_ascii=False)
+    """JSON with invisible characters spelled out, so that what is approved is what was seen."""
+    text = json.dumps(values.to_json(value), ensure_ascii=False)
+    return re.sub(
+        "[^ -~]", lambda each: each[0] if each[0].isprintable() else json.dumps(each[0])[1:-1], text
+    )
+
+
+def _arguments(args: dict[str, Any]) -> str:
+    """Each is cut by itself, so that a long text cannot hide the path that comes after it."""
+    if len(whole := compact(args)) <= _MAX_ARGUMENT_CHARS:
+        return whole
+    share = max(_MAX_ARGUMENT_CHARS // len(args), 100)
+    parts = ", ".join(f"{compact(key)}: {_cut(compact(value), share)}" for key, value in args.items())
+    return f"{{{_cut(parts, 2 * _MAX_ARGUMENT_CHARS)}}} (cut: `forkpoint show --json` has it all)"
+
+
+def _cut(text: str, size: int) -> str:
+    return text if len(text) <= size else f"{text[:size]}..."
 
 
 def _program() -> list[str]:

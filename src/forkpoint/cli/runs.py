@@ -27,15 +27,8 @@ _FIRST_MOMENTS, _LAST_MOMENTS = 10, 30
 @options.store
 @options.temporal
 @options.as_json
-@options.fsync
 def fork(
-    name: str,
-    branch: str | None,
-    at: int | None,
-    store: Path,
-    temporal: str | None,
-    as_json: bool,
-    fsync: bool,
+    name: str, branch: str | None, at: int | None, store: Path, temporal: str | None, as_json: bool
 ) -> None:
     """Copy the run NAME as BRANCH, and print the branch's name.
 
@@ -44,7 +37,7 @@ def fork(
     new = f"{name[: MAX_NAME_CHARS - 7]}.{os.urandom(3).hex()}" if branch is None else branch
 
     async def copy() -> None:
-        async with open_backend(Settings(store=store, temporal=temporal, fsync=fsync)) as backend:
+        async with open_backend(Settings(store=store, temporal=temporal)) as backend:
             await backend.fork(name, new, at)
 
     asyncio.run(copy())
@@ -120,11 +113,10 @@ def show(name: str, every: bool, store: Path, temporal: str | None, as_json: boo
 @click.argument("names", nargs=-1, required=True, metavar="NAME...")
 @options.store
 @options.as_json
-@options.fsync
-def rm(names: tuple[str, ...], store: Path, as_json: bool, fsync: bool) -> None:
+def rm(names: tuple[str, ...], store: Path, as_json: bool) -> None:
     """Delete runs. Their branches live on. If one is unknown or running, none is deleted."""
     doomed = list(dict.fromkeys(names))
-    with contextlib.closing(SqliteStore(store, create=False, fsync=fsync)) as opened:
+    with contextlib.closing(SqliteStore(store, create=False)) as opened:
         for name in doomed:
             with opened.journal(name).lock():
                 pass

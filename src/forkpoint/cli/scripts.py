@@ -21,22 +21,27 @@ from forkpoint.driver.decisions import Decisions
 from forkpoint.driver.results import Result
 from forkpoint.errors import ConflictError, UsageError
 
+_Decorator = Callable[[options.Command], options.Command]
 
-def _settings(command: options.Command) -> options.Command:
-    """Adds the options for running a script. The command gets `settings` and `as_json`."""
 
-    @options.store
-    @options.temporal
-    @options.tool_sources
-    @options.as_json
-    @options.fsync
-    @options.limits
-    @functools.wraps(command)
-    def wrapper(**given: Any) -> Any:
-        names = ("store", "temporal", "sources", "limits", "fsync")
-        return command(settings=Settings(**{name: given.pop(name) for name in names}), **given)
+def _settings(limits: _Decorator) -> _Decorator:
+    """Adds the options for running a script, with these limits. The command gets `settings` and `as_json`."""
 
-    return wrapper
+    def decorate(command: options.Command) -> options.Command:
+        @options.store
+        @options.temporal
+        @options.tool_sources
+        @options.as_json
+        @options.fsync
+        @limits
+        @functools.wraps(command)
+        def wrapper(**given: Any) -> Any:
+            names = ("store", "temporal", "sources", "limits", "fsync")
+            return command(settings=Settings(**{name: given.pop(name) for name in names}), **given)
+
+        return wrapper
+
+    return decorate
 
 
 _branches = click.option(
@@ -49,7 +54,7 @@ _branches = click.option(
 @click.option("--name", help="The run to create or continue. With only --store, the script's file name.")
 @click.option("--id", help="The script's id in the run. By default a hash of its text.")
 @_branches
-@_settings
+@_settings(options.limits)
 def run(
     script: Path, name: str | None, id: str | None, branches: bool, settings: Settings, as_json: bool
 ) -> None:
@@ -83,7 +88,7 @@ def run(
 @click.option("--result", multiple=True, metavar="ID=JSON", help="Answer a call without running its tool.")
 @click.option("--retry", multiple=True, metavar="ID", help="Run an uncertain call again.")
 @_branches
-@_settings
+@_settings(options.unrecorded_limits)
 def resume(
     name: str,
     approve: tuple[str, ...],
@@ -97,7 +102,7 @@ def resume(
 ) -> None:
     """Carry on with the run NAME, after any decisions about its waiting calls.
 
-    Each decision can be repeated. Either all are recorded or none.
+    Each option for a decision is repeatable. Either all decisions are recorded or none.
     """
     decisions = Decisions(
         approve=approve,
@@ -119,7 +124,7 @@ def resume(
 @click.argument("name")
 @click.argument("ids", nargs=-1, metavar="[ID]...")
 @click.option("--all", "every", is_flag=True, help="Every call that waits for approval.")
-@_settings
+@_settings(options.unrecorded_limits)
 def approve(name: str, ids: tuple[str, ...], every: bool, settings: Settings, as_json: bool) -> None:
     """Approve calls of the run NAME.
 
@@ -133,7 +138,7 @@ def approve(name: str, ids: tuple[str, ...], every: bool, settings: Settings, as
 @click.argument("ids", nargs=-1, metavar="[ID]...")
 @click.option("--all", "every", is_flag=True, help="Every call that waits for approval.")
 @click.option("--reason", default="", help="What the script is told.")
-@_settings
+@_settings(options.unrecorded_limits)
 def reject(
     name: str, ids: tuple[str, ...], every: bool, reason: str, settings: Settings, as_json: bool
 ) -> None:

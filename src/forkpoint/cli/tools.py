@@ -7,7 +7,7 @@ import click
 
 from forkpoint.cli import options
 from forkpoint.cli.loading import ToolSources
-from forkpoint.cli.terminal import inert, reserved_stdout, write_json
+from forkpoint.cli.terminal import inert, reserved_stdout, say, write_json
 from forkpoint.driver.catalog import Catalog
 from forkpoint.driver.toolbox import Toolbox
 from forkpoint.errors import UsageError
@@ -32,6 +32,8 @@ def command(words: tuple[str, ...], sources: ToolSources, as_json: bool) -> None
         if as_json:
             write_json(entries, out)
             return
+        if not entries:
+            say("No tool matches." if words else "There are no tools.")
         for entry in entries:
             heading = f"// {entry['name']}{' (needs approval)' if entry['approval'] else ''}"
             print(inert(f"{heading}\n{entry['signature']}\n"), file=out)

@@ -6,6 +6,8 @@ import json
 import math
 import os
 import re
+import shlex
+import shutil
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -25,7 +27,7 @@ _MAX_LENIENT_CHARS = 2**18
 _LOADING = "FORKPOINT_MCP_FILES"
 """Tells a server which files its ancestors have loaded, in case it is forkpoint itself."""
 
-_TRANSPORTS = {"stdio": "stdio", "http": "http", "streamablehttp": "http", "sse": "sse"}
+_TRANSPORTS = {"stdio": "stdio", "local": "stdio", "http": "http", "streamablehttp": "http", "sse": "sse"}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,6 +37,8 @@ class ServerConfig:
     command: str = ""
     args: list[str] = field(default_factory=list, repr=False)
     env: dict[str, str] = field(default_factory=dict, repr=False)
+    lineage: dict[str, str] = field(default_factory=dict, repr=False, compare=False)
+    """More variables, which say where it was listed. It is the same server wherever that was."""
     cwd: str | None = None
     url: str = field(default="", repr=False)
     headers: dict[str, str] = field(default_factory=dict, repr=False)
@@ -110,12 +114,12 @@ class _Entry:
 
     def is_this_forkpoint(self) -> bool:
         """A client's own file lists `forkpoint mcp --mcp THAT_FILE` beside the servers that it fronts."""
-        args = [word for arg in self._list("args") or [] for word in re.split("(?<=^--mcp)=", arg)]
+        args = [word for arg in self._command_line() for word in re.split("(?<=^--mcp)=", arg)]
         files = [value for flag, value in itertools.pairwise(args) if flag == "--mcp"]
-        return "mcp" in args and any(Path(file).expanduser().resolve() == self._path for file in files)
+        return "mcp" in args and any(Path(os.path.expanduser(file)).resolve() == self._path for file in files)
 
-    def server(self, environment: dict[str, str]) -> ServerConfig:
-        command = self._text("command")
+    def server(self, lineage: dict[str, str]) -> ServerConfig:
+        command, *args = self._command_line()
         url = self._text("url") or self._text("serverUrl") or self._text("httpUrl")
         transport = self._transport(command, url)
         env_file, cwd = self._text("envFile"), self._text("cwd")
@@ -126,9 +130,10 @@ class _Entry:
         return ServerConfig(
             name=self._name,
             transport=transport,
-            command=os.path.expanduser(command),
-            args=self._list("args") or [],
-            env=(self._read_env(env_file) if env_file else {}) | self._table("env") | environment,
+            command=command,
+            args=args,
+            env=(self._read_env(env_file) if env_file else {}) | self._table("env"),
+            lineage=lineage,
             cwd=os.path.expanduser(cwd) or None,
             url=url,
             headers=headers,
@@ -136,6 +141,15 @@ class _Entry:
             included=self._list("includeTools"),
             excluded=[*(self._list("excludeTools") or []), *(self._list("disabledTools") or [])],
         )
+
+    def _command_line(self) -> list[str]:
+        """Some editors let "command" hold arguments too, as in "npx -y server"."""
+        command = os.path.expanduser(self._text("command"))
+        words = [command]
+        with contextlib.suppress(ValueError):
+            if command and not shutil.which(command) and shutil.which((split := shlex.split(command))[0]):
+                words = split
+        return [*words, *(self._list("args") or [])]
 
     def _transport(self, command: str, url: str) -> str:
         try:
@@ -201,7 +215,7 @@ class _Entry:
     def _variable(self, reference: str) -> str:
         name, has_default, default = reference.removeprefix("env:").partition(":-")
         if name.startswith("input:"):
-            raise self._error(f"uses ${{{name}}}, which only an editor can ask for. Use ${{VARIABLE}}")
+            raise self._error(f"uses ${{{name}}}, which only an editor can ask for. Use ${{env:VARIABLE}}")
         editor = {
             "workspaceFolder": str(self._workspace()),
             "workspaceFolderBasename": self._workspace().name,

@@ -122,7 +122,7 @@ class _Session:
         config = self._config
         if config.transport == "stdio":
             process = StdioServerParameters(
-                command=config.command, args=config.args, env=config.env, cwd=config.cwd
+                command=config.command, args=config.args, env=config.env | config.lineage, cwd=config.cwd
             )
             transport = stdio_client(process, errlog=sys.__stderr__ or sys.stderr)
         elif config.transport == "sse":

@@ -5,10 +5,11 @@ import os
 from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 from forkpoint.driver.ledger import Ledger
 from forkpoint.driver.limits import Limits
+from forkpoint.driver.patterns import require_same_gates
 from forkpoint.driver.results import Result
 from forkpoint.driver.toolbox import Toolbox
 from forkpoint.driver.tools import Tool
@@ -67,9 +68,15 @@ class Interpreters:
         interpreter = self.get(name, create=True)
         async with self._turns[name]:
             unfinished = (await interpreter._opened().ledger()).script
-            return await interpreter.run(
-                code, id=unfinished.id if unfinished and unfinished.source == code else None
-            )
+            if unfinished and unfinished.source == code:
+                return await self.resume(name)
+            return await interpreter.run(code)
+
+    async def resume(self, name: str, **decisions: Any) -> Result:
+        """The store may hold runs that another command started, with patterns that this server lacks."""
+        interpreter = self.get(name)
+        await require_same_gates(interpreter._opened())
+        return await interpreter.resume(**decisions)
 
     async def fork(self, name: str, branch: str | None, at: int | None) -> str:
         parent = self.get(name)
