@@ -2,6 +2,7 @@
 
 import asyncio
 import collections
+import gc
 import json
 import multiprocessing
 import os
@@ -56,6 +57,7 @@ class Processes:
 
 
 def _main(*arguments):
+    gc.disable()  # a collection would copy every page of the server's heap
     asyncio.run(_invoke(*arguments))
 
 

@@ -1,5 +1,6 @@
 """A script's calls are real tool calls."""
 
+import asyncio
 import datetime
 import operator
 import threading
@@ -22,7 +23,7 @@ from langchain_core.tools import BaseTool, InjectedToolCallId, StructuredTool, T
 from langchain_core.tracers.run_collector import RunCollectorCallbackHandler
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.store.memory import InMemoryStore
-from langgraph.types import Command
+from langgraph.types import Command, Overwrite
 from pydantic import BaseModel
 
 from forkpoint.langchain import CodeInterpreterMiddleware
@@ -298,6 +299,32 @@ async def test_todos_are_kept_even_when_the_model_also_writes_them():
         middleware = [TodoListMiddleware(), CodeInterpreterMiddleware(ptc=["write_todos"])]
         output = await create_agent(model, middleware=middleware).ainvoke(asking("go"))
         assert output["todos"] == todos("script")["todos"]
+
+
+async def test_scripts_of_one_turn_build_on_each_other_and_do_not_clash_with_a_slower_tool():
+    class Noted(AgentState):
+        note: str
+        log: Annotated[list, operator.add]
+
+    @tool
+    async def append(text: str, runtime: ToolRuntime, ms: int = 0) -> Command:
+        """Extends the note, and replaces the log with it."""
+        await asyncio.sleep(ms / 1000)
+        note, said = runtime.state["note"] + text, ToolMessage("", tool_call_id=runtime.tool_call_id)
+        return Command(update={"note": note, "log": Overwrite([note]), "messages": [said]})
+
+    def respond(messages, tools):
+        reply = calling("eval", *({"code": f"await tools.append({{text: '{n}'}})"} for n in (1, 2, 3)))
+        reply.tool_calls.append(
+            {"name": "append", "args": {"text": "x", "ms": 200}, "id": "slow", "type": "tool_call"}
+        )
+        return "done" if messages[-1].type == "tool" else reply
+
+    model = ScriptedModel(respond=respond)
+    agent = agent_with(append, model=model, state_schema=Noted, checkpointer=InMemorySaver())
+    await agent.ainvoke(asking("go") | {"note": "0"}, thread(), interrupt_after=["tools"])
+    output = await agent.ainvoke(None, thread())
+    assert (output["note"], output["log"]) == ("0123", ["0123"])
 
 
 async def test_each_update_passes_through_its_reducer_once():

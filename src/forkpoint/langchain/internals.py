@@ -182,9 +182,9 @@ class GraphTask:
             found += writes
         return found
 
-    def written_by_others(self, channel: str) -> bool:
-        others = (task for task in self._loop.tasks.values() if task.id != self.id)
-        return any(name == channel for task in others for name, _ in list(task.writes))
+    @property
+    def is_alone(self) -> bool:
+        return len(self._loop.tasks) == 1
 
     # Inner calls
 
@@ -216,7 +216,7 @@ class GraphTask:
             call_counter=self._scratchpad.call_counter,
             interrupt_counter=itertools.count().__next__,
             subgraph_counter=itertools.count().__next__,
-            get_null_resume=lambda consume=False: None,
+            get_null_resume=lambda *_: None,
             resume=answered,
         )
         own = PregelTaskWrites((), "tools", writes, ())

@@ -25,7 +25,7 @@ from langchain_core.messages import HumanMessage, SystemMessage, ToolMessage
 from langchain_core.tools import BaseTool, StructuredTool
 from langgraph.config import get_config
 from langgraph.errors import GraphInterrupt
-from langgraph.types import Command
+from langgraph.types import Command, Overwrite
 from pydantic import BaseModel, Field
 
 from forkpoint.driver.limits import Limits
@@ -184,10 +184,13 @@ class ScriptMiddleware(HintMiddleware):
         state: Any = request.state
         offered = {tool.name for tool in request.tools if isinstance(tool, BaseTool)}
         withheld = [name for name in task.tools if name not in offered]
-        update = {_WITHHELD: withheld} if withheld != state.get(_WITHHELD, []) else {}
+        update: dict[str, Any] = {_WITHHELD: withheld} if withheld != state.get(_WITHHELD, []) else {}
         if deferred := state.get(DEFERRED):
             update |= {**deferred, DEFERRED: {}}
-            request = request.override(state=state | deferred)
+            applied = {
+                key: each.value if isinstance(each, Overwrite) else each for key, each in deferred.items()
+            }
+            request = request.override(state=state | applied)
         if self._tool_name in withheld:
             return request, update
 
@@ -311,7 +314,9 @@ def _lost(error: StoreError) -> Result:
     return Result(status="error", error=Failure(type="StoreError", message=str(error)), notes=[note])
 
 
-def _updating(response: ModelResponse[Any], update: dict[str, Any]) -> Any:
+def _updating(
+    response: ModelResponse[Any], update: dict[str, Any]
+) -> ModelResponse[Any] | ExtendedModelResponse[Any]:
     return ExtendedModelResponse(response, Command(update=update)) if update else response
 
 
@@ -331,7 +336,8 @@ def _block_on(work: Coroutine[Any, Any, T]) -> T:
         pass
     else:  # as in a notebook
         with ThreadPoolExecutor(1) as thread:
-            return thread.submit(contextvars.copy_context().run, _block_on, work).result()
+            context = contextvars.copy_context()
+            return thread.submit(context.run, lambda: _block_on(work)).result()
     # With a factory, the runner leaves the thread's own loop setting alone.
     with asyncio.Runner(loop_factory=asyncio.new_event_loop) as runner:
         return runner.run(work)

@@ -9,7 +9,10 @@ from langgraph.types import Overwrite
 from forkpoint.langchain.internals import GraphTask, Write
 
 DEFERRED = "_forkpoint_deferred"
-"""Values for keys that another tool call set in the same step. The next model call applies them."""
+"""Values for keys that take one write a step, from a script beside other tool calls, which may set them too.
+
+The next model call applies them.
+"""
 
 
 class Overlay:
@@ -29,8 +32,11 @@ class Overlay:
 
     def apply(self, writes: Sequence[Write], *, ours: bool = True) -> None:
         """All or, if a reducer raises, nothing. Calls that are running keep the state that they had."""
-        changed = {key: self.channels[key].copy() for key, _ in writes}
-        for key, value in writes:
+        seen = [
+            write for key, value in writes for write in (value.items() if key == DEFERRED else [(key, value)])
+        ]
+        changed = {key: self.channels[key].copy() for key, _ in seen}
+        for key, value in seen:
             changed[key].update([value])
         if changed:
             self.channels = self.channels | changed
@@ -48,7 +54,5 @@ class Overlay:
                 last[key] = value
             elif isinstance(value, Overwrite):
                 last[key] = Overwrite(self.state[key])
-        taken = {key: last[key] for key in last if self._task.written_by_others(key)}
         writes = [write for write in self._writes if write[0] not in last]
-        writes += [write for write in last.items() if write[0] not in taken]
-        return [*writes, (DEFERRED, taken)] if taken else writes
+        return [*writes, (DEFERRED, last)] if last and not self._task.is_alone else [*writes, *last.items()]

@@ -86,7 +86,7 @@ class Subagents:
             asked = _in_object(schema) if wrapped else schema
             title = re.sub(r"[^A-Za-z0-9_-]", "_", asked.get("title", ""))[:64] or "subagent_response"
             extra = {SUBAGENT_RESPONSE_FORMAT_CONFIG_KEY: AutoStrategy(asked | {"title": title})}
-        inputs = {key: args[key] for key in ("description", "subagent_type") if key in args}
+        inputs: dict[str, Any] = {key: args[key] for key in ("description", "subagent_type") if key in args}
         text = (await self._calls.call(self._task, inputs, attempt, extra)).text
         if text.startswith(_REFUSALS):
             raise CallFailed(text)
@@ -108,7 +108,7 @@ class Subagents:
 
 
 def _in_object(schema: Schema) -> Schema:
-    shared = {key: schema[key] for key in ("$defs", "definitions") if key in schema}
+    shared: Schema = {key: schema[key] for key in ("$defs", "definitions") if key in schema}
     return {"type": "object", "properties": {"value": schema}, "required": ["value"], **shared}
 
 
