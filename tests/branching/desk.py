@@ -26,8 +26,8 @@ async def refund(amount: int) -> str:
     return f"refunded {amount}"
 
 
-def echo(config: dict) -> dict:
-    return config
+def echo(config: dict, data: bytes) -> str:
+    return config["a"] + data.decode()
 
 
 @tool(timeout=0.01)

@@ -47,7 +47,7 @@ def test_a_run_with_no_name_is_given_one_and_shares_the_store_with_scripts(cli, 
 def test_tools_keep_their_options_and_text_stays_text(agent):
     outcome = agent(
         """const name = promise => promise.catch(error => error.name);
-        [(await tools.echo({config: {a: "\\x1b[2J"}})).a, await name(tools.slow()),
+        [await tools.echo({config: {a: "\\x1b[2"}, data: Uint8Array.of(74)}), await name(tools.slow()),
          await name(tools.step({n: "x"})), await tools.refund({amount: 5})].join(" ")"""
     )
     assert outcome.out == "\\u001b[2J TimeoutError TypeError refunded 5\n" and "\x1b" not in outcome.err
@@ -84,6 +84,14 @@ def test_a_budget_stops_it_between_steps(cli, agent):
     assert (stopped.status, stopped.out) == (3, "")
     assert cli(*suggested(stopped, "To carry on"), "--hint", "hint:on").out == "1 on (on)\n"
     assert executions() == ["step 1"]
+
+
+def test_a_budget_that_ends_in_a_sub_agent_does_not_ask_again_about_an_approved_call(cli, agent):
+    inner = "await task({description: '1 ;' + '; 2'})"
+    paused = agent(f"await tools.refund({{amount: 50}}) + {inner}")
+    stopped = cli(*suggested(paused, "To approve"), "--max-steps", "1", "--json")
+    assert (stopped.json["status"], stopped.json["pending"]) == ("stopped", [])
+    assert agent().out == "refunded 502\n" and executions() == ["refund 50"]
 
 
 def test_forking_with_hints(agent, endpoint):

@@ -15,6 +15,7 @@ from langchain.agents.middleware import (
 )
 from langchain_core.language_models import BaseChatModel
 from langchain_core.tools import BaseTool, StructuredTool
+from pydantic import create_model
 
 from forkpoint.driver.dispatcher import _within, needs_approval
 from forkpoint.driver.limits import Limits
@@ -35,10 +36,11 @@ _RESERVED = (SCRIPT_TOOL, "task")
 
 
 def build_agent(model: BaseChatModel, tools: Sequence[Tool], *, branching: bool = False) -> Agent:
-    for name in Toolbox(tools).tools:
+    toolbox = Toolbox(tools)
+    for name in toolbox.tools:
         if name in _RESERVED:
             raise UsageError(f"The agent has its own tool named {name!r}. Rename yours with @tool(name=...).")
-    adapted = [_adapted(each) for each in tools]
+    adapted = [_adapted(each, toolbox) for each in tools]
     guards: dict[str, bool | InterruptOnConfig] = {each.name: _guard(each) for each in tools if each.approval}
 
     def scripting() -> list[AgentMiddleware[Any, Any, Any]]:
@@ -71,7 +73,16 @@ def build_agent(model: BaseChatModel, tools: Sequence[Tool], *, branching: bool 
 
 
 class _WholeArguments(StructuredTool):
-    """Passes the arguments as one value, since LangChain claims keywords such as `config` for itself."""
+    """Leaves the arguments to the tool's own validator.
+
+    LangChain would claim keywords such as `config` for itself, and a JSON schema would refuse bytes.
+    """
+
+    shown: dict[str, Any]
+
+    @property
+    def tool_call_schema(self) -> dict[str, Any]:
+        return self.shown
 
     def _to_args_and_kwargs(
         self, tool_input: str | dict[str, Any], tool_call_id: str | None
@@ -79,21 +90,23 @@ class _WholeArguments(StructuredTool):
         return (tool_input,), {}
 
 
-def _adapted(tool: Tool) -> BaseTool:
+def _adapted(tool: Tool, toolbox: Toolbox) -> BaseTool:
     async def invoke(args: dict[str, Any]) -> Any:
         attempt = serving.get()
         assert isinstance(attempt, Attempt)  # only scripts are given these tools
         try:
             arguments = tool.validate(args)
         except BadArguments as error:
-            raise CallFailed(f"Bad arguments for {tool.name}: {error}.", "TypeError") from None
+            message = f"Bad arguments for {tool.name}: {error}.\n{toolbox.signature(tool.name)}"
+            raise CallFailed(message, "TypeError") from None
         return await _within(tool, tool.invoke(arguments, attempt))
 
     invoke.__annotations__["return"] = _return_type(tool)
     return _WholeArguments(
         name=tool.name,
         description=tool.description,
-        args_schema={"properties": {}, **tool.schemas()[0]},
+        args_schema=create_model("Arguments"),
+        shown=tool.schemas()[0],
         coroutine=invoke,
         metadata={"once": tool.once},
     )

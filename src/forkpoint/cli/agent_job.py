@@ -129,7 +129,8 @@ class Job:
             found = await explorer.explore(place, self.forks or None, record=folder, note=note)
         names = {explorer.run_name(name): explorer.explained(each) for name, each in found.items()}
         say(inert_line(f"The branches are the runs {', '.join(names)}. The record is in {folder}."))
-        split = {name.rpartition("/")[0] for name in names}
+        split = {name for name, each in names.items() if offer_in(each.interrupts)}
+        split &= {name.rpartition("/")[0] for name in names}
         return {name: each for name, each in names.items() if name not in split}, folder
 
     def _conclude(self, name: str, result: BranchResult) -> Exit:

@@ -5,7 +5,7 @@ import dataclasses
 import os
 import time
 import uuid
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from langchain_core.messages import BaseMessage
@@ -26,11 +26,12 @@ from forkpoint.langchain.branching.threads import Agent
 _MAX_OFFERED = Limits().max_branches
 
 
-class Exploration(Mapping[str, BranchResult]):
+class Exploration(fork.ByBranch[BranchResult]):
     """Each branch's name, and what came of it."""
 
     def __init__(self, forks: Forks, results: Mapping[str, BranchResult]) -> None:
         self._forks, self._results = forks, dict(results)
+        super().__init__(self._results)
 
     @property
     def pause_ms(self) -> float:
@@ -39,12 +40,6 @@ class Exploration(Mapping[str, BranchResult]):
 
     def __getitem__(self, name: str) -> BranchResult:
         return self._results[name]
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._results)
-
-    def __len__(self) -> int:
-        return len(self._results)
 
     def __repr__(self) -> str:
         return f"<Exploration { ({name: result.status for name, result in self.items()})!r}>"

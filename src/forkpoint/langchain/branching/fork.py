@@ -5,9 +5,9 @@ import contextlib
 import copy
 import time
 import uuid
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, TypeVar
 
 from langchain_core.messages import BaseMessage
 from langchain_core.runnables import RunnableConfig
@@ -25,6 +25,7 @@ from forkpoint.langchain.hints import HINT_KEY, HintMiddleware, check_hint
 MAX_BRANCHES = 10_000
 MAX_NAME_CHARS = 100
 
+T = TypeVar("T")
 Hints = Mapping[str, str | None] | Iterable[str]
 
 # What ties a config to the parent's thread or to one run of it.
@@ -42,13 +43,27 @@ class Parent:
     backends: list[ForkableBackend]
 
 
-class Forks(Mapping[str, RunnableConfig]):
+class ByBranch(Mapping[str, T]):
+    """Something for each of some names. It follows changes to them."""
+
+    def __init__(self, names: Collection[str]) -> None:
+        self._names = names
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._names)
+
+    def __len__(self) -> int:
+        return len(self._names)
+
+
+class Forks(ByBranch[RunnableConfig]):
     """Each branch's name, and the config that continues it."""
 
     def __init__(
         self, parent: Parent, branches: Mapping[str, str], history: list[BaseMessage], pause_ms: float
     ) -> None:
         self._parent, self._threads, self._pause_ms = parent, dict(branches), pause_ms
+        super().__init__(self._threads)
         self._history = history
         self._shared = frozenset(message.id for message in self._history)
 
@@ -59,12 +74,6 @@ class Forks(Mapping[str, RunnableConfig]):
 
     def __getitem__(self, name: str) -> RunnableConfig:
         return _branch_config(self._parent.config, self._threads[name])
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._threads)
-
-    def __len__(self) -> int:
-        return len(self._threads)
 
     def __repr__(self) -> str:
         return f"<Forks of thread {self._parent.thread!r}: {self._threads!r}>"

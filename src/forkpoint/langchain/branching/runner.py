@@ -98,6 +98,7 @@ class Runner:
         if spent:
             meter.model_calls, meter.tokens = spent.model_calls, spent.tokens
         error, stopped = None, False
+        asked: set[str] = set()
         try:
             stream: Any = self.agent.astream(
                 input,
@@ -108,6 +109,7 @@ class Runner:
             )
             async with contextlib.aclosing(stream):
                 async for update in stream:
+                    asked.update(each.id for each in update.get("__interrupt__", ()))
                     self._show(name, update, shared)
         except GraphDrained:
             stopped = True
@@ -120,6 +122,8 @@ class Runner:
         try:
             snapshot = await self.agent.aget_state(config)
             state, interrupts = snapshot.values, snapshot.interrupts
+            if stopped or error:  # a step that was cut short still lists the questions that were answered
+                interrupts = tuple(each for each in interrupts if each.id in asked)
             if interrupts or snapshot.next:
                 status = "stopped" if stopped and not interrupts else "paused"
         except Exception as failure:
