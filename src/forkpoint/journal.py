@@ -189,7 +189,8 @@ def load(text: str | bytes, position: int) -> Entry:
         if not 0 <= entry.time < _END_OF_TIME:
             raise ValueError("no such time")
     except (ValueError, TypeError, LookupError, RecursionError) as error:
-        raise damaged(position, "its entry cannot be read") from error
+        why = "its entry cannot be read (if a newer release wrote it, upgrade forkpoint)"
+        raise damaged(position, why) from error
     return entry
 
 

@@ -1,6 +1,7 @@
 """Closing, cancelling, other event loops and child processes."""
 
 import asyncio
+import contextlib
 import itertools
 import os
 import subprocess
@@ -80,6 +81,20 @@ async def test_cancelling_at_any_await_repeats_no_finished_call(open_run, eager_
             break
 
 
+async def test_a_second_cancellation_loses_no_finished_call(open_run):
+    async def cancel_twice():
+        task.cancel()
+        with contextlib.suppress(asyncio.CancelledError):
+            await asyncio.Event().wait()
+        task.cancel()
+        return "finished"
+
+    async with open_run(tools=[cancel_twice]) as js:
+        task = asyncio.create_task(js.run("await tools.cancelTwice()"))
+        await asyncio.gather(task, return_exceptions=True)
+        assert (await js.history())[-1].summary == "finished cancel_twice #1"
+
+
 def test_an_interpreter_moves_between_event_loops_but_is_not_shared(desk):
     js = Interpreter(tools=desk.tools)
 
@@ -127,6 +142,37 @@ print(os.wait()[1], *(run(Interpreter(name, store=sys.argv[1]), "x") for name in
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs os.fork")
 def test_a_child_process_keeps_its_commits_when_its_parent_closes_the_store(store):
     assert subprocess.check_output([sys.executable, "-c", FORKING, store], text=True, timeout=80) == "0 2 2\n"
+
+
+ABANDONING = """
+import asyncio, gc, logging, sys
+from forkpoint import Interpreter
+
+async def start(js):
+    await js.run("1", id="first")
+    js.task = asyncio.create_task(js.run("for (;;);"))
+    for _ in range(5):
+        await asyncio.sleep(0)
+
+def abandon(js):
+    loop = asyncio.new_event_loop()
+    loop.run_until_complete(start(js))
+    loop.close()
+    return js
+
+logging.disable()
+abandon(Interpreter("run", store=sys.argv[1]))
+gc.collect()
+print(asyncio.run(Interpreter("run", store=sys.argv[1]).cancel()).error.type)
+left_for_the_exit = abandon(Interpreter())
+"""
+
+
+def test_a_script_that_is_abandoned_in_the_middle_of_a_step_is_collected_safely(store):
+    environment = {**os.environ, "MALLOC_PERTURB_": "165"}  # glibc then overwrites what is freed
+    command = [sys.executable, "-c", ABANDONING, store]
+    done = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=80)
+    assert (done.returncode, done.stdout, done.stderr) == (0, "Cancelled\n", "")
 
 
 async def test_closing_a_store_waits_for_no_lock(store):

@@ -153,8 +153,15 @@ class Dispatcher:
         tasks = list(self._tasks.values())
         for task in tasks:
             task.cancel()
-        if tasks:
-            await asyncio.gather(*tasks, return_exceptions=True)
+        try:
+            if tasks:
+                await asyncio.gather(*tasks, return_exceptions=True)
+        except asyncio.CancelledError:  # as by a second Ctrl-C
+            await self._salvage()
+            raise
+        await self._salvage()
+
+    async def _salvage(self) -> None:
         self._fatal = None
         self._outcomes = [outcome for outcome in self._outcomes if outcome.id in self._ledger.calls]
         with contextlib.suppress(Exception):  # the store may be the very thing that failed
@@ -216,6 +223,9 @@ class Dispatcher:
             self._holds.append(Hold(attempt.id, pause.reason, detail))
         except AbortRun as abort:
             self._fatal = abort.cause
+        except GeneratorExit:  # collected with its event loop, so there is nobody to wake
+            self._waiter = None
+            raise
         except BaseException as error:
             self._fatal = error
             raise

@@ -49,10 +49,25 @@ class Fault(Exception):
         self.cause = cause
 
 
+class _Store(wasmtime.Store):
+    """Owns its unfinished call, which must be freed first. The garbage collector keeps no such order."""
+
+    call: int | None = None
+
+    def end_call(self) -> None:
+        call, self.call = self.call, None
+        if call:
+            _delete(call)
+
+    def close(self) -> None:
+        self.end_call()
+        super().close()
+
+
 class Guest:
     def __init__(self, image: Image | None = None) -> None:
         compiled = modules()
-        store = self._store = wasmtime.Store(compiled.engine)
+        store = self._store = _Store(compiled.engine)
         store.set_fuel(SLICE_FUEL)
         # Linking checks the name and type of every export that the glue uses.
         with wasmtime.Linker(compiled.engine) as linker:
@@ -135,12 +150,12 @@ class Guest:
     def _call(self, function: int) -> Slices[tuple[int, int]]:
         context, returned, at = self._context, self._returned, self._returned_at
         _set_fuel(context, self.fuel)
-        future = _start(context, function, None, 0, None, 0, at, at + 8)
+        future = self._store.call = _start(context, function, None, 0, None, 0, at, at + 8)
         try:
             while not _poll(future):
                 yield SLICE_FUEL
         finally:
-            _delete(future)
+            self._store.end_call()
         if returned[0] or returned[1]:
             raise self._failure()
         _get_fuel(context, at + 16)

@@ -42,7 +42,7 @@ class RunLocks:
         self._path = path
         self._file: int | None = None
         self._held: set[int] = set()
-        self._mutex = threading.Lock()
+        self._mutex = threading.RLock()  # collecting an abandoned script releases its lock
 
     def acquire(self, run: int) -> bool:
         with self._mutex:
@@ -79,7 +79,7 @@ class RunLocks:
 
     def disown(self) -> None:
         """In a child process, which inherits none of the locks."""
-        self._held, self._mutex = set(), threading.Lock()
+        self._held, self._mutex = set(), threading.RLock()
         self.close()
 
     def _open(self) -> int:

@@ -246,10 +246,14 @@ class SqliteJournal:
         return rows
 
     def _insert(self, position: int, entry: Entry, fsync: bool | None) -> None:
-        body = journal.dump(entry).encode()
-        script = values.dump_json(entry.id) if isinstance(entry, (Script, End)) else None
-        row = (self.id * _SPAN + position, script, zlib.crc32(body, position), body)
-        self._query("INSERT INTO entries VALUES (?, ?, ?, ?)", row, fsync=fsync)
+        # sqlite3 binds a bytearray directly, but looks for an adapter for bytes and for None.
+        body = bytearray(journal.dump(entry), "ascii")
+        row = (self.id * _SPAN + position, zlib.crc32(body, position), body)
+        if isinstance(entry, (Script, End)):
+            sql = "INSERT INTO entries (key, checksum, body, script) VALUES (?, ?, ?, ?)"
+            self._query(sql, (*row, values.dump_json(entry.id)), fsync=fsync)
+        else:
+            self._query("INSERT INTO entries (key, checksum, body) VALUES (?, ?, ?)", row, fsync=fsync)
 
     def _require_alive(self) -> None:
         if not self._query("SELECT 1 FROM runs WHERE id = ? AND name IS NOT NULL", (self.id,)):
