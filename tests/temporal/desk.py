@@ -16,6 +16,12 @@ from tests.langchain.scripted import ScriptedModel, obey
 from tests.temporal import shop
 from tests.temporal.harness import QUICK
 
+TOOL_THEN_SUBAGENT = {
+    "interpreter": "await task({description: `city ${await tools.same({value: 7})}`})",
+    "ptc": "await spawnAgent(`city ${await toolCall('same', {value: 7})}`)",
+    "stock": "await task({description: `city ${await tools.same({value: 7})}`,"
+    " subagentType: 'general-purpose'})",
+}
 HINT = "Hint: "
 requests = []
 """The messages of every request to the model."""

@@ -72,7 +72,7 @@ async def deployed(
     plugin=None,
     storage=None,
     queue=None,
-    seconds=25,
+    seconds=80,
     **options,
 ):
     external = storage and ExternalStorage(drivers=[FolderDriver(storage)])

@@ -12,14 +12,8 @@ from temporalio.exceptions import CancelledError
 from forkpoint.temporal import stock
 from tests.temporal import shop
 from tests.temporal.agent_workflows import Ask
+from tests.temporal.desk import TOOL_THEN_SUBAGENT
 from tests.temporal.harness import count, until
-
-TOOL_THEN_SUBAGENT = {
-    "interpreter": "await task({description: `city ${await tools.same({value: 7})}`})",
-    "ptc": "await spawnAgent(`city ${await toolCall('same', {value: 7})}`)",
-    "stock": "await task({description: `city ${await tools.same({value: 7})}`,"
-    " subagentType: 'general-purpose'})",
-}
 
 
 @pytest.mark.parametrize("cached", [0, 100])

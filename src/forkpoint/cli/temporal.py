@@ -3,7 +3,7 @@
 import asyncio
 from typing import Self
 
-from temporalio.converter import ExternalStorageError
+from temporalio.exceptions import TemporalError
 from temporalio.service import RPCError
 
 from forkpoint.cli.backend import Description, Relative, Settings
@@ -35,8 +35,10 @@ class TemporalBackend:
     async def __aexit__(self, _: object, error: BaseException | None, __: object) -> None:
         if isinstance(error, RPCError):
             raise StoreError(f"Temporal refused the request: {error.message}") from error
-        if isinstance(error, ExternalStorageError):
-            raise StoreError(f"Check FORKPOINT_PAYLOAD_DIR. {error.cause or error}") from error
+        if isinstance(error, TemporalError):
+            is_storage = type(error).__name__ == "ExternalStorageError"  # the SDK does not export it
+            lead = "Check FORKPOINT_PAYLOAD_DIR." if is_storage else "Temporal failed:"
+            raise StoreError(f"{lead} {error.cause or error}") from error
 
     async def run(self, name: str, code: str, id: str) -> Result:
         run = self._run(name)

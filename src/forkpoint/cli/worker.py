@@ -63,7 +63,9 @@ async def _serve(sources: ToolSources, address: str | None, policy: dict[str, An
         try:
             async with Worker(
                 connection, task_queue=queue, plugins=[plugin], graceful_shutdown_timeout=_GRACE
-            ):
+            ) as worker:
+                while not worker.is_running:  # the plugin is warming the engine
+                    await asyncio.sleep(0.02)
                 say(f"Serving {len(tools)} tool(s) on the task queue {queue!r}. Ctrl-C stops.")
                 await stop.wait()
         except RuntimeError as error:

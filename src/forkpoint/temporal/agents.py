@@ -8,6 +8,7 @@ import contextlib
 from collections.abc import AsyncIterator, Callable, Sequence
 from typing import Any
 
+from langchain_core.messages import HumanMessage
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.errors import GraphRecursionError, is_invalid_resume
@@ -88,6 +89,9 @@ class AgentRunner(Runner):
         """
         config = {**(config or {})}
         config["configurable"] = {**config.get("configurable", {}), "thread_id": self._thread}
+        if isinstance(input, dict) and isinstance(text := input.get("messages"), str):
+            # Bare text would get a new id each time that it is read, and a hint finds its place by id.
+            input = input | {"messages": [HumanMessage(text)]}
         return await self._supervise(self._turn(input, config, context))
 
     async def _turn(self, input: Any, config: RunnableConfig, context: Any) -> Any:

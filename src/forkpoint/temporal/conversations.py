@@ -10,6 +10,7 @@ from deepagents.backends.protocol import BackendProtocol
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import ChannelVersions, Checkpoint, CheckpointMetadata
 from langgraph.checkpoint.memory import InMemorySaver
+from temporalio import workflow
 from temporalio.deepagents._tools import TemporalBackend
 
 from forkpoint.errors import UsageError
@@ -48,7 +49,8 @@ async def pack(agent: Agent, saver: InMemorySaver, thread: str, *, hint: str | N
         await threads.prepare(copy, moment, thread)
         await threads.commit(copy, moment, thread)
     if hint:
-        await notes.write_note(copy, thread, notes.Note(hint=hint))
+        with workflow.unsafe.sandbox_unrestricted():  # LangGraph stamps it with a time that nothing reads
+            await notes.write_note(copy, thread, notes.Note(hint=hint))
     elif not branch:
         _copy_namespace(saver, copy, thread, notes.NAMESPACE)
     kind, data = saver.serde.dumps_typed(copy.recorded)

@@ -2,9 +2,10 @@
 
 import asyncio
 import dataclasses
-from typing import Any, NotRequired, TypedDict
+from typing import Any, NotRequired
 
 from temporalio import workflow
+from typing_extensions import TypedDict  # pydantic, which decodes it, refuses Python 3.11's own
 
 from forkpoint.driver.limits import Limits
 from forkpoint.driver.results import result_json

@@ -6,11 +6,12 @@ predicates run in activities, so the tools file can be edited while runs are pau
 
 import asyncio
 from collections.abc import Callable, Iterable
-from typing import Any, TypedDict
+from typing import Any
 
 from temporalio import activity, workflow
 from temporalio.common import RawValue
 from temporalio.exceptions import ApplicationError
+from typing_extensions import TypedDict
 
 from forkpoint import values
 from forkpoint.driver.dispatcher import describe_exception, needs_approval
