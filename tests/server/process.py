@@ -3,8 +3,10 @@
 import json
 import os
 import re
+import ssl
 import subprocess
 import sys
+import tempfile
 import time
 import uuid
 from collections.abc import Callable, Iterable, Iterator
@@ -18,8 +20,18 @@ import pytest
 TOKEN = "a-token-for-tests"
 TOOLS = Path(__file__).with_name("tools.py")
 COMMAND = [sys.executable, "-m", "forkpoint", "serve"]
+# No proxy, and no time spent loading certificates for a server that has none.
+PLAIN = {"trust_env": False, "verify": ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)}
 # As macOS starts a process.
 _FEW_FILES = ["sh", "-c", 'ulimit -Sn 256 && exec "$@"', "sh"]
+
+_BYTECODE = tempfile.TemporaryDirectory()
+
+
+def environment(**more: str) -> dict[str, str]:
+    """Where Python may write no bytecode, half of each start would go on compiling the same libraries."""
+    cache = {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": _BYTECODE.name}
+    return {**os.environ, **(cache if sys.dont_write_bytecode else {}), **more}
 
 
 def until(condition: Callable[[], Any], seconds: float = 90) -> Any:
@@ -73,7 +85,7 @@ class Server:
             self.process = subprocess.Popen(
                 [*_FEW_FILES, *COMMAND, "--store", str(self.store), "--port", self._port, *self._options],
                 cwd=self.folder,
-                env={**os.environ, "FORKPOINT_TOKEN": self.token},
+                env=environment(FORKPOINT_TOKEN=self.token),
                 stdout=log,
                 stderr=log,
             )
@@ -84,7 +96,7 @@ class Server:
 
         self.url, self._port = until(listening).groups()
         self.headers = {"Authorization": f"Bearer {self.token}".strip()}
-        self.http = httpx.Client(base_url=self.url, headers=self.headers, timeout=90, trust_env=False)
+        self.http = httpx.Client(base_url=self.url, headers=self.headers, timeout=90, **PLAIN)
 
     def kill(self) -> None:
         self.process.kill()

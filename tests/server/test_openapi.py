@@ -26,7 +26,7 @@ PAUSES = "await tools.awkward(); await Promise.all([tools.refund({order: 1}), br
 def aim(case, server):
     """Points a generated request at things that exist, so that it gets past the 404."""
     if "sandboxes" in case.path:
-        if not server.http.get("/v1/sandboxes/box").is_success:
+        if "box" not in [each["name"] for each in server.get("/v1/sandboxes")["sandboxes"]]:
             server.new_sandbox(name="box")
             server.post("/v1/sandboxes/box/python", {"code": "1"})
         if "tag" in case.path_parameters:

@@ -151,10 +151,11 @@ def test_everything_works_by_keyboard(page, server):
 
 def test_markup_from_scripts_and_tools_is_shown_as_text(page, server):
     markup = "</pre><img src=x onerror=alert(1)><script>alert(2)</script>&amp;"
-    code = f"""const text = {json.dumps(markup)}; // \u202e
+    code = f"""const text = {json.dumps(markup)}; // \u202e \U000e0041\u2060 👩‍🔬 ❤️
         console.log(text); await tools.echo({{value: text}});
         await tools.fail({{message: text}}).catch(() => {{}});
-        await tools.refund({{order: 903, note: text + "\\u202e\\u200b"}}); throw new Error(text)"""
+        await tools.refund({{order: 903, note: text + "\\u202e\\u200b\\u{{e0101}}\\u3164"}});
+        throw new Error(text)"""
     run = server.new_run(name=markup)
     server.post(f"{run}/scripts", {"code": code, "id": markup})
     server.post(f"{run}/fork")
@@ -163,9 +164,10 @@ def test_markup_from_scripts_and_tools_is_shown_as_text(page, server):
     def is_text(locator):
         expect(locator).to_contain_text(markup)
         assert page.locator("body script, img:not([src='static/icon.svg'])").count() == 0
-        assert "\u202e" not in page.locator("body").text_content()
+        assert not re.search("[\u202e\u2060\u3164\U000e0041\U000e0101]", page.locator("body").text_content())
 
-    expect(shown(page, "Arguments")).to_contain_text(f"{markup}\\u202e\\u200b")
+    expect(shown(page, "Arguments")).to_contain_text(f"{markup}\\u202e\\u200b\\udb40\\udd01\\u3164")
+    expect(shown(page, "Code")).to_contain_text("\\udb40\\udc41\\u2060 👩‍🔬 ❤️")
     for place in (page.get_by_role("heading", level=1), shown(page, "Code"), shown(page, "Output")):
         is_text(place)
     for row in rows(page, "Calls").all():

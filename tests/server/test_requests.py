@@ -3,13 +3,15 @@
 import contextlib
 import http.client
 import re
+import socket
 from concurrent.futures import ThreadPoolExecutor
 from urllib.parse import urlsplit
 
 import httpx
 import pytest
 
-from tests.server.process import TOKEN, Server, error_of, run_path, until
+from forkpoint.server.serving import allow_many_files
+from tests.server.process import PLAIN, TOKEN, Server, error_of, run_path, until
 
 
 def test_every_route_refuses_a_missing_or_wrong_token(server):
@@ -17,7 +19,7 @@ def test_every_route_refuses_a_missing_or_wrong_token(server):
     paths = server.get("/openapi.json")["paths"]
     routes = [(method, re.sub(r"{\w+}", "guarded", path)) for path in paths for method in paths[path]]
     routes = [route for route in routes if route[1].startswith("/v1/")]
-    assert len(routes) >= 30 and set(paths) - {"/healthz"} == {
+    assert len(routes) >= 29 and set(paths) - {"/healthz"} == {
         path for path in paths if path.startswith("/v1/")
     }
     wrong = [
@@ -30,7 +32,7 @@ def test_every_route_refuses_a_missing_or_wrong_token(server):
         TOKEN,
         "Bearer é",
     ]
-    with httpx.Client(base_url=server.url, trust_env=False) as stranger:
+    with httpx.Client(base_url=server.url, **PLAIN) as stranger:
         for method, path in [*routes, ("get", "/openapi.json"), ("get", "/v1/absent")]:
             for header in wrong:
                 headers = {"Authorization": header.encode()} if header else {}
@@ -79,6 +81,14 @@ def test_a_request_with_a_known_key_gets_the_first_reply(server):
     server.new_run(name=name)
     assert server.http.delete(branch, headers={"Idempotency-Key": "gone"}).status_code == 204
     assert server.get(branch)["status"] == "new"
+
+
+def test_a_repeat_gets_its_reply_after_the_run_has_gone(server):
+    run = server.new_run("await tools.refund({order: 63}); await tools.refund({order: 64})")
+    requests = [(f"{run}/fork", None), (f"{run}/approve", {"calls": ["1"]}), (f"{run}/cancel", None)]
+    first = [server.post(path, body, key=path).raise_for_status().text for path, body in requests]
+    server.http.delete(run).raise_for_status()
+    assert [server.post(path, body, key=path).text for path, body in requests] == first
 
 
 def test_a_key_belongs_to_one_request_unless_that_was_refused(server):
@@ -168,11 +178,21 @@ def test_the_limits_on_running_work(tmp_path):
             unlimited = httpx.Limits(max_connections=None)
             client = streams.enter_context(
                 httpx.Client(
-                    base_url=server.url, headers=server.headers, limits=unlimited, timeout=90, trust_env=False
+                    base_url=server.url, headers=server.headers, limits=unlimited, timeout=90, **PLAIN
                 )
             )
             opened = [streams.enter_context(client.stream("GET", "/v1/events")) for _ in range(257)]
             assert [reply.status_code for reply in opened] == [200] * 256 + [429]
         until(lambda: server.http.get("/v1/events?wait=0").is_success)
+
+        allow_many_files()
+        address = urlsplit(server.url)
+        with contextlib.ExitStack() as idle:
+            for count in range(1, 2049):
+                idle.enter_context(socket.create_connection((address.hostname, address.port), 90))
+                if count == 2000:
+                    assert server.get(second)["status"] == "running"
+            until(lambda: server.http.get(second).status_code == 503)
+        until(lambda: server.http.get(second).is_success)
         server.open_gate("open")
         assert server.value(second) == "open"

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import hashlib
 import json
 import os
 import re
@@ -9,19 +10,22 @@ import signal
 import sqlite3
 import subprocess
 import sys
+import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
 import httpx
 import pytest
 
+from forkpoint import Interpreter, tool
+from forkpoint.driver.decisions import Decisions
 from forkpoint.driver.history import Timeline
 from forkpoint.store.sqlite import SqliteStore
-from tests.server.process import COMMAND, Server, error_of, run_path, until
+from tests.server.process import COMMAND, PLAIN, Server, environment, error_of, run_path, until
 
 
 async def test_200_runs_at_once_across_a_kill(tmp_path):
-    runs, tls = 200, httpx.create_ssl_context()  # shared, because making one is slow
+    runs = 200
 
     def script(n):
         # Half are held at a gate, so the kill finds them in a call. The others are wherever they have got to.
@@ -37,7 +41,7 @@ async def test_200_runs_at_once_across_a_kill(tmp_path):
     async def drive(n):
         """A client that repeats each request until it gets a reply."""
         async with httpx.AsyncClient(
-            base_url=server.url, headers=server.headers, timeout=90, trust_env=False, verify=tls
+            base_url=server.url, headers=server.headers, timeout=90, **PLAIN
         ) as client:
             for path, body in [("", {"name": f"r{n}"}), (f"/r{n}/scripts", {"code": script(n)})]:
                 while True:
@@ -78,6 +82,17 @@ async def test_200_runs_at_once_across_a_kill(tmp_path):
     assert set(Counter(call["key"] for call in server.calls("gate")).values()) == {2}
 
 
+async def leave_a_run_of_another_program(store):
+    @tool(approval=True)
+    def refund(order: int) -> None: ...
+
+    def audit() -> None: ...
+
+    async with Interpreter("theirs", store=store, tools=[refund, audit]) as js:
+        await js.run("await tools.refund({order: 6})")
+        await js._opened().decide(Decisions(approve=["1"]))
+
+
 def test_what_a_kill_leaves_and_what_a_retry_then_does(tmp_path):
     with Server(tmp_path) as server:
         paused = server.new_run("await tools.refund({order: 1}); await tools.gate({name: 'a'})")
@@ -107,11 +122,17 @@ def test_what_a_kill_leaves_and_what_a_retry_then_does(tmp_path):
 
         first = send_all()
         server.new_run(name="doomed")
+        contested = server.new_run("await tools.refund({order: 7})")
+        server.post(f"{contested}/reject", {"calls": ["1"]}, key="lost").raise_for_status()
+        asyncio.run(leave_a_run_of_another_program(server.store))
         runs = len(server.get("/v1/runs")["runs"])
         server.kill()
         # As if the kill had come after each action and before its reply was kept.
         with contextlib.closing(sqlite3.connect(server.store)) as store, store:
             store.execute("UPDATE http_receipts_1 SET status = NULL, body = NULL WHERE key != 'yes'")
+            # As if the request that was cut off had been an approval, and someone else had then rejected.
+            approval = hashlib.sha256(f'POST {contested}/approve\n{{"calls": ["1"]}}'.encode()).hexdigest()
+            store.execute("UPDATE http_receipts_1 SET request = ? WHERE key = 'lost'", (approval,))
         server.start()
 
         assert send_all() == first and len(server.get("/v1/runs")["runs"]) == runs
@@ -120,6 +141,14 @@ def test_what_a_kill_leaves_and_what_a_retry_then_does(tmp_path):
         assert server.value(paused) == "a"
         assert [len(server.calls("refund", order=order)) for order in (1, 2, 5)] == [1, 0, 1]
         assert server.get(waiting)["status"] == "paused"
+        assert error_of(server.post(f"{contested}/approve", {"calls": ["1"]}, key="lost")) == (
+            409,
+            "conflict",
+        )
+        until(lambda: "Could not carry on the run 'theirs'" in server.log)
+        assert server.get("/v1/runs/theirs")["status"] == "interrupted" and not server.calls(
+            "refund", order=6
+        )
 
         [call] = until(lambda: server.get(risky)["result"])["pending"]
         assert call["reason"] == "uncertain" and len(server.calls("gate", name="b")) == 1
@@ -152,14 +181,19 @@ def test_a_made_token_and_an_orderly_stop(tmp_path):
         assert server.value(run) == "after" and len(server.calls("gate")) == 1
 
 
-@pytest.mark.parametrize("problem", ["port", "token", "store"])
-def test_a_start_that_cannot_work_says_why_in_one_message(server, tmp_path, monkeypatch, problem):
-    monkeypatch.setenv("FORKPOINT_TOKEN", "two words" if problem == "token" else "")
+@pytest.mark.parametrize("problem", ["port", "token", "store", "python"])
+def test_a_start_that_cannot_work_says_why_in_one_message(server, tmp_path, problem):
+    variables = environment(FORKPOINT_TOKEN="two words" if problem == "token" else "")
     (tmp_path / "notes.txt").write_text("not a database, though long enough to be taken for one " * 5)
     port = server.url.rpartition(":")[2] if problem == "port" else "0"
     options = ["--port", port, "--store", "notes.txt" if problem == "store" else "runs.db"]
-    ended = subprocess.run([*COMMAND, *options], cwd=tmp_path, capture_output=True, text=True, timeout=80)
-    words = {"port": "--port", "token": "FORKPOINT_TOKEN", "store": "notes.txt"}[problem]
+    options += ["--sandbox-python", "notes.txt"] if problem == "python" else []
+    ended = subprocess.run(
+        [*COMMAND, *options], cwd=tmp_path, env=variables, capture_output=True, text=True, timeout=80
+    )
+    words = {"port": "--port", "token": "FORKPOINT_TOKEN", "store": "notes.txt", "python": "no Python"}[
+        problem
+    ]
     assert ended.returncode and words in ended.stderr and "Traceback" not in ended.stderr
     assert not (tmp_path / "runs.db").exists()
 
@@ -167,8 +201,9 @@ def test_a_start_that_cannot_work_says_why_in_one_message(server, tmp_path, monk
 def test_a_damaged_run_and_old_receipts_harm_nothing_else(tmp_path):
     with Server(tmp_path) as server:
         damaged, sound = server.new_run("1"), server.new_run("let n = 2")
-        for key in ("old", "dropped"):
-            server.post(f"{sound}/fork", {"name": key}, key=key).raise_for_status()
+        first = server.post("/v1/runs", key="old").json()["name"]
+        began = time.time()
+        server.post(f"{sound}/fork", {"name": "dropped"}, key="dropped").raise_for_status()
         server.kill()
         with contextlib.closing(sqlite3.connect(server.store)) as store, store:
             store.execute("UPDATE entries SET checksum = 0 WHERE key < 2 << 32")
@@ -179,7 +214,7 @@ def test_a_damaged_run_and_old_receipts_harm_nothing_else(tmp_path):
         assert [run["status"] for run in server.get("/v1/runs")["runs"]] == [
             "damaged",
             "done",
-            "done",
+            "new",
             "done",
         ]
         for reply in (server.http.get(f"{damaged}/events"), server.post(f"{damaged}/scripts", {"code": "1"})):
@@ -188,7 +223,8 @@ def test_a_damaged_run_and_old_receipts_harm_nothing_else(tmp_path):
         assert server.http.delete(damaged).status_code == 204
         assert server.post(f"{sound}/scripts", {"code": "n"}).json()["value"] == 2
 
-        assert server.post("/v1/runs", key="old").status_code == 201
+        time.sleep(max(began + 1 - time.time(), 0))  # a made-up name depends on the second
+        assert server.post("/v1/runs", key="old").raise_for_status().json()["name"] != first
         assert "no longer kept" in server.post(f"{sound}/fork", {"name": "dropped"}, key="dropped").text
 
 
@@ -207,7 +243,8 @@ server.run()
 
 
 def test_mcp_tools_are_served_and_their_servers_end_with_ours(tmp_path):
-    config = {"mcpServers": {"bank": {"command": sys.executable, "args": ["-c", MCP_SERVER]}}}
+    python = {name: text for name, text in environment().items() if name.startswith("PYTHON")}
+    config = {"mcpServers": {"bank": {"command": sys.executable, "args": ["-c", MCP_SERVER], "env": python}}}
     (tmp_path / "servers.json").write_text(json.dumps(config))
     with Server(tmp_path, "--mcp", "servers.json", "--ask", "bank.*") as server:
         run = server.new_run("await tools.bankPay({amount: 5})")

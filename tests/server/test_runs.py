@@ -1,11 +1,15 @@
 """The routes under /v1/runs."""
 
+import contextlib
+import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 
 import httpx
 import pytest
 
 from forkpoint import Interpreter
+from forkpoint.server.views import View
+from forkpoint.store.sqlite import SqliteStore
 from tests.server import tools
 from tests.server.process import error_of, run_path, until
 
@@ -153,6 +157,21 @@ def test_branches_run_once_however_often_they_are_asked_for(server):
     assert error_of(server.post(f"{server.new_run('1')}/branches", wait=0)) == (409, "conflict")
 
 
+def test_a_client_that_polls_without_waiting_gets_its_result(server):
+    run, body = server.new_run(), {"code": "await branch([1, 2])", "id": "s"}
+    server.post(f"{run}/scripts", body).raise_for_status()
+    assert server.post(f"{run}/scripts", body, wait=0).json()["status"] == "paused"
+    assert server.post(f"{run}/resume", wait=0).json()["status"] == "paused"
+    server.post(f"{run}/branches").raise_for_status()
+    assert len(server.post(f"{run}/branches", wait=0).json()["branches"]) == 2
+
+    slow = server.new_run("await tools.gate({name: await branch(['polled'])})")
+    assert server.post(f"{slow}/branches", wait=0).status_code == 202
+    server.open_gate("polled")
+    [branch] = until(lambda: server.post(f"{slow}/branches", wait=0).json()["branches"])
+    assert branch["result"]["value"] == "polled"
+
+
 def test_a_script_goes_on_when_its_client_stops_waiting(server):
     run, body = server.new_run(), {"code": "await tools.gate({name: 'left'})", "id": "s"}
     with pytest.raises(httpx.ReadTimeout):
@@ -208,3 +227,42 @@ async def test_a_person_decides_on_a_run_whose_tools_are_in_another_process(serv
         assert (reply.status_code, reply.json()["status"]) == (202, "interrupted")
         assert (await js.resume()).value == "sent 5"
     assert server.value("/v1/runs/elsewhere") == "sent 5"
+
+
+async def test_another_programs_call_is_not_given_to_our_tool_of_the_same_name(server):
+    def refund(order: int) -> str:
+        return "theirs"
+
+    def audit() -> None: ...
+
+    async with Interpreter(
+        "theirs", store=server.store, tools=[tools.tool(approval=True)(refund), audit]
+    ) as js:
+        await js.run("await tools.refund({order: 81})")
+        reply = server.post("/v1/runs/theirs/approve", {"calls": ["1"]}, wait=0)
+        assert reply.json()["status"] == "interrupted" and "'audit'" in reply.json()["notes"][0]
+        server.post("/v1/runs/theirs/fork", {"name": "insisted"}).raise_for_status()
+        assert (await js.resume()).value == "theirs" and not server.calls("refund", order=81)
+    assert server.post("/v1/runs/insisted/resume").json()["value"] == "refunded 81"
+
+
+async def test_a_view_does_not_keep_what_calls_carried(tmp_path):
+    @tools.tool(approval=True)
+    def fetch(letter: str) -> str:
+        return letter * 100_000
+
+    async with Interpreter("large", store=tmp_path / "runs.db", tools=[fetch]) as js:
+        paused = await js.run("await Promise.all([...Array(20)].map(() => tools.fetch({letter: 'a'}))); 1")
+        await js.resume(edit={call.id: {"letter": call.id[-1]} for call in paused.pending})
+    with contextlib.closing(SqliteStore(tmp_path / "runs.db")) as store:
+        view = View(store.journal("large"))
+        tracemalloc.start()
+        try:
+            await view.catch_up()
+            kept, _ = tracemalloc.get_traced_memory()
+        finally:
+            tracemalloc.stop()
+        call = await view.call("7")
+    assert kept < 400_000
+    assert (call["args"], call["result"], call["state"]) == ({"letter": "7"}, "7" * 100_000, "done")
+    assert call["args_preview"] == '{"letter": "7"}' and "777" in call["result_preview"]

@@ -1,12 +1,15 @@
 """The routes under /v1/sandboxes, on real sandboxes."""
 
 import json
+import re
+import venv
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import httpx
 import pytest
 
-from tests.server.process import error_of, until
+from tests.server.process import Server, error_of, until
 
 BOXES = "/v1/sandboxes"
 
@@ -29,6 +32,10 @@ def box(server):
     ]:
         assert server.http.delete(f"{BOXES}/{path}").status_code == 204
     assert server.get(BOXES) == {"sandboxes": [], "tags": []}
+
+
+def name_of(box):
+    return box.rpartition("/")[2]
 
 
 def output(server, box, command):
@@ -56,7 +63,7 @@ def test_commands_and_python_share_files_and_call_tools(server, box):
     assert server.get(f"{box}/python", wait=0)["value"] == 42
     assert server.post(f"{box}/python", {"code": "1 / 0"}).json()["error"]["type"] == "ZeroDivisionError"
     assert server.post(f"{box}/execute", {"command": "sleep 60", "timeout": 0.1}).json()["timed_out"]
-    assert server.get(BOXES)["sandboxes"] == [server.get(box)]
+    assert [each["name"] for each in server.get(BOXES)["sandboxes"]] == [name_of(box)]
 
 
 def test_a_running_script_carries_on_in_each_branch_with_its_hint(server, box):
@@ -66,7 +73,7 @@ def test_a_running_script_carries_on_in_each_branch_with_its_hint(server, box):
 
     reply = server.post(f"{box}/branch", {"hints": ["a", "b é", "c"]})
     assert reply.status_code == 201 and reply.json()["pause_ms"] > 0
-    parent = server.get(box)["name"]
+    parent = name_of(box)
     branches = reply.json()["branches"]
     assert [(each["name"], each["parent"]) for each in branches] == [(f"{parent}.{n}", parent) for n in "123"]
 
@@ -78,9 +85,9 @@ def test_a_running_script_carries_on_in_each_branch_with_its_hint(server, box):
 
 def test_a_branch_made_at_once_has_the_script(server, box):
     server.post(f"{box}/python", {"code": WAITS_FOR_A_HINT}, wait=0).raise_for_status()
-    server.post(f"{box}/branch", {"hints": ["early"], "names": ["early"]}).raise_for_status()
-    server.http.put(f"{BOXES}/early/files/go").raise_for_status()
-    assert server.get(f"{BOXES}/early/python")["value"] == ["before", "early"]
+    server.post(f"{box}/branch", {"hints": ["early"]}).raise_for_status()
+    server.http.put(f"{box}.1/files/go").raise_for_status()
+    assert server.get(f"{box}.1/python")["value"] == ["before", "early"]
 
 
 def test_a_tag_outlives_its_sandbox_and_its_spawns_outlive_it(server, box):
@@ -98,7 +105,11 @@ def test_a_tag_outlives_its_sandbox_and_its_spawns_outlive_it(server, box):
     assert value(server, f"{BOXES}/one", "kept.append(3); kept") == [1, 3]
     assert output(server, f"{BOXES}/one", "cat f /run/hint") == "thengo"
     assert value(server, other, "kept") == [1]
-    for gone in (server.post(f"{BOXES}/tags/warm/spawn"), server.http.get(box), server.http.delete(box)):
+    for gone in (
+        server.post(f"{BOXES}/tags/warm/spawn"),
+        server.post(f"{box}/cancel"),
+        server.http.delete(box),
+    ):
         assert error_of(gone) == (404, "not_found")
 
 
@@ -134,6 +145,14 @@ def test_files_go_in_and_out_as_bytes(server, box):
         assert error_of(server.http.put(f"{box}/files/{bad}")) == (422, "invalid")
 
 
+def test_a_download_is_not_held_in_memory(server, box):
+    output(server, box, "truncate -s 900M large")
+    with server.http.stream("GET", f"{box}/files/large") as reply:
+        assert not any(next(reply.raise_for_status().iter_bytes()))
+    status = Path(f"/proc/{server.process.pid}/status").read_text()
+    assert int(re.search(r"VmHWM:\s*(\d+)", status)[1]) < 800 * 1024
+
+
 def test_an_upload_that_is_cut_off_leaves_the_file_as_it_was(server, box):
     def cut_off():
         yield b"half"
@@ -160,16 +179,15 @@ def test_a_retry_does_not_act_again(server, box):
     ] * 2
 
 
-def test_a_retry_after_a_failed_branch_may_use_its_key_again(server, box):
-    body = {"hints": ["a"], "names": ["taken"]}
-    server.new_sandbox(name="taken")
-    assert error_of(server.post(f"{box}/branch", body, key="box-3")) == (409, "conflict")
-    server.http.delete(f"{BOXES}/taken")
-    assert server.post(f"{box}/branch", body, key="box-3").status_code == 201
+def test_a_retry_after_a_refusal_may_use_its_key_again(server, box):
+    server.post(f"{box}/tags", {"tag": "taken"}).raise_for_status()
+    assert error_of(server.post(f"{box}/tags", {"tag": "taken"}, key="box-3")) == (409, "conflict")
+    server.http.delete(f"{BOXES}/tags/taken")
+    assert server.post(f"{box}/tags", {"tag": "taken"}, key="box-3").status_code == 201
 
 
 def test_bad_input_is_named_and_changes_nothing(server, box):
-    name = server.get(box)["name"]
+    name = name_of(box)
     for path, body, status, word in [
         (BOXES, {"name": name}, 409, "already exists"),
         (BOXES, {"name": "a/b"}, 422, "name"),
@@ -181,7 +199,6 @@ def test_bad_input_is_named_and_changes_nothing(server, box):
         (f"{box}/python", {"code": "a\0"}, 422, "NUL"),
         (f"{box}/python", {"code": "'\ud800'"}, 422, "surrogate"),
         (f"{box}/branch", {"hints": []}, 422, "hints"),
-        (f"{box}/branch", {"hints": ["a", "b"], "names": ["x", "x"]}, 422, "names"),
         (f"{box}/branch", {"hints": ["a", "b\0"]}, 422, "NUL"),
         (f"{box}/branch", {"hints": ["a", "\ud800"]}, 422, "surrogate"),
         (f"{box}/branch", {"hints": [""] * 100_000}, 429, "--max-sandboxes"),
@@ -206,3 +223,22 @@ def test_deleting_a_sandbox_answers_those_who_wait_on_it(server, box):
         until(lambda: server.http.get(f"{box}/files/began").is_success)
         assert server.http.delete(box).status_code == 204
         assert error_of(waiting.result()) == (404, "not_found")
+
+
+def test_the_options_for_sandboxes_and_a_system_that_has_none(server, box, tmp_path):
+    def reaches(server, box):
+        """Whether a sandbox can connect to the server that made it."""
+        command = f"exec 3<>/dev/tcp/127.0.0.1/{server.url.rpartition(':')[2]}"
+        return server.post(f"{box}/execute", {"command": command}).json()["exit_code"] == 0
+
+    assert not reaches(server, box)
+    venv.create(tmp_path / "own", symlinks=True)
+    with Server(tmp_path, "--sandbox-python", "own", "--sandbox-network") as other:
+        box = other.new_sandbox()
+        assert reaches(other, box)
+        assert value(other, box, "import sys; sys.prefix") == str(tmp_path / "own")
+
+        other.value(other.new_run("await tools.pretendToBeOn({machine: 'riscv64'})"))
+        refused = other.post(BOXES)
+        assert error_of(refused) == (501, "unsupported") and "x86-64 or ARM64" in refused.text
+        assert len(other.get(BOXES)["sandboxes"]) == 1

@@ -13,7 +13,7 @@ from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanE
 
 from forkpoint import Interpreter, Limits, current_call, tool
 from forkpoint.sandbox import Sandbox, SandboxUnavailableError
-from tests.server.process import Server, missing, until
+from tests.server.process import Server, environment, missing, until
 
 
 @pytest.fixture
@@ -145,7 +145,7 @@ assert not any(name.startswith("opentelemetry") for name in sys.modules)
 import opentelemetry.trace
 assert tracing.tracer(world.World()) is None
 """
-    subprocess.run([sys.executable, "-c", program], check=True, timeout=80)
+    subprocess.run([sys.executable, "-c", program], env=environment(), check=True, timeout=80)
 
 
 TRACED_TOOLS = """

@@ -52,3 +52,8 @@ async def fail(message: str) -> None:
 
 async def environment() -> list[str]:
     return list(os.environ)
+
+
+async def pretend_to_be_on(machine: str) -> None:
+    other = os.uname_result((*os.uname()[:4], machine))
+    os.uname = lambda: other

@@ -20,7 +20,7 @@ from forkpoint.driver.limits import Limits
 from forkpoint.driver.run import Setup
 from forkpoint.driver.toolbox import Toolbox
 from forkpoint.errors import UsageError
-from forkpoint.sandbox import Sandbox
+from forkpoint.sandbox import Sandbox, environment
 from forkpoint.server.serving import Server, allow_many_files, listen
 from forkpoint.store.sqlite import SqliteStore
 
@@ -59,7 +59,7 @@ _TOKEN_VARIABLE = "FORKPOINT_TOKEN"
 )
 @click.option(
     "--sandbox-python",
-    type=click.Path(exists=True, path_type=Path),
+    type=click.Path(path_type=Path),
     metavar="PATH",
     help="The Python, or the environment's folder, that sandboxes use.",
 )
@@ -82,6 +82,8 @@ def command(
     Runs that a crash cut off are carried on.
     """
     given = _given_token()
+    if sandbox_python:  # or else each client would be told that its request was at fault
+        environment.describe(sandbox_python, {}, sandbox_network)
     token = given or secrets.token_urlsafe(24)
 
     async def serve(listener: socket.socket) -> None:

@@ -7,9 +7,10 @@ which it can tell whether it took effect.
 
 import asyncio
 import hashlib
+import secrets
 import time
 from collections.abc import Awaitable, Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from starlette.requests import Request
@@ -39,7 +40,8 @@ Query = Callable[[str, Sequence[object]], list[Any]]
 
 @dataclass(frozen=True)
 class Receipt:
-    key: str | None = None
+    token: str = field(default_factory=lambda: secrets.token_hex(5))
+    """For a name that the client left to us. It is the same on every attempt."""
     cut_off_at: int | None = None
     """The mark of an earlier attempt that never replied."""
 
@@ -62,19 +64,19 @@ class Receipts:
             return await action(Receipt())
         digest = hashlib.sha256(f"{request.method} {request.scope['path']}\n".encode())
         digest.update(await request.body())
-        rows = self._query("SELECT request, mark, status, body FROM http_receipts_1 WHERE key = ?", (key,))
-        if not rows:
-            row = (key, digest.hexdigest(), int(time.time()), mark())
+        sql = "SELECT request, time, mark, status, body FROM http_receipts_1 WHERE key = ?"
+        if not (rows := self._query(sql, (key,))):
+            began, cut_off_at = int(time.time()), None
+            row = (key, digest.hexdigest(), began, mark())
             self._query("INSERT INTO http_receipts_1 VALUES (?, ?, ?, ?, NULL, NULL)", row)
-            receipt = Receipt(key)
         else:
-            [(first, noted, status, body)] = rows
+            [(first, began, cut_off_at, status, body)] = rows
             if first != digest.hexdigest():
                 raise UsageError(f"The Idempotency-Key {key!r} was used for another request. Use a new key.")
             if status is not None:
                 return _replayed(status, body)
-            receipt = Receipt(key, noted)
         if key not in self._acting:
+            receipt = Receipt(hashlib.sha256(f"{began} {key}".encode()).hexdigest()[:10], cut_off_at)
             self._acting[key] = self._work.start(self._act(key, action, receipt), counted=False)
         reply = await outcome(self._acting[key])
         return _reply(reply.status_code, bytes(reply.body))

@@ -34,6 +34,10 @@ _STATUSES: list[tuple[type[Exception], int, str]] = [
     (ForkpointError, 500, "failed"),
 ]
 _HTTP_KINDS = {400: "invalid", 404: "not_found", 405: "not_allowed", 413: "too_large"}
+_WRONG_ROUTES = {
+    404: "There is no such route. GET /openapi.json lists them. In a name, write / as %2F.",
+    405: "This route takes another method. GET /openapi.json lists them.",
+}
 # FastAPI reports all of these as "an error parsing the body".
 _UNREADABLE: list[tuple[type[Exception], str]] = [
     (UnicodeDecodeError, "it is not UTF-8"),
@@ -79,7 +83,8 @@ def _describe(error: BaseException) -> tuple[int, str, str]:
         for cls, why in _UNREADABLE:
             if isinstance(error.__cause__, cls):
                 return 422, "invalid", f"The body cannot be read: {why}."
-        return error.status_code, _HTTP_KINDS.get(error.status_code, "failed"), error.detail
+        status = error.status_code
+        return status, _HTTP_KINDS.get(status, "failed"), _WRONG_ROUTES.get(status, error.detail)
     for cls, status, kind in _STATUSES:
         if isinstance(error, cls):
             return status, kind, str(error)

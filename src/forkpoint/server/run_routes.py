@@ -1,6 +1,6 @@
 """The routes under /v1/runs, and the stream of all runs."""
 
-import hashlib
+import secrets
 import time
 from typing import Annotated, Any
 from urllib.parse import unquote
@@ -9,7 +9,7 @@ from fastapi import APIRouter, Depends, Header, Path, Query, Request, Response
 
 from forkpoint import values
 from forkpoint.driver.decisions import Decisions
-from forkpoint.driver.results import result_of
+from forkpoint.driver.results import Result, result_of
 from forkpoint.errors import NotFoundError, UsageError
 from forkpoint.journal import Decided, End, Entry, Stopped
 from forkpoint.server import schemas
@@ -17,9 +17,8 @@ from forkpoint.server.receipts import Receipt, Receipts
 from forkpoint.server.replies import EventStream, json_reply, script_json, unfinished_json
 from forkpoint.server.runs import Job, Runs, ToolMissing
 from forkpoint.server.schemas import After, Key, Wait, replies
-from forkpoint.server.views import calls_in, run_json
+from forkpoint.server.views import run_json
 from forkpoint.server.watcher import Watcher
-from forkpoint.server.work import finishes, outcome
 from forkpoint.store.sqlite import SqliteJournal, check_name
 
 router = APIRouter(prefix="/v1", tags=["runs"])
@@ -49,7 +48,7 @@ def _watcher(request: Request) -> Watcher:
     return watcher
 
 
-async def _source(request: Request, name: Name) -> SqliteJournal:
+def _journal(request: Request, name: str) -> SqliteJournal:
     name = _DOTS.get(name) or unquote(name)
     try:
         return _runs(request).store.journal(name)
@@ -57,7 +56,12 @@ async def _source(request: Request, name: Name) -> SqliteJournal:
         raise NotFoundError(f"There is no run named {name!r:.220}.") from None
 
 
+async def _source(request: Request, name: Name) -> SqliteJournal:
+    return _journal(request, name)
+
+
 Source = Annotated[SqliteJournal, Depends(_source)]
+"""Not for a route that keeps receipts, since a repeat gets its reply even if the run has gone."""
 
 
 @router.get("/runs", **replies(schemas.RunPage))
@@ -76,7 +80,7 @@ async def create_run(request: Request, body: schemas.NewRun | None = None, key: 
     runs = _runs(request)
 
     async def create(receipt: Receipt) -> Response:
-        name = (body and body.name) or f"run-{_suffix(runs, receipt)}"
+        name = (body and body.name) or f"run-{receipt.token}"
         if not _was_made(runs, name, receipt):
             runs.create(name)
         return json_reply(run_json(runs.store.journal(name).info()), 201)
@@ -104,7 +108,7 @@ async def delete_run(request: Request, name: Name, key: Key = None) -> Response:
 
     async def delete(receipt: Receipt) -> Response:
         try:
-            source = await _source(request, name)
+            source = _journal(request, name)
         except NotFoundError:
             if receipt.cut_off_at is None:
                 raise
@@ -121,9 +125,8 @@ async def run_script(
     request: Request, source: Source, body: schemas.NewScript, wait: Wait = None, key: Key = None
 ) -> Response:
     """Runs a script until it ends or pauses. The Idempotency-Key is its `id`, unless the body has one."""
-    runs = _runs(request)
-    id = body.id or key or runs.token()
-    return await _result(await runs.script(source, body.code, id), wait, id=id)
+    id = body.id or key or secrets.token_hex(16)
+    return await _result(await _runs(request).script(source, body.code, id), wait, id=id)
 
 
 @router.get("/runs/{name}/scripts", **replies(schemas.Scripts))
@@ -135,62 +138,64 @@ async def list_scripts(request: Request, source: Source, after: After = 0) -> Re
 @router.get("/runs/{name}/calls/{id}", **replies(schemas.CallDetail))
 async def get_call(request: Request, source: Source, id: str) -> Response:
     """One call, with its whole arguments and result."""
-    return json_reply((await _runs(request).views.of(source)).call(id))
+    return json_reply(await (await _runs(request).views.of(source)).call(id))
 
 
 @router.post("/runs/{name}/resume", **replies(schemas.Result, unfinished=True))
 async def resume(
     request: Request,
-    source: Source,
+    name: Name,
     body: schemas.RunDecisions | None = None,
     wait: Wait = None,
     key: Key = None,
 ) -> Response:
     """Records decisions on pending calls, all or none, and carries the script on."""
-    return await _decide(request, source, dict(body or {}), wait, key)
+    return await _decide(request, name, dict(body or {}), wait, key)
 
 
 @router.post("/runs/{name}/approve", **replies(schemas.Result, unfinished=True))
 async def approve(
-    request: Request, source: Source, body: schemas.Approval, wait: Wait = None, key: Key = None
+    request: Request, name: Name, body: schemas.Approval, wait: Wait = None, key: Key = None
 ) -> Response:
     """Lets calls run, and carries the script on."""
-    return await _decide(request, source, {"approve": body.calls}, wait, key)
+    return await _decide(request, name, {"approve": body.calls}, wait, key)
 
 
 @router.post("/runs/{name}/reject", **replies(schemas.Result, unfinished=True))
 async def reject(
-    request: Request, source: Source, body: schemas.Rejection, wait: Wait = None, key: Key = None
+    request: Request, name: Name, body: schemas.Rejection, wait: Wait = None, key: Key = None
 ) -> Response:
     """Makes calls fail in the script, and carries it on."""
-    return await _decide(request, source, {"reject": dict.fromkeys(body.calls, body.reason)}, wait, key)
+    return await _decide(request, name, {"reject": dict.fromkeys(body.calls, body.reason)}, wait, key)
 
 
 @router.post("/runs/{name}/cancel", **replies(schemas.Result))
-async def cancel(request: Request, source: Source, key: Key = None) -> Response:
+async def cancel(request: Request, name: Name, key: Key = None) -> Response:
     """Gives up the script that is running, paused or interrupted. Variables are as they were before it."""
 
     async def give_up(receipt: Receipt) -> Response:
+        source = _journal(request, name)
         entries = await _since(source, receipt)
         stopped = next((at for at, entry in enumerate(entries) if isinstance(entry, Stopped)), len(entries))
         end = next((entry for entry in entries[stopped:] if isinstance(entry, End)), None)
         return json_reply(script_json(result_of(end) if end else await _runs(request).cancel(source)))
 
-    return await _receipts(request).once(request, key, give_up, lambda: source.info().position)
+    return await _receipts(request).once(request, key, give_up, lambda: _position(request, name))
 
 
 @router.post("/runs/{name}/fork", **replies(schemas.Run, 201))
 async def fork(
-    request: Request, source: Source, body: schemas.NewFork | None = None, key: Key = None
+    request: Request, name: Name, body: schemas.NewFork | None = None, key: Key = None
 ) -> Response:
     """Copies a run, as it is now or was at a position. The copy does nothing until it is resumed."""
     runs, asked = _runs(request), body or schemas.NewFork(at=None)
 
     async def make(receipt: Receipt) -> Response:
-        name = asked.name or f"{source.name[:180]}.{_suffix(runs, receipt)}"
-        if not _was_made(runs, name, receipt):
-            await runs.fork(source, name, asked.at)
-        return json_reply(run_json(runs.store.journal(name).info()), 201)
+        source = _journal(request, name)
+        branch = asked.name or f"{source.name[:180]}.{receipt.token}"
+        if not _was_made(runs, branch, receipt):
+            await runs.fork(source, branch, asked.at)
+        return json_reply(run_json(runs.store.journal(branch).info()), 201)
 
     return await _receipts(request).once(request, key, make, lambda: _newest_run(runs))
 
@@ -198,19 +203,15 @@ async def fork(
 @router.post("/runs/{name}/branches", **replies(schemas.Branches, unfinished=True))
 async def run_branches(request: Request, source: Source, wait: Wait = None) -> Response:
     """Runs every branch that the paused script offers with `branch([...])`. A repeat continues them."""
-    task = _runs(request).branches(source)
-    if not await finishes(task, wait):
-        # A run that offers no branches is refused, however short the wait.
-        held = (await _runs(request).views.of(source)).ledger.held()
-        if any(call.reason == "branch" for call in held):
-            return json_reply({"status": "running", "branches": []}, 202)
+    if (found := await _runs(request).branches(source).result(wait)) is None:
+        return json_reply({"status": "running", "branches": []}, 202)
     branches = [
         {
             "name": each.interpreter.name,
             "values": values.to_json(each.values),
             "result": script_json(each.result),
         }
-        for each in await outcome(task)
+        for each in found
     ]
     return json_reply({"status": "done", "branches": branches})
 
@@ -243,26 +244,32 @@ async def store_events(request: Request, wait: Wait = None) -> Response:
 
 
 async def _decide(
-    request: Request, source: SqliteJournal, choices: dict[str, Any], wait: float | None, key: str | None
+    request: Request, name: str, choices: dict[str, Any], wait: float | None, key: str | None
 ) -> Response:
     async def decide(receipt: Receipt) -> Response:
-        named = {id for ids in choices.values() for id in ids}
-        recorded = any(
-            isinstance(entry, Decided) and named == set(map(str, calls_in(entry)))
-            for entry in await _since(source, receipt)
-        )
+        source, named = _journal(request, name), any(choices.values())
+        recorded = any(_records(entry, choices) for entry in await _since(source, receipt))
         decisions = Decisions(**choices) if named and not recorded else None
         runs, left = _runs(request), wait
         if decisions and wait is not None:
             began = time.monotonic()
             await runs.await_turn(source, wait)
             left = max(wait - (time.monotonic() - began), 0)
-        return await _result(runs.resume(source, decisions), left)
+        return await _result(runs.resume(source, decisions, insist=not named), left)
 
-    return await _receipts(request).once(request, key, decide, lambda: source.info().position)
+    return await _receipts(request).once(request, key, decide, lambda: _position(request, name))
 
 
-async def _result(job: Job, wait: float | None, **fields: str) -> Response:
+def _records(entry: Entry, choices: dict[str, Any]) -> bool:
+    """Whether an entry holds these decisions, and not someone else's on the same calls."""
+    if not isinstance(entry, Decided):
+        return False
+    verbs = {str(each.id): "approve" if each.args is None else "edit" for each in entry.released}
+    verbs |= {str(each.id): "results" if each.ok else "reject" for each in entry.outcomes}
+    return verbs == {id: verb.replace("retry", "approve") for verb, ids in choices.items() for id in ids}
+
+
+async def _result(job: Job[Result], wait: float | None, **fields: str) -> Response:
     try:
         result = await job.result(wait)
     except ToolMissing as error:
@@ -278,9 +285,8 @@ async def _since(source: SqliteJournal, receipt: Receipt) -> list[Entry]:
     return [] if receipt.cut_off_at is None else await source.read(receipt.cut_off_at)
 
 
-def _suffix(runs: Runs, receipt: Receipt) -> str:
-    """For a name that the client left to us. A retry must arrive at the same one."""
-    return hashlib.sha256((receipt.key or runs.token()).encode()).hexdigest()[:10]
+def _position(request: Request, name: str) -> int:
+    return _journal(request, name).info().position
 
 
 def _newest_run(runs: Runs) -> int:

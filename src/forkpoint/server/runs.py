@@ -6,16 +6,16 @@ import logging
 from collections import OrderedDict
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 from forkpoint.driver.decisions import Decisions
-from forkpoint.driver.limits import MAX_SCRIPT_CHARS
 from forkpoint.driver.results import Result, result_of
-from forkpoint.driver.run import Run, Setup
+from forkpoint.driver.run import Run, Setup, require_same
+from forkpoint.driver.toolbox import Toolbox
 from forkpoint.driver.world import World
 from forkpoint.errors import BusyError, ConflictError, ForkpointError, NotFoundError
 from forkpoint.interpreter import Branch, Interpreter
-from forkpoint.journal import Fork, Results
+from forkpoint.journal import BRANCH_TOOL, Fork, Results
 from forkpoint.server.replies import is_refusal
 from forkpoint.server.views import Views
 from forkpoint.server.watcher import POLL_SECONDS
@@ -27,26 +27,28 @@ _SECONDS_TO_STOP = 5
 
 log = logging.getLogger("forkpoint.server")
 
+T = TypeVar("T")
+
 
 class ToolMissing(ConflictError):
     """The script needs a tool that this server lacks. Another process may have it."""
 
 
 @dataclass(eq=False)
-class Job:
-    """One turn at a run, which ends when its script does or pauses."""
+class Job(Generic[T]):
+    """One turn at a run, which ends when its script does or pauses, or the running of its branches."""
 
-    task: asyncio.Future[Result]
-    is_recorded: Callable[[], Awaitable[bool]] | None = None
-    """Whether what was asked for is in the journal yet."""
+    task: asyncio.Future[T]
+    is_under_way: Callable[[], Awaitable[bool]] | None = None
+    """Whether what was asked for is in the journal, and a script is running because of it."""
     script: tuple[str, str] | None = None
     """The id and code of a script that this job starts."""
 
-    async def result(self, seconds: float | None) -> Result | None:
-        """None if it is still running by then. Even so, the request has been recorded."""
+    async def result(self, seconds: float | None) -> T | None:
+        """None if it is under way by then. A result that only has to be looked up is always given."""
         await finishes(self.task, seconds)
         while not self.task.done():
-            if self.is_recorded is None or await self.is_recorded():
+            if self.is_under_way is None or await self.is_under_way():
                 return None
             await finishes(self.task, 0.01)
         return await outcome(self.task)
@@ -55,7 +57,7 @@ class Job:
 @dataclass
 class _Open:
     run: Run
-    jobs: list[Job] = field(default_factory=list)
+    jobs: list[Job[Result]] = field(default_factory=list)
     turn: asyncio.Lock = field(default_factory=asyncio.Lock)
     step: asyncio.Task[Result] | None = None
     """What the job whose turn it is awaits. Cancelling this cancels the script."""
@@ -67,10 +69,7 @@ class Runs:
         self._setup, self._work, self._world = setup, work, World()
         self._open: OrderedDict[int, _Open] = OrderedDict()
         """By id, since another process may delete a run and give its name to a new one."""
-        self._exploring: dict[int, asyncio.Task[list[Branch]]] = {}
-
-    def token(self) -> str:
-        return self._world.token()
+        self._exploring: dict[int, Job[list[Branch]]] = {}
 
     def create(self, name: str) -> None:
         with self.store.database.transaction(fsync=self.store.fsync):
@@ -82,10 +81,10 @@ class Runs:
         self.store.delete(source.name)
         self._open.pop(source.id).run.close()
 
-    async def script(self, source: SqliteJournal, code: str, id: str) -> Job:
+    async def script(self, source: SqliteJournal, code: str, id: str) -> Job[Result]:
         current = (await self.views.of(source)).ledger.script if self._opened(source).jobs else None
         if ended := await source.find(id):
-            _require_same(id, ended[0].source, code)
+            require_same(id, ended[0].source, code)
             recorded = asyncio.get_running_loop().create_future()
             recorded.set_result(result_of(ended[1]))
             return Job(recorded)
@@ -93,18 +92,26 @@ class Runs:
             running = jobs[0].script or (current and (current.id, current.source))
             if not running or running[0] != id:
                 raise BusyError(f"The run {source.name!r} is running another script. Wait for it, or fork.")
-            _require_same(id, running[1], code)
+            require_same(id, running[1], code)
             return jobs[0]
 
-        async def is_recorded() -> bool:
-            script = (await self.views.of(source)).ledger.script
-            return script is not None and script.id == id
+        async def is_under_way() -> bool:
+            ledger = (await self.views.of(source)).ledger
+            return ledger.script is not None and ledger.script.id == id and not ledger.paused
 
         job = self._start(source, lambda run: _with_tools(source, run.script(code, id)))
-        job.is_recorded, job.script = is_recorded, (id, code)
+        job.is_under_way, job.script = is_under_way, (id, code)
         return job
 
-    def resume(self, source: SqliteJournal, decisions: Decisions | None, *, counted: bool = True) -> Job:
+    def resume(
+        self,
+        source: SqliteJournal,
+        decisions: Decisions | None,
+        *,
+        counted: bool = True,
+        insist: bool = False,
+    ) -> Job[Result]:
+        """Without `insist`, a script that began with tools which this server lacks is not carried on."""
         jobs = self._opened(source).jobs
         if decisions is None and jobs:
             return jobs[-1]
@@ -114,14 +121,16 @@ class Runs:
             nonlocal decided
             # Recorded on their own, so that a person can decide on a run whose tools are elsewhere.
             await run.decide(decisions or Decisions())
+            if not insist:
+                await _require_ours(run, self._setup.toolbox)
             decided = True
             return await _with_tools(source, run.resume())
 
-        async def is_recorded() -> bool:
-            return decided
+        async def is_under_way() -> bool:
+            return decided and source.info().status == "running"
 
         job = self._start(source, carry_on, counted=counted)
-        job.is_recorded = is_recorded
+        job.is_under_way = is_under_way
         return job
 
     async def await_turn(self, source: SqliteJournal, seconds: float) -> None:
@@ -148,10 +157,16 @@ class Runs:
     async def fork(self, source: SqliteJournal, name: str, at: int | None) -> None:
         self.adopt(await outcome(self._work.start(self._opened(source).run.fork(name, at))))
 
-    def branches(self, source: SqliteJournal) -> asyncio.Task[list[Branch]]:
+    def branches(self, source: SqliteJournal) -> Job[list[Branch]]:
+        jobs: list[Job[Result]] = []
+
+        async def is_under_way() -> bool:
+            unfinished = [job.is_under_way for job in jobs if job.is_under_way and not job.task.done()]
+            return any([await each() for each in unfinished])
+
         async def explore() -> list[Branch]:
             try:
-                async with _Explorer(self, source, self._setup) as parent:
+                async with _Explorer(self, source, self._setup, jobs) as parent:
                     branches = await parent.run_branches()
                 for branch in branches:
                     await branch.interpreter.close()
@@ -160,7 +175,7 @@ class Runs:
                 del self._exploring[source.id]
 
         if source.id not in self._exploring:
-            self._exploring[source.id] = self._work.start(explore())
+            self._exploring[source.id] = Job(self._work.start(explore()), is_under_way)
         return self._exploring[source.id]
 
     async def settled(self, source: SqliteJournal, seconds: float) -> RunInfo:
@@ -236,7 +251,7 @@ class Runs:
 
     def _start(
         self, source: SqliteJournal, action: Callable[[Run], Awaitable[Result]], *, counted: bool = True
-    ) -> Job:
+    ) -> Job[Result]:
         opened = self._opened(source)
 
         async def take_turn() -> Result:
@@ -262,17 +277,30 @@ class Runs:
 class _Explorer(Interpreter):
     """Runs each branch as a job, so that it can be awaited and cancelled like any other script."""
 
-    def __init__(self, runs: Runs, source: SqliteJournal, setup: Setup) -> None:
+    def __init__(self, runs: Runs, source: SqliteJournal, setup: Setup, jobs: list[Job[Result]]) -> None:
         store, tools = source.store, setup.toolbox.tools.values()
         super().__init__(
             source.name, store=store.database.path, tools=tools, limits=setup.limits, fsync=store.fsync
         )
-        self._runs = runs
+        self._runs, self._jobs = runs, jobs
 
     async def resume(self, **decisions: Any) -> Result:
         self._runs.adopt(self._opened())
         source = self._runs.store.journal(self.name)
-        return await outcome(self._runs.resume(source, Decisions(**decisions), counted=False).task)
+        self._jobs.append(job := self._runs.resume(source, Decisions(**decisions), counted=False))
+        return await outcome(job.task)
+
+
+async def _require_ours(run: Run, toolbox: Toolbox) -> None:
+    """Another program's tool may share its name with one of ours, and do something else."""
+    ledger = await run.ledger()
+    if ledger.script is None or ledger.paused or ledger.stopped or ledger.surface is None:
+        return  # no call would be made
+    for name in [*ledger.surface.tools.values(), *(each.tool for each in ledger.surface.shortcuts)]:
+        if name != BRANCH_TOOL and toolbox.get(name) is None:
+            raise ToolMissing(
+                f"It began with other tools than the server's, such as {name!r}. Resume it where those are."
+            )
 
 
 async def _with_tools(source: SqliteJournal, advancing: Awaitable[Result]) -> Result:
@@ -288,9 +316,3 @@ def _report(name: str, task: asyncio.Future[Result]) -> None:
     if not task.cancelled() and (error := task.exception()) and not is_refusal(error):
         unexpected = None if isinstance(error, ForkpointError) else error
         log.error("The run %r was cut off: %s", name, error, exc_info=unexpected)
-
-
-def _require_same(id: str, first: str, again: str) -> None:
-    # The journal keeps only so much of a script that was refused for its length.
-    if first[: MAX_SCRIPT_CHARS + 1] != again[: MAX_SCRIPT_CHARS + 1]:
-        raise ConflictError(f"The id {id!r:.80} belongs to a script with other code. Use a new id.")

@@ -3,11 +3,13 @@
 import asyncio
 import contextlib
 import errno
-from collections.abc import Callable, Coroutine, Iterator
-from typing import Any
+import os
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterator
+from typing import Any, BinaryIO
 from urllib.parse import unquote
 
 from fastapi import APIRouter, Request, Response
+from fastapi.responses import StreamingResponse
 
 from forkpoint import values
 from forkpoint.driver.results import Result
@@ -84,12 +86,6 @@ async def delete_tag(request: Request, tag: str, key: Key = None) -> Response:
     return await _once(request, key, lambda: _sandboxes(request).delete_tag(tag), counted=False)
 
 
-@router.get("/{name}", **replies(schemas.Sandbox))
-async def get_sandbox(request: Request, name: str) -> Response:
-    """Where a sandbox came from."""
-    return json_reply(_sandboxes(request).about(name))
-
-
 @router.delete("/{name}", status_code=204)
 async def delete_sandbox(request: Request, name: str, key: Key = None) -> Response:
     """Ends a sandbox. Its branches and tags live on."""
@@ -152,7 +148,7 @@ async def cancel_sandbox(request: Request, name: str, key: Key = None) -> Respon
 @router.post("/{name}/branch", **replies(schemas.SandboxBranches, 201))
 async def branch_sandbox(request: Request, name: str, body: schemas.Branching, key: Key = None) -> Response:
     """Makes one branch for each hint. A running script carries on in all of them, and in this sandbox."""
-    return await _once(request, key, lambda: _sandboxes(request).branch(name, body.hints, body.names), 201)
+    return await _once(request, key, lambda: _sandboxes(request).branch(name, body.hints), 201)
 
 
 @router.post("/{name}/tags", **replies(schemas.Tag, 201))
@@ -173,7 +169,17 @@ async def upload(request: Request, name: str, path: str) -> Response:
 async def download(request: Request, name: str, path: str) -> Response:
     """The bytes of a file."""
     with _file(request, name, path) as (sandbox, decoded):
-        return Response(await sandbox.download(decoded), media_type="application/octet-stream")
+        # `Sandbox.download` would hold the whole file, which may be as large as the sandbox's disk.
+        file = await sandbox._open_file(decoded, write=False)
+    return StreamingResponse(_chunks(file), media_type="application/octet-stream")
+
+
+async def _chunks(file: BinaryIO) -> AsyncIterator[bytes]:
+    with file:
+        left = os.fstat(file.fileno()).st_size  # so that a file which keeps growing has an end
+        while chunk := await asyncio.to_thread(file.read, min(left, 2**20)):
+            left -= len(chunk)
+            yield chunk
 
 
 @contextlib.contextmanager

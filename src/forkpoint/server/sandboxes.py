@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from forkpoint.driver.world import World
-from forkpoint.errors import ConflictError, ForkpointError, NotFoundError, UsageError
+from forkpoint.errors import ConflictError, ForkpointError, NotFoundError
 from forkpoint.sandbox import Sandbox, Snapshot
 from forkpoint.server.replies import Refusal
 
@@ -53,9 +53,6 @@ class Sandboxes:
                 raise
             raise NotFoundError(f"The sandbox {name!r} was deleted before this finished.") from error
 
-    def about(self, name: str) -> dict[str, Any]:
-        return self._named(name).about
-
     async def create(self, name: str | None, env: dict[str, str]) -> dict[str, Any]:
         name = name or self._new_name()
         with self._reserved("sandbox", [name]):
@@ -73,14 +70,11 @@ class Sandboxes:
         self._tags[tag] = _Tagged(snapshot, about)
         return about
 
-    async def branch(self, parent: str, hints: list[str], names: list[str] | None) -> dict[str, Any]:
+    async def branch(self, parent: str, hints: list[str]) -> dict[str, Any]:
         """All the branches or none, from one pause."""
-        if names is None:
-            numbered = (f"{parent}.{number}" for number in itertools.count(1))
-            free = (name for name in numbered if not self._is_taken("sandbox", name))
-            names = list(itertools.islice(free, len(hints)))
-        if not len(hints) == len(names) == len(set(names)):
-            raise UsageError("Give as many different names as hints, or no names.")
+        numbered = (f"{parent}.{number}" for number in itertools.count(1))
+        free = (name for name in numbered if not self._is_taken("sandbox", name))
+        names = list(itertools.islice(free, min(len(hints), self._limit + 1)))
         with self.using(parent) as sandbox, self._reserved("sandbox", names):
             async with await sandbox.snapshot() as snapshot:
                 spawning = [snapshot.spawn(hint=hint) for hint in hints]
@@ -126,7 +120,7 @@ class Sandboxes:
     def _keep(self, name: str, sandbox: Sandbox, **origin: str | None) -> dict[str, Any]:
         about = {"name": name, "parent": None, "tag": None, "hint": None, "created": self._world.now()}
         self._sandboxes[name] = _Named(sandbox, about | origin)
-        return self.about(name)
+        return self._sandboxes[name].about
 
     def _is_taken(self, kind: str, name: str) -> bool:
         return name in (self._tags if kind == "tag" else self._sandboxes) or (kind, name) in self._coming

@@ -113,7 +113,6 @@ class NewTag(_Body):
 
 class Branching(_Body):
     hints: list[Text] = Field(min_length=1, description="One branch for each, which finds it in /run/hint.")
-    names: list[ShortName] | None = Field(None, description="By default NAME.1, NAME.2 and so on.")
 
 
 class Problem(BaseModel):
@@ -203,7 +202,7 @@ class Call(BaseModel):
     started: Time | None
     ended: Time | None
     attempts: int
-    args_preview: str
+    args_preview: str = Field(description="For people. Its wording may change.")
     result_preview: str | None
     digest: str = Field(description="Equal for two calls whose whole arguments and result are.")
 

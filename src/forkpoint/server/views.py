@@ -1,7 +1,7 @@
 """Runs as their journals describe them, kept up to date without running any JavaScript."""
 
 import asyncio
-from collections import OrderedDict
+from collections import OrderedDict, defaultdict
 from typing import Any
 
 import xxhash
@@ -15,18 +15,23 @@ from forkpoint.server import printing
 from forkpoint.store.sqlite import RunInfo, SqliteJournal
 
 _KEPT_VIEWS = 32
-# How much is done between two turns of the event loop.
-_BATCH = 500
+# How much is held at once, and done between two turns of the event loop.
+_BATCH = 50
+_KEPT_CHARS_OF_A_CALL = 500
 
 
 class View:
+    """Its size follows the number of calls and not what they carried, which is read again when wanted."""
+
     def __init__(self, source: SqliteJournal) -> None:
-        self.entries: list[Entry] = []
         self.ledger = Ledger()
         self._source = source
         self._timeline = Timeline()
-        self._changed: dict[int, int] = {}
-        """The position at which each call last changed."""
+        self._moments: list[tuple[str, int, str]] = []
+        self._changes: defaultdict[int, list[int]] = defaultdict(list)
+        """The positions at which each call changed."""
+        self._previews: dict[int, dict[str, str | None]] = {}
+        """What is left of the calls whose arguments and results were let go."""
 
     async def catch_up(self) -> None:
         while True:
@@ -40,13 +45,8 @@ class View:
 
     def moments(self, after: int, limit: int) -> list[dict[str, Any]]:
         return [
-            {
-                "position": position,
-                "kind": journal.KINDS[type(entry)],
-                "time": entry.time,
-                "summary": summary(entry, self._timeline),
-            }
-            for position, entry in enumerate(self.entries[after : after + limit], after + 1)
+            {"position": position, "kind": kind, "time": time, "summary": line}
+            for position, (kind, time, line) in enumerate(self._moments[after : after + limit], after + 1)
         ]
 
     async def scripts(self, after: int) -> dict[str, Any]:
@@ -56,32 +56,53 @@ class View:
             if (record.end_position or position) <= after:
                 continue
             script, calls = self._script(record), list[dict[str, Any]]()
-            for call in [call for call in record.calls if self._changed[call.id] > after]:
-                calls.append(_call_summary(call))
+            for call in [call for call in record.calls if self._changes[call.id][-1] > after]:
+                calls.append(self._call(call))
                 if len(calls) % _BATCH == 0:
                     await asyncio.sleep(0)
             found.append({**script, "calls": calls})
         return {"position": position, "scripts": found}
 
-    def call(self, id: str) -> dict[str, Any]:
+    async def call(self, id: str) -> dict[str, Any]:
         known = id.isascii() and id.isdigit() and len(id) < 20
         if not known or (call := self._timeline.calls.get(int(id))) is None:
             raise NotFoundError(f"There is no call with the id {id!r:.80} in this run.")
-        outcome = call.outcome
+        entries = [entry for at in self._changes[call.id] for entry in await self._source.read(at - 1, at)]
+        whole = Timeline(entries).calls[call.id]
+        outcome = whole.outcome
         return {
-            **_call_summary(call),
-            "args": _as_json(call.args),
+            **self._call(call),
+            "args": _as_json(whole.args),
             "result": _as_json(outcome.value) if outcome else None,
-            "args_text": printing.exact(call.args),
+            "args_text": printing.exact(whole.args),
             "result_text": printing.exact(outcome.value) if outcome else None,
         }
 
     def _add(self, entry: Entry) -> None:
         unfinished = list(self.ledger.calls) if isinstance(entry, End) else []
         self.ledger.apply(entry)
-        self._timeline.add(entry)
-        self.entries.append(entry)
-        self._changed.update(dict.fromkeys([*unfinished, *calls_in(entry)], self.ledger.position))
+        self._timeline.add(entry._replace(value=None) if isinstance(entry, End) else entry)
+        self._moments.append((journal.KINDS[type(entry)], entry.time, summary(entry, self._timeline)))
+        for id in {*unfinished, *_calls_in(entry)}:
+            self._changes[id].append(self.ledger.position)
+            call = self._timeline.calls[id]
+            if (outcome := call.outcome) and len(call.args) + len(outcome.value) > _KEPT_CHARS_OF_A_CALL:
+                self._previews[id] = _previews(call)
+                call.args, call.outcome = "", outcome._replace(value="")
+
+    def _call(self, call: CallRecord) -> dict[str, Any]:
+        return {
+            "id": str(call.id),
+            "tool": "branch" if call.tool == BRANCH_TOOL else call.tool,
+            "state": call.state,
+            "position": call.position,
+            "end_position": call.end_position,
+            "asked": call.asked,
+            "started": call.started,
+            "ended": call.ended,
+            "attempts": call.attempts,
+            **(self._previews.get(call.id) or _previews(call)),
+        }
 
     def _script(self, record: ScriptRecord) -> dict[str, Any]:
         end = record.end
@@ -115,7 +136,7 @@ class Views:
         return view
 
 
-def calls_in(entry: Entry) -> list[int]:
+def _calls_in(entry: Entry) -> list[int]:
     if isinstance(entry, Calls):
         return [*(ask.id for ask in entry.asked), *entry.started, *(hold.id for hold in entry.held)]
     released = [release.id for release in entry.released] if isinstance(entry, Decided) else []
@@ -126,18 +147,9 @@ def run_json(info: RunInfo) -> dict[str, Any]:
     return {name: value for name, value in info._asdict().items() if name != "id"}
 
 
-def _call_summary(call: CallRecord) -> dict[str, Any]:
+def _previews(call: CallRecord) -> dict[str, str | None]:
     whole = f"{call.args}\n{call.outcome.value if call.outcome else ''}"
     return {
-        "id": str(call.id),
-        "tool": "branch" if call.tool == BRANCH_TOOL else call.tool,
-        "state": call.state,
-        "position": call.position,
-        "end_position": call.end_position,
-        "asked": call.asked,
-        "started": call.started,
-        "ended": call.ended,
-        "attempts": call.attempts,
         "args_preview": printing.preview(call.args),
         "result_preview": printing.outcome_preview(call.outcome) if call.outcome else None,
         "digest": xxhash.xxh3_64_hexdigest(whole.encode(errors="surrogatepass")),

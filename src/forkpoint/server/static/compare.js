@@ -82,8 +82,8 @@ function newColumn(name, panel, changed) {
       dot(call.state),
       h(
         differs(call) ? "span.pair.differs" : "span.pair",
-        h("span.call", h("b", visible(call.tool)), " ", h("span.muted", call.args_preview)),
-        h("span.outcome", { "data-state": call.state }, call.result_preview === null ? "no result yet" : `→ ${call.result_preview}`),
+        h("span.call", h("b", visible(call.tool)), " ", h("span.muted", visible(call.args_preview))),
+        h("span.outcome", { "data-state": call.state }, call.result_preview === null ? "no result yet" : `→ ${visible(call.result_preview)}`),
       ),
     ],
   });

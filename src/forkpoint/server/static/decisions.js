@@ -63,7 +63,7 @@ function card(name, call) {
     );
   }
   load();
-  const title = h("h2", h("code", call.tool), h("span.muted", `#${call.id}`), badge(call.state));
+  const title = h("h2", h("code", visible(call.tool)), h("span.muted", `#${call.id}`), badge(call.state));
   return h("article.decision", { tabindex: -1, "aria-label": `Call ${call.id}` }, title, body, actions);
 }
 

@@ -29,12 +29,15 @@ export function brief(time) {
   return today ? SECONDS.format(time).slice(0, 5) : DAY.format(time);
 }
 
-const HIDDEN = /[\0-\x08\x0b-\x1f\x7f-\x9f\u061c\u200b\u200e\u200f\u2028-\u202e\u2066-\u2069\ud800-\udfff]/gu;
+const HIDDEN = /[\0-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff\p{Default_Ignorable_Code_Point}]/gu;
+// One of these after a visible character outside ASCII is part of an emoji or a word.
+const JOINED = /(?<=[^\0-\x7f\p{Default_Ignorable_Code_Point}])(?:\ufe0f\u200d|[\u200c\u200d\ufe0e\ufe0f])/u;
+const JOINED_OR_HIDDEN = new RegExp(`(${JOINED.source})|${HIDDEN.source}`, "gu");
 
 /** Shows characters that would be invisible, or would make text read in another order than it runs. */
 export function visible(text) {
-  const escape = (found) => `\\u${found.charCodeAt(0).toString(16).padStart(4, "0")}`;
-  return text.replaceAll("\r\n", "\n").replace(HIDDEN, escape);
+  const escape = (unit) => `\\u${unit.charCodeAt(0).toString(16).padStart(4, "0")}`;
+  return text.replaceAll("\r\n", "\n").replace(JOINED_OR_HIDDEN, (found, joined) => joined ?? found.replace(/[^]/g, escape));
 }
 
 const KEYWORDS =

@@ -53,7 +53,7 @@ export function runPage(name, panel) {
     notice.show([run.status === "interrupted", timeline.error], () => {
       if (timeline.error) return h("p.problem", timeline.error);
       const about = h("p", "This run stands in the middle of a script, and nothing is advancing it.");
-      return run.status === "interrupted" && [about, button(".primary", "Resume", () => resume(name))];
+      return run.status === "interrupted" && [about, button("", "Resume with this server's tools", () => resume(name))];
     });
 
     const asked = route();

@@ -74,8 +74,8 @@ export function waterfall(script, inspector) {
     const waited = began ?? (state === "withdrawn" ? script.ended : Infinity);
     return [
       dot(state),
-      h("span.call", h("b", visible(call.tool)), " ", h("span.muted", call.args_preview)),
-      h("span.outcome", { "data-state": state }, call.result_preview ?? (state === "approval" ? "needs approval" : state)),
+      h("span.call", h("b", visible(call.tool)), " ", h("span.muted", visible(call.args_preview))),
+      h("span.outcome", { "data-state": state }, visible(call.result_preview ?? (state === "approval" ? "needs approval" : state))),
       h("span.end.muted", call.started && (call.ended || state === "running") && duration(Math.max(end - call.started, 0))),
       h(
         "span.track",
