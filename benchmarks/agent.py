@@ -1,4 +1,7 @@
-"""The same agent and scripts with our middleware and with langchain-quickjs's. The model is scripted."""
+"""The same agent and scripts with our middleware and with langchain-quickjs's.
+
+The model is scripted, and the checkpointer is in memory unless a row says otherwise.
+"""
 
 import asyncio
 import itertools
@@ -7,12 +10,14 @@ import os
 import shutil
 import subprocess
 import sys
+import tempfile
 import time
 import warnings
 
 from langchain.agents import create_agent
 from langchain_core.tools import tool
 from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.checkpoint.sqlite.aio import AsyncSqliteSaver
 
 from benchmarks.measure import Row, main, race
 from tests.langchain.scripted import ScriptedModel, run, thread
@@ -82,22 +87,23 @@ async def keep(rows: list[dict]) -> list[dict]:
     return rows
 
 
-def new_agent(package):
+def new_agent(package, checkpointer=None):
     if package == PEER:
         from langchain_quickjs import CodeInterpreterMiddleware
     else:
         from forkpoint.langchain import CodeInterpreterMiddleware
     with warnings.catch_warnings(action="ignore"):  # the peer says that it is in beta
         middleware = CodeInterpreterMiddleware(ptc=["echo", "keep"], max_ptc_calls=None, timeout=60)
-    return create_agent(ScriptedModel(), [echo, keep], middleware=[middleware], checkpointer=InMemorySaver())
+    checkpointer = checkpointer or InMemorySaver()
+    return create_agent(ScriptedModel(), [echo, keep], middleware=[middleware], checkpointer=checkpointer)
 
 
-def turn(package, prepare, code, expected):
+def turn(package, prepare, code, expected, checkpointer=None):
     """Times one whole turn, the second of its thread."""
-    agent, names = new_agent(package), itertools.count()
+    agent, names = new_agent(package, checkpointer), itertools.count()
 
     async def timed():
-        config = thread(str(next(names)))
+        config = thread(f"{package}-{next(names)}")
         await run(agent, prepare, config=config)
         start = time.perf_counter()
         reply = await run(agent, code, config=config)
@@ -143,6 +149,13 @@ async def rows():
         program += "console.log(JSON.stringify([(performance.now() - start) / 1000, n]))"
         [theirs] = await race(in_process(COMPUTED, node, "-e", program), rounds=5)
         found.append(Row(found[-1].work, found[-1].ours, "ms", "Node", theirs))
+
+    # We store every call, and the peer none.
+    work, *script, _ = WORK[0]
+    with tempfile.TemporaryDirectory() as folder:
+        async with AsyncSqliteSaver.from_conn_string(f"{folder}/agent.db") as saver:
+            ours, theirs = await race(turn("forkpoint", *script, saver), turn(PEER, *script, saver), rounds=3)
+    found.append(Row(f"{work}, on LangGraph's SQLite checkpointer", ours, "ms", PEER, theirs))
 
     command = sys.executable, "-m", "benchmarks.agent", "--first-script"
     ours, theirs = await race(*(in_process(42, *command, each) for each in ("forkpoint", PEER)), rounds=3)
