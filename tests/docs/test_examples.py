@@ -13,6 +13,7 @@ from forkpoint import Interpreter
 from tests.temporal.server import dev_server
 
 ROOT = Path(__file__).parents[2]
+FILE = re.compile(r"(#|//) \w+\.(py|js)\n")
 PAGES = {
     page: MarkdownIt().enable("table").parse(page.read_text(encoding="utf-8"))
     for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -20,11 +21,12 @@ PAGES = {
 
 
 def blocks(language):
+    """Less those that begin with a file's name: the test of their page runs them with its commands."""
     return [
         pytest.param(token.content, id=f"{page.name}:{token.map[0] + 1}")
         for page, tokens in PAGES.items()
         for token in tokens
-        if token.type == "fence" and token.info == language
+        if token.type == "fence" and token.info == language and not FILE.match(token.content)
     ]
 
 

@@ -1,0 +1,95 @@
+"""Uses an installed forkpoint with one extra, in an empty folder: `python -I smoke.py EXTRA`."""
+
+import asyncio
+import importlib
+import json
+import os
+import subprocess
+import sys
+import urllib.request
+from pathlib import Path
+
+import forkpoint
+
+COMMAND = str(Path(sys.executable).with_name("forkpoint"))
+ROOT = Path(__file__).parents[2]
+
+
+def core():
+    Path("tools.py").write_text("def double(n: int) -> int:\n    return 2 * n\n")
+    Path("job.js").write_text("const n: number = await tools.double({n: 21}); n.toLocaleString('en-US')")
+    output = subprocess.check_output(
+        [COMMAND, "run", "job.js", "--tools", "tools.py", "--name", "a", "--json"]
+    )
+    assert json.loads(output)["value"] == "42"
+
+
+def missing_extras():
+    assert "[server]" in subprocess.run([COMMAND, "serve"], capture_output=True, text=True, timeout=60).stderr
+    for extra in ("langchain", "temporal", "mcp"):
+        try:
+            importlib.import_module(f"forkpoint.{extra}")
+        except forkpoint.MissingExtraError as error:
+            assert f"[{extra}]" in str(error)
+        else:
+            raise AssertionError(f"{extra} is installed")
+
+
+def langchain():
+    subprocess.run([COMMAND, "demo"], check=True, stdout=subprocess.DEVNULL)
+    assert list(Path("results").glob("*/timeline.json"))
+    subprocess.run(
+        [sys.executable, ROOT / "examples/classify_records.py"], check=True, stdout=subprocess.DEVNULL
+    )
+
+
+def temporal():
+    sys.path.append(str(ROOT))
+    from tests.temporal.server import dev_server
+
+    async def run_on_a_worker():
+        async with dev_server() as address:
+            with subprocess.Popen(
+                [COMMAND, "worker", "--tools", "tools.py", "--temporal", address]
+            ) as worker:
+                try:
+                    run = [COMMAND, "run", "job.js", "--name", "a", "--temporal", address]
+                    return subprocess.check_output(run, text=True, timeout=120)
+                finally:
+                    worker.kill()
+
+    assert asyncio.run(run_on_a_worker()).strip() == "42"
+
+
+def mcp():
+    from forkpoint.mcp import mcp_tools
+
+    async def call_our_own_server():
+        launch = "from forkpoint.cli import main; import sys; sys.argv[1:] = ['mcp']; main()"
+        config = {"mcpServers": {"inner": {"command": sys.executable, "args": ["-c", launch]}}}
+        async with mcp_tools(config) as tools, forkpoint.Interpreter(tools=tools) as js:
+            return await js.run("await tools.innerEval({code: '6 * 7'})")
+
+    assert "42" in str(asyncio.run(call_our_own_server()))
+
+
+def server():
+    serve = [COMMAND, "serve", "--port", "0", "--store", "served.db"]
+    options = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
+    with subprocess.Popen(serve, env=os.environ | {"FORKPOINT_TOKEN": "t" * 32}, **options) as process:
+        try:
+            url = next(line for line in process.stdout if "Listening on" in line).split()[-1]
+            direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+            assert b"<html" in direct.open(url).read()
+            create = urllib.request.Request(f"{url}/v1/runs", b"{}", {"Authorization": f"Bearer {'t' * 32}"})
+            assert direct.open(create).status == 201
+        finally:
+            process.kill()
+
+
+if __name__ == "__main__":
+    assert ROOT not in Path(forkpoint.__file__).parents, "this is the checkout, not an install"
+    extras = {"langchain": langchain, "temporal": temporal, "mcp": mcp, "server": server}
+    core()
+    for use in extras.values() if sys.argv[1] == "all" else [extras.get(sys.argv[1], missing_extras)]:
+        use()
