@@ -22,6 +22,7 @@ from forkpoint.server.work import Work, outcome
 
 KEEP_SECONDS = 24 * 3600
 MAX_KEPT_BYTES = 64 * 2**20
+_ROW_BYTES = 256
 
 # A stored format: change it by making a table with the next number.
 _SCHEMA = """CREATE TABLE IF NOT EXISTS http_receipts_1 (
@@ -92,7 +93,7 @@ class Receipts:
             del self._acting[key]
         sql = "UPDATE http_receipts_1 SET status = ?, body = ? WHERE key = ?"
         self._query(sql, (reply.status_code, reply.body, key))
-        self._written += len(reply.body) + 2**12
+        self._written += len(reply.body) + _ROW_BYTES
         if self._written > MAX_KEPT_BYTES // 8:
             self._prune()
         return reply

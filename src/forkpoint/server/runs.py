@@ -297,7 +297,7 @@ async def _require_ours(run: Run, toolbox: Toolbox) -> None:
     if ledger.script is None or ledger.paused or ledger.stopped or ledger.surface is None:
         return  # no call would be made
     for name in [*ledger.surface.tools.values(), *(each.tool for each in ledger.surface.shortcuts)]:
-        if name != BRANCH_TOOL and toolbox.get(name) is None:
+        if name and name != BRANCH_TOOL and toolbox.get(name) is None:
             raise ToolMissing(
                 f"It began with other tools than the server's, such as {name!r}. Resume it where those are."
             )
