@@ -84,3 +84,43 @@ async def test_everyday_uses() -> None:
         [typeof process, typeof fetch, global === globalThis]
         (() => { for (const key in []) return key })()
     """)
+
+
+async def test_bigints() -> None:
+    await assert_expressions_like_node("""
+        [0, 8, 31, 32, 40, 64, 100].map(bits => \
+            [-5n, 2n ** 31n, 2n ** 70n - 1n].map(n => `${BigInt.asUintN(bits, n)}`))
+        JSON.stringify({a: [5n]}, (_, v) => typeof v === "bigint" ? `${v + 1n}` : v, 1)
+    """)
+    assert await evaluate("JSON.stringify([2n ** 64n], (_, v) => v)") == "[18446744073709551616]"
+
+
+async def test_sorting_short_arrays_with_missing_keys(rng: Random) -> None:
+    inputs = [rng.choices([*range(9), "n/a"], k=size) for size in range(64)]
+    await assert_like_node("(keys) => keys.sort((a, b) => a - b).join()", inputs)
+
+
+async def test_events_and_signals() -> None:
+    await assert_expressions_like_node("""
+        var c = new AbortController, n = 0; c.signal.onabort = () => n++; \
+            c.abort(); c.abort(); [n, `${c.signal.reason}`]
+        var c = new AbortController, s = AbortSignal.any([c.signal]); c.abort(7); [s.aborted, s.reason]
+        AbortSignal.abort().throwIfAborted()
+        new AbortSignal
+        var t = new EventTarget, n = 0; t.addEventListener("a", e => n += e.detail, {once: true}); \
+        [2, 3].map(detail => t.dispatchEvent(new CustomEvent("a", {detail}))).concat(n)
+    """)
+
+
+async def test_timer_objects_and_timeouts() -> None:
+    code = """
+        const seen = [], timer = name => setTimeout(() => seen.push(name), 5);
+        timer("kept").unref().refresh();
+        clearTimeout(+timer("by number"));
+        const cleared = timer("cleared");
+        clearTimeout(cleared);
+        cleared.refresh();
+        const signal = AbortSignal.timeout(20);
+        await new Promise(done => signal.addEventListener("abort", done));
+        [seen, signal.reason.name, await Promise.any([]).catch(error => error.message)]"""
+    assert await evaluate(code) == [["kept"], "TimeoutError", "All promises were rejected"]

@@ -61,3 +61,17 @@ async def test_globals_load_after_a_script_took_the_names_they_use() -> None:
             date.toLocaleDateString(), ["f", "é"].sort(new Intl.Collator().compare)]"""
     expected = ["http://xn--9ca.com/%C3%A9?a=%ff", "é", 36, [[1]], "1,000", "1/1/1970", ["é", "f"]]
     assert await evaluate(code) == expected
+
+
+async def test_a_note_explains_a_terse_error() -> None:
+    async def lookup() -> None: ...
+
+    async with Interpreter(tools=[lookup]) as js:
+        for code, words in {
+            "lookup()": "tools.lookup",
+            "[].nope()": "missing await",
+            "Math.max(...Array(1e5))": "reduce",
+            "throw new Error('a', {cause: new TypeError('root')})": "TypeError: root",
+            "await Promise.any([Promise.reject('first')])": "first",
+        }.items():
+            assert words in (await js.run(code)).notes[0]

@@ -1,6 +1,11 @@
 import asyncio
 
+import pytest
+
 from forkpoint import Interpreter, Limits
+from forkpoint.journal import Budget, Outcome, Surface
+from forkpoint.machine.machine import LimitHit, Machine, Settle, Start
+from forkpoint.machine.runtimes import LATEST, runtime
 
 
 async def test_a_limit_lets_running_calls_finish_and_withdraws_the_rest():
@@ -71,3 +76,66 @@ async def test_a_script_that_is_too_long_is_refused():
         for _ in range(2):
             assert "1,048,576 characters" in (await js.run("1;" * 2**22, id="long")).error.message
         assert (await js.run(f"'{'x' * 1_000_000}'.length")).value == 1_000_000
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        "n => n ? [n].map(x => down(x - 1))[0] + 1 : 0",
+        "n => n ? [n].reduce((sum, x) => sum + down(x - 1), 1) : 0",
+        "async n => n ? (await Promise.all([n].map(async x => await down(x - 1))))[0] + 1 : 0",
+    ],
+)
+async def test_recursion_through_callbacks_reaches_2000_and_is_stopped_further_down(function):
+    async with Interpreter() as js:
+        assert (await js.run(f"const down = {function}; await down(2000)")).value == 2000
+        assert (await js.run("await down(1e5)")).error.type == "RangeError"
+        assert (await js.run("await down(2000)")).value == 2000
+
+
+async def test_a_built_in_that_overflows_deep_in_a_recursion_is_stopped_too():
+    code = "const down = n => n ? down(n - 1) : JSON.parse('['.repeat(1e6)); try { down(8000) } catch {}"
+    async with Interpreter() as js:
+        assert "Maximum call stack" in (await js.run(code)).error.message
+
+
+@pytest.mark.parametrize("excess", ["for (;;);", "(function f() { f() })()", "new Uint8Array(1e9)"])
+async def test_output_before_a_limit_is_kept(excess):
+    async with Interpreter(limits=Limits(compute_seconds=0.02)) as js:
+        await js.run("console.log('earlier')")
+        assert (await js.run(f"console.log('é', 1); {excess}")).stdout == "é 1\n"
+
+
+async def test_a_flood_before_a_limit_is_cut():
+    async with Interpreter(limits=Limits(compute_seconds=0.02)) as js:
+        result = await js.run("for (;;) console.log('€'.repeat(9000))")
+    assert result.stdout == "€" * (16384 // 3) + "…\n"
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "Array(60).fill().reduce(m => new Map([['a', m], ['b', m]]), 0)",
+        "Array(60).fill().reduce(s => new Set([[s], [s]]), 0)",
+        "Array(1e7)",
+        "new Float64Array(1e6)",
+        "'x'.repeat(2e6)",
+        "Array(3e4).fill(new Date(0))",
+    ],
+)
+async def test_a_result_too_costly_to_hand_over_is_its_printed_text(code):
+    async with Interpreter(limits=Limits(compute_seconds=0.05, max_output_chars=300)) as js:
+        result = await js.run(code)
+    assert str(result) == f"<result>{result.value}</result>"
+
+
+def test_a_failure_of_the_bridge_is_not_blamed_on_memory():
+    machine = Machine(runtime(LATEST))
+    list(
+        machine.feed(
+            Start(0, "", "[async () => 1, []]", Budget(10**9, 2**26, 1, 99, False), Surface({}, []), 1)
+        )
+    )
+    with pytest.raises(LimitHit) as caught:
+        list(machine.feed(Settle(0, None, [Outcome(id=7, ok=True, value="1")])))
+    assert caught.value.failure.type == "InterpreterError"

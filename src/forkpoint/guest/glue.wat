@@ -8,14 +8,16 @@
 ;;   32 clock in ns (i64)
 ;;   40 undefined           44 accept()           48 pump()            52 rejected()    handles
 ;;   56 two arguments       64 result             68 native result     72 rejected()'s result
-;;   76 two borrowed handles
-;;  128 the inbox, for inputs of up to 16 KiB
+;;   76 two borrowed handles                      84 how many bytes of output the inbox holds
+;;  128 the inbox, for inputs of up to 16 KiB, and then for a copy of the step's output
 ;;
 ;; Stored heaps hold this layout, and what this module allocates decides where a script runs out of
 ;; memory: it is part of the stored format.
 (module
   (import "guest" "memory" (memory 0))
-  (import "guest" "functions" (table $functions 610 funcref))
+  (import "guest" "functions" (table $functions 611 funcref))
+  (import "guest" "__stack_pointer" (global $stack (mut i32)))
+  (import "guest" "call" (func $call (param i32 i64 i64 i64 i32 i32 i32) (result i64)))
   (import "env" "forwarded" (table $forwarded 3 funcref))
   (import "guest" "qjs_alloc" (func $alloc (param i32) (result i32)))
   (import "guest" "qjs_free" (func $free (param i32 i32)))
@@ -38,7 +40,7 @@
 
   (global $control i32 (i32.const 1177312))
   (elem (table $forwarded) (i32.const 0) func $clock $environ_sizes $native)
-  (elem (table $functions) (i32.const 609) func $track_rejection)
+  (elem (table $functions) (i32.const 609) func $track_rejection $call_on_second_stack)
 
   (func $at (param $offset i32) (result i32) (i32.add (global.get $control) (local.get $offset)))
   (func $get (param $offset i32) (result i32) (i32.load (call $at (local.get $offset))))
@@ -65,6 +67,7 @@
   ;;   native(source)          evaluates built-in source, which stack traces can tell from a script's
   ;;   native(promise, _)      0 pending, 1 fulfilled, 2 rejected, or -1 if it is no promise
   ;;   native(promise, _, _)   the value or reason of a settled promise
+  ;;   native(text, _, _, _)   copies output to the inbox, where it can be read if the step is stopped
   ;; Returning -1 throws.
   (func $native (param $count i32) (param $arguments i32) (result i32)
     (local $subject i32) (local $out i32)
@@ -81,8 +84,37 @@
       (then
         (drop (call $promise_state (local.get $subject) (local.get $out)))
         (return (call $new_number (i64.reinterpret_f64 (f64.convert_i32_s (i32.load (local.get $out))))))))
+    (if (i32.eq (local.get $count) (i32.const 4))
+      (then
+        (if (i32.eqz (call $get_string (local.get $subject))) (then (call $copy_output)))
+        (return (call $new_undefined))))
     (drop (call $promise_result (local.get $subject) (local.get $out)))
     (i32.load (local.get $out)))
+
+  (func $copy_output
+    (local $kept i32) (local $length i32)
+    (local.set $kept (call $get (i32.const 84)))
+    (local.set $length (i32.sub (i32.const 16384) (local.get $kept)))
+    (if (i32.lt_u (call $last_len) (local.get $length)) (then (local.set $length (call $last_len))))
+    (memory.copy (call $at (i32.add (i32.const 128) (local.get $kept))) (call $last_ptr) (local.get $length))
+    (call $set (i32.const 84) (i32.add (local.get $kept) (local.get $length))))
+
+  ;; The guest's stack is 1 MiB. A call that finds it nearly full runs on 1.5 MiB from the heap, so that
+  ;; only deep recursion pays for more. There QuickJS checks for overflow itself, 256 KiB before the end:
+  ;; a JSContext holds its JSRuntime at 16, and that holds the stack's limit at 136.
+  (func $call_on_second_stack (param $context i32) (param i64 i64 i64 i32 i32 i32) (result i64)
+    (local $first i32) (local $block i32) (local $runtime i32)
+    (local.set $first (global.get $stack))
+    (local.set $runtime (i32.load offset=16 (local.get $context)))
+    (local.set $block (call $alloc (i32.const 0x180000)))
+    (if (i32.eqz (local.get $block)) (then (drop (i32.load (i32.const -1)))))
+    (i32.store offset=136 (local.get $runtime) (i32.add (local.get $block) (i32.const 0x40000)))
+    (global.set $stack (i32.and (i32.add (local.get $block) (i32.const 0x180000)) (i32.const -16)))
+    (call $call
+      (local.get $context) (local.get 1) (local.get 2) (local.get 3) (local.get 4) (local.get 5) (local.get 6))
+    (global.set $stack (local.get $first))
+    (i32.store offset=136 (local.get $runtime) (i32.const 0))
+    (call $free (local.get $block) (i32.const 0x180000)))
 
   ;; QuickJS calls this when a promise is rejected with no handler, and again if it gets one later.
   ;; It becomes rejected(promise, reason) or rejected(promise). A handle starts with its JSValue, so
@@ -157,6 +189,7 @@
         (local.set $unfinished (call $get_string (call $get (i32.const 64))))
         (call $free_value (call $get (i32.const 64)))
         (br_if $pump (local.get $unfinished)))
+      (call $set (i32.const 84) (i32.const 0))
       (call $set (i32.const 20) (call $last_ptr))
       (call $set (i32.const 24) (call $last_len))
       (return (call $finish (i32.const 0))))

@@ -109,6 +109,12 @@ class Guest:
         address, length = yield from self._call(self._step)
         return str(self.memory(address, length), "utf-8", "replace")
 
+    def last_words(self) -> str:
+        """After a Fault, the beginning of what the step had printed."""
+        length = min(int.from_bytes(self._view[_CONTROL + 84 : _CONTROL + 88], "little"), _INBOX_BYTES)
+        text = str(self._view[_INBOX : _INBOX + length], "utf-8", "ignore")
+        return text + "…\n" if length == _INBOX_BYTES else text
+
     def require_room(self, size: int) -> Slices[None]:
         """Raises Fault unless `size` more bytes can be allocated."""
         _REQUEST.pack_into(self._view, _CONTROL, 0, 0, size)

@@ -19,16 +19,31 @@ from forkpoint.errors import ForkpointError
 
 GUEST_SHA256 = "647ab11ae29cc6d39a6d17d3aa1e7a6a0b5fb9c44b4864475a18bc644f926050"
 
-# Large enough that the guest's own 1 MiB stack runs out first, which it does at the same depth on
+# Large enough that the guest's own stacks run out first, which they do at the same depth on
 # every processor. Calls run on a stack of their own, so this does not depend on the calling thread.
 _NATIVE_STACK_BYTES = 16 * 2**20
 _SETTINGS = f"fuel,stack={_NATIVE_STACK_BYTES}"
 
-# glue.wat needs a slot in the guest's function table. These edits to the binary grow the table from
-# 609 entries to 610, and export it as "functions" (55 exports in 870 bytes become 56 in 882).
+# What glue.wat needs and the guest lacks, as edits to its binary.
 _EDITS = [
-    (bytes.fromhex("04 07 01 70 01 e104 e104"), bytes.fromhex("04 07 01 70 01 e204 e204")),
-    (b"\x07\xe6\x06\x37\x06memory", b"\x07\xf2\x06\x38\x09functions\x01\x00\x06memory"),
+    (bytes.fromhex(old), bytes.fromhex(new))
+    for old, new in [
+        # The function table grows from 609 entries to 611.
+        ("04 07 01 70 01 e104 e104", "04 07 01 70 01 e304 e304"),
+        # The table and JS_CallInternal are exported: 55 exports in 870 bytes become 57 in 890.
+        ("07 e606 37", f"07 fa06 39 09 {b'functions'.hex()} 01 00 04 {b'call'.hex()} 00 fa05"),
+        # With under 128 KiB of stack left, JS_CallInternal hands its arguments to entry 610 of the table.
+        (
+            "047e 2380808080004190016b",
+            "047e 2300 41808008 49 0440 2000 2001 2002 2003 2004 2005 2006 41e204 115300 0f 0b"
+            "2380808080004190016b",
+        ),
+        # That makes the function, and the section that holds it, 31 bytes longer.
+        ("fce001 0b037f01", "9be101 0b037f01"),
+        ("0a ea9725 c00f", "0a 899825 c00f"),
+        # JS_ThrowStackOverflow reads out of bounds instead, which is how the first stack overflows.
+        ("2000 41eeaac18000 4100 10a885808000 1a", "417f 280000 1a 0101010101010101010101"),
+    ]
 ]
 
 

@@ -26,6 +26,12 @@ _MAX_FUEL = 2**62
 # A script may catch a refusal of memory, but must leave the next script enough to start and free some.
 _HEADROOM_BYTES = 256 * 1024
 
+# Handing a result to Python is our work and not the script's, so it has fuel of its own, and a result is
+# only handed over if it is small enough for that fuel and for the memory.
+_VALUE_FUEL_FACTOR = 4
+_FUEL_PER_VALUE_CHAR = 740
+_BYTES_PER_VALUE_CHAR = 8
+
 
 class Start(NamedTuple):
     """The event that starts a script."""
@@ -144,13 +150,24 @@ class Machine:
         guest.fuel = allowance = min(max(budget.fuel * slack - self.fuel_used, 1), _MAX_FUEL)
         try:
             self._read((yield from guest.step(f"[{','.join(operations)}]".encode(), time)), budget)
+            self.fuel_used += allowance - guest.fuel
+            if self.reply is not None and self.reply.failure is None and budget.keep_value:
+                yield from self._fetch_value(self.reply, budget, slack)
             if self.reply is not None and guest.size + 2 * _HEADROOM_BYTES > budget.memory_bytes:
                 # When even an error cannot be allocated, QuickJS throws null.
                 if self.reply.failure == ("Error", "null", ""):
                     raise Fault("memory")
                 yield from guest.require_room(_HEADROOM_BYTES)
         except Fault as fault:
+            self.stdout += guest.last_words()
             raise LimitHit(_explain(fault.cause, budget)) from None
+
+    def _fetch_value(self, reply: Reply, budget: Budget, slack: int) -> Slices[None]:
+        guest = self.guest
+        chars = min(budget.fuel // _FUEL_PER_VALUE_CHAR, budget.memory_bytes // _BYTES_PER_VALUE_CHAR)
+        guest.fuel = allowance = min(budget.fuel * slack * _VALUE_FUEL_FACTOR, _MAX_FUEL)
+        value = yield from guest.step(b'[["value",%d]]' % chars, 0)
+        self.reply = reply._replace(value=value or values.dump_json(reply.text))
         self.fuel_used += allowance - guest.fuel
 
     def _read(self, output: str, budget: Budget) -> None:
@@ -168,7 +185,7 @@ class Machine:
                 self.next_timer = data
             elif line[0] == "e":
                 failure = Failure(*data["failure"]) if "failure" in data else None
-                self.reply = Reply(data.get("value"), data.get("text", ""), failure, data["notes"])
+                self.reply = Reply(None, data.get("text", ""), failure, data["notes"])
             else:
                 limit = Failure(*data)
         if limit is not None:

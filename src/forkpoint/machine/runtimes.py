@@ -57,7 +57,8 @@ def _boot(folder: Path) -> Slices[Image]:
     guest = Guest()
     guest.fuel = 10**11
     yield from guest.boot(sources.pop("bridge").encode())
-    yield from guest.step(values.dump_json([["boot", sources]]).encode(), 0)
+    complaint = yield from guest.step(values.dump_json([["boot", sources]]).encode(), 0)
+    assert not complaint, complaint
     return (yield from guest.freeze())
 
 

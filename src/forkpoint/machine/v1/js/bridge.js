@@ -9,6 +9,9 @@
 //   e  {...}                      the script has ended
 //   l  {...}                      the script has hit a limit
 //
+// After an `e` without a failure, the host may send the one operation "value". The answer is the bare text of
+// the script's result, or nothing if that cannot cross.
+//
 // Scripts share our built-ins and may replace any of them. So everything used here is captured at boot,
 // and nothing here iterates, spreads, awaits, or calls a method through a prototype.
 (native) => {
@@ -18,6 +21,7 @@
   const { Error, Promise, Proxy, RangeError, ReferenceError, TypeError, eval: evaluate } = global;
   const method = (f) => Function.prototype.call.bind(f);
   const slice = method(String.prototype.slice);
+  const wellFormed = method(String.prototype.toWellFormed);
   const [mapSet, mapDelete, mapClear, mapEach] = ["set", "delete", "clear", "forEach"].map((name) =>
     method(Map.prototype[name]),
   );
@@ -25,13 +29,14 @@
   const REJECTED = 2;
   const TAGGED = 1;
   const FAILURE = 2;
+  const COPIED_CHARS = 16384;
 
-  let encode, decode, timers, random, failures, inspect;
-  let operations, nextOperation;
+  let encode, encodeResult, decode, timers, random, failures, inspect;
+  let operations, nextOperation, valueChars;
   let out = "";
 
   // The script that is running.
-  let settings, main, declared, limitHit, refusal;
+  let settings, main, result, declared, limitHit, refusal;
   let callsMade, maxCalls, printed, room, dropped, notes;
   let callsOpen = 0;
   const unhandled = new Map();
@@ -46,12 +51,12 @@
     room: () => room,
     print(text) {
       if (text.length < room) {
-        printed += text + "\n";
+        write(text + "\n");
         room -= text.length + 1;
         return;
       }
       const last = text[room - 1];
-      if (room > 0) printed += slice(text, 0, last >= "\ud800" && last <= "\udbff" ? room - 1 : room) + "…\n";
+      if (room > 0) write(slice(text, 0, last >= "\ud800" && last <= "\udbff" ? room - 1 : room) + "…\n");
       room = 0;
       dropped++;
     },
@@ -64,14 +69,21 @@
     uncaught: (error) => rejected(create(null), error),
   });
 
+  // A step that hits a limit never returns, so the host keeps a copy of its first output.
+  function write(line) {
+    if (printed.length < COPIED_CHARS) native(wellFormed(line), 0, 0, 0);
+    printed += line;
+  }
+
   function boot(allSources) {
     sources = allSources;
     failures = host.load("failures");
     random = host.load("random");
-    ({ encode, decode } = host.load("wire"));
+    ({ encode, encodeResult, decode } = host.load("wire"));
     timers = host.load("timers");
     inspect = host.load("inspect").inspect;
     host.load("globals");
+    host.load("corrections");
   }
 
   // Calls
@@ -89,7 +101,7 @@
     return (args) => {
       let text;
       try {
-        text = args === undefined ? "{}" : encode(args, "args");
+        text = args === undefined ? "{}" : encode(args);
         if (callsMade >= maxCalls) throw refuseCall();
       } catch (error) {
         return rejection(error);
@@ -185,7 +197,7 @@
     room = settings.maxOutputChars;
     callsMade = dropped = 0;
     printed = notes = "";
-    main = declared = limitHit = refusal = undefined;
+    main = result = declared = limitHit = refusal = undefined;
     install(settings.surface);
   }
 
@@ -236,9 +248,11 @@
 
     if (state === REJECTED) {
       fields = `"failure":${failures.describe(value, limit)}`;
+      advise(value);
       if (lost.count) note(`Another error was not caught: ${failures.summary(lost.first)}`);
     } else if (lost.count) {
       fields = `"failure":${failures.describe(lost.first, limit)}`;
+      advise(lost.first);
       note(
         "This error was thrown by a callback or a promise that nothing awaited." +
           (lost.count > 1 ? ` There were ${lost.count - 1} more.` : "") +
@@ -247,10 +261,8 @@
     } else if (state === PENDING) {
       fields = `"failure":["Deadlock","The script awaits a promise that no call or timer can settle.",""]`;
     } else {
-      const text = inspect(value, limit);
-      fields = `"text":${stringify(text)}`;
-      const encoded = settings.keepValue ? failures.attempt(() => encode(value, "result")) : undefined;
-      if (settings.keepValue) fields += `,"value":${stringify(encoded ?? stringify(text))}`;
+      fields = `"text":${stringify(inspect(value, limit))}`;
+      if (settings.keepValue) result = value;
       if (value === undefined && declared.length > 0) {
         let names = declared[0];
         for (let i = 1; i < declared.length; i++) names += ", " + declared[i];
@@ -260,6 +272,11 @@
     noteLeftovers();
     main = undefined;
     return `e\t{${fields},"notes":[${notes}]}\n`;
+  }
+
+  function advise(thrown) {
+    const advice = failures.advice(thrown, settings.surface.tools);
+    if (advice) note(advice);
   }
 
   function noteLeftovers() {
@@ -285,8 +302,28 @@
     else if (kind === "begin") begin(operation[1]);
     else if (kind === "run") run(operation[1]);
     else if (kind === "dropTimers") timers.clear();
+    else if (kind === "value") valueChars = operation[1];
     else boot(operation[1]);
   }
+
+  function takeValue() {
+    const text = failures.attempt(() => encodeResult(result, valueChars)) ?? "";
+    result = valueChars = operations = undefined;
+    return text;
+  }
+
+  // A failure of our own leaves the bridge in an unknown state, so the script is undone as for a limit.
+  const guarded = (action) => (input) => {
+    try {
+      return action(input);
+    } catch (error) {
+      // When even an error cannot be allocated, QuickJS throws null.
+      if (error === null || failures.isOutOfMemory(error)) throw error;
+      const message = `The interpreter itself failed, with ${failures.summary(error)}`;
+      limitHit = failures.named(new Error(message), "InterpreterError");
+      return undefined;
+    }
+  };
 
   function accept(text) {
     operations = parse(text);
@@ -295,6 +332,7 @@
   }
 
   function pump() {
+    if (valueChars !== undefined) return takeValue();
     if (limitHit === undefined) {
       if (nextOperation < operations.length) return perform(operations[nextOperation++]);
       if (timers.fireNext()) return undefined;
@@ -303,11 +341,11 @@
     if (limitHit !== undefined) out += `l\t${failures.describe(limitHit, 1000)}\n`;
     if (printed) out += "o\t" + stringify(printed) + "\n";
     if (timers.count() > 0) out += "t\t" + timers.nextDue() + "\n";
-    const result = out;
+    const lines = out;
     out = printed = "";
     operations = undefined;
-    return result;
+    return lines;
   }
 
-  return [accept, pump, rejected];
+  return [guarded(accept), guarded(pump), rejected];
 }

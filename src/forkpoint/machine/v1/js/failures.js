@@ -1,7 +1,7 @@
 // Stack traces that point at the script as it was written, and thrown values as the host records them.
 (host) => {
   const { stringify } = JSON;
-  const { defineProperty, getPrototypeOf } = Object;
+  const { defineProperty, getPrototypeOf, hasOwn } = Object;
   const { isError } = Error;
   const method = (f) => Function.prototype.call.bind(f);
   const slice = method(String.prototype.slice);
@@ -49,8 +49,31 @@
     ];
   }
 
+  // For the engine's messages that do not say what to do.
+  const ADVICE = {
+    __proto__: null,
+    "not a function":
+      "Something called on that line is not a function. Check the method's name, the type of the value before it, " +
+      "and for a missing await.",
+    "too many arguments in function call (only 65535 allowed)":
+      "The array is too long to spread into a call. Use reduce, concat or a loop.",
+  };
+  const UNDEFINED = " is not defined";
+
+  function advice(error, tools) {
+    if (!isError(error)) return undefined;
+    const shown = (value) => host.load("inspect").inspect(value, 1000);
+    if (hasOwn(error, "cause")) return `Its cause: ${shown(error.cause)}`;
+    if (hasOwn(error, "errors")) return `Its errors: ${shown(error.errors)}`;
+    const { message } = error;
+    const name = slice(message, 0, -UNDEFINED.length);
+    if (message === name + UNDEFINED && hasOwn(tools, name)) return `To call the tool, write await tools.${name}({...}).`;
+    return ADVICE[message];
+  }
+
   return {
     attempt,
+    advice: (error, tools) => attempt(() => advice(error, tools)),
     named: (error, name) => define(error, "name", name),
     ofTool(error, name, tool) {
       define(error, "name", name);

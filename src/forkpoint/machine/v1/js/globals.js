@@ -45,6 +45,7 @@
   lazyGlobals("text", ["TextEncoder", "TextDecoder"]);
   lazyGlobals("buffer", ["Buffer"]);
   lazyGlobals("crypto", ["crypto"]);
+  lazyGlobals("events", ["Event", "CustomEvent", "EventTarget", "AbortController", "AbortSignal"]);
   lazyGlobals("intl", ["Intl"]);
   lazyGlobals("absent", ["require", "module", "exports", "fetch", "process", "XMLHttpRequest", "WebSocket"]);
   lazyGlobals("absent", ["Deno", "Bun", "document", "localStorage"]);
@@ -56,38 +57,5 @@
   lazyMethods(String.prototype, "locale", ["toLocaleLowerCase", "toLocaleUpperCase"]);
   lazyMethods(Array.prototype, "locale", ["toLocaleString"]);
   lazyMethods(Object.getPrototypeOf(Uint8Array.prototype), "locale", ["toLocaleString"]);
-
-  // Where the engine would silently differ from Node.
-  const { sort, toSorted } = Array.prototype;
-  const { isArray, from } = Array;
-  const sorting = {
-    sort(compare) {
-      return typeof compare === "function" && isArray(this)
-        ? host.load("sort").sort(this, compare, sort)
-        : apply(sort, this, [compare]);
-    },
-    toSorted(compare) {
-      return typeof compare === "function"
-        ? host.load("sort").sort(from(this), compare, sort)
-        : apply(toSorted, this, [compare]);
-    },
-  };
-  define(Array.prototype, "sort", sorting.sort);
-  define(Array.prototype, "toSorted", sorting.toSorted);
-
-  for (const name of ["toString", "toTimeString"]) {
-    const original = Date.prototype[name];
-    define(Date.prototype, name, function () {
-      const text = apply(original, this, []);
-      return text === "Invalid Date" ? text : `${text} (Coordinated Universal Time)`;
-    });
-  }
-
-  for (const name of ["$1", "$2", "$3", "$4", "$5", "$6", "$7", "$8", "$9", "lastMatch"]) {
-    const get = () => {
-      throw new TypeError(`RegExp.${name} is not supported. Use the array that text.match(pattern) returns.`);
-    };
-    defineProperty(RegExp, name, { get, configurable: true });
-  }
-  return {};
+  return { define };
 }

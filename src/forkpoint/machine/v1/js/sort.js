@@ -2,23 +2,44 @@
 //
 // Scripts often compare with `(a, b) => a.x < b.x ? -1 : 1`, which never returns 0. The engine's quicksort scrambles the
 // ties of such a function. V8 only ever asks whether a later item goes before an earlier one, and any merge sort that
-// asks the same question gets the same order.
+// asks the same question gets the same order. A function that contradicts itself, as `a.x - b.x` does when an `x` is
+// missing, gets Node's order only from Node's very steps. Those are taken for arrays that V8 sorts without merging.
 (host) => {
   const { Function, Math } = host.load("intrinsics");
   const { min } = Math;
   const RUN = 8;
+  const SHORTEST_MERGED = 64;
 
   // A function like `(a, b) => a.x - b.x` does return 0 for a tie, so the engine's quicker sort gives the same order.
   const SUBTRACTION = /^\([^()]*\)\s*=>\s*[\w$.[\]]+\s*-\s*[\w$.[\]]+$/;
   const isSubtraction = (compare) => SUBTRACTION.test(Function.prototype.toString.call(compare));
 
   function insertionSort(items, start, end, compare) {
-    for (let next = start + 1; next < end; next++) {
+    for (let next = orderedRun(items, start, end, compare); next < end; next++) {
       const item = items[next];
-      let at = next;
-      for (; at > start && compare(item, items[at - 1]) < 0; at--) items[at] = items[at - 1];
-      items[at] = item;
+      let low = start;
+      for (let high = next; low < high; ) {
+        const middle = (low + high) >> 1;
+        if (compare(item, items[middle]) < 0) high = middle;
+        else low = middle + 1;
+      }
+      for (let at = next; at > low; at--) items[at] = items[at - 1];
+      items[low] = item;
     }
+  }
+
+  /** Finds where the first items stop rising, or stop falling, and turns falling ones round. */
+  function orderedRun(items, start, end, compare) {
+    if (end - start < 2) return end;
+    const falls = compare(items[start + 1], items[start]) < 0;
+    let next = start + 2;
+    while (next < end && compare(items[next], items[next - 1]) < 0 === falls) next++;
+    for (let low = start, high = next - 1; falls && low < high; low++, high--) {
+      const item = items[low];
+      items[low] = items[high];
+      items[high] = item;
+    }
+    return next;
   }
 
   function merge(source, target, start, middle, end, compare) {
@@ -47,7 +68,7 @@
   /** Sorts in place. As the standard says, undefined goes last and holes go after it. */
   function sort(array, compare, engineSort) {
     const { length } = array;
-    if (length > RUN && isSubtraction(compare)) return engineSort.call(array, compare);
+    if (length >= SHORTEST_MERGED && isSubtraction(compare)) return engineSort.call(array, compare);
     let items = [];
     let spare = [];
     let count = 0;
@@ -57,8 +78,9 @@
       if (item !== undefined) items[count++] = item;
       else if (index in array) undefinedCount++;
     }
-    for (let start = 0; start < count; start += RUN) insertionSort(items, start, min(start + RUN, count), compare);
-    for (let width = RUN; width < count; width *= 2) {
+    const run = count < SHORTEST_MERGED ? SHORTEST_MERGED : RUN;
+    for (let start = 0; start < count; start += run) insertionSort(items, start, min(start + run, count), compare);
+    for (let width = run; width < count; width *= 2) {
       for (let start = 0; start < count; start += 2 * width) {
         merge(items, spare, start, min(start + width, count), min(start + 2 * width, count), compare);
       }

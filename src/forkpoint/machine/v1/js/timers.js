@@ -6,13 +6,14 @@
   const { TypeError, queueMicrotask: enqueue } = globalThis;
   const MAX_DELAY = 2 ** 38;
 
-  // A binary heap by (due, order). A cleared timer stays in it until it reaches the top.
+  // A binary heap by (due, order). A cleared or refreshed timer stays in it until it reaches the top.
   let heap = create(null);
   let size = 0;
   let active = create(null);
   let count = 0;
   let lastId = 0;
   let lastOrder = 0;
+  let cancel;
 
   const before = (x, y) => x.due < y.due || (x.due === y.due && x.order < y.order);
 
@@ -37,7 +38,7 @@
   }
 
   function first() {
-    while (active[heap[0].id] === undefined) pop();
+    while (active[heap[0].id] !== heap[0]) pop();
     return heap[0];
   }
 
@@ -51,13 +52,58 @@
     return number > MAX_DELAY ? MAX_DELAY : number >= 1 ? number - (number % 1) : 1;
   }
 
+  // What a script holds: Node's object, which converts to a browser's number. No timer keeps a script from replying,
+  // so `unref` has nothing to change.
+  class Timeout {
+    #timer;
+    #cleared = false;
+    #referenced = true;
+    constructor(timer) {
+      this.#timer = timer;
+    }
+    ref() {
+      this.#referenced = true;
+      return this;
+    }
+    unref() {
+      this.#referenced = false;
+      return this;
+    }
+    hasRef() {
+      return this.#referenced;
+    }
+    refresh() {
+      if (!this.#cleared) this.#timer = schedule({ ...this.#timer });
+      return this;
+    }
+    close() {
+      cancel(this);
+      return this;
+    }
+    [Symbol.toPrimitive]() {
+      return this.#timer.id;
+    }
+    static {
+      cancel = (handle) => {
+        if (typeof handle !== "object" || handle === null) return clear(handle);
+        if (!(#timer in handle)) return undefined;
+        handle.#cleared = true;
+        return clear(handle.#timer.id);
+      };
+    }
+  }
+
+  function schedule(timer) {
+    timer.due = now() + timer.delay;
+    if (active[timer.id] === undefined) count++;
+    active[timer.id] = timer;
+    push(timer);
+    return timer;
+  }
+
   function set(callback, delay, args, repeats) {
     check(callback);
-    const timer = { id: ++lastId, due: now() + delay, order: 0, delay, callback, args, repeats };
-    active[timer.id] = timer;
-    count++;
-    push(timer);
-    return timer.id;
+    return new Timeout(schedule({ id: ++lastId, due: 0, order: 0, delay, callback, args, repeats }));
   }
 
   function clear(id) {
@@ -84,9 +130,9 @@
     setTimeout: (callback, delay, ...args) => set(callback, milliseconds(delay), args, false),
     setInterval: (callback, delay, ...args) => set(callback, milliseconds(delay), args, true),
     setImmediate: (callback, ...args) => set(callback, 0, args, false),
-    clearTimeout: (id) => clear(id),
-    clearInterval: (id) => clear(id),
-    clearImmediate: (id) => clear(id),
+    clearTimeout: (handle) => cancel(handle),
+    clearInterval: (handle) => cancel(handle),
+    clearImmediate: (handle) => cancel(handle),
     queueMicrotask(callback) {
       check(callback);
       enqueue(() => guarded(callback, []));

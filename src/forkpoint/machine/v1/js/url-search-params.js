@@ -57,7 +57,7 @@
         return { parameters, reset };
       };
 
-      host.load("inspect").showAs(this.prototype, (parameters) => {
+      host.load("describe").showAs(this.prototype, (parameters) => {
         const groups = Object.entries(Object.groupBy(parameters.#pairs, ([name]) => name));
         const values = (pairs) => (pairs.length === 1 ? pairs[0][1] : pairs.map((pair) => pair[1]));
         return Object.fromEntries(groups.map(([name, pairs]) => [name, values(pairs)]));

@@ -179,7 +179,7 @@
   // The getters are taken now, so that printing runs none that a script puts in their place.
   const getters = FIELDS.map((name) => [name, Object.getOwnPropertyDescriptor(URL.prototype, name).get]);
   host
-    .load("inspect")
+    .load("describe")
     .showAs(URL.prototype, (url) => Object.fromEntries(getters.map(([name, get]) => [name, get.call(url)])));
 
   return { URL };

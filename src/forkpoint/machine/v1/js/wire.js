@@ -1,7 +1,7 @@
 // Values as they cross to and from the host. values.py describes the text and holds the same limits.
 // Like the bridge, this uses only built-ins captured at boot.
 () => {
-  const { parse, stringify, rawJSON } = JSON;
+  const { parse, stringify } = JSON;
   const { create, defineProperty, getPrototypeOf, hasOwn, keys, setPrototypeOf } = Object;
   const { values: valuesOf, prototype: objectPrototype } = Object;
   const { isArray } = Array;
@@ -22,24 +22,22 @@
   const mapSet = method(Map.prototype.set);
   const mapEach = method(Map.prototype.forEach);
   const setEach = method(Set.prototype.forEach);
+  const mapSize = getter(Map.prototype, "size");
+  const setSize = getter(Set.prototype, "size");
   const objectTag = method(objectPrototype.toString);
   const viewKind = getter(getPrototypeOf(Uint8Array.prototype), Symbol.toStringTag);
 
   const MAX_CHARS = 32 * 2 ** 20;
   const MAX_DEPTH = 200;
   const HEAVY_CHARS = 2000;
+  const CHARS_PER_ITEM = 2; // At least one character and a comma.
+  // A result's limit must also bound the time. An item takes as long as this many characters, natively and by hand.
+  const CHARS_PER_RESULT_ITEM = 8;
+  const CHARS_PER_RESULT_STEP = 32;
   const MAX_DIGITS = 4000;
   const MAX_SAFE = Number.MAX_SAFE_INTEGER;
   const TAG = "$fp";
   const IDENTIFIER = /^[A-Za-z_$][\w$]*$/;
-
-  defineProperty(BigInt.prototype, "toJSON", {
-    value: function toJSON() {
-      return rawJSON(`${this}`);
-    },
-    writable: true,
-    configurable: true,
-  });
 
   // Thrown inside the walk. Each level adds its step to the path on the way out.
   class Refusal {
@@ -77,7 +75,10 @@
     return value <= MAX_SAFE && value >= -MAX_SAFE ? digits : tagged("int", `"${digits}"`);
   }
 
+  let stepsLeft;
+
   function text(value, depth) {
+    if (--stepsLeft < 0) throw tooLarge();
     const type = typeof value;
     if (type === "string") return stringify(value);
     if (type === "number") return number(value);
@@ -136,11 +137,12 @@
 
   // The state of one survey. `room` counts down a lower bound on the text's length, and ends the walk
   // below zero. Heavy containers are remembered, so that a shared graph is measured without unfolding it.
-  let room, heavy, shared;
+  let room, itemChars, heavy, shared;
 
   // Whether the native JSON.stringify, which is several times faster, would say what `text` says.
-  function survey(container, depth) {
-    room = MAX_CHARS;
+  function survey(container, depth, maxChars = MAX_CHARS, charsPerItem = CHARS_PER_ITEM) {
+    room = maxChars;
+    itemChars = charsPerItem;
     shared = false;
     heavy = undefined;
     const plain = isPlain(container, depth);
@@ -162,12 +164,12 @@
     let plain = true;
     if (!isArray(container)) {
       plain = getPrototypeOf(container) === objectPrototype && !(TAG in container);
-      if (!plain && objectTag(container) !== "[object Object]") return false;
-      items = valuesOf(container);
+      items = plain ? valuesOf(container) : itemsOf(container);
+      if (items === undefined) return false;
     }
     const length = items.length;
     const before = room;
-    if ((room -= 1 + 2 * length) < 0) return false;
+    if ((room -= 1 + itemChars * length) < 0) return false;
     for (let i = 0; i < length; i++) {
       const item = items[i];
       const type = typeof item;
@@ -183,6 +185,22 @@
     }
     if (before - room > HEAVY_CHARS) mapSet((heavy ??= new Map()), container, { size: before - room, depth, plain });
     return plain;
+  }
+
+  // What the survey walks in an object that is not plain. Of one that cannot fit, only the length matters.
+  function itemsOf(value) {
+    const kind = slice(objectTag(value), 8, -1);
+    if (kind === "Map" || kind === "Set") {
+      const length = (kind === "Map" ? mapSize : setSize)(value);
+      if (length * itemChars > room) return { length };
+      const items = newParts();
+      (kind === "Map" ? mapEach : setEach)(value, (item) => (items[items.length] = item));
+      return items;
+    }
+    if (kind === "Uint8Array" || kind === "ArrayBuffer" || kind === "DataView") room -= value.byteLength;
+    else if (viewKind(value) !== undefined) room -= value.length * itemChars;
+    else if (kind !== "String") return valuesOf(value);
+    return undefined;
   }
 
   // Most arguments are a few strings and numbers. Writing those by hand costs half as much.
@@ -272,7 +290,19 @@
 
   return {
     decode: (source) => parse(source, untag),
-    encode(value, root) {
+    // Undefined, or an exception, for a value that is too large or cannot cross.
+    encodeResult(value, maxChars) {
+      const limit = maxChars < MAX_CHARS ? maxChars : MAX_CHARS;
+      if (typeof value === "string" && value.length > limit) return undefined;
+      const isObject = typeof value === "object" && value !== null;
+      const plain = isObject && survey(value, 0, limit, CHARS_PER_RESULT_ITEM);
+      if (isObject && room < 0) return undefined;
+      stepsLeft = limit / CHARS_PER_RESULT_STEP;
+      const result = plain ? stringify(value) : text(value, 0);
+      return result.length > MAX_CHARS ? undefined : result;
+    },
+    encode(value) {
+      stepsLeft = MAX_CHARS;
       try {
         const result = flatText(value) ?? text(value, 0);
         if (result.length > MAX_CHARS) throw tooLarge();
@@ -280,7 +310,7 @@
       } catch (thrown) {
         if (!Refusal.is(thrown)) throw thrown;
         const path = thrown.path.length > 120 ? slice(thrown.path, 0, 120) + "…" : thrown.path;
-        throw new TypeError(`${root}${path} cannot be passed to a tool: ${thrown.reason}.`);
+        throw new TypeError(`args${path} cannot be passed to a tool: ${thrown.reason}.`);
       }
     },
   };

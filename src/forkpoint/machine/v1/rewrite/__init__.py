@@ -2,20 +2,24 @@
 
 The steps are: find the code among Markdown (`fences`), parse it (`parsing`), reduce TypeScript and
 module syntax to a plain script (`lowering`), then keep its last value (`completion`), make its
-top-level names global (`declarations`) and mark its lines for errors (`lines`). No step adds or removes a line.
+top-level names global (`declarations`) and mark its lines for errors (`lines`).
+No step adds or removes a line.
 """
+
+import contextlib
 
 from .completion import RESULT, keep_result
 from .declarations import Declarations, lasting_names, quote
 from .errors import SourceError
 from .fences import readings
+from .final_object import split_final_braces
 from .lines import mark_lines
 from .lowering import lower
 from .modules import IMPORT, IMPORT_DEFINITION
 from .parsing import parse
 from .statements import Statement, inner_statements
 from .survey import Survey
-from .text import Edits, decode, encode
+from .text import Edits, decode, encode, error_at
 
 __all__ = ["SourceError", "rewrite"]
 
@@ -39,13 +43,32 @@ def rewrite(source: str) -> str:
 def _plain_script(source: str) -> Survey:
     if source.lstrip().startswith("#!"):
         source = source.replace("#!", "//", 1)
-    survey, typed = parse(encode(source), allow_types=True)
+    survey, typed = _parse_script(encode(source))
     if typed or survey.beyond_script:
         survey, _ = parse(lower(survey), allow_types=False)
     return survey
 
 
+def _parse_script(code: bytes) -> tuple[Survey, bool]:
+    try:
+        return parse(code, allow_types=True)
+    except SourceError:
+        with contextlib.suppress(SourceError):
+            if pieces := split_final_braces(code):
+                before, braces, after = pieces
+                # After an unfinished statement, such as `if (a)`, the braces are a block after all.
+                parse(before, allow_types=True)
+                return parse(b"%b;(%b)%b" % (before, braces, after), allow_types=True)
+        raise
+
+
 def _wrap(survey: Survey) -> str:
+    if survey.stray_await is not None:
+        message = (
+            "await only works at the top level and in async functions. Put async before this function, "
+            "and await its result. For a list, use await Promise.all(list.map(async item => ...))."
+        )
+        raise error_at(survey.code, survey.stray_await, message)
     edits = Edits(survey.code, survey.token_ends)
     # The prologue's line ends after whatever was put around the first token, and before any mark.
     edits.overwrite(0, 0, "\n")

@@ -15,7 +15,7 @@ _LONGEST_WORD = 40
 def describe(code: bytes, root: Node, stuck: int) -> SourceError:
     opened: list[Node] = []
     before: Node | None = None
-    for before in _tokens(root, stuck):
+    for before in tokens(root, stuck):
         if opened and before.type == _CLOSERS[opened[-1].type]:
             opened.pop()
         elif before.type in _CLOSERS:
@@ -64,7 +64,7 @@ def _advice(code: bytes, token: str, previous: str, innermost: Node | None) -> s
     )
 
 
-def _tokens(root: Node, end: int) -> Iterator[Node]:
+def tokens(root: Node, end: int) -> Iterator[Node]:
     """The tokens that are really in the text, up to `end`."""
     pending = [root]
     while pending:

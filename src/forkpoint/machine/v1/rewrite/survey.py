@@ -2,8 +2,8 @@
 
 from tree_sitter import Node, Tree
 
-from .statements import LISTS
-from .text import COMMENTS, error_at, field, parts
+from .statements import FUNCTIONS, LISTS
+from .text import COMMENTS, error_at, parts
 
 MAX_NESTING = 500
 
@@ -16,7 +16,8 @@ _NOT_SCRIPT = frozenset({"import", "export_statement", "decorator"})
 # The grammars take any character beyond ASCII for a letter.
 _CURLY_QUOTES = frozenset(quote.encode() for quote in "‘’“”")
 _HOLDERS = LISTS | {"object", "array", "arguments", "arrow_function"}
-_NOTED = _MARKUP | _NOT_SCRIPT | _CASTS | {"arrow_function", "update_expression", "lookup_type"}
+_FUNCTIONS = FUNCTIONS | {"function_expression", "generator_function", "method_definition", "arrow_function"}
+_NOTED = _MARKUP | _NOT_SCRIPT | _CASTS | _FUNCTIONS | {"update_expression", "lookup_type"}
 
 
 class Survey:
@@ -33,6 +34,8 @@ class Survey:
         self.markup: int | None = None
         #: Whether there is an `a < b > (c)`, which is almost always a call with a type argument.
         self.generic_call = False
+        #: The first `await` in a function that is not async, which the engine would take for a name.
+        self.stray_await: int | None = None
         #: Whether there is an import, an export or a decorator.
         self.beyond_script = False
         #: Gaps between tokens where the grammar ended a statement wrongly (False) or failed to (True).
@@ -41,6 +44,8 @@ class Survey:
         self.multiline: list[Node] = []
         # For the end of an expression that nothing can follow, what would begin the next statement.
         self._final: dict[int, bytes] = {}
+        # The bodies of the functions around the walk, and of some that it has left: start, end, is async.
+        self._bodies: list[tuple[int, int, bool]] = []
         self._view = view
         self._walk(tree, len(view) if until is None else until)
 
@@ -76,7 +81,10 @@ class Survey:
                 elif kind in _CLOSING:
                     depth -= 1
                 elif kind == "<":
-                    less_than = True
+                    # Nobody puts a space before type arguments.
+                    less_than |= start == ends[-1]
+                elif kind == "await":
+                    self._check_await(start)
                 elif view[start : start + 3] in _CURLY_QUOTES and kind.endswith("identifier"):
                     raise error_at(self.code, start, "This quote is curly. Strings need straight quotes.")
                 gap = ends[-1]
@@ -101,8 +109,20 @@ class Survey:
         elif kind == "update_expression":
             if parts(node)[-1].type in ("++", "--"):
                 self._final[node.end_byte] = b"([`"
-        elif (body := field(node, "body")).type == "statement_block":
-            self._final[parts(body)[-1].end_byte] = b"([`+-/"
+        elif body := node.child_by_field_name("body"):
+            self._bodies.append((*body.byte_range, any(each.type == "async" for each in node.children)))
+            if kind == "arrow_function" and body.type == "statement_block":
+                self._final[parts(body)[-1].end_byte] = b"([`+-/"
+
+    def _check_await(self, start: int) -> None:
+        bodies = self._bodies
+        while bodies and bodies[-1][1] <= start:
+            bodies.pop()
+        is_async = next(
+            (is_async for begins, ends, is_async in reversed(bodies) if begins <= start < ends), True
+        )
+        if not is_async and self.stray_await is None:
+            self.stray_await = start
 
     def _line_break(self, before: bytes, gap: int, start: int, kind: str) -> None:
         if self._view[start] in self._final.get(gap, b""):
