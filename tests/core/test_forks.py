@@ -5,6 +5,7 @@ import pytest
 
 from forkpoint import BusyError, ConflictError, Interpreter, Limits, NotFoundError
 from forkpoint.driver import idle
+from forkpoint.driver.history import Timeline
 from forkpoint.store.sqlite import SqliteStore
 
 
@@ -23,6 +24,21 @@ async def test_branches_of_a_pause_go_their_own_ways(js, desk):
     assert (await no.resume(reject=[call.id])).value == "held"
     assert (await js.resume()).pending == [call]
     assert desk.counts == {"stamp": 1, "gated": 1}
+
+
+async def test_an_approval_counts_once_wherever_a_fork_falls(js, desk):
+    [call] = (await js.run('tools.gated().then(() => "sent", () => "held")')).pending
+    await js.resume(approve=[call.id])
+    [decided] = [moment.position for moment in await js.history() if moment.kind == "decided"]
+    for moment in (await js.history())[1:]:
+        await (await js.fork(at=moment.position)).resume()
+    assert desk.counts == {"gated": 1}
+
+    child = await js.fork(at=decided)
+    assert Timeline(await child._opened().journal.read(0)).calls[1].state == "approval"
+    assert (await child.resume()).pending == [call]
+    assert (await child.resume(approve=[call.id])).value == "sent"
+    assert len(set(desk.keys)) == 2
 
 
 async def test_no_branch_sees_anothers_later_state_and_all_outlive_their_parent(js):

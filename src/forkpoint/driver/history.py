@@ -54,6 +54,8 @@ class Timeline:
         self.position = after
         self.scripts: list[ScriptRecord] = []
         self.calls: dict[int, CallRecord] = {}
+        self._released: dict[int, str] = {}
+        """Why each call that was let go had been held. A fork holds it again unless it has started."""
         for entry in entries:
             self.add(entry)
 
@@ -65,6 +67,10 @@ class Timeline:
             self._add_calls(entry)
         elif isinstance(entry, Results | Decided):
             self._add_outcomes(entry)
+        elif isinstance(entry, Fork):
+            for id, reason in self._released.items():
+                if self.calls[id].state == "waiting":
+                    self.calls[id].state = reason
         elif isinstance(entry, End) and self.scripts:
             self.scripts[-1].end, self.scripts[-1].end_position = entry, self.position
             for call in self.scripts[-1].calls:
@@ -85,6 +91,7 @@ class Timeline:
     def _add_outcomes(self, entry: Results | Decided) -> None:
         for release in entry.released if isinstance(entry, Decided) else ():
             if call := self.calls.get(release.id):
+                self._released[release.id] = call.state
                 call.state, call.args = "waiting", release.args or call.args
         for outcome in entry.outcomes:
             if call := self.calls.get(outcome.id):

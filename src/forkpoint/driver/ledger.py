@@ -113,6 +113,9 @@ class Ledger:
             self.runtime, self.uid = entry.runtime, entry.uid
         elif isinstance(entry, Fork):
             self.uid, self.reseed = entry.uid, True
+            for call in self.calls.values():
+                if call.state == "released":  # that decision was the parent's, and counts once
+                    call.state, call.answer = "held", None
         elif isinstance(entry, Script) != (self.script is None):
             raise ValueError("scripts do not overlap, and nothing happens between them")
         else:
