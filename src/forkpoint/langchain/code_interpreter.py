@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from langchain_core.tools import BaseTool
 
+from forkpoint.driver.catalog import SEARCH_TOOL, Catalog
 from forkpoint.driver.limits import Limits, check_number
 from forkpoint.driver.toolbox import BRANCH, Toolbox
 from forkpoint.errors import UsageError
@@ -113,10 +114,11 @@ class CodeInterpreterMiddleware(ScriptMiddleware):
     def _prompt(self, exposed: Sequence[Exposed]) -> str:
         text = prompts.interpreter(self._tool_name, self._mode, self._limits, console=self._capture_console)
         toolbox = self._toolbox(exposed, None)
-        listed = [
-            _TASK_SIGNATURE if name == TASK else toolbox.signature(name, comments=True)
-            for name in toolbox.tools
-        ]
+        if SEARCH_TOOL in toolbox.tools:  # there may be hundreds, and scripts can look them up
+            listed = [Catalog(toolbox).overview()]
+        else:
+            listed = [toolbox.signature(name, comments=True) for name in toolbox.tools if name != TASK]
+        listed += [_TASK_SIGNATURE] * (TASK in toolbox.tools)
         return f"{text}\n\n{prompts.functions('Scripts can call these.', listed)}" if listed else text
 
 

@@ -2,9 +2,8 @@
 
 import contextlib
 import contextvars
-import functools
 from collections.abc import Awaitable, Callable, Iterator
-from typing import Any, Literal, TypeVar, cast
+from typing import Any, Literal
 
 from langchain.agents.middleware import AgentMiddleware, ModelRequest, ModelResponse, ToolCallRequest
 from langchain_core.messages import HumanMessage, SystemMessage, ToolMessage
@@ -22,28 +21,9 @@ HINT_KEY = "forkpoint_hint"
 MAX_HINT_CHARS = 100_000
 
 Placement = Literal["history", "system"]
-Method = TypeVar("Method", bound=Callable[..., Any])
 
 # An agent may list two middlewares that apply hints. The outer one does it.
 _applied: contextvars.ContextVar[bool] = contextvars.ContextVar("hint_applied", default=False)
-
-
-def _tracked(method: Method) -> Method:
-    @functools.wraps(method)
-    def wrapper(self: Any, request: ToolCallRequest, handler: Any) -> Any:
-        with activity.Call(_configurable(), request.tool_call["name"]).tracked():
-            return method(self, request, handler)
-
-    return cast(Method, wrapper)
-
-
-def _atracked(method: Method) -> Method:
-    @functools.wraps(method)
-    async def wrapper(self: Any, request: ToolCallRequest, handler: Any) -> Any:
-        async with activity.Call(_configurable(), request.tool_call["name"]).atracked():
-            return await method(self, request, handler)
-
-    return cast(Method, wrapper)
 
 
 class HintMiddleware(AgentMiddleware[Any, Any, Any]):
@@ -55,13 +35,6 @@ class HintMiddleware(AgentMiddleware[Any, Any, Any]):
         hint_placement: `"history"` puts the hint after the messages that came before it, so a provider's
             prompt cache still serves those. `"system"` puts it in front of the system prompt.
     """
-
-    def __init_subclass__(cls, **options: Any) -> None:
-        """A subclass that wraps tool calls in its own way must not hide them from a fork."""
-        super().__init_subclass__(**options)
-        for name, tracking in (("wrap_tool_call", _tracked), ("awrap_tool_call", _atracked)):
-            if name in vars(cls):
-                setattr(cls, name, tracking(vars(cls)[name]))
 
     def __init__(self, *, hint_placement: Placement = "history") -> None:
         super().__init__()
@@ -94,19 +67,19 @@ class HintMiddleware(AgentMiddleware[Any, Any, Any]):
             with call.hinted() as hinted:
                 return await handler(hinted)
 
-    @_tracked
     def wrap_tool_call(
         self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], ToolMessage | Command[Any]]
     ) -> ToolMessage | Command[Any]:
-        return handler(request)
+        with activity.Call(_configurable(), request.tool_call["name"]).tracked():
+            return handler(request)
 
-    @_atracked
     async def awrap_tool_call(
         self,
         request: ToolCallRequest,
         handler: Callable[[ToolCallRequest], Awaitable[ToolMessage | Command[Any]]],
     ) -> ToolMessage | Command[Any]:
-        return await handler(request)
+        async with activity.Call(_configurable(), request.tool_call["name"]).atracked():
+            return await handler(request)
 
 
 def check_hint(hint: object, owner: str = "A hint") -> str | None:

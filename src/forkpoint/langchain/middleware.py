@@ -215,6 +215,9 @@ class ScriptMiddleware(HintMiddleware):
     def wrap_tool_call(
         self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], ToolMessage | Command[Any]]
     ) -> ToolMessage | Command[Any]:
+        return super().wrap_tool_call(request, lambda request: self._serve(request, handler))
+
+    def _serve(self, request: ToolCallRequest, handler: Handler) -> Any:
         if request.tool_call["name"] != self._tool_name:
             return handler(request)
         task = GraphTask(request.runtime.config, sync=True)
@@ -228,6 +231,9 @@ class ScriptMiddleware(HintMiddleware):
         request: ToolCallRequest,
         handler: Callable[[ToolCallRequest], Awaitable[ToolMessage | Command[Any]]],
     ) -> ToolMessage | Command[Any]:
+        return await super().awrap_tool_call(request, lambda request: self._aserve(request, handler))
+
+    async def _aserve(self, request: ToolCallRequest, handler: Handler) -> Any:
         if request.tool_call["name"] != self._tool_name:
             return await handler(request)
         task = GraphTask(request.runtime.config, sync=False)
