@@ -194,6 +194,7 @@ def test_a_branch_that_pauses_can_be_approved_even_without_a_store(cli):
     paused, done = outcome.json["branches"]
     assert (outcome.status, done["value"]) == (3, "kept")
     assert cli("approve", paused["name"], "--all", *TOOLS).out == "refunded 1\n"
+    assert cli("show", done["name"], "--json").json["result"]["value"] == "kept"
 
 
 def test_a_run_without_tools_carries_on_at_once(cli):

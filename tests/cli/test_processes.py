@@ -51,15 +51,14 @@ def test_the_printed_command_approves_whatever_the_name(cli):
     assert follow(paused.err, "To approve").stdout == "refunded 1\n"
 
 
-@pytest.mark.parametrize("stored", [True, False])
-def test_ctrl_c_in_a_blocked_tool_leaves_a_run_to_resume(cli, stored):
-    Path("job.js").write_text("const a = await tools.lookUp({order: 1}); await tools.block(); a")
-    process = spawn(
-        *JOB[: None if stored else -2], preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)
-    )
+@pytest.mark.parametrize("options", [JOB[-2:], (), ("--branches",)], ids=["named", "in memory", "branches"])
+def test_ctrl_c_in_a_blocked_tool_leaves_a_run_to_resume(cli, options):
+    fork = "await branch([1]);" * ("--branches" in options)
+    Path("job.js").write_text(f"const a = await tools.lookUp({{order: 1}}); {fork} await tools.block(); a")
+    process = spawn(*JOB[:-2], *options, preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL))
     try:
         wait_until(lambda: "block" in executions())
-        if stored:
+        if "--name" in options:
             assert cli(*JOB).is_refusal("Another writer")
             assert cli("rm", "job").is_refusal("Another writer")
             assert cli("show", "job").out.startswith("job: running")
@@ -68,7 +67,7 @@ def test_ctrl_c_in_a_blocked_tool_leaves_a_run_to_resume(cli, stored):
         interrupted = finish(process)
     assert interrupted.status == 130 and "Traceback" not in interrupted.err
     Path("go").touch()
-    assert follow(interrupted.err, "To carry on").stdout == "10\n"
+    assert follow(interrupted.err, "To carry on").stdout.splitlines()[bool(fork) :] == ["10"]
     assert executions() == ["look_up 1", "block", "block"]
 
 
@@ -95,7 +94,7 @@ def test_a_full_disk_loses_nothing(cli):
 
 
 def test_progress_on_a_terminal(cli):
-    Path("job.js").write_text("await tools.lookUp({order: 1}); await tools.block(); 'over'")
+    Path("job.js").write_text("await tools.lookUp({order: 1}); branch([1]); await tools.block()")
     ours, theirs = pty.openpty()
     process = spawn(*JOB, stderr=theirs, env=os.environ | {"TERM": "xterm", "COLUMNS": "100"})
     os.close(theirs)
@@ -111,7 +110,8 @@ def test_progress_on_a_terminal(cli):
         os.close(ours)
     assert b"1 of 2 calls finished" in seen and b"0 of 0" not in seen
     assert seen.rfind(b"\x1b[?25h") >= seen.rfind(b"\x1b[?25l"), "a kill would leave the cursor hidden"
-    assert finish(process).out == "over\n"
+    assert b"branching" in seen and b"waiting for a decision" not in seen
+    assert (finish(process).status, executions()) == (3, ["look_up 1", "block"])
 
 
 def test_a_reader_that_stops_early_gets_no_traceback(cli, job):

@@ -30,6 +30,7 @@ async def test_everything_on_stdio(npm_server):
         assert "image" in await value(js, "(await tools.allGetTinyImage()).map(part => part.type)")
         assert await value(js, "typeof (await tools.allGetEnv()).PATH") == "string"  # JSON in text
         assert "a: 'x' is not of type 'number'" in str(await js.run("await tools.allGetSum({a: 'x', b: 1})"))
+        assert await value(js, "Object.keys(tools).filter(name => /research/i.test(name))") == []  # a task
         [best, *_] = await value(js, "await tools.searchTools({query: 'sum of two numbers'})")
         assert best["name"] == "all.get-sum" and "b: number" in best["signature"]
 

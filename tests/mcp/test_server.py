@@ -127,6 +127,7 @@ async def test_bad_requests_are_errors_that_a_model_can_read(shop, store):
     async with shop.client(store=store) as client:
         await ask(client, code="1", name="a")
         for name, arguments, words in [
+            ("resume", {}, "`interpreters` lists them"),
             ("eval", {}, "'code' is a required"),
             ("eval", {"code": "null.x"}, '<error type="TypeError">'),
             ("eval", {"code": "1", "name": "a\nb"}, "name"),

@@ -42,24 +42,25 @@ class _Job:
                     if self.resumable and isinstance(backend, LocalBackend):
                         self.resumable = backend.is_unfinished(self.name)
                     else:
-                        await self._keep(backend, [self.name])
+                        await self._keep(backend)
                     raise
                 pending = self.result.pending if self.result else []
                 if all_branches and any(call.reason == "branch" for call in pending):
                     assert isinstance(backend, LocalBackend)
                     self.branches = await backend.run_branches(self.name)
-                await self._keep(backend, [name for name, result in self.results() if result.pending])
+                elif pending:
+                    await self._keep(backend)
 
     def results(self) -> list[tuple[str, Result]]:
         ours = [(self.name, self.result)] if self.result else []
         return [(branch.interpreter.name, branch.result) for branch in self.branches] or ours
 
-    async def _keep(self, backend: Backend, names: list[str]) -> None:
+    async def _keep(self, backend: Backend) -> None:
         """Starting again would repeat the calls of an unfinished run, so one in memory is given a store."""
-        if self.resumable or not names or not isinstance(backend, LocalBackend):
+        if self.resumable or not isinstance(backend, LocalBackend):
             return
         try:
-            self.resumable = all([await backend.save(name, DEFAULT_STORE) for name in names])
+            self.resumable = await backend.save(self.name, DEFAULT_STORE)
         except ForkpointError as error:
             say(f"This unfinished run could not be kept. Next time, give it a --store. {error}")
         self.settings = dataclasses.replace(self.settings, store=DEFAULT_STORE)

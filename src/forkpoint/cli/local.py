@@ -83,7 +83,6 @@ class LocalBackend:
     async def run_branches(self, name: str) -> list[Branch]:
         branches = await (await self._interpreter(name)).run_branches()
         for branch in branches:
-            self._interpreters[branch.interpreter.name] = branch.interpreter
             self._stack.push_async_callback(branch.interpreter.close)
         return branches
 

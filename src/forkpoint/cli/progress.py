@@ -15,34 +15,38 @@ class _Tally:
         self._started = time.monotonic()
         self._open: dict[int, str] = {}
         self._running: dict[int, str] = {}
-        self._held: set[int] = set()
+        self._held: dict[int, str] = {}
         self._finished = self._failed = 0
 
     def add(self, entry: Entry) -> None:
         if isinstance(entry, Calls):
             self._open.update((ask.id, ask.tool) for ask in entry.asked)
             for hold in entry.held:
-                self._held.add(hold.id)
+                self._held[hold.id] = hold.reason
                 self._running.pop(hold.id, None)
-            self._running.update((id, self._open.get(id, "")) for id in entry.started)
-            self._held.difference_update(entry.started)
+            for id in entry.started:
+                self._running[id] = self._open.get(id, "")
+                self._held.pop(id, None)
         elif isinstance(entry, Results | Decided):
             for outcome in entry.outcomes:
                 self._open.pop(outcome.id, None)
                 self._running.pop(outcome.id, None)
-                self._held.discard(outcome.id)
+                self._held.pop(outcome.id, None)
                 self._finished += 1
                 self._failed += not outcome.ok
 
     def line(self) -> str:
-        """Called from the drawing thread, hence the copy."""
+        """Called from the drawing thread, hence the copies."""
         running = Counter(self._running.copy().values()).most_common(3)
-        asked = self._finished + len(self._open)
+        held = list(self._held.copy().values())
+        offers = held.count("branch")
+        asked = self._finished + len(self._open) - offers
         parts = [
             f"{time.monotonic() - self._started:.0f} s",
             f"{self._finished:,} of {asked:,} calls finished" if asked else "",
             f"{self._failed:,} failed" if self._failed else "",
-            f"{len(self._held):,} waiting for a decision" if self._held else "",
+            f"{len(held) - offers:,} waiting for a decision" if len(held) > offers else "",
+            "branching" if offers else "",
             "running " + ", ".join(f"{tool} ({count})" for tool, count in running) if running else "",
         ]
         return inert_line(" · ".join(filter(None, parts)))

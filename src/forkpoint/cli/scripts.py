@@ -70,6 +70,7 @@ def run(
         name = "stdin" if script == STDIN else script.stem
         if no_store:
             name = f"{''.join(filter(str.isprintable, name))[:100]}-{os.urandom(3).hex()}"
+        if no_store and not branches:  # branches are runs, to be found later by their names
             settings = dataclasses.replace(settings, store=None)
     drive(
         name,

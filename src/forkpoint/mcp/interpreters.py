@@ -41,6 +41,11 @@ class Interpreters:
 
     def get(self, name: str, *, create: bool = False) -> Interpreter:
         known = self._open.get(name)
+        if name == self.default_name and known is None and not create:
+            raise NotFoundError(
+                "No script has run without a name since this server started. "
+                "Give a name; `interpreters` lists them, including any from before a restart."
+            )
         if self._store:
             # Another process may have deleted the run, or made a new one of that name.
             stored = self._store.journal(name, create=create)

@@ -69,6 +69,8 @@ def _servers(configs: Sequence[Config]) -> list[ServerConfig]:
 
 
 def _is_wanted(config: ServerConfig, listed: types.Tool) -> bool:
+    if listed.execution and listed.execution.task_support == "required":  # every plain call would fail
+        return False
     included = config.included is None or listed.name in config.included
     return included and listed.name not in config.excluded and listed.name.isprintable()
 
