@@ -121,12 +121,19 @@ async def test_a_flood_before_a_limit_is_cut():
         "new Float64Array(1e6)",
         "'x'.repeat(2e6)",
         "Array(3e4).fill(new Date(0))",
+        "Array.from({length: 1e4}, (_, id) => ({id, at: new Date(0)}))",
     ],
 )
 async def test_a_result_too_costly_to_hand_over_is_its_printed_text(code):
     async with Interpreter(limits=Limits(compute_seconds=0.05, max_output_chars=300)) as js:
         result = await js.run(code)
     assert str(result) == f"<result>{result.value}</result>"
+
+
+async def test_a_getter_of_the_result_can_make_no_call_and_leaves_no_trace():
+    async with Interpreter() as js:
+        assert (await js.run("({get a() { tools.late(); return 1 }})")).value == {"a": 1}
+        assert str(await js.run("2")) == "<result>2</result>"
 
 
 def test_a_failure_of_the_bridge_is_not_blamed_on_memory():

@@ -308,6 +308,7 @@
 
   function takeValue() {
     const text = failures.attempt(() => encodeResult(result, valueChars)) ?? "";
+    mapClear(unhandled); // Such as a getter's refused call, which the next script would blame on a timer.
     result = valueChars = operations = undefined;
     return text;
   }

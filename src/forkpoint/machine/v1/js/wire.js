@@ -297,7 +297,7 @@
       const isObject = typeof value === "object" && value !== null;
       const plain = isObject && survey(value, 0, limit, CHARS_PER_RESULT_ITEM);
       if (isObject && room < 0) return undefined;
-      stepsLeft = limit / CHARS_PER_RESULT_STEP;
+      stepsLeft = (isObject ? room : limit) / CHARS_PER_RESULT_STEP;
       const result = plain ? stringify(value) : text(value, 0);
       return result.length > MAX_CHARS ? undefined : result;
     },
