@@ -241,8 +241,11 @@ async def test_another_programs_call_is_not_given_to_our_tool_of_the_same_name(s
         await js.run("await tools.refund({order: 81})")
         reply = server.post("/v1/runs/theirs/approve", {"calls": ["1"]}, wait=0)
         assert reply.json()["status"] == "interrupted" and "'audit'" in reply.json()["notes"][0]
-        server.post("/v1/runs/theirs/fork", {"name": "insisted"}).raise_for_status()
+        forked_at = server.post("/v1/runs/theirs/fork", {"name": "insisted"}).json()["forked_at"]
         assert (await js.resume()).value == "theirs" and not server.calls("refund", order=81)
+    [script] = server.get("/v1/runs/insisted/scripts", after=forked_at)["scripts"]
+    assert [call["state"] for call in script["calls"]] == ["approval"]  # a branch asks again
+    assert server.post("/v1/runs/insisted/approve", {"calls": ["1"]}).json()["status"] == "interrupted"
     assert server.post("/v1/runs/insisted/resume").json()["value"] == "refunded 81"
 
 

@@ -10,7 +10,7 @@ from forkpoint import journal, values
 from forkpoint.driver.history import CallRecord, ScriptRecord, Timeline, summary
 from forkpoint.driver.ledger import Ledger
 from forkpoint.errors import NotFoundError
-from forkpoint.journal import BRANCH_TOOL, Calls, Decided, End, Entry, Results
+from forkpoint.journal import BRANCH_TOOL, Calls, Decided, End, Entry, Fork, Results
 from forkpoint.server import printing
 from forkpoint.store.sqlite import RunInfo, SqliteJournal
 
@@ -79,7 +79,7 @@ class View:
         }
 
     def _add(self, entry: Entry) -> None:
-        unfinished = list(self.ledger.calls) if isinstance(entry, End) else []
+        unfinished = list(self.ledger.calls) if isinstance(entry, End | Fork) else []
         self.ledger.apply(entry)
         self._timeline.add(entry._replace(value=None) if isinstance(entry, End) else entry)
         self._moments.append((journal.KINDS[type(entry)], entry.time, summary(entry, self._timeline)))
