@@ -41,6 +41,8 @@ class Surface(NamedTuple):
     tools: dict[str, str]
     """From the name shown to the model to the tool's own name."""
     shortcuts: list[Shortcut]
+    gated: tuple[str, ...] = ()
+    """Tools whose every call needs approval, even if the script is carried on by a host that forgot."""
 
 
 class Budget(NamedTuple):

@@ -97,15 +97,16 @@ def test_ask_gates_a_tool_and_the_next_command_keeps_the_pattern(job):
     assert "approve job 1 --tools shop.py --ask 'look*'" in outcome.err
 
 
-def test_a_forgotten_pattern_lets_no_call_run_unasked(cli, job, monkeypatch):
-    monkeypatch.setattr("forkpoint.driver.patterns._ENTRIES_AT_ONCE", 1)
-    code = "for (const order of [1, 2]) await tools.lookUp({order})"
-    job(code, "--ask", "look*")
-    assert cli("approve", "job", "1", *TOOLS).is_refusal("'look_up' needed approval", "--ask")
-    assert "--ask" in cli("approve", "job", "1").err
+def test_a_forgotten_pattern_lets_no_call_run_unasked(cli, job):
+    job(
+        "await tools.refund({order: 1}); for (const order of [1, 2]) await tools.lookUp({order})",
+        "--ask",
+        "look*",
+    )
+    assert (cli("approve", "job", "1", *TOOLS).status, executions()) == (3, ["refund 1"])
+    assert "--ask" in cli("approve", "job", "2").err
     assert cli("resume", "job").is_refusal("needs the tool 'look_up'", "no --tools")
-    assert cli("resume", "job", *TOOLS).is_refusal("--ask") and job(code).is_refusal("--ask")
-    assert (job(code, "--ask", "look*").status, executions()) == (3, ["look_up 1"])
+    assert (cli("resume", "job", *TOOLS).status, executions()) == (3, ["refund 1", "look_up 1"])
     cli("cancel", "job")
     assert job("await tools.lookUp({order: 3})").out == "30\n"
 

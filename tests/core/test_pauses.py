@@ -191,3 +191,16 @@ async def test_time_randomness_and_a_race_replay(open_run):
         first = await js.run(code + state)
     async with open_run() as js:
         assert (await js.run(state)).value == first.value
+
+
+async def test_a_script_keeps_its_approvals_under_a_host_that_forgot_them(open_run, desk):
+    async with open_run(tools=[desk.gated, tool(approval=True)(desk.block)]) as js:
+        [first] = (await js.run("await tools.gated(); await tools.block()")).pending
+    async with open_run() as js:
+        [second] = (await js.resume(approve=[first.id])).pending
+        running = asyncio.create_task(js.resume(approve=[second.id]))
+        await desk.blocked.wait()
+        running.cancel()
+        await asyncio.gather(running, return_exceptions=True)
+        assert [call.reason for call in (await js.resume()).pending] == ["uncertain"]
+    assert desk.counts["block"] == 1

@@ -270,9 +270,9 @@ async def test_the_model_cannot_carry_on_a_script_without_its_patterns(shop, com
     await command("run", "a.js", "--store", "runs.db", "--tools", "shop.py", "--ask", "look_up")
     await command("approve", "a", "1", "--store", "runs.db")
     async with shop.client() as client:
-        assert "--ask" in await ask(client, "resume", name="a", failed=True)
-        assert "--ask" in await ask(client, code=code, name="a", failed=True)
-    assert shop.ran == []
+        assert "<paused>" in await ask(client, "resume", name="a")
+        assert "<paused>" in await ask(client, code=code, name="a")
+    assert shop.ran == ["look_up 1"]
 
 
 async def test_the_same_code_continues_a_script_after_a_restart(shop):

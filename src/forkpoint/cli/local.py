@@ -10,7 +10,6 @@ from forkpoint.cli.terminal import say
 from forkpoint.driver.decisions import Decisions
 from forkpoint.driver.history import moments
 from forkpoint.driver.ledger import Ledger
-from forkpoint.driver.patterns import require_same_gates
 from forkpoint.driver.results import Result
 from forkpoint.driver.run import Run
 from forkpoint.driver.tools import Tool
@@ -37,8 +36,6 @@ class LocalBackend:
     async def run(self, name: str, code: str, id: str) -> Result:
         run = await self._watched(name, create=True)
         ended = await run.journal.find(id)
-        if (unfinished := (await run.ledger()).script) and unfinished.id == id:
-            await require_same_gates(run)
         with self._naming_the_options():
             result = await run.script(code, id)
         if ended:  # or an old result would pass for a new one
@@ -47,7 +44,6 @@ class LocalBackend:
 
     async def resume(self, name: str, decisions: Decisions) -> Result:
         run = await self._watched(name)
-        await require_same_gates(run)
         with self._naming_the_options():
             return await run.resume(decisions)
 

@@ -42,6 +42,7 @@ class Dispatcher:
         """`commit` makes an entry durable and applies it to `ledger`."""
         self._ledger, self._commit, self._toolbox = ledger, commit, toolbox
         self._limits, self._world, self._redact = limits, world, redact
+        self._gated = frozenset(ledger.surface.gated if ledger.surface else ())
         self._loop = asyncio.get_running_loop()
         self._tracer = tracing.tracer(world)
         self._ready: deque[tuple[int, Tool, Any]] = deque()
@@ -77,7 +78,7 @@ class Dispatcher:
         for call in calls:
             if call.state == "asked":
                 self._admit(Ask(call.id, call.tool, call.args), gated=True)
-            elif call.state == "running" and (tool := self._toolbox.get(call.tool)) and tool.once:
+            elif call.state == "running" and (tool := self._toolbox.get(call.tool)) and self._is_once(tool):
                 self._holds.append(Hold(call.id, "uncertain"))
             elif call.state != "held":
                 self._admit(Ask(call.id, call.tool, call.args), gated=False)
@@ -167,6 +168,9 @@ class Dispatcher:
         with contextlib.suppress(Exception):  # the store may be the very thing that failed
             await self.collect()
 
+    def _is_once(self, tool: Tool) -> bool:
+        return tool.once or (tool.name in self._gated and not tool.approval)
+
     def _admit(self, ask: Ask, *, gated: bool) -> None:
         """Sends a call on its way: refused, held, or ready to start."""
         if ask.tool == BRANCH_TOOL:
@@ -189,7 +193,9 @@ class Dispatcher:
         except Exception as error:  # from the tool's own validators
             self._outcomes.append(self._failure(ask.id, tool, error))
             return
-        if gated and tool.screen:
+        if gated and tool.name in self._gated:
+            self._holds.append(Hold(ask.id, "approval"))
+        elif gated and tool.screen:
             self._tasks[ask.id] = self._loop.create_task(self._screen(ask.id, tool, arguments))
         elif gated and tool.approval and needs_approval(tool, arguments):
             self._holds.append(Hold(ask.id, "approval"))

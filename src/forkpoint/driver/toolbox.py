@@ -33,7 +33,8 @@ class Toolbox:
             self.tools[tool.name] = tool
         self._shown = _shown_names(sorted(name for name, tool in self.tools.items() if not tool.hidden))
         self._own = {shown: own for own, shown in self._shown.items()}
-        self.surface = Surface(self._own, list(shortcuts))
+        gated = tuple(sorted(name for name, tool in self.tools.items() if tool.approval is True))
+        self.surface = Surface(self._own, list(shortcuts), gated)
 
     def get(self, name: str) -> Tool | None:
         """By its own name, or by the name shown to the model."""

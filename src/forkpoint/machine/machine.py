@@ -131,7 +131,7 @@ class Machine:
             "maxCalls": budget.max_calls,
             "maxOutputChars": budget.max_output_chars,
             "keepValue": budget.keep_value,
-            "surface": event.surface._asdict(),
+            "surface": {"tools": event.surface.tools, "shortcuts": event.surface.shortcuts},
         }
         operations = [_seed(event.seed), values.dump_json(["begin", settings])]
         if self.next_timer is not None and self.next_timer <= event.time:

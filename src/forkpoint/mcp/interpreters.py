@@ -5,11 +5,10 @@ import os
 from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, Self
+from typing import Self
 
 from forkpoint.driver.ledger import Ledger
 from forkpoint.driver.limits import Limits
-from forkpoint.driver.patterns import require_same_gates
 from forkpoint.driver.results import Result
 from forkpoint.driver.toolbox import Toolbox
 from forkpoint.driver.tools import Tool
@@ -74,14 +73,8 @@ class Interpreters:
         async with self._turns[name]:
             unfinished = (await interpreter._opened().ledger()).script
             if unfinished and unfinished.source == code:
-                return await self.resume(name)
+                return await interpreter.resume()
             return await interpreter.run(code)
-
-    async def resume(self, name: str, **decisions: Any) -> Result:
-        """The store may hold runs that another command started, with patterns that this server lacks."""
-        interpreter = self.get(name)
-        await require_same_gates(interpreter._opened())
-        return await interpreter.resume(**decisions)
 
     async def fork(self, name: str, branch: str | None, at: int | None) -> str:
         parent = self.get(name)

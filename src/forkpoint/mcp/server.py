@@ -112,7 +112,7 @@ class _Handler:
             case "eval":
                 return await self._settle(context, name, await interpreters.evaluate(name, args["code"]))
             case "resume":
-                return await self._settle(context, name, await interpreters.resume(name))
+                return await self._settle(context, name, await interpreters.get(name).resume())
             case "cancel":
                 return _text(str(await interpreters.get(name).cancel()))
             case "fork":
@@ -169,7 +169,7 @@ class _Handler:
             raise UsageError("The request's state is not one that this server gave out.")
         sent, answer = self._forms.pop(ticket, None), (params.input_responses or {}).get("decisions")
         if sent is None or not isinstance(answer, types.ElicitResult):  # as after a restart: ask again
-            return await self._settle(context, name, await self._interpreters.resume(name))
+            return await self._settle(context, name, await self._interpreters.get(name).resume())
         result, answered = await self._decide(name, sent.calls, answer)
         return await (
             self._settle(context, name, result, sent.round) if answered else self._report(name, result)
@@ -182,7 +182,7 @@ class _Handler:
         interpreter = self._interpreters.get(name)
         waiting = {repr(call.pending()) for call in (await interpreter._opened().ledger()).held()}
         still_waiting = [call for call in asked if repr(call) in waiting]  # by text, since NaN != NaN
-        result = await self._interpreters.resume(name, **asking.decisions(still_waiting, answer))
+        result = await self._interpreters.get(name).resume(**asking.decisions(still_waiting, answer))
         return result, bool(asking.decisions(asked, answer))
 
     async def _report(self, name: str, result: Result) -> Reply:
