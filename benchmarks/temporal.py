@@ -1,6 +1,7 @@
 """Calls on a Temporal dev server: from a script, beside a plain Python workflow that makes the same ones."""
 
 import asyncio
+import time
 import uuid
 from datetime import timedelta
 
@@ -23,6 +24,14 @@ SCRIPTS = {
     f"{AT_ONCE} at once": f"(await Promise.all(Array.from({{length: {COUNT}}}, (_, n) => tools.echo({{n}}))))"
     ".reduce((a, b) => a + b)",
 }
+LONG = 10_000
+LONG_SCRIPT = f"""
+    let sum = 0;
+    for (let at = 0; at < {LONG}; at += 100)
+        for (const n of await Promise.all(Array.from({{length: 100}}, (_, n) => tools.echo({{n: at + n}}))))
+            sum += n;
+    sum
+"""
 
 
 @activity.defn
@@ -50,13 +59,13 @@ class Script:
     @workflow.run
     async def run(self, way: str, state: bytes | None = None) -> int:
         runner = ScriptRunner(Interpreter(tools=[echo]), state=state, restart_args=lambda: [way])
-        return (await runner.run(SCRIPTS[way])).value
+        return (await runner.run(SCRIPTS.get(way, LONG_SCRIPT))).value
 
 
-def executing(client, name, way):
+def executing(client, name, way, count=COUNT):
     async def run():
         total = await client.execute_workflow(name, way, id=uuid.uuid4().hex, task_queue=name)
-        assert total == sum(range(COUNT))
+        assert total == sum(range(count))
 
     return run
 
@@ -77,6 +86,10 @@ async def rows():
                 script, python = await race(*rivals, rounds=5)
                 work = f"A call on Temporal, {COUNT} {way}"
                 found.append(Row(work, script / COUNT, "ms", "a Python workflow", python / COUNT, 1.2))
+            start = time.perf_counter()
+            await executing(ours, "Script", "long", LONG)()
+            work = f"A script of {LONG:,} calls on Temporal, across continue-as-new"
+            found.append(Row(work, time.perf_counter() - start, "s"))
     return found
 
 

@@ -2,7 +2,7 @@
 
 import langchain_quickjs
 from deepagents.backends import FilesystemBackend
-from langchain.agents.middleware import HumanInTheLoopMiddleware, TodoListMiddleware
+from langchain.agents.middleware import TodoListMiddleware
 from langgraph.checkpoint.memory import InMemorySaver
 from temporalio import workflow
 from temporalio.deepagents import TemporalBackend, create_temporal_deep_agent
@@ -29,13 +29,10 @@ def build(options):
         "system_prompt": "Write scripts.",
         "middleware": [CodeInterpreterMiddleware(ptc=names)],
     }
-    middleware = [ours, TodoListMiddleware()]
-    if "per_call" in options:
-        middleware.append(HumanInTheLoopMiddleware(options["per_call"], interrupt_mode="per_call"))
     return create_temporal_deep_agent(
         model="scripted",
         tools=desk.TOOLS,
-        middleware=middleware,
+        middleware=[ours, TodoListMiddleware()],
         subagents=[coder] if options.get("coder") else None,
         interrupt_on=options.get("interrupt_on"),
         checkpointer=InMemorySaver() if options.get("checkpointer") else None,

@@ -14,7 +14,7 @@ from forkpoint import current_call
 from forkpoint.temporal import ForkpointPlugin
 from tests.langchain.scripted import ScriptedModel, obey
 from tests.temporal import shop
-from tests.temporal.harness import QUICK
+from tests.temporal.harness import QUICK, until
 
 TOOL_THEN_SUBAGENT = {
     "interpreter": "await task({description: `city ${await tools.same({value: 7})}`})",
@@ -46,6 +46,12 @@ def respond(messages, tools):
 class Model(ScriptedModel):
     def bind_tools(self, tools, **_):
         return super().bind_tools([each["function"] for each in tools])
+
+    async def _agenerate(self, messages, *arguments, **options):
+        if messages[-1].text == "say it slowly":  # until a branch has been asked
+            shop.executions.append(("thinking", None))
+            await until(lambda: requests)
+        return await super()._agenerate(messages, *arguments, **options)
 
 
 def plugin():

@@ -76,6 +76,10 @@ async def text(size: int) -> str:
     return "x" * size
 
 
+async def in_workflow(value: int) -> int:
+    return value
+
+
 class Orders:
     def __init__(self, total):
         self._total = total
@@ -85,5 +89,6 @@ class Orders:
         return Order(order, self._total - discount)
 
 
-TOOLS = [echo, ticket, wait, slow, refund, broken, charge, text, Orders.lookup]
-ACTIVITIES = [*TOOLS[:-1], Orders(40).lookup]
+_FUNCTIONS = [echo, ticket, wait, slow, refund, broken, charge, text]
+TOOLS = [*_FUNCTIONS, Orders.lookup, in_workflow]
+ACTIVITIES = [*_FUNCTIONS, Orders(40).lookup]

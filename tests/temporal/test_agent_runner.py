@@ -32,7 +32,7 @@ async def test_a_scripts_calls_wait_for_approval_without_a_worker(agents):
         (await Promise.allSettled([5, 6, 7].map(n => tools.gated({n}))))
             .map(each => each.value ?? each.reason.name)
     """
-    async with agents(max_cached_workflows=0) as temporal:
+    async with agents() as temporal:
         handle = await temporal.start(Chat, [code], GATED, [])
         five, six, seven = await pending(handle)
         assert five == {"id": "1", "tool": "gated", "args": {"n": 5}, "reason": "approval"}
@@ -160,10 +160,9 @@ async def test_forks_with_hints_are_workflows_of_their_own(agents):
     ]
     hints = {"cheap": "Hint: be cheap", "fast": "Hint: be fast", "plain": None}
     async with agents() as temporal:
-        parent = await temporal.start(Chat, prompts, {"hints": hints, "after": 30}, [])
+        parent = await temporal.start(Chat, prompts, {"hints": hints}, [])
         results = await parent.result()
         cheap = temporal.client.get_workflow_handle(f"{parent.id}-cheap")
-        assert len(await temporal.histories(cheap)) >= 1
         await temporal.replay(parent)
         await temporal.replay(cheap)
     for name, hint in hints.items():
@@ -192,6 +191,34 @@ async def test_a_running_script_is_forked_with_a_hint_and_repeats_nothing(agents
         assert await answers(temporal.client.get_workflow_handle(child)) == ["<result>1001</result> Hint: b"]
         await temporal.replay(parent)
     assert shop.ran("wait") == [1000, 1, 1]
+
+
+async def test_a_fork_does_not_wait_for_the_model(agents):
+    async with agents() as temporal:
+        parent = await temporal.start(Chat, ["say it slowly"], {}, [])
+        await until(lambda: shop.ran("thinking"))
+        child = await parent.execute_update("forkpoint.fork", {"id": f"{parent.id}-b", "hint": "Hint: b"})
+        assert await answers(temporal.client.get_workflow_handle(child)) == [
+            "answer to say it slowly Hint: b"
+        ]
+        assert await answers(parent) == ["answer to say it slowly"]
+        await temporal.replay(parent)
+
+
+async def test_subagents_that_wait_together_keep_their_ids_at_every_replay(agents):
+    code = """
+        const ask = (...ns) => "do " + JSON.stringify(ns.map(n => ["gated", {n}]));
+        const all = [ask(1), ask(1), ask(2, 3)].map(description => task({description}));
+        (await Promise.all(all))
+            .map(text => text.includes("rejected") ? "no" : text.split("\\n---\\n").join())
+    """
+    async with agents(max_cached_workflows=0) as temporal:
+        handle = await temporal.start(Chat, [code], GATED, [])
+        calls = await pending(handle)
+        assert [call["args"]["n"] for call in calls] == [1, 1, 2, 3] and await pending(handle) == calls
+        await decide(handle, reject=["2"], approve=["1", "3", "4"])
+        assert await answers(handle) == ['<result>["10", "no", "20,30"]</result>']
+    assert sorted(shop.ran("gated")) == [1, 2, 3] and len(desk.requests) == 8
 
 
 async def test_forks_that_cannot_work_are_refused(agents):

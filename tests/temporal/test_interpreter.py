@@ -19,7 +19,7 @@ async def test_activities_are_tools_with_typed_values(client):
         "[order.id, await tools.echo({value: 5}), await tools.echo({value: '5'})]",
         "await tools.lookup({order: 'seven'}).catch(error => error.name)",
     ]
-    async with deployed(client) as temporal:
+    async with deployed(client, plugins=[ForkpointPlugin()]) as temporal:  # it is on the client too
         assert await temporal.execute(Plain, scripts, {}) == [
             "<result>{id: 7, total: 37.5}</result>",
             '<result>[7, 5, "5"]</result>',

@@ -1,6 +1,8 @@
 """Approvals, forks and continue-as-new for a workflow that runs scripts."""
 
+import asyncio
 import re
+import uuid
 
 import pytest
 from temporalio.client import WorkflowFailureError
@@ -8,8 +10,8 @@ from temporalio.client import WorkflowFailureError
 from forkpoint import StoreError, UsageError
 from forkpoint.temporal.state import State
 from tests.temporal import shop
-from tests.temporal.harness import deployed, pending, refusal, until
-from tests.temporal.script_workflows import Scripts
+from tests.temporal.harness import Deployment, deployed, pending, refusal, until
+from tests.temporal.script_workflows import Plain, Scripts
 
 # Random numbers do not compress, so this heap is over the payload limit.
 LARGE_HEAP = """
@@ -159,19 +161,38 @@ async def test_a_large_heap_goes_through_external_storage(client, tmp_path):
 
 
 async def test_ten_thousand_calls(client):
+    """The server needs over a minute for that many activities, which benchmarks/temporal.py spends.
+
+    Here one call in seven is an activity: enough for the server to suggest continue-as-new.
+    """
     code = """
         let sum = 0;
-        for (let start = 0; start < 10000; start += 100) {
-            const batch = Array.from({length: 100}, (_, index) => tools.echo({value: start + index}));
+        const call = value => value % 7 ? tools.inWorkflow({value}) : tools.echo({value});
+        for (let start = 0; start < 10000; start += 500) {
+            const batch = Array.from({length: 500}, (_, index) => call(start + index));
             for (const value of await Promise.all(batch)) sum += value;
         }
         sum
     """
-    async with deployed(client) as temporal:
+    async with deployed(client, seconds=170) as temporal:
         handle = await temporal.start(Scripts, [code], {"limits": {"concurrency": 100}})
         assert await handle.result() == f"<result>{sum(range(10_000))}</result>"
         assert (await handle.describe()).run_id != handle.first_execution_run_id
-    assert sorted(shop.ran("echo")) == list(range(10_000))
+    assert sorted(shop.ran("echo")) == list(range(0, 10_000, 7))
+
+
+async def test_an_update_that_arrives_with_the_first_task(client):
+    queue = uuid.uuid4().hex
+    waiting = Deployment(client, [], queue)
+    script = await waiting.start(Scripts, ["await tools.refund({order: 1})"], {})
+    plain = await waiting.start(Plain, ["await tools.wait({ms: 500})"], {})
+    forked = asyncio.ensure_future(script.execute_update("forkpoint.fork", {"id": f"{script.id}-early"}))
+    refused = asyncio.ensure_future(refusal(plain, "forkpoint.decide", {}))
+    await asyncio.sleep(0.2)
+    async with deployed(client, queue=queue) as temporal:
+        assert await pending(client.get_workflow_handle(await forked)) == await pending(script)
+        assert "no ScriptRunner or AgentRunner" in await refused
+        await temporal.replay(script)
 
 
 def test_state_that_is_foreign_cut_short_or_newer():

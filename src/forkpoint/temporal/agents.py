@@ -22,8 +22,8 @@ from forkpoint.driver.replica import Replica
 from forkpoint.driver.run import Run, Setup
 from forkpoint.driver.toolbox import Toolbox
 from forkpoint.errors import ForkpointError, UsageError
-from forkpoint.langchain.branching import notes
 from forkpoint.langchain.branching.parts import middleware_of
+from forkpoint.langchain.branching.stored import address
 from forkpoint.langchain.branching.threads import Agent, task_statuses
 from forkpoint.langchain.hints import HintMiddleware, check_hint
 from forkpoint.langchain.middleware import ScriptMiddleware
@@ -116,14 +116,15 @@ class AgentRunner(Runner):
 
     async def _await_answers(self) -> dict[str, Any]:
         while True:
-            self._questions, self._decisions = self._applicable(), []
-            if not self._holds and (answers := self._questions.answers()):
-                self._questions.close(answers)
+            # While the state is being taken, a new decision stays where that will look last.
+            await workflow.wait_condition(
+                lambda: not self._holds and bool(self._applicable(self._decisions).answers())
+            )
+            if not self._holds:
+                self._questions, self._decisions = self._applicable(self._decisions), []
+                self._questions.close(answers := self._questions.answers())
                 self._paused = False
                 return answers
-            await workflow.wait_condition(
-                lambda: bool(self._decisions or (not self._holds and self._questions.answers()))
-            )
 
     async def _invoke(self, input: Any, config: RunnableConfig, context: Any) -> Any:
         """Streams, since the graph stands still while an event is being looked at."""
@@ -139,7 +140,7 @@ class AgentRunner(Runner):
                     output = event
                 elif mode == "checkpoints":
                     self._running.clear()
-                    if can_stop and event["next"]:
+                    if can_stop:
                         await self._between_steps()
                     can_stop = True
                 elif "result" in event:
@@ -220,21 +221,21 @@ class AgentRunner(Runner):
         return self._home.run is not None and self._home.run._cuts.dispatcher is not None
 
     def _statuses(self) -> dict[str, Any]:
-        head = self._saver.get_tuple(notes.address(self._thread, ""))
+        head = self._saver.get_tuple(address(self._thread, ""))
         return task_statuses(head) if head else {}
 
     def _pending(self) -> list[dict[str, Any]]:
-        return self._applicable().pending()
+        return self._applicable(self._decisions).pending()
 
-    def _applicable(self) -> Questions:
+    def _applicable(self, decisions: Sequence[dict[str, Any]]) -> Questions:
         questions = self._questions
-        for each in self._decisions:
+        for each in decisions:
             with contextlib.suppress(ForkpointError):  # its call was withdrawn after it was accepted
                 questions = questions.decided([each])
         return questions
 
     def _check(self, decisions: dict[str, Any], earlier: Sequence[dict[str, Any]]) -> None:
-        (self._applicable() if earlier else self._questions).decided([decisions])
+        self._applicable(earlier).decided([decisions])
 
     def _check_branch(self, hint: object) -> None:
         if check_hint(hint) and not any(isinstance(each, HintMiddleware) for each in self._middleware):

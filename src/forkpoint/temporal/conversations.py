@@ -15,6 +15,7 @@ from temporalio.deepagents._tools import TemporalBackend
 
 from forkpoint.errors import UsageError
 from forkpoint.langchain.branching import notes, threads
+from forkpoint.langchain.branching.stored import address
 from forkpoint.langchain.branching.threads import Agent
 
 
@@ -42,7 +43,7 @@ class _Recorder(InMemorySaver):
 async def pack(agent: Agent, saver: InMemorySaver, thread: str, *, hint: str | None, branch: bool) -> bytes:
     """The latest checkpoint in full, with its paused sub-agents. A branch has only its own hint."""
     copy = _Recorder(saver)
-    if head := saver.get_tuple(notes.address(thread, "")):
+    if head := saver.get_tuple(address(thread, "")):
         moment = await threads.read_moment(agent, saver, head, latest=True, begun=threads.open_calls(head))
         if not moment.nested:  # the journals here are those of sub-agents, and all have ended
             moment = dataclasses.replace(moment, records=[])
@@ -64,15 +65,13 @@ def unpack(packed: bytes, saver: InMemorySaver, thread: str) -> None:
     except (ValueError, NotImplementedError, zstandard.ZstdError) as error:
         raise UsageError("The conversation in `state` is damaged.") from error
     for verb, place, *arguments in recorded:
-        (saver.put if verb == "put" else saver.put_writes)(notes.address(thread, *place), *arguments)
+        (saver.put if verb == "put" else saver.put_writes)(address(thread, *place), *arguments)
 
 
 def _copy_namespace(saver: InMemorySaver, copy: _Recorder, thread: str, namespace: str) -> None:
-    if stored := saver.get_tuple(notes.address(thread, namespace)):
+    if stored := saver.get_tuple(address(thread, namespace)):
         checkpoint = stored.checkpoint
-        copy.put(
-            notes.address(thread, namespace), checkpoint, stored.metadata, checkpoint["channel_versions"]
-        )
+        copy.put(address(thread, namespace), checkpoint, stored.metadata, checkpoint["channel_versions"])
         for task, channel, value in stored.pending_writes or ():
             copy.put_writes(stored.config, [(channel, value)], task)
 

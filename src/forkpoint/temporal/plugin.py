@@ -2,10 +2,11 @@
 
 import asyncio
 import contextlib
+import logging
 import sys
 import threading
 from collections.abc import AsyncIterator, Callable, Iterable, Sequence
-from typing import Any
+from typing import Any, cast
 
 from temporalio.deepagents._plugin import DeepAgentsPlugin
 from temporalio.worker import ReplayerConfig, WorkerConfig
@@ -19,6 +20,8 @@ from forkpoint.temporal import journals, stock
 from forkpoint.temporal.interceptor import ForkpointInterceptor
 from forkpoint.temporal.jobs import ScriptWorkflow
 from forkpoint.temporal.toolhost import ToolHost
+
+_logger = logging.getLogger("forkpoint")
 
 # Native code, and whatever forkpoint imports only when it is first needed.
 _PASSED_THROUGH = (
@@ -65,7 +68,7 @@ class ForkpointPlugin(DeepAgentsPlugin):
         if self._host:
             config["activities"] = [*(config.get("activities") or ()), *self._host.activities]
         storage = config["client"].data_converter.external_storage
-        config = super().configure_worker(config)
+        config = cast(WorkerConfig, super().configure_worker(config))
         self._configure(config, external_storage=storage is not None)
         return config
 
@@ -85,7 +88,10 @@ class ForkpointPlugin(DeepAgentsPlugin):
 
     @contextlib.asynccontextmanager
     async def _run_context(self) -> AsyncIterator[None]:
-        await asyncio.to_thread(_warm)
+        try:
+            await asyncio.to_thread(_warm)
+        except Exception:  # raised from here, it would make `async with Worker` hang without a word
+            _logger.exception("Warming up failed, so this worker's first workflow tasks may be too slow.")
         async with _patches.held(super()._run_context):
             yield
 

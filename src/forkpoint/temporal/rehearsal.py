@@ -4,7 +4,7 @@ import asyncio
 import functools
 
 from deepagents import create_deep_agent
-from langchain_core.messages import AIMessage
+from langchain_core.messages import AIMessage, HumanMessage
 from langgraph.checkpoint.memory import InMemorySaver
 from langsmith import tracing_context
 from temporalio.deepagents import _serde
@@ -24,5 +24,7 @@ async def _turn() -> None:
     model = FakeModel([AIMessage("", tool_calls=[script]), "Done.", "Done."])
     agent = create_deep_agent(model, middleware=[CodeInterpreterMiddleware()], checkpointer=InMemorySaver())
     with tracing_context(enabled=False):
-        output = await agent.ainvoke({"messages": "Rehearse."}, {"configurable": {"thread_id": "rehearsal"}})
+        output = await agent.ainvoke(
+            {"messages": [HumanMessage("Rehearse.")]}, {"configurable": {"thread_id": "rehearsal"}}
+        )
     _serde.load_messages(_serde.dump_messages(output["messages"]))

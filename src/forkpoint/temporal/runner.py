@@ -3,6 +3,7 @@
 import abc
 import asyncio
 import contextlib
+import copy
 from collections.abc import Callable, Coroutine, Mapping, Sequence
 from typing import Any, NoReturn, TypeVar
 
@@ -40,6 +41,7 @@ class Runner(abc.ABC):
         """Accepted, and to be applied at the next pause."""
         self._work: asyncio.Task[Any] | None = None
         self._forks = 0
+        self._forks_starting = 0
         workflow.set_query_handler(PENDING, self._pending)
         workflow.set_update_handler(DECIDE, self._accept, validator=self._check_decisions)
         workflow.set_update_handler(FORK, self._fork_on_request, validator=self._check_fork)
@@ -66,21 +68,28 @@ class Runner(abc.ABC):
         self._forks += 1
         try:
             args = await self._branch_args([dict(decisions)] if decisions else [], hint)
+            return await self._start_fork(workflow_id, args)
+        finally:
+            self._forks -= 1
+
+    async def _start_fork(self, id: str, args: list[Any]) -> workflow.ChildWorkflowHandle[Any, Any]:
+        self._forks_starting += 1
+        try:
             await self._world.breathe_for(self._weight(args))
             info = workflow.info()
             return await workflow.start_child_workflow(
                 info.workflow_type,
                 args=args,
-                id=workflow_id,
+                id=id,
                 id_reuse_policy=WorkflowIDReusePolicy.REJECT_DUPLICATE,
                 parent_close_policy=workflow.ParentClosePolicy.ABANDON,
                 cancellation_type=workflow.ChildWorkflowCancellationType.ABANDON,
                 memo={PARENT_MEMO: info.workflow_id},
             )
         except WorkflowAlreadyStartedError:
-            raise ConflictError(f"There is a workflow {workflow_id!r} already. Choose another id.") from None
+            raise ConflictError(f"There is a workflow {id!r} already. Choose another id.") from None
         finally:
-            self._forks -= 1
+            self._forks_starting -= 1
 
     @abc.abstractmethod
     def _pending(self) -> list[dict[str, Any]]: ...
@@ -118,12 +127,15 @@ class Runner(abc.ABC):
         if self._work is not None:
             work.close()
             raise ConflictError("Another `run` is in progress. Await it first.")
-        task = self._work = asyncio.ensure_future(work)
+        task: asyncio.Task[T] = asyncio.ensure_future(work)
+        self._work = task
         try:
             while not task.done():
                 await workflow.wait_condition(lambda: task.done() or self._is_due())
                 if not task.done():
                     await self._try_continuing()
+            if self._forks_starting:  # the workflow may end as soon as this returns
+                await workflow.wait_condition(lambda: not self._forks_starting)
             return task.result()
         except BaseException as error:
             # A workflow that a stopped worker left behind is collected, and can await nothing.
@@ -142,12 +154,12 @@ class Runner(abc.ABC):
         await workflow.wait_condition(lambda: not self._forks)
         async with self._still(forking=False) as midway:
             if midway:
-                args, state = self._restart_args(), await self._capture()
+                state = await self._capture()  # first, since signals may change the arguments meanwhile
                 if self._forks:  # one was asked for meanwhile, and must not be left unanswered
                     return
                 if self._work:
                     self._work.cancel()  # before it is free to start another call
-                workflow.continue_as_new(args=_with_state(args, state, self._decisions))
+                workflow.continue_as_new(args=_with_state(self._restart_args(), state, self._decisions))
         await self._until_returned(lambda work: work.done())
 
     async def _branch_args(self, decisions: list[dict[str, Any]], hint: str | None) -> list[Any]:
@@ -156,7 +168,8 @@ class Runner(abc.ABC):
                 if midway:
                     for each in decisions:
                         self._check(each, [])
-                    return _with_state(self._restart_args(), await self._capture_branch(hint), decisions)
+                    args = copy.deepcopy(self._restart_args())  # this workflow goes on, and may change them
+                    return _with_state(args, await self._capture_branch(hint), decisions)
             await self._until_returned(lambda work: work is not self._work)
 
     async def _until_returned(self, returned: Callable[[asyncio.Task[Any]], bool]) -> None:

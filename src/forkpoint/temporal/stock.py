@@ -40,7 +40,7 @@ def warm() -> None:
     if sys.modules.get("langchain_quickjs"):
         quickjs = importlib.import_module("quickjs_rs")
         flags = quickjs.SourceTransform.TOP_LEVEL_CONST_TO_VAR
-        with quickjs.Runtime(transform_flags=flags) as runtime, runtime.new_context() as context:
+        with quickjs.Runtime(transform_flags=flags) as runtime, runtime.new_context(timeout=600) as context:
             context.eval("const warm = true")
 
 
