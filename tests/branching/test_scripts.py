@@ -10,7 +10,17 @@ from langgraph.types import Command
 
 from forkpoint import ConflictError, current_call
 from forkpoint.langchain import CodeInterpreterMiddleware, SandboxPtcMiddleware, explore, fork_agent
-from tests.branching.rig import Rig, call, calls, hints, outline, results, scripting, thread
+from tests.branching.rig import (
+    Rig,
+    before_each_write,
+    call,
+    calls,
+    hints,
+    outline,
+    results,
+    scripting,
+    thread,
+)
 
 APPROVE, REJECT = Command(resume={"type": "approve"}), Command(resume={"type": "reject"})
 
@@ -98,6 +108,26 @@ async def test_a_sub_agent_that_is_paused_inside_a_script_is_copied(checkpointer
         decision = Command(resume={"decisions": [{"type": name}]})
         assert await rig.finish(forks[name], decision) == f"<result>{expected}</result>"
     assert rig.ran == {0: 1} and len(rig.requests) == asked + 4
+
+
+async def test_earlier_scripts_take_no_more_writes_and_are_handed_down(checkpointer):
+    rule = scripting("let n = 0", *["n += (await tools.step({n})).length"] * 3)
+    rig, writes = scripted(checkpointer, rule, snapshot_signing_key="k" * 32), []
+    await rig.start(steps=1)
+    before_each_write(checkpointer, lambda: writes.append(1))
+    config, counts = thread(), []
+    for _ in range(3):
+        writes.clear()
+        forks = await fork_agent(rig.agent, config, ["child"])
+        counts.append(len(writes))
+        parent, config = config, forks["child"]
+        state = await rig.agent.ainvoke(None, config, interrupt_after=["tools"])
+    assert results(state["messages"])[-1] == "<result>6</result>" and len(set(counts)) == 1
+
+    await forks.adopt("child")
+    await forks.drop()
+    fresh = scripted(checkpointer, scripting(*["n"] * 5), snapshot_signing_key="k" * 32)
+    assert await fresh.finish(parent) == "<result>6</result>"
 
 
 async def test_every_earlier_checkpoint_has_the_heap_of_its_time(checkpointer):

@@ -21,7 +21,7 @@ from langgraph.checkpoint.base import BaseCheckpointSaver
 
 from forkpoint.driver.run import FORK_TIMEOUT, Run
 from forkpoint.langchain.records import PREFIX, Checkpointer, Records, damaged
-from forkpoint.langchain.segments import SegmentJournal
+from forkpoint.langchain.segments import SegmentJournal, first_record
 
 Cuts = Mapping[str, int]
 """A position for each segment that was being written."""
@@ -45,6 +45,16 @@ def is_record(namespace: str) -> bool:
 def belongs_to(namespace: str, task_id: str) -> bool:
     """Whether a namespace was written by a task: its script's journal, or a sub-agent's checkpoints."""
     return namespace.startswith(f"{PREFIX}{task_id}.") or f":{task_id}|" in f"{namespace}|"
+
+
+def is_entries(namespace: str) -> bool:
+    """Whether a record holds journal entries. Those of a script that cannot run again may go in the pack."""
+    return is_record(namespace) and namespace.rpartition(":")[2].isdigit()
+
+
+def first_namespaces(task_id: str) -> list[str]:
+    """A tool call has begun a script or a sub-agent if one of these has a checkpoint."""
+    return [PREFIX + first_record(task_id), f"tools:{task_id}"]
 
 
 @contextlib.asynccontextmanager

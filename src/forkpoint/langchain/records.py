@@ -7,6 +7,7 @@ namespaces to another thread id copies it (see `forks`). Nothing here is ever ch
     forkpoint:SEGMENT:0, :1, ...      the journal entries of one script, 16 rows to a record
     forkpoint:SEGMENT:sPOSITION       a snapshot, which is only a cache
     forkpoint:SEGMENT:cut             where a copy of the thread is to leave a script that was running
+    forkpoint:pack                    in a branch: the records of earlier scripts, as [name, rows] pairs
     tools:TASK|call:KEY               the checkpoints of a sub-agent that the script called
 
 A *segment* is the part of the journal that one script wrote. Its name is `TASK.GENERATION`. TASK is
@@ -34,6 +35,7 @@ from forkpoint.driver.world import current_world
 from forkpoint.errors import StoreError
 
 PREFIX = "forkpoint:"
+PACK = f"{PREFIX}pack"
 VERSION = 1
 
 # Sorts below every real checkpoint, for those who list a thread without naming a namespace.
@@ -74,10 +76,15 @@ class Checkpointer:
 class Records:
     def __init__(self, checkpointer: Checkpointer, key: bytes | None = None) -> None:
         self.checkpointer, self._key = checkpointer, key
+        self._pack: dict[str, dict[str, Any]] | None = None
 
-    async def read(self, name: str) -> list[bytes]:
+    async def read(self, name: str, *, or_packed: bool = False) -> list[bytes]:
         """A record's payloads, in order. Raises StoreError unless they are as they were written."""
         rows = await self._rows(name)
+        if or_packed and not rows:
+            if self._pack is None:
+                self._pack = unpack(await self.checkpointer.get(PACK, _CHECKPOINT_ID))
+            rows = self._pack.get(PREFIX + name, {})
         return [self._open(name, index, rows.get(_ROW_ID.format(index))) for index in range(len(rows))]
 
     async def write(self, name: str, index: int, payload: bytes) -> bool:
@@ -114,6 +121,16 @@ class Records:
         if self._key is None:
             return _UNSIGNED
         return hmac.digest(self._key, f"{PREFIX}{name}/{index}/".encode() + payload, "sha256")
+
+
+def unpack(pack: CheckpointTuple | None) -> dict[str, dict[str, Any]]:
+    """By namespace, each record's rows. They are checked as they are read, like any others."""
+    records = {}
+    for write in pack.pending_writes or () if pack else ():
+        match write[2]:
+            case [str(namespace), dict(rows)]:
+                records[namespace] = rows
+    return records
 
 
 def damaged(why: str) -> StoreError:

@@ -110,7 +110,7 @@ class SegmentJournal:
         """Finds what the script has written so far. If nothing, it will go on from `head`."""
         start = head.place if head else None
         origin, generation = None, 0
-        while first := await self._record(f"{self._task}.{generation}", 0):
+        while first := await self._record(f"{self._task}.{generation}", 0, or_packed=False):
             origin, generation = _origin(first), generation + 1
         # A script that began from another heap was copied here with its thread, and is the original's.
         if origin is None or origin.before_script != start:
@@ -226,9 +226,9 @@ class SegmentJournal:
             segment, last = parent.segment, start if last is None else min(start, last)
             seen.add(segment)
 
-    async def _record(self, segment: str, number: int) -> list[_Row]:
+    async def _record(self, segment: str, number: int, *, or_packed: bool = True) -> list[_Row]:
         rows = []
-        for index, payload in enumerate(await self._records.read(f"{segment}:{number}")):
+        for index, payload in enumerate(await self._records.read(f"{segment}:{number}", or_packed=or_packed)):
             text, _, entry = payload.partition(b"\n")
             try:
                 margin = journal.parse(_Margin, json.loads(text))
@@ -236,6 +236,11 @@ class SegmentJournal:
                 raise damaged(f"a row of its part {segment} cannot be read") from None
             rows.append(_Row(margin, journal.load(entry, number * _ROWS_PER_RECORD + index + 1)))
         return rows
+
+
+def first_record(task: str) -> str:
+    """The name of the record that every script writes first."""
+    return f"{task}.0:0"
 
 
 def _origin(rows: Sequence[_Row]) -> Origin:

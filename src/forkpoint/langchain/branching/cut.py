@@ -11,7 +11,8 @@ from langgraph.checkpoint.base import CheckpointTuple
 
 from forkpoint.errors import BusyError, NotFoundError
 from forkpoint.langchain import forks
-from forkpoint.langchain.branching import activity, journals, notes
+from forkpoint.langchain.branching import activity, journals
+from forkpoint.langchain.branching.stored import address
 from forkpoint.langchain.branching.threads import Agent, Saver, open_calls, task_statuses
 
 # A graph stores its steps in the background, and never does if it was cancelled at the wrong moment.
@@ -63,7 +64,7 @@ async def still(saver: Saver, thread: str, timeout: float) -> AsyncIterator[Cut]
 
 
 async def stored_at(saver: Saver, thread: str, checkpoint: str | None = None) -> CheckpointTuple:
-    if stored := await saver.aget_tuple(notes.address(thread, "", checkpoint)):
+    if stored := await saver.aget_tuple(address(thread, "", checkpoint)):
         return stored
     if checkpoint:
         raise NotFoundError(f"Thread {thread!r} has no checkpoint {checkpoint!r}. See aget_state_history().")
@@ -115,7 +116,7 @@ def _require_stored_steps(thread: str) -> None:
 async def _caught_up(saver: Saver, thread: str) -> CheckpointTuple:
     done, deadline = activity.of(thread), time.monotonic() + _STORE_SECONDS
     while time.monotonic() < deadline:
-        head = await saver.aget_tuple(notes.address(thread, ""))
+        head = await saver.aget_tuple(address(thread))
         if head and _holds_all(head, done):
             return head
         if not done.checkpoint:

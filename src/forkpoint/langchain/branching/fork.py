@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import copy
+import functools
 import time
 import uuid
 from collections.abc import Collection, Iterable, Iterator, Mapping
@@ -11,12 +12,13 @@ from typing import Any, TypeVar
 
 from langchain_core.messages import BaseMessage
 from langchain_core.runnables import RunnableConfig
+from langgraph.checkpoint.base import CheckpointTuple
 
 from forkpoint.driver.limits import check_number
 from forkpoint.driver.run import FORK_TIMEOUT
 from forkpoint.errors import BusyError, ConflictError, NotFoundError, UsageError
 from forkpoint.langchain import forks
-from forkpoint.langchain.branching import activity, cut, journals, notes, threads
+from forkpoint.langchain.branching import activity, approvals, attempts, cut, journals, notes, threads
 from forkpoint.langchain.branching.files import ForkableBackend, forkable_backends
 from forkpoint.langchain.branching.parts import middleware_of, saver_of, thread_of
 from forkpoint.langchain.branching.threads import Agent, Moment, Saver
@@ -176,41 +178,53 @@ async def fork(
 ) -> Forks:
     """Forks into threads that do not exist yet. If anything fails, they still do not."""
     check_number("timeout", timeout, 0, whole=False)
-    saver, touched = parent.saver, False
-    earlier = await _earlier_checkpoint(saver, parent.config)
+    saver = parent.saver
+    await attempts.sweep(saver, parent.thread, functools.partial(delete, parent))
+    attempt = attempts.Attempt(saver, parent.thread, list(targets.values()))
     try:
-        began, pause_ms, moment, found = time.perf_counter(), 0.0, None, None
-        if earlier is None or parent.backends:
-            async with cut.still(saver, parent.thread, timeout) as found:
-                for backend in parent.backends:
-                    touched = True
-                    await backend.fork_files(parent.thread, list(targets.values()))
-                if found.waiting and not earlier:  # the parent must not take them up while they are read
-                    moment = await _moment_at(parent, found)
-            pause_ms = (time.perf_counter() - began) * 1000
-
-        # What led to the cut never changes, so the parent can move on while it is read.
-        scripts = found.scripts if found and not earlier else {}
-        if earlier or not found:
-            head = await cut.stored_at(saver, parent.thread, earlier)
-            moment = await threads.read_moment(parent.agent, saver, head, latest=False)
-        elif moment is None:
-            moment = await _moment_at(parent, found)
-        touched = True
-        copies = {thread: moment.for_a_branch() for thread in targets.values()}
+        moment, scripts, pause_ms = await _read(parent, attempt, timeout)
+        moment = moment.packed()
+        copies = {thread: moment.for_a_branch() for thread in attempt.targets}
+        await attempt.begin()
         for name, thread in targets.items():
             await threads.prepare(saver, copies[thread], thread)
             await forks.mark(saver, thread, scripts)
             if hints[name]:
                 await notes.write_note(saver, thread, notes.Note(hint=hints[name]))
         # Each branch appears whole, in one write, and none before all are ready.
-        for thread in targets.values():
+        for thread in attempt.targets:
             await threads.commit(saver, copies[thread], thread)
+        await attempt.succeed()
     except BaseException:
-        if touched:
-            await asyncio.shield(_undo(parent, targets.values()))
+        if attempt.begun:
+            await asyncio.shield(_undo(parent, attempt))
         raise
     return Forks(parent, targets, moment.messages(), pause_ms)
+
+
+async def _read(
+    parent: Parent, attempt: attempts.Attempt, timeout: float
+) -> tuple[Moment, forks.Cuts, float]:
+    """Forks the files. Returns the rest, where its running scripts stand, and the pause in ms."""
+    saver = parent.saver
+    read = functools.partial(approvals.moment_for_branches, parent.agent, saver)
+    earlier = await _earlier_checkpoint(saver, parent.config)
+    if earlier and not parent.backends:
+        return await read(earlier, latest=False), {}, 0.0
+
+    began, moment = time.perf_counter(), None
+    async with cut.still(saver, parent.thread, timeout) as found:
+        for backend in parent.backends:
+            await attempt.begin()
+            await backend.fork_files(parent.thread, attempt.targets)
+        if found.waiting and not earlier:  # the parent must not take them up while they are read
+            moment = await read(found.head, latest=True, begun=found.begun)
+    pause_ms = (time.perf_counter() - began) * 1000
+
+    # What led to the cut never changes, so the parent can move on while it is read.
+    if earlier:
+        return await read(earlier, latest=False), {}, pause_ms
+    return moment or await read(found.head, latest=True, begun=found.begun), found.scripts, pause_ms
 
 
 async def adopt(parent: Parent, branch: str) -> None:
@@ -219,7 +233,10 @@ async def adopt(parent: Parent, branch: str) -> None:
         _require_idle(thread, "adopt")
     async with cut.still(saver, parent.thread, FORK_TIMEOUT) as last:
         async with cut.still(saver, branch, FORK_TIMEOUT) as found:
-            if (successor := threads.following(saver, await _moment_at(parent, found), last.head)) is None:
+            moment = await threads.read_moment(
+                parent.agent, saver, found.head, latest=True, begun=found.begun
+            )
+            if (successor := threads.following(saver, moment, last.head)) is None:
                 raise ConflictError(
                     f"Cannot adopt {branch!r}: it is in the middle of a step that began before the parent's "
                     "newest one. Run it to the end of that step first."
@@ -231,10 +248,6 @@ async def adopt(parent: Parent, branch: str) -> None:
         await threads.commit(saver, successor, parent.thread, after=last.head.checkpoint["id"])
 
 
-async def _moment_at(parent: Parent, found: cut.Cut) -> Moment:
-    return await threads.read_moment(parent.agent, parent.saver, found.head, latest=True, begun=found.begun)
-
-
 async def delete(parent: Parent, thread: str) -> None:
     await parent.saver.adelete_thread(thread)
     activity.forget(thread)
@@ -242,18 +255,20 @@ async def delete(parent: Parent, thread: str) -> None:
         await backend.drop_files(thread)
 
 
-async def _undo(parent: Parent, targets: Iterable[str]) -> None:
-    for thread in targets:
-        with contextlib.suppress(Exception):  # the failure that led here is the one to report
+async def _undo(parent: Parent, attempt: attempts.Attempt) -> None:
+    # The failure that led here is the one to report. What this cannot delete is left to a later sweep.
+    with contextlib.suppress(Exception):
+        for thread in attempt.targets:
             await delete(parent, thread)
+        await attempt.close()
 
 
-async def _earlier_checkpoint(saver: Saver, config: RunnableConfig) -> str | None:
+async def _earlier_checkpoint(saver: Saver, config: RunnableConfig) -> CheckpointTuple | None:
     """The checkpoint that the config names, unless that is the newest."""
     thread, wanted = thread_of(config), config["configurable"].get("checkpoint_id")
     if not wanted or (await cut.stored_at(saver, thread)).checkpoint["id"] == wanted:
         return None
-    return str(wanted)
+    return await cut.stored_at(saver, thread, str(wanted))
 
 
 def _require_idle(thread: str, verb: str) -> None:

@@ -1,32 +1,44 @@
-"""The interpreters' journals in a thread, which are copied as they are. `forks` explains why that works."""
+"""The journals in a thread, whose rows are copied as they are. `forks` explains why that works."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
 
 from langgraph.checkpoint.base import CheckpointTuple
 
 from forkpoint.errors import ConflictError
 from forkpoint.langchain import forks
-from forkpoint.langchain.branching.notes import address
-from forkpoint.langchain.branching.stored import Saver, listed, namespace_of
-from forkpoint.langchain.records import PREFIX
+from forkpoint.langchain.branching.stored import Saver, address, listed, namespace_of
+from forkpoint.langchain.records import PACK, unpack
 
 
 async def has_begun(saver: Saver, thread: str, task: str) -> bool:
     """Whether a tool call has stored the start of a script or of a sub-agent."""
-    for namespace in (f"{PREFIX}{task}.0:0", f"tools:{task}"):
+    for namespace in forks.first_namespaces(task):
         if await saver.aget_tuple(address(thread, namespace)):
             return True
     return False
 
 
 async def read_all(saver: Saver, thread: str, *, without: Collection[str] = ()) -> list[CheckpointTuple]:
-    """Every record, but for those of some tasks."""
-    return [
-        stored
-        for stored in await listed(saver, {"configurable": {"thread_id": thread}}, source="update")
-        if forks.is_record(namespace := namespace_of(stored))
-        and not any(forks.belongs_to(namespace, task) for task in without)
-    ]
+    """Every record by itself, but for those of some tasks."""
+    found = await listed(saver, {"configurable": {"thread_id": thread}}, source="update")
+    records = {namespace_of(stored): stored for stored in found if forks.is_record(namespace_of(stored))}
+    if pack := records.pop(PACK, None):
+        records = {namespace_of(stored): stored for stored in _unpacked(pack)} | records
+    return [stored for namespace, stored in records.items() if not _of_any(namespace, without)]
+
+
+def packed(records: list[CheckpointTuple], live: Collection[str]) -> list[CheckpointTuple]:
+    """With all entries in one record, for one write, but for those of the tasks that may run again."""
+    apart, together = [], []
+    for stored in records:
+        namespace = namespace_of(stored)
+        done = stored.pending_writes and forks.is_entries(namespace) and not _of_any(namespace, live)
+        (together if done else apart).append(stored)
+    if not together:
+        return records
+    task, channel, _ = (together[0].pending_writes or [])[0]
+    writes = [(task, channel, [namespace_of(stored), _rows(stored)]) for stored in together]
+    return [_moved(together[0], PACK)._replace(pending_writes=writes), *apart]
 
 
 async def missing_from(
@@ -46,6 +58,21 @@ async def missing_from(
         if ours.keys() - theirs.keys():
             missing.append(stored)
     return missing
+
+
+def _unpacked(pack: CheckpointTuple) -> Iterator[CheckpointTuple]:
+    for namespace, rows in unpack(pack).items():
+        channel = (pack.pending_writes or [])[0][1]
+        yield _moved(pack, namespace)._replace(pending_writes=[(row, channel, rows[row]) for row in rows])
+
+
+def _moved(stored: CheckpointTuple, namespace: str) -> CheckpointTuple:
+    thread = stored.config["configurable"]["thread_id"]
+    return stored._replace(config=address(thread, namespace, stored.checkpoint["id"]))
+
+
+def _of_any(namespace: str, tasks: Collection[str]) -> bool:
+    return any(forks.belongs_to(namespace, task) for task in tasks)
 
 
 def _rows(stored: CheckpointTuple) -> dict[str, object]:

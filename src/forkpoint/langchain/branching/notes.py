@@ -12,6 +12,7 @@ from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import BaseCheckpointSaver, CheckpointTuple, empty_checkpoint
 
 from forkpoint.errors import StoreError
+from forkpoint.langchain.branching.stored import address as _address
 
 NAMESPACE = "forkpoint-branch"
 _FORMAT = 1
@@ -23,9 +24,8 @@ class Note:
     hint: str | None = None
 
 
-def address(thread: str, namespace: str = NAMESPACE, checkpoint: str | None = None) -> RunnableConfig:
-    where = {"thread_id": thread, "checkpoint_ns": namespace}
-    return {"configurable": {**where, "checkpoint_id": checkpoint} if checkpoint else where}
+def address(thread: str, namespace: str = NAMESPACE) -> RunnableConfig:
+    return _address(thread, namespace)
 
 
 def note_in(stored: CheckpointTuple | None) -> Note | None:

@@ -10,6 +10,11 @@ Saver = BaseCheckpointSaver[Any]
 _ATTEMPTS = 100
 
 
+def address(thread: str, namespace: str = "", checkpoint: str | None = None) -> RunnableConfig:
+    where = {"thread_id": thread, "checkpoint_ns": namespace}
+    return {"configurable": {**where, "checkpoint_id": checkpoint} if checkpoint else where}
+
+
 def namespace_of(stored: CheckpointTuple) -> str:
     return str(stored.config["configurable"].get("checkpoint_ns", ""))
 

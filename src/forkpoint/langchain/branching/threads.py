@@ -15,7 +15,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from langchain_core.messages import BaseMessage
-from langgraph._internal._constants import NULL_TASK_ID, PULL, PUSH, RESUME, SNAPSHOT_BUMPS, TASKS
+from langgraph._internal._constants import INTERRUPT, NULL_TASK_ID, PULL, PUSH, RESUME, SNAPSHOT_BUMPS, TASKS
 from langgraph.channels.delta import DeltaChannel
 from langgraph.checkpoint.base import WRITES_IDX_MAP, CheckpointTuple
 from langgraph.checkpoint.base.id import uuid6
@@ -26,9 +26,8 @@ from langgraph.pregel._checkpoint import achannels_from_checkpoint
 from langgraph.pregel._task_status import TaskStatus, read_task_statuses
 
 from forkpoint.langchain.branching import journals
-from forkpoint.langchain.branching.notes import address
 from forkpoint.langchain.branching.stored import Saver as Saver
-from forkpoint.langchain.branching.stored import listed, namespace_of
+from forkpoint.langchain.branching.stored import address, listed, namespace_of
 
 Agent = Pregel[Any, Any, Any, Any]
 
@@ -50,9 +49,10 @@ class Moment:
         checkpoint["id"] = str(uuid6(clock_seq=self.head.metadata["step"]))
         return replace(self, head=self.head._replace(checkpoint=checkpoint))
 
-    @property
-    def thread(self) -> str:
-        return str(self.head.config["configurable"]["thread_id"])
+    def packed(self) -> "Moment":
+        """For a new thread: the same, in as few writes as can be."""
+        live = [task for stored in (self.head, *self.nested) for task, _ in _sent_tasks(stored)]
+        return replace(self, records=journals.packed(self.records, live))
 
     def messages(self) -> list[BaseMessage]:
         """The conversation, with what the finished tasks of an unfinished step have added."""
@@ -67,10 +67,25 @@ def task_statuses(stored: CheckpointTuple) -> dict[str, TaskStatus]:
     return read_task_statuses(stored.pending_writes or ())
 
 
-def open_calls(stored: CheckpointTuple) -> list[str]:
-    """The tasks of a step's tool calls that have not finished."""
+def open_calls(stored: CheckpointTuple) -> dict[str, str | None]:
+    """The tasks of a step's tool calls that have not finished, each with its tool's name."""
     finished = {task for task, status in task_statuses(stored).items() if status.finished}
-    return [task for task, _ in _sent_tasks(stored) if task not in finished]
+    sent = zip(_sent_tasks(stored), stored.checkpoint["channel_values"].get(TASKS, ()), strict=True)
+    return {task: _tool_in(send.arg) for (task, _), send in sent if task not in finished}
+
+
+def without_answers(stored: CheckpointTuple, tasks: Collection[str]) -> CheckpointTuple:
+    writes = stored.pending_writes or ()
+    return stored._replace(
+        pending_writes=[each for each in writes if each[1] != RESUME or each[0] not in tasks]
+    )
+
+
+def only_questions(stored: CheckpointTuple) -> CheckpointTuple:
+    """As it was while its step waited for an answer."""
+    return stored._replace(
+        pending_writes=[each for each in stored.pending_writes or () if each[1] == INTERRUPT]
+    )
 
 
 async def read_moment(
@@ -80,19 +95,16 @@ async def read_moment(
 
     Nor is what the step's open calls have stored, unless they had `begun` at the cut.
     """
-    writes = [
-        (task, channel, value)
-        for task, channel, value in (head.pending_writes or () if latest else ())
-        # An answer that the parent is still acting on must not approve the same call in every branch.
-        if (task, channel) != (NULL_TASK_ID, RESUME)
-    ]
-    head = head._replace(pending_writes=writes)
+    # An answer with no id, which the parent is still acting on, would go to the copy's next question.
+    head = without_answers(head, [NULL_TASK_ID]) if latest else head._replace(pending_writes=[])
     later = [task for task in open_calls(head) if task not in begun]
     nested = await _nested(saver, head, latest, later)
     records = await journals.read_all(saver, head.config["configurable"]["thread_id"], without=later)
     cut = head.checkpoint["id"]
     inside = any(stored.metadata.get("parents", {}).get("") == cut for stored in nested)
-    return Moment(await _in_full(agent, saver, head), nested, records, bool(writes or begun or inside))
+    return Moment(
+        await _in_full(agent, saver, head), nested, records, bool(head.pending_writes or begun or inside)
+    )
 
 
 async def prepare(saver: Saver, moment: Moment, thread: str) -> None:
@@ -200,6 +212,13 @@ def _task_paths(stored: CheckpointTuple) -> Iterator[tuple[str, str]]:
 def _sent_tasks(stored: CheckpointTuple) -> Iterator[tuple[str, str]]:
     for index, send in enumerate(stored.checkpoint["channel_values"].get(TASKS, ())):
         yield _task_id(stored, send.node, PUSH, str(index)), task_path_str((PUSH, index, False))
+
+
+def _tool_in(argument: object) -> str | None:
+    match argument:
+        case [{"name": str(name)}]:
+            return name
+    return None
 
 
 def _task_id(stored: CheckpointTuple, node: str, *rest: str) -> str:
