@@ -48,6 +48,7 @@ def install(everything):
 
 def run(command, folder):
     environment = {**os.environ, "PATH": f"{PROGRAMS}{os.pathsep}{os.environ.get('PATH', '')}"}
+    environment.pop("PYTHONDONTWRITEBYTECODE", None)  # the tests start hundreds of processes
     if status := subprocess.call([PROGRAMS / command[0], *command[1:]], cwd=folder, env=environment):
         sys.exit(status)
 

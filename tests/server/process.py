@@ -6,7 +6,6 @@ import re
 import ssl
 import subprocess
 import sys
-import tempfile
 import time
 import uuid
 from collections.abc import Callable, Iterable, Iterator
@@ -25,13 +24,9 @@ PLAIN = {"trust_env": False, "verify": ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)}
 # As macOS starts a process.
 _FEW_FILES = ["sh", "-c", 'ulimit -Sn 256 && exec "$@"', "sh"]
 
-_BYTECODE = tempfile.TemporaryDirectory()
-
 
 def environment(**more: str) -> dict[str, str]:
-    """Where Python may write no bytecode, half of each start would go on compiling the same libraries."""
-    cache = {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": _BYTECODE.name}
-    return {**os.environ, **(cache if sys.dont_write_bytecode else {}), **more}
+    return {**os.environ, **more}
 
 
 def until(condition: Callable[[], Any], seconds: float = 90) -> Any:
