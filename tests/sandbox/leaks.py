@@ -8,19 +8,21 @@ import tempfile
 from pathlib import Path
 
 from forkpoint.sandbox import Sandbox
-from forkpoint.sandbox.inside.processes import living
+from forkpoint.sandbox.inside import processes
 
 
 def descendants(ancestor):
-    entries = list(living())
-    found = {ancestor}
-    while more := {entry.pid for entry in entries if entry.parent in found} - found:
-        found |= more
-    return found - {ancestor}
+    return set(processes.descendants(ancestor))
+
+
+async def until_no_process_but(before):
+    async with asyncio.timeout(30):
+        while descendants(os.getpid()) - before:
+            await asyncio.sleep(0.01)
 
 
 def is_running(pid):
-    return any(entry.pid == pid for entry in living())
+    return any(entry.pid == pid for entry in processes.living())
 
 
 def footprint():
@@ -43,7 +45,7 @@ async def churn(count):
                 seen = descendants(os.getpid())
         # An orphan would no longer be a descendant, so each is looked for by its id.
         assert seen
-        assert not seen & {entry.pid for entry in living()}
+        assert not seen & {entry.pid for entry in processes.living()}
 
 
 async def main(count):

@@ -1,8 +1,10 @@
 """Tools for the sandbox's tests, and short ways to run something that must succeed."""
 
 import asyncio
+import ctypes
 import functools
 import os
+import sys
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
@@ -14,6 +16,8 @@ from forkpoint.sandbox import Sandbox, SandboxUnavailableError
 
 # Busy, for longer than any test needs, but not for ever if what should stop it is broken.
 SPIN = "import time\nend = time.time() + 30\nwhile time.time() < end: pass"
+# Landlock's version 6 came with Linux 6.12.
+HAS_WALLS = sys.platform == "linux" and ctypes.CDLL(None).syscall(444, None, ctypes.c_size_t(0), 1) >= 6
 
 
 @functools.cache

@@ -65,6 +65,13 @@ async def test_values_keep_their_types(box):
     assert json.loads(await shell(box, f"tool_call echo '{json.dumps({'value': data})}'")) == data
 
 
+async def test_python_may_pass_numpys_numbers_and_is_told_what_json_cannot_hold(box, desk):
+    code = "import numpy; tool_call('echo', {'value': [numpy.arange(3).max(), numpy.arange(2)]})"
+    assert await value(box, code) == [2, [0, 1]]
+    error = (await box.python("tool_call('echo', {'value': {1}})")).error
+    assert (error.type, "JSON has no set" in error.message, len(desk.ran)) == ("RuntimeError", True, 1)
+
+
 async def test_an_agents_description_is_plain_text(box):
     assert await shell(box, "spawn_agent $'say \"hi\"\\n\\\\' critic") == 'critic did say "hi"\n\\'
     assert await value(box, "spawn_agent('x', type='critic')") == "critic did x"

@@ -8,7 +8,7 @@ import pytest
 
 from forkpoint.errors import BusyError, UsageError
 from forkpoint.sandbox import SandboxError
-from tests.sandbox.support import shell, until_exists, value
+from tests.sandbox.support import HAS_WALLS, shell, until_exists, value
 
 WAIT_FOR_GO = "open('started', 'w').close()\nwhile not os.path.exists('go'): time.sleep(0.005)\n"
 
@@ -102,6 +102,17 @@ async def test_branches_draw_different_random_numbers(box, fork):
         for each in (await fork(box), await fork(box), box)
     ]
     assert len({number for pair in draws for number in pair}) == 6
+
+
+async def test_fork_handlers_run_in_a_branch(box, fork):
+    code = """
+import os, threading
+lock, ran = threading.Lock(), set()
+os.register_at_fork(before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release)
+os.register_at_fork(after_in_child=lambda: ran.add(os.stat('/proc/self/ns/pid').st_ino))"""
+    await value(box, code)
+    look = "[lock.locked(), os.stat('/proc/self/ns/pid').st_ino in ran]"
+    assert [await value(each, look) for each in (await fork(box), box)] == [[False, True], [False, False]]
 
 
 async def test_a_running_loop_continues_in_both(box, fork):
@@ -251,6 +262,8 @@ async def test_one_sandbox_can_be_forked_again_and_again(box, fork):
         await value(box, f"step = {step}")
         branches.append(await fork(box))
     assert [await value(branch, "step") for branch in branches] == list(range(40))
+    if HAS_WALLS:  # Its walls must leave programs room for their own.
+        await value(box, "from _forkpoint import linux; linux.enter_domain()")
 
 
 async def test_the_limit_on_generations_is_an_error_that_loses_nothing(box, fork):

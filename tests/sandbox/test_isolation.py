@@ -15,10 +15,11 @@ from forkpoint.errors import UsageError
 from forkpoint.sandbox import Sandbox, SandboxLimits, SandboxUnavailableError
 from forkpoint.sandbox.inside.processes import fields_of
 from tests.sandbox.leaks import descendants
-from tests.sandbox.support import shell, value
+from tests.sandbox.support import HAS_WALLS, shell, until_exists, value
 
 MEBIBYTE = 2**20
 COMMAND_LINES = "cat /proc/[0-9]*/cmdline 2>/dev/null; true"
+needs_walls = pytest.mark.skipif(not HAS_WALLS, reason="This kernel's Landlock cannot scope signals.")
 
 
 @pytest.fixture(params=["command", "script", "branch's script"])
@@ -143,9 +144,57 @@ async def test_relatives_cannot_signal_each_other(box):
             pid = ids[target][: len(ids[sandbox, run])][-1]
             if await run(sandbox, f"kill -0 {pid}") == 0:
                 reached.add(((sandbox, run), target))
-    # The manual states the exception: a Python process can signal those of its own branches.
-    allowed = {((box, in_script), (branch, in_script)) for branch in (left, right)}
+    allowed = set() if HAS_WALLS else {((box, in_script), (branch, in_script)) for branch in (left, right)}
     assert reached - allowed == {(place, place) for place in places}
+
+
+async def reach_of(branch, argument):
+    """Starts a program in a first-generation branch, and gives a script that tries to reach it from above."""
+    await value(branch, f"open('own', 'w').close(); subprocess.Popen(['sleep', '{argument}'])")
+    pid = (await process_ids(argument))[-2]
+    signalled = f"subprocess.call(['bash', '-c', 'kill -0 {pid}']) == 0"
+    return f"['{pid}' in os.listdir('/proc'), os.path.exists('/proc/{pid}/cwd/own'), {signalled}]"
+
+
+@needs_walls
+async def test_python_cannot_reach_its_branches_however_many_are_made_in_a_row(box):
+    await value(box, "import os, subprocess")
+    async with contextlib.AsyncExitStack() as stack:
+        branches = [await stack.enter_async_context(await box.fork()) for _ in range(14)]
+        assert await value(box, await reach_of(branches[-1], "72.1")) == [False] * 3
+
+
+@needs_walls
+async def test_a_script_that_was_running_at_the_fork_cannot_reach_the_branch(box):
+    code = """
+import os, subprocess, time
+open('started', 'w').close()
+while not os.path.exists('next'): time.sleep(0.005)
+eval(open('next').read())"""
+    running = asyncio.ensure_future(box.python(code))
+    await until_exists(box, "started")
+    async with await box.fork() as branch:
+        await branch.cancel()
+        await box.upload("written", await reach_of(branch, "72.2"))
+        await shell(box, "mv written next")
+        assert (await running).value == [False] * 3
+
+
+@needs_walls
+async def test_the_wall_waits_until_it_parts_python_from_no_program_of_its_own(box):
+    await value(box, "import os, subprocess; own = subprocess.Popen(['sleep', '72.3'])")
+    async with await box.fork() as branch:
+        reach = await reach_of(branch, "72.4")
+        assert await value(box, "own.kill(); own.wait()") == -9
+        assert await value(box, reach) == [False] * 3
+
+
+async def test_python_can_still_end_what_its_older_threads_start(box):
+    await value(box, "import subprocess, concurrent.futures as f; pool = f.ThreadPoolExecutor(1)")
+    await value(box, "pool.submit(int).result()")
+    async with await box.fork():
+        code = "own = pool.submit(subprocess.Popen, ['sleep', '72.5']).result(); own.kill(); own.wait()"
+        assert await value(box, code) == -9
 
 
 async def test_a_command_that_runs_too_long_is_ended_with_all_that_it_started(box):

@@ -202,8 +202,4 @@ def _answer(outcome: Outcome) -> Answer:
     value = values.decode(outcome.value)
     if not outcome.ok:
         return Answer("error", value["message"])
-    if values.is_tagged(outcome.value):
-        value = values.to_json(value)
-    if isinstance(value, str):
-        return Answer("text", value)
-    return Answer("json", json.dumps(value, ensure_ascii=False))
+    return Answer.of(values.to_json(value) if values.is_tagged(outcome.value) else value)

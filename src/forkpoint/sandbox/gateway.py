@@ -25,6 +25,12 @@ class Answer(NamedTuple):
     form: Literal["text", "json", "error"]
     body: str
 
+    @classmethod
+    def of(cls, value: object) -> "Answer":
+        if isinstance(value, str):
+            return cls("text", value)
+        return cls("json", json.dumps(value, ensure_ascii=False))
+
 
 Handler = Callable[[Request], Awaitable[Answer]]
 

@@ -31,6 +31,7 @@ class PythonProcess:
     def __init__(self) -> None:
         self.channel = Channel()
         self.output = OutputPipe()
+        self.reaches_copies = False
         self._process = -1
         self._script: tuple[int, asyncio.Future[Reply | None]] | None = None
 
@@ -64,7 +65,11 @@ class PythonProcess:
     def interrupt(self) -> None:
         self.channel.send({"do": "interrupt"})
 
-    async def halt(self) -> Halt:
+    def wall_off(self) -> None:
+        self.channel.send({"do": "wall_off"})
+        self.reaches_copies = False
+
+    async def halt(self, *, network: bool, shared: list[str]) -> Halt:
         """If this is cancelled, a process that answers late finds both its descriptors closed."""
         with contextlib.ExitStack() as undo:
             template = Channel()
@@ -72,12 +77,15 @@ class PythonProcess:
             thaw = Channel()
             undo.callback(thaw.close)
             try:
-                await self.channel.ask("freeze", template.far_end, thaw.far_end)
+                await self.channel.ask(
+                    "freeze", template.far_end, thaw.far_end, network=network, shared=shared
+                )
                 process = (await template.greeting(descriptors=1))[0]
             except (Gone, Refused) as error:
                 cause = str(error) or "the process or its copy ended"
                 raise SandboxError(f"The sandbox's Python process could not be copied: {cause}.") from None
             undo.pop_all()
+        self.reaches_copies = True
         self.output.drain()
         script = None
         if self._script and not self._script[1].done() and self.output.capture:

@@ -78,8 +78,7 @@ class Space:
             return None
         try:
             python = self.python = PythonProcess()
-            request = {name: self.family.settings[name] for name in ("network", "shared")}
-            image.template.send(request, [python.channel.far_end, python.output.far_end, descriptor])
+            image.template.send({}, [python.channel.far_end, python.output.far_end, descriptor])
         finally:
             os.close(descriptor)
         async with self._greeted(python, "The sandbox could not be forked", processes=2) as processes:
@@ -129,7 +128,9 @@ class Space:
 
     async def start_python(self) -> PythonProcess:
         if self.python and self.python.alive:
-            return self.python
+            python = self.python
+            await self._wall_off()
+            return python
         if self.python:
             self.python.close()
         python = self.python = PythonProcess()
@@ -142,6 +143,13 @@ class Space:
             python.close()
             raise
         return python
+
+    async def _wall_off(self) -> None:
+        """Walls are few, so one goes up only when a script is about to run, and serves all forks so far."""
+        if (python := self.python) and python.reaches_copies:
+            with contextlib.suppress(SandboxError):
+                await self._ask("permit_wall", "be walled off")
+                python.wall_off()
 
     async def stop_python(self) -> None:
         python, self.python = self.python, None
@@ -184,7 +192,8 @@ class Space:
 
     @contextlib.asynccontextmanager
     async def halted(self) -> AsyncIterator[Halt | None]:
-        halt = await self.python.halt() if self.python and self.python.alive else None
+        settings = {name: self.family.settings[name] for name in ("network", "shared")}
+        halt = await self.python.halt(**settings) if self.python and self.python.alive else None
         try:
             yield halt
         except BaseException:
@@ -202,6 +211,8 @@ class Space:
         try:
             process = [halt.template_process] if halt else []
             await self._ask("freeze", "be forked", *process, frozen=image.identity)
+            if image.script:
+                await self._wall_off()
         except BaseException:
             await asyncio.shield(image.discard())
             raise

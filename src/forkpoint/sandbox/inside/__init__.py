@@ -9,6 +9,7 @@ standard library, and the ones that the user's Python runs keep to Python 3.9.
         `- template        a frozen copy of the worker
             `- pid 1 - worker    a branch, in namespaces nested in its parent's
 
-The kernel puts a forked process only in its parent's PID namespace or below it, so workers nest.
+The kernel puts a forked process only in its parent's PID namespace or below it, so workers nest,
+and Landlock walls each off from the branches below it when that costs it nothing.
 Commands need no such inheritance: the keeper starts them side by side, out of each other's sight.
 """

@@ -92,17 +92,13 @@ class Server:
                     wire.send(self._channel, reply)
 
     def _kill(self, request: int) -> None:
-        for leader in [pid for pid, identity in self._requests.items() if identity == request]:
+        leader = next((pid for pid, identity in self._requests.items() if identity == request), None)
+        if leader:
             processes.kill(leader)
             with contextlib.suppress(ProcessLookupError):
                 os.killpg(leader, signal.SIGKILL)
             # Job control and `timeout` make process groups of their own.
-            for _ in range(100):
-                members = [entry.pid for entry in processes.living() if entry.session == leader]
-                if not members:
-                    break
-                for pid in members:
-                    processes.kill(pid)
+            processes.kill_all(lambda: [each.pid for each in processes.living() if each.session == leader])
 
 
 def _open_file(path: str, write: bool) -> int:

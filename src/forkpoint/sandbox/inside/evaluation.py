@@ -15,6 +15,8 @@ from typing import Any
 
 from .wire import Message
 
+tools = importlib.import_module("forkpoint_tools")
+
 _COROUTINE_FLAG = 0x80
 _LARGEST_VALUE = 32 * 1024 * 1024
 
@@ -77,17 +79,11 @@ class Session:
             task.cancel()  # Or an interrupted script would carry on during the next one.
 
 
-def _plain(value: Any) -> object:
-    if type(value).__module__ == "numpy" and getattr(value, "size", _LARGEST_VALUE) < _LARGEST_VALUE // 32:
-        return value.tolist()
-    raise TypeError
-
-
 def _describe(value: object, limit: int) -> Message:
     """The value as JSON if it is JSON, or else its repr; and the text that a model reads."""
     text = value if isinstance(value, str) else repr(value)
     try:
-        encoded = json.dumps(value, default=_plain)
+        encoded = json.dumps(value, default=tools._plain)
     except (TypeError, ValueError, RecursionError):
         encoded = json.dumps(text)
     if len(encoded) > _LARGEST_VALUE:

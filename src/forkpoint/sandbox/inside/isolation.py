@@ -59,7 +59,8 @@ def close_all_but(*kept: int) -> None:
 def hold_namespace() -> None:
     """What remains for a pid 1 to do: exist. With SIGCHLD ignored the kernel reaps its orphans."""
     close_all_but()
-    linux.sleep_for_ever()
+    while True:
+        signal.pause()
 
 
 def prepare_to_execute(memory_bytes: int) -> None:
@@ -94,7 +95,7 @@ def filter_system_calls(*, nesting: bool) -> None:
     for name in _REFUSED:
         program += [(_IF_EQUAL, 0, 1, linux.number(name)), _REFUSE]
     if nesting:
-        # kill(-1) would reach the branches.
+        # kill(-1) would reach any branch that is not walled off.
         program += _refuse_when("kill", offset=16, value=0xFFFFFFFF)
         # The hard limit on processes has to leave room for branches, so the soft one must stay put.
         program += _refuse_when("setrlimit", offset=16, value=resource.RLIMIT_NPROC)

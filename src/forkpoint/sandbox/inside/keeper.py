@@ -44,6 +44,11 @@ class Nest:
             yield nest
             nest = nest.parent
 
+    def own_processes(self) -> list[int]:
+        """The worker and its programs."""
+        others = [each.first if isinstance(each, Nest) else each.template for each in self.residents]
+        return processes.descendants(self.first.pid, {process.pid for process in others if process})
+
 
 @dataclass(eq=False)
 class Frozen:
@@ -236,6 +241,12 @@ class Keeper:
         if os.stat(f"/proc/{worker.pid}/root").st_dev != os.stat(box.root).st_dev:
             raise ValueError("the branch is not among its own files")
 
+    def on_permit_wall(self, *, box: int) -> None:
+        """Refuses unless a wall would part the worker from its branches, and from no program of its own."""
+        nest = self._boxes[box].nest
+        if not (nest and nest.worker and nest.residents and nest.own_processes() == [nest.worker.pid]):
+            raise ValueError("it has no branches, or has programs running")
+
     def on_stop_python(self, *, box: int) -> None:
         target = self._boxes[box]
         nest, target.nest = target.nest, None
@@ -246,8 +257,7 @@ class Keeper:
             nest.worker.forget()
             nest.worker = None
         if nest.residents:
-            spared = [each.first if isinstance(each, Nest) else each.template for each in nest.residents]
-            processes.kill_descendants(nest.first.pid, {process.pid for process in spared if process})
+            processes.kill_all(nest.own_processes)
         self._collect(nest)
 
     def _collect(self, nest: Nest) -> None:

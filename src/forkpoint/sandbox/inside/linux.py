@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import ctypes
+import functools
 import os
 import signal
 import struct
+from collections.abc import Callable
 
 NEW_MOUNT, NEW_UTS, NEW_IPC = 0x20000, 0x4000000, 0x8000000
 NEW_USER, NEW_PID, NEW_NET = 0x10000000, 0x20000000, 0x40000000
@@ -17,6 +19,7 @@ SET_PARENT_DEATH_SIGNAL, SET_DUMPABLE, SET_SECCOMP, SET_NO_NEW_PRIVILEGES = 1, 4
 
 # Calls added since Linux 5.1 have one number everywhere; older ones have one for each processor.
 _OPEN_TREE, _MOVE_MOUNT, _MOUNT_SETATTR = 428, 429, 442
+_LANDLOCK_CREATE_RULESET, _LANDLOCK_RESTRICT_SELF = 444, 446
 _OLDER_CALLS = {
     "clone": (56, 220),
     "pivot_root": (155, 41),
@@ -45,13 +48,25 @@ def number(name: str) -> int:
     return _OLDER_CALLS[name][MACHINES.index(os.uname().machine)]
 
 
-def _call(what: str, function: str, *arguments: object) -> int:
+def prepare(function: str, *arguments: object) -> Callable[[], int]:
+    """A call that runs no Python, and returns -1 if it fails."""
     widened = [ctypes.c_long(each) if isinstance(each, int) else each for each in arguments]
-    result: int = getattr(_libc, function)(*widened)
+    return functools.partial(getattr(_libc, function), *widened)
+
+
+def last_error(what: str) -> OSError:
+    code = ctypes.get_errno()
+    return OSError(code, f"{what}: {os.strerror(code)}")
+
+
+def _checked(what: str, result: int) -> int:
     if result == -1:
-        code = ctypes.get_errno()
-        raise OSError(code, f"{what}: {os.strerror(code)}")
+        raise last_error(what)
     return result
+
+
+def _call(what: str, function: str, *arguments: object) -> int:
+    return _checked(what, prepare(function, *arguments)())
 
 
 def unshare(namespaces: int) -> None:
@@ -62,9 +77,19 @@ def join(namespace: int) -> None:
     _call("setns", "setns", namespace, 0)
 
 
+def prepare_fork_into(namespaces: int) -> Callable[[], int]:
+    return prepare("syscall", number("clone"), namespaces | signal.SIGCHLD, 0, 0, 0, 0)
+
+
 def fork_into(namespaces: int) -> int:
     """Like `os.fork`, into new namespaces. No fork handler runs, so the caller must have one thread."""
-    return _call("clone", "syscall", number("clone"), namespaces | signal.SIGCHLD, 0, 0, 0, 0)
+    return _checked("clone", prepare_fork_into(namespaces)())
+
+
+def run_fork_handlers() -> None:
+    """All that `os.fork` would have done for the child of a process with one thread."""
+    _libc.PyOS_BeforeFork()
+    _libc.PyOS_AfterFork_Child()
 
 
 def mount(source: str, target: str, kind: str = "", flags: int = 0, options: str = "") -> None:
@@ -103,9 +128,22 @@ def control(option: int, value: int, detail: object = 0) -> None:
     _call("prctl", "prctl", option, value, detail, 0, 0)
 
 
+def prepare_to_drop_capabilities() -> Callable[[], int]:
+    return prepare("capset", ctypes.create_string_buffer(struct.pack("Ii", 0x20080522, 0)), bytes(24))
+
+
 def drop_capabilities() -> None:
-    header = ctypes.create_string_buffer(struct.pack("Ii", 0x20080522, 0))
-    _call("capset", "capset", header, bytes(24))
+    _checked("capset", prepare_to_drop_capabilities()())
+
+
+def enter_domain() -> None:
+    """This thread, and all that it starts from now on, can signal and inspect only each other."""
+    only_signals = struct.pack("3Q", 0, 0, 2)  # A rule about files would forbid a branch's mounts.
+    rules = _call("landlock", "syscall", _LANDLOCK_CREATE_RULESET, only_signals, len(only_signals), 0)
+    try:
+        _call("landlock", "syscall", _LANDLOCK_RESTRICT_SELF, rules, 0)
+    finally:
+        os.close(rules)
 
 
 def map_over(address: int, length: int, protection: int, descriptor: int, offset: int) -> None:
@@ -115,9 +153,3 @@ def map_over(address: int, length: int, protection: int, descriptor: int, offset
 
 def event_counter(value: int, flags: int) -> int:
     return _call("eventfd", "eventfd", value, flags)
-
-
-def sleep_for_ever() -> None:
-    """Runs no more Python, so that the pages shared with other processes stay shared."""
-    while True:
-        _libc.pause()

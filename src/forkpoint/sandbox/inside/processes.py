@@ -6,7 +6,7 @@ import contextlib
 import os
 import select
 import signal
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from typing import NamedTuple
 
 
@@ -40,19 +40,25 @@ def kill(pid: int) -> None:
         os.kill(pid, signal.SIGKILL)
 
 
-def kill_descendants(ancestor: int, spared: Collection[int]) -> None:
-    """Ends all that is below `ancestor`, except the processes `spared` and what is below them."""
+def descendants(ancestor: int, spared: Collection[int] = ()) -> list[int]:
+    """Parents before their children, and without the processes `spared` and what is below them."""
+    children: dict[int, list[int]] = {}
+    for entry in living():
+        if entry.pid not in spared:
+            children.setdefault(entry.parent, []).append(entry.pid)
+    found = children.pop(ancestor, [])
+    for pid in found:
+        found.extend(children.pop(pid, []))
+    return found
+
+
+def kill_all(find: Callable[[], list[int]]) -> None:
+    """Looks again until there are none, since they may be starting others."""
     for _ in range(1000):
-        children: dict[int, list[int]] = {}
-        for entry in living():
-            if entry.pid not in spared:
-                children.setdefault(entry.parent, []).append(entry.pid)
-        doomed = children.pop(ancestor, [])
-        if not doomed:
+        if not (doomed := find()):
             return
         for pid in doomed:
             kill(pid)
-            doomed.extend(children.pop(pid, []))
         os.sched_yield()
 
 

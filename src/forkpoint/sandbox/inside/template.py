@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import errno
 import gc
 import os
 import signal
@@ -12,8 +11,9 @@ import sys
 import warnings
 from typing import Any, NamedTuple
 
-from . import isolation, linux, wire
+from . import isolation, linux, spawning, wire
 from .inheritance import Inheritance
+from .wire import Message
 
 
 class Branch(NamedTuple):
@@ -27,7 +27,7 @@ def identity(descriptor: int) -> tuple[int, int]:
     return status.st_dev, status.st_ino
 
 
-def freeze(requests: int, parent: socket.socket, output: tuple[int, int]) -> Branch | None:
+def freeze(requests: int, parent: socket.socket, output: tuple[int, int], settings: Message) -> Branch | None:
     """Returns None in the worker that calls it, and returns again in every branch."""
     asyncio = sys.modules.get("asyncio")
     loop = asyncio._get_running_loop() if asyncio else None
@@ -42,7 +42,7 @@ def freeze(requests: int, parent: socket.socket, output: tuple[int, int]) -> Bra
             warnings.simplefilter("ignore")  # That threads are not inherited is in the manual.
             if _fork_away():
                 return None
-            branch = _serve(wire.connect(requests), parent, output)
+            branch = _serve(wire.connect(requests), parent, output, settings)
         if asyncio and loop:
             asyncio._set_running_loop(loop)  # asyncio disowns a loop after a fork.
         signal.setitimer(signal.ITIMER_REAL, *alarm)
@@ -70,7 +70,9 @@ def _fork_away() -> bool:
     os._exit(0)
 
 
-def _serve(requests: socket.socket, parent: socket.socket, output: tuple[int, int]) -> Branch:
+def _serve(
+    requests: socket.socket, parent: socket.socket, output: tuple[int, int], settings: Message
+) -> Branch:
     try:
         os.setsid()
         parent.close()
@@ -79,22 +81,9 @@ def _serve(requests: socket.socket, parent: socket.socket, output: tuple[int, in
         gc.freeze()
         wire.send(requests, {}, [own := os.pidfd_open(os.getpid())])
         os.close(own)
-        while True:
-            request, received = wire.receive(requests)
-            try:
-                network = 0 if request["network"] else linux.NEW_NET
-                namespaces = linux.NEW_USER | linux.NEW_MOUNT | linux.NEW_PID | linux.NEW_IPC | network
-                if linux.fork_into(namespaces) == 0:
-                    break
-            except OSError as error:
-                if error.errno == errno.ENOSPC:
-                    error = OSError(_TOO_DEEP)
-                with wire.connect(os.dup(received[0])) as refused:
-                    wire.send(refused, wire.failure(error))
-            wire.close_all(received)
-        requests.close()
-        requests = wire.connect(received[0])
-        branch = _become_branch(requests, received[1], received[2], request["shared"], inheritance)
+        spawned = spawning.serve(requests, network=settings["network"])
+        requests = wire.connect(spawned.channel)
+        branch = _become_branch(requests, spawned, settings["shared"], inheritance)
         signal.signal(signal.SIGCHLD, signal.SIG_DFL if on_child is None else on_child)
         return branch
     except BaseException as error:
@@ -104,36 +93,23 @@ def _serve(requests: socket.socket, parent: socket.socket, output: tuple[int, in
             os._exit(1)
 
 
-_TOO_DEEP = (
-    "the kernel allows no more namespaces. They nest about 30 deep, so fork an earlier generation; "
-    "or close some sandboxes, or raise the limits in /proc/sys/user"
-)
-
-
 def _become_branch(
-    channel: socket.socket, output: int, files: int, shared: list[str], inheritance: Inheritance
+    channel: socket.socket, spawned: spawning.Spawned, shared: list[str], inheritance: Inheritance
 ) -> Branch:
     isolation.map_user()
-    isolation.enter_root(files, shared)
-    os.close(files)
+    isolation.enter_root(spawned.files, shared)
+    os.close(spawned.files)
     linux.drop_capabilities()
-    adoption, adopted = os.pipe()
-    if os.fork():
-        # The keeper cannot end a namespace that it has never heard of.
-        isolation.close_all_but(adoption)
-        if not os.read(adoption, 1):
-            os._exit(0)
-        isolation.hold_namespace()
     os.setsid()
-    inheritance.restore(output)
-    written_to = identity(output)
+    inheritance.restore(spawned.output)
+    written_to = identity(spawned.output)
     processes = [os.pidfd_open(1), os.pidfd_open(os.getpid())]
     wire.send(channel, {}, processes)
-    wire.close_all([output, *processes])
+    wire.close_all([spawned.output, *processes])
     # None of the script runs until the keeper has checked this process from outside.
     start, _ = wire.receive(channel)
-    os.write(adopted, b".")
-    wire.close_all([adoption, adopted])
+    os.write(spawned.adopted, b".")
+    os.close(spawned.adopted)
     return Branch(channel, written_to, start["address"])
 
 

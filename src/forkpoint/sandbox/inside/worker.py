@@ -6,8 +6,8 @@ a blocking call. That is how a script is interrupted, and how it is forked in th
 
 from __future__ import annotations
 
+import contextlib
 import fcntl
-import importlib
 import os
 import select
 import signal
@@ -16,19 +16,21 @@ import sys
 from types import FrameType
 
 from . import linux, template, wire
-from .evaluation import Interrupted, Session
+from .evaluation import Interrupted, Session, tools
 from .wire import Message
 
 _REQUEST_SIGNAL = signal.SIGRTMAX - 3
+# Landlock's domains nest 16 deep, and programs such as xz fail if they cannot have one.
+_MOST_WALLS = 12
 
 
 class Worker:
     def __init__(self, channel: socket.socket) -> None:
-        self._tools = importlib.import_module("forkpoint_tools")
         self._session = Session()
         self._output = template.identity(1)
         self._script: Message | None = None
         self._attending = False
+        self._walls = 0
         self._listen(channel)
 
     def _listen(self, channel: socket.socket) -> None:
@@ -75,11 +77,21 @@ class Worker:
         request, received = self._receive()
         if request["do"] == "run":
             self._script = request
-            self._tools._connect(request["address"])
+            tools._connect(request["address"])
         elif request["do"] == "interrupt" and self._session.running:
             raise Interrupted
         elif request["do"] == "freeze":
-            self._freeze(request["id"], *received)
+            self._freeze(request, *received)
+        elif request["do"] == "wall_off":
+            self._wall_off()
+
+    def _wall_off(self) -> None:
+        """Puts every process that exists now, and so every branch, out of this one's reach."""
+        # Another thread would stay outside the wall, and so would the programs that it starts.
+        if self._walls < _MOST_WALLS and len(sys._current_frames()) == 1:
+            with contextlib.suppress(OSError):  # It takes Linux 6.12.
+                linux.enter_domain()
+                self._walls += 1
 
     def _receive(self) -> tuple[Message, list[int]]:
         try:
@@ -87,20 +99,20 @@ class Worker:
         except (EOFError, OSError):
             os._exit(0)
 
-    def _freeze(self, identity: int, requests: int, thaw: int) -> None:
+    def _freeze(self, request: Message, requests: int, thaw: int) -> None:
         """Waits, after making a template, until the host has copied the files and closes `thaw`."""
         reply: Message = {}
         try:
-            branch = template.freeze(requests, self._channel, self._output)
+            branch = template.freeze(requests, self._channel, self._output, request)
         except OSError as error:
             branch, reply = None, wire.failure(error)
         if branch:
             self._output = branch.output
-            self._tools._connect(branch.address)
+            tools._connect(branch.address)
             self._listen(branch.channel)
         else:
             os.close(requests)
-            wire.send(self._channel, {**reply, "id": identity})
+            wire.send(self._channel, {**reply, "id": request["id"]})
             os.read(thaw, 1)
         os.close(thaw)
 

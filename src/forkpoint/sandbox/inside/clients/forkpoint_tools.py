@@ -17,12 +17,25 @@ _forkable: tuple[int, int] | None = None
 
 def tool_call(name: str, input: Any = None) -> Any:
     """Returns the tool's result. Raises RuntimeError if the call fails."""
-    return _call("tool", name, json.dumps({} if input is None else input))
+    try:
+        body = json.dumps({} if input is None else input, default=_plain)
+    except (TypeError, ValueError) as error:
+        raise RuntimeError(f"The input for {name} cannot be sent as JSON: {error}.") from None
+    return _call("tool", name, body)
 
 
 def spawn_agent(description: str, type: str = "general-purpose") -> Any:
     """Returns the sub-agent's answer. Raises RuntimeError if it fails."""
     return _call("agent", type, description)
+
+
+def _plain(value: Any) -> object:
+    """For `json.dumps`: numpy's numbers, which pandas hands out, and its arrays up to a million items."""
+    if type(value).__module__ == "numpy" and getattr(value, "size", 2**21) <= 2**20:
+        plain = value.tolist()
+        if type(plain) is not type(value):
+            return plain
+    raise TypeError(f"JSON has no {type(value).__name__}")
 
 
 def _connect(address: str) -> None:
