@@ -241,7 +241,8 @@ async def test_approval_by_the_command_in_the_reply_counts_once(shop, command, n
         show, approve = (shlex.split(line) for line in re.findall("`forkpoint (.*?)`", reply))
         assert 'refund {"order": 7}' in (await command(*show)).out
         assert (await command(*approve)).status == 0
-        assert "counts once" in await ask(client, "fork", name=name, failed=True)
+        await ask(client, "fork", name=name, branch="copy")
+        assert "<paused>" in await ask(client, "resume", name="copy")
         assert await ask(client, "resume", name=name) == "<result>refunded 7</result>"
         for position in re.findall(r"^\d+", await ask(client, "history", name=name), re.MULTILINE):
             await client.call_tool("fork", {"name": name, "at": int(position), "branch": position})

@@ -7,7 +7,6 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Self
 
-from forkpoint.driver.ledger import Ledger
 from forkpoint.driver.limits import Limits
 from forkpoint.driver.results import Result
 from forkpoint.driver.toolbox import Toolbox
@@ -80,21 +79,6 @@ class Interpreters:
         parent = self.get(name)
         if self._store is None and branch in self._open:
             raise ConflictError(f"An interpreter named {branch!r} already exists. Choose another name.")
-        run = parent._opened()
-        if at is None:
-            async with run.quiet() as replica:
-                at = replica.ledger.quiet_position
-        ledger = Ledger()
-        for entry in (await run.journal.read(0))[: max(at, 0)]:
-            ledger.apply(entry)
-        if ledger.position != at or not at:
-            raise NotFoundError(f"There is no position {at} in the history of {name!r}.")
-        # Each copy would make the call, so that one approval could be spent any number of times.
-        if approved := [call for call in ledger.calls.values() if call.state == "released"]:
-            raise ConflictError(
-                f"Cannot fork there: call {approved[0].id} to {approved[0].tool} was approved and had not "
-                "run, and an approval counts once. Resume first, or fork at another position."
-            )
         child = await parent.fork(branch, at=at)
         self._open[child.name] = child
         return child.name
