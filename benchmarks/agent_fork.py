@@ -76,7 +76,7 @@ async def measure(saver, steps, scripts):
     parent_bytes = await used_bytes(saver)
 
     samples, forks = [], None
-    for _ in range(1 if scripts else ROUNDS):  # copying journals takes long enough to be timed once
+    for _ in range(ROUNDS):
         if forks:
             await forks.drop()
         before, start = await used_bytes(saver), time.perf_counter()

@@ -9,6 +9,7 @@ import pytest
 
 from tests.branching.endpoint import obey
 from tests.cli.shell import executions
+from tests.mcp.servers import quirky, write_config
 
 THREE_STEPS = "let seen = [await tools.step({n: 1})]; 0 ;; seen.push('HINT') ;; seen.join(' ')"
 
@@ -34,6 +35,16 @@ def test_it_shows_scripts_and_calls_then_repeats_nothing_and_takes_another_turn(
     assert "tools.step(args: {n: number}): Promise<number>" in str(endpoint.requests[0]["messages"][0])
     assert agent(task).out == agent().out == "7\n" and len(endpoint.requests) == 2
     assert agent("kept + 1", "--json").json["answer"] == "8" and executions() == ["step 7"]
+
+
+def test_hundreds_of_mcp_tools_are_searched_and_not_listed(agent, endpoint):
+    servers = write_config(big=quirky("many"))
+    task = "(await tools.searchTools({query: 'archive ticket 7'}))[0].name"
+    assert agent(task, "--mcp", servers).out == "big.archive_ticket_7\n"
+    prompt = str(endpoint.requests[0]["messages"][0])
+    assert len(prompt) < 5000 and all(
+        text in prompt for text in ("big (500)", "tools.searchTools(", "task(args")
+    )
 
 
 def test_a_run_with_no_name_is_given_one_and_shares_the_store_with_scripts(cli, endpoint):

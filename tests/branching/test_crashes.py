@@ -21,18 +21,16 @@ from tests.langchain.checkpointers import open_checkpointer
 GO_ON = Command(resume="-")
 
 
-async def test_a_kill_at_any_write_leaves_only_whole_branches_until_the_next_fork(
-    durable_address, monkeypatch
-):
+async def test_a_kill_leaves_no_half_made_branch_and_a_later_fork_clears_up(durable_address, monkeypatch):
     async with open_checkpointer(durable_address) as saver:
         rig = rig_on(saver)
         await rig.start()
         command = [sys.executable, "-m", "tests.branching.victim", durable_address]
-        kills = int(subprocess.check_output(command, cwd=Path(__file__).parents[2], timeout=80))
+        subprocess.run(command, cwd=Path(__file__).parents[2], timeout=80, check=True)
 
         left = await rig.threads() - {"parent"}
         whole = sorted([name for name in left if await saver.aget_tuple(thread(name))])
-        assert kills > 10 and len(left) > 10 and len(whole) > 4
+        assert len(left) > 10 and len(whole) == 7
         for name in whole:
             assert await rig.finish(thread(name), GO_ON) == f"<result>r0-{name.split('.')[1]}</result>"
 

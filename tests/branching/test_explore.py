@@ -1,8 +1,10 @@
 """Running branches, choosing one, and adopting it."""
 
 import asyncio
+import json
 
 import pytest
+from langchain_core.messages import AIMessage
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.types import Command, interrupt
 
@@ -86,18 +88,10 @@ async def test_one_failure_ends_one_branch_and_concurrency_is_limited():
 
     rig = Rig(InMemorySaver(), rule)
     await rig.start(steps=1)
-    seen = []
-    found = await explore(
-        rig.agent,
-        thread(),
-        {name: name for name in "012345"},
-        concurrency=2,
-        on_message=lambda name, message: seen.append((name, message.text)),
-    )
+    found = await explore(rig.agent, thread(), {name: name for name in "012345"}, concurrency=2)
 
     assert (found["0"].status, str(found["0"].error), found["0"].answer) == ("error", "overloaded", None)
     assert [found[name].answer for name in "12345"] == list("12345") and max(most) == 2
-    assert sorted(seen) == [(name, name) for name in "12345"]
 
 
 @pytest.mark.parametrize(
@@ -131,6 +125,31 @@ async def test_a_budget_covers_sub_agents():
     await rig.start()
     result = (await explore(rig.agent, thread(), ["child"], input={"messages": "go"}, max_steps=4))["child"]
     assert (result.status, result.usage.model_calls) == ("stopped", 4)
+
+
+async def test_a_cancelled_exploration_leaves_no_branches_and_a_finished_thread_needs_input():
+    rig = Rig(InMemorySaver(), counting(2))
+    await rig.start(steps=1)
+    rig.gates[1] = asyncio.Event()
+    exploring = asyncio.create_task(explore(rig.agent, thread(), ["a", "b"]))
+    await until(lambda: rig.ran[1] == 2)
+    exploring.cancel()
+    await asyncio.wait([exploring])
+    rig.gates[1].set()
+    await rig.finish(thread())
+    with pytest.raises(ConflictError, match="only repeat its answer"):
+        await explore(rig.agent, thread(), {"a": "hint"})
+    assert await rig.threads() == {"parent"}
+
+
+async def test_a_record_that_cannot_be_finished_loses_no_result(tmp_path, caplog):
+    blocks = [{"type": "image", "file": "kept elsewhere"}, {"type": "text", "text": "done"}]
+    rig = Rig(InMemorySaver(), lambda messages: AIMessage(blocks) if results(messages) else call("step", n=0))
+    await rig.start(steps=1)
+    (tmp_path / "summary.md").mkdir()
+    assert (await explore(rig.agent, thread(), ["a"], record=tmp_path))["a"].answer == "done"
+    assert "Cannot write the record's" in caplog.text
+    assert json.loads((tmp_path / "child-a-transcript.jsonl").read_text())["content"] == blocks
 
 
 async def test_mistakes_are_named():

@@ -174,7 +174,7 @@ async def test_a_branch_keeps_the_parents_settings_but_not_its_place():
     rig = Rig(InMemorySaver(), counting(2))
     await rig.start(steps=1)
     config = (await rig.agent.aget_state(thread())).config
-    config["configurable"].update(user="ada", forkpoint_hint="the parent's")
+    config["configurable"].update(user="ada")
     child = (await fork_agent(rig.agent, {**config, "tags": ["trip"]}, ["child"]))["child"]
     assert child["tags"] == ["trip"] and child["configurable"].keys() == {"thread_id", "user"}
 

@@ -71,14 +71,14 @@ async def test_with_no_hint_the_request_is_unchanged(placement):
     assert sent[0] == sent[1]
 
 
-async def test_a_hint_from_the_config_needs_no_checkpointer_and_is_applied_once():
+async def test_two_middlewares_apply_a_hint_once():
     class Another(HintMiddleware):
         pass
 
-    rig = Rig(None, counting(1), middleware=[HintMiddleware(), Another()])
-    await rig.start(config={"configurable": {"forkpoint_hint": "fixed"}})
-    await rig.start(config={"configurable": {"forkpoint_hint": iter(["one", "two"]).__next__}})
-    assert [hints(request) for request in rig.requests] == [["fixed"], ["fixed"], ["one"], ["two"]]
+    rig = Rig(InMemorySaver(), counting(1), middleware=[HintMiddleware(), Another()])
+    await set_hint(rig.agent, thread(), "hint")
+    await rig.start()
+    assert [hints(request) for request in rig.requests] == [["hint"], ["hint"]]
 
 
 async def test_hints_that_would_be_ignored_are_refused():

@@ -1,6 +1,6 @@
-"""Forks the thread `parent` again and again, each time in a process that is killed one write later.
+"""Forks the thread `parent` once, then again and again in processes that are killed ever later.
 
-Usage: python -m tests.branching.victim ADDRESS. Prints how many were killed before one got through.
+Usage: python -m tests.branching.victim ADDRESS
 """
 
 import asyncio
@@ -24,14 +24,17 @@ async def fork_and_die(address, writes):
         count = itertools.count()
         before_each_write(saver, lambda: next(count) == writes and os.kill(os.getpid(), signal.SIGKILL))
         await fork_agent(rig_on(saver).agent, thread(), {"a": "a", "b": "b"})
+        return next(count)
+
+
+def in_a_child(writes):
+    """Its exit status, which is how many writes the fork took if it got through."""
+    if (child := os.fork()) == 0:
+        os._exit(asyncio.run(fork_and_die(sys.argv[1], writes)))
+    return os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
 
 
 if __name__ == "__main__":
-    for writes in itertools.count():
-        if (child := os.fork()) == 0:
-            asyncio.run(fork_and_die(sys.argv[1], writes))
-            os._exit(0)
-        status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
-        if status != -signal.SIGKILL:
-            print(writes)
-            sys.exit(status)
+    total = in_a_child(None)
+    for writes in [*range(1, total - 4, 4), *range(total - 4, total)]:
+        assert in_a_child(writes) == -signal.SIGKILL

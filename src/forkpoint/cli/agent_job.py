@@ -125,8 +125,8 @@ class Job:
         columns = Columns(self.forks, io.StringIO() if self.as_json else out)
         explorer = NamedBranches(agent, runs, run, self.budget, columns, self.choice)
         with dated_folder(self.results) as folder, columns.live():
-            note = f"The model is {self.choice.name}."
-            found = await explorer.explore(place, self.forks or None, record=folder, note=note)
+            found = await explorer.explore(place, self.forks or None)
+            explorer.write(found, folder, f"The model is {self.choice.name}.")
         names = {explorer.run_name(name): explorer.explained(each) for name, each in found.items()}
         say(inert_line(f"The branches are the runs {', '.join(names)}. The record is in {folder}."))
         split = {name for name, each in names.items() if offer_in(each.interrupts)}

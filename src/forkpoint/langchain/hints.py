@@ -15,9 +15,6 @@ from langgraph.types import Command
 from forkpoint.errors import UsageError
 from forkpoint.langchain.branching import activity, notes
 
-HINT_KEY = "forkpoint_hint"
-"""In `config["configurable"]`: a hint, or a function that returns one, for a thread with none stored."""
-
 MAX_HINT_CHARS = 100_000
 
 Placement = Literal["history", "system"]
@@ -48,7 +45,7 @@ class HintMiddleware(AgentMiddleware[Any, Any, Any]):
         if _applied.get():
             return handler(request)
         call = _ModelCall(request, self._hint_placement)
-        if call.saver and (anchor := call.read(call.saver.get_tuple(notes.address(call.thread)))):
+        if call.saver and (anchor := call.read(call.saver.get_tuple(notes.place(call.thread)))):
             call.saver.put_writes(*anchor)
         with activity.Call(call.config).tracked(), call.hinted() as hinted:
             return handler(hinted)
@@ -61,7 +58,7 @@ class HintMiddleware(AgentMiddleware[Any, Any, Any]):
         if _applied.get():
             return await handler(request)
         call = _ModelCall(request, self._hint_placement)
-        if call.saver and (anchor := call.read(await call.saver.aget_tuple(notes.address(call.thread)))):
+        if call.saver and (anchor := call.read(await call.saver.aget_tuple(notes.place(call.thread)))):
             await call.saver.aput_writes(*anchor)
         async with activity.Call(call.config).atracked():
             with call.hinted() as hinted:
@@ -106,8 +103,7 @@ class _ModelCall:
         self.config = _configurable()
         self.thread = str(self.config.get("thread_id"))
         self.saver: BaseCheckpointSaver[Any] | None = self.config.get(CONFIG_KEY_CHECKPOINTER)
-        given = self.config.get(HINT_KEY)
-        self._hint = check_hint(given() if callable(given) else given, HINT_KEY)
+        self._hint: str | None = None
         self._anchor: str | None = None
 
     def read(self, stored: CheckpointTuple | None) -> tuple[Any, Any, str] | None:

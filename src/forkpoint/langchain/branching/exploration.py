@@ -1,7 +1,9 @@
 """`explore`: fork, run every branch, and collect the answers."""
 
 import asyncio
+import contextlib
 import dataclasses
+import logging
 import os
 import time
 import uuid
@@ -13,7 +15,7 @@ from langchain_core.runnables import RunnableConfig
 
 from forkpoint.driver.limits import Limits, check_number
 from forkpoint.driver.run import FORK_TIMEOUT
-from forkpoint.errors import ConflictError, UsageError
+from forkpoint.errors import ConflictError, StoreError, UsageError
 from forkpoint.langchain.branching import fork, notes
 from forkpoint.langchain.branching.fork import Forks, Hints
 from forkpoint.langchain.branching.offers import offer_in
@@ -24,6 +26,8 @@ from forkpoint.langchain.branching.threads import Agent
 
 # Each script has limits of its own, but a model can write script after script that branches.
 _MAX_OFFERED = Limits().max_branches
+
+_logger = logging.getLogger("forkpoint")
 
 
 class Exploration(fork.ByBranch[BranchResult]):
@@ -70,7 +74,6 @@ async def explore(
     concurrency: int = 8,
     max_steps: int | None = None,
     max_tokens: int | None = None,
-    on_message: Callable[[str, BaseMessage], object] | None = None,
     record: str | os.PathLike[str] | None = None,
     shared_files: bool = False,
     timeout: float = FORK_TIMEOUT,
@@ -84,14 +87,25 @@ async def explore(
         concurrency: How many branches run at once.
         max_steps: Model calls for each branch, those of its sub-agents included.
         max_tokens: Input and output tokens for each branch.
-        on_message: Called with a branch's name and each message that its model or tools add.
         record: A folder for the transcripts, a summary and a timeline.
     """
     budget = Budget(max_steps=max_steps, max_tokens=max_tokens)
-    explorer = Explorer(agent, budget=budget, concurrency=concurrency, context=context, on_message=on_message)
-    return await explorer.explore(
-        config, branches, input=input, record=record, shared_files=shared_files, timeout=timeout
-    )
+    explorer = Explorer(agent, budget=budget, concurrency=concurrency, context=context)
+    try:
+        found = await explorer.explore(
+            config, branches, input=input, record=record, shared_files=shared_files, timeout=timeout
+        )
+    except asyncio.CancelledError:
+        if explorer.forks:  # nobody has their configs
+            with contextlib.suppress(Exception):
+                await asyncio.shield(explorer.forks.drop())
+        raise
+    if record is not None:
+        try:
+            explorer.write(found, record)
+        except StoreError as error:  # the results have been paid for
+            _logger.warning("%s", error)
+    return found
 
 
 class Explorer:
@@ -112,6 +126,7 @@ class Explorer:
         self._token = uuid.uuid4().hex[:12]
         self._hints: dict[str, str | None] = {}
         self._offered = 0
+        self.forks: Forks | None = None
 
     async def make_branches(
         self, parent: fork.Parent, hints: Mapping[str, str | None], timeout: float
@@ -129,20 +144,26 @@ class Explorer:
         *,
         input: Any = None,
         record: str | os.PathLike[str] | None = None,
-        note: str | None = None,
         shared_files: bool = False,
         timeout: float = FORK_TIMEOUT,
     ) -> Exploration:
+        """`record` is only checked here, before anything is paid for."""
         thread = thread_of(config)
         saver = await saver_of(self._agent, thread)
         if saver is not self._agent.checkpointer:
             self._agent = self._agent.copy({"checkpointer": saver})
+        state = await self._agent.aget_state(config)
         if branches is not None:
             self._hints = fork.check_branches(branches)
+            if input is None and state.created_at and not state.tasks:
+                raise ConflictError(
+                    f"Thread {thread!r} has finished, so branches would only repeat its answer. Give them "
+                    "a new message as `input`, or name an earlier checkpoint."
+                )
             inputs = dict.fromkeys(self._hints, input)
         elif input is not None:
             raise UsageError("Name the branches that should get this input.")
-        elif offer := offer_in((await self._agent.aget_state(config)).interrupts):
+        elif offer := offer_in(state.interrupts):
             inputs = offer
             self._hints = dict.fromkeys(offer, (await notes.read_note(saver, thread) or notes.Note()).hint)
         else:
@@ -160,13 +181,13 @@ class Explorer:
             context=self._context,
             on_message=self._on_message,
         )
-        forks = await self.make_branches(parent, dict(self._hints), timeout)
-        results = {result.name: result for result in await self._run_all(runner, forks, inputs)}
-        if record is not None:
-            tracks = {name: track_of(result, self._hints[name]) for name, result in results.items()}
-            trunk = {"messages": transcript(forks._history), "status": "forked"}
-            write_record(record, parent=trunk, children=tracks, pause_ms=forks.pause_ms, note=note)
-        return Exploration(forks, results)
+        forks = self.forks = await self.make_branches(parent, dict(self._hints), timeout)
+        return Exploration(forks, {each.name: each for each in await self._run_all(runner, forks, inputs)})
+
+    def write(self, found: Exploration, folder: str | os.PathLike[str], note: str | None = None) -> None:
+        tracks = {name: track_of(result, self._hints[name]) for name, result in found.items()}
+        trunk = {"messages": transcript(found._forks._history), "status": "forked"}
+        write_record(folder, parent=trunk, children=tracks, pause_ms=found.pause_ms, note=note)
 
     async def _run_all(
         self, runner: Runner, forks: Forks, inputs: Mapping[str, Any], origin: BranchResult | None = None

@@ -22,7 +22,7 @@ from forkpoint.langchain.branching import activity, approvals, attempts, cut, jo
 from forkpoint.langchain.branching.files import ForkableBackend, forkable_backends
 from forkpoint.langchain.branching.parts import middleware_of, saver_of, thread_of
 from forkpoint.langchain.branching.threads import Agent, Moment, Saver
-from forkpoint.langchain.hints import HINT_KEY, HintMiddleware, check_hint
+from forkpoint.langchain.hints import HintMiddleware, check_hint
 
 MAX_BRANCHES = 10_000
 MAX_NAME_CHARS = 100
@@ -31,7 +31,7 @@ T = TypeVar("T")
 Hints = Mapping[str, str | None] | Iterable[str]
 
 # What ties a config to the parent's thread or to one run of it.
-_PARENTS_OWN = ("thread_id", "checkpoint_id", "checkpoint_ns", "checkpoint_map", "run_id", HINT_KEY)
+_PARENTS_OWN = ("thread_id", "checkpoint_id", "checkpoint_ns", "checkpoint_map", "run_id")
 
 
 @dataclass(frozen=True)

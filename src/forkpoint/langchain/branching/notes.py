@@ -12,7 +12,7 @@ from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import BaseCheckpointSaver, CheckpointTuple, empty_checkpoint
 
 from forkpoint.errors import StoreError
-from forkpoint.langchain.branching.stored import address as _address
+from forkpoint.langchain.branching.stored import address
 
 NAMESPACE = "forkpoint-branch"
 _FORMAT = 1
@@ -24,8 +24,8 @@ class Note:
     hint: str | None = None
 
 
-def address(thread: str, namespace: str = NAMESPACE) -> RunnableConfig:
-    return _address(thread, namespace)
+def place(thread: str) -> RunnableConfig:
+    return address(thread, NAMESPACE)
 
 
 def note_in(stored: CheckpointTuple | None) -> Note | None:
@@ -43,7 +43,7 @@ def note_in(stored: CheckpointTuple | None) -> Note | None:
 
 
 async def read_note(saver: BaseCheckpointSaver[Any], thread: str) -> Note | None:
-    return note_in(await saver.aget_tuple(address(thread)))
+    return note_in(await saver.aget_tuple(place(thread)))
 
 
 async def write_note(saver: BaseCheckpointSaver[Any], thread: str, note: Note) -> None:
@@ -52,7 +52,7 @@ async def write_note(saver: BaseCheckpointSaver[Any], thread: str, note: Note) -
     # Some checkpointers keep the first value of a version for ever, so each note needs a new one.
     checkpoint["channel_versions"] = {_NOTE: checkpoint["id"]}
     metadata: Any = {"source": "update", "step": -1, "parents": {}}
-    await saver.aput(address(thread), checkpoint, metadata, checkpoint["channel_versions"])
+    await saver.aput(place(thread), checkpoint, metadata, checkpoint["channel_versions"])
 
 
 def anchor_in(stored: CheckpointTuple, graph: str) -> str | None:

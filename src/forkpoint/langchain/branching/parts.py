@@ -29,7 +29,7 @@ async def saver_of(agent: Agent, thread: str) -> Saver:
     if not isinstance(agent.checkpointer, BaseCheckpointSaver):
         raise UsageError("Branching needs a checkpointer. Make the agent with checkpointer=InMemorySaver().")
     try:
-        await agent.checkpointer.aget_tuple(notes.address(thread))
+        await agent.checkpointer.aget_tuple(notes.place(thread))
     except NotImplementedError:
         return _Threaded(agent.checkpointer)
     return agent.checkpointer

@@ -13,7 +13,7 @@ from typing import Any
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
-from forkpoint.errors import UsageError
+from forkpoint.errors import StoreError, UsageError
 
 _FORMAT = 1
 _TIMELINE = "timeline.json"
@@ -158,6 +158,8 @@ def _write(path: Path, text: str) -> None:
     try:
         draft.write_text(text, encoding="utf-8", errors="backslashreplace", newline="\n")
         draft.replace(path)
+    except OSError as error:
+        raise StoreError(f"Cannot write the record's {path}: {error.strerror}.") from error
     finally:
         draft.unlink(missing_ok=True)
 

@@ -173,4 +173,12 @@ def track_of(result: BranchResult, hint: str | None) -> dict[str, Any]:
 
 def transcript(messages: list[BaseMessage]) -> list[dict[str, Any]]:
     """In OpenAI's chat format, which most tools can read."""
-    return list(convert_to_openai_messages(messages))
+    return [line for message in messages for line in _in_chat_format(message)]
+
+
+def _in_chat_format(message: BaseMessage) -> list[dict[str, Any]]:
+    try:
+        return list(convert_to_openai_messages([message]))
+    except (ValueError, KeyError):  # a block that the format has no place for is kept as it is
+        [line] = convert_to_openai_messages([message.model_copy(update={"content": ""})])
+        return [line | {"content": message.content}]
