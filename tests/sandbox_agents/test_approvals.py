@@ -12,7 +12,7 @@ from pydantic import ValidationError
 from forkpoint.langchain import SandboxBackend, SandboxPtcMiddleware
 from forkpoint.sandbox import SandboxLimits
 from tests.langchain.scripted import ScriptedModel, answer, asking, run, thread
-from tests.sandbox.leaks import descendants
+from tests.sandbox.leaks import descendants, until_no_process_but
 from tests.sandbox_agents.office import APPROVE, REJECT, Office, printed, questions, refund, run_commands
 
 
@@ -137,9 +137,7 @@ async def test_a_pause_that_nobody_will_answer_ends_its_command(office, way_out)
     assert questions(await agent.ainvoke(asking(f"{refund(1)}; touch went-on"), thread()))
     if way_out == "new message":
         await run(agent, "true")
-    async with asyncio.timeout(30):
-        while descendants(os.getpid()) - idle:
-            await asyncio.sleep(0.01)
+    await until_no_process_but(idle)
     assert (printed(await run(agent, "ls")), office.ran) == ("", [])
 
 

@@ -13,7 +13,7 @@ from forkpoint import UsageError
 from forkpoint.langchain import InteractiveBackend, SandboxBackend, SandboxPtcMiddleware
 from forkpoint.sandbox import SandboxLimits
 from tests.langchain.scripted import SEPARATOR, ScriptedModel, answer, asking, run, thread
-from tests.sandbox.leaks import descendants
+from tests.sandbox.leaks import descendants, until_no_process_but
 from tests.sandbox_agents.office import Office, printed
 
 # `meet` returns only once ten calls are in it, so these finish only if they really are parallel.
@@ -47,11 +47,10 @@ async def test_a_hundred_calls_and_ten_sub_agents_in_parallel(office, language):
 
 
 async def test_the_model_has_execute_and_the_file_tools_and_reads_of_the_rest(office):
-    await run(office.agent(), "true")
+    command = """touch f; tool_call delete '{"file_path": "/workspace/f"}' > /dev/null; ls"""
+    assert printed(await run(office.agent(), command)) == ""
     (system, *_), tools = office.model.requests[0]
-    assert {"execute", "read_file", "write_file"} <= set(tools)
-    assert not {"js_eval", "double", "task"} & set(tools)
-    assert tools.count("execute") == 1
+    assert sorted(tools) == ["edit_file", "execute", "glob", "grep", "ls", "read_file", "write_file"]
     for words in (
         "tool_call NAME",
         "spawn_agent DESCRIPTION",
@@ -178,9 +177,7 @@ async def test_cancelling_the_agent_ends_the_command_and_resuming_does_not_repea
     running = asyncio.ensure_future(run(agent, "echo once >> f; sleep 60 & tool_call gate; touch went-on"))
     await office.entered.wait()
     running.cancel()
-    async with asyncio.timeout(30):
-        while descendants(os.getpid()) - idle:
-            await asyncio.sleep(0.01)
+    await until_no_process_but(idle)
     assert "not been run again" in answer(await agent.ainvoke(None, thread()))
     assert (printed(await run(agent, "ls; cat f")), office.ran) == ("f\nonce\n", ["gate"])
 

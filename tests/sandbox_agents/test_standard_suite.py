@@ -36,7 +36,8 @@ class TestSandboxBackend(SandboxIntegrationTests):
     @pytest.fixture(autouse=True)
     def expect_outdated_tests_to_fail(self, request):
         if rule := OUTDATED.get(request.node.name):
-            request.applymarker(pytest.mark.xfail(reason=f"In Deep Agents, {rule}.", raises=AssertionError))
+            reason = f"In Deep Agents, {rule}."
+            request.applymarker(pytest.mark.xfail(reason=reason, raises=AssertionError, strict=True))
 
 
 def test_write_replaces_a_file(backend):

@@ -12,13 +12,13 @@ from deepagents import create_deep_agent
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.types import Command
 
-from forkpoint import UsageError
+from forkpoint import ConflictError, UsageError
 from forkpoint.langchain import SandboxBackend, explore, fork_agent
 from forkpoint.langchain.sandbox_prompts import GONE, NOT_RUN
 from forkpoint.sandbox import SandboxLimits, SandboxUnavailableError
 from tests.langchain.checkpointers import open_checkpointer
 from tests.langchain.scripted import answer, asking, run, thread
-from tests.sandbox.leaks import descendants
+from tests.sandbox.leaks import descendants, until_no_process_but
 from tests.sandbox_agents.office import APPROVE, Office, printed, questions, refund
 
 KILLED = """
@@ -38,12 +38,6 @@ async def main():
 
 asyncio.run(main())
 """
-
-
-async def until_no_process_but(before):
-    async with asyncio.timeout(30):
-        while descendants(os.getpid()) - before:
-            await asyncio.sleep(0.01)
 
 
 async def test_threads_have_their_own_files_which_the_host_can_reach(tmp_path):
@@ -201,9 +195,28 @@ async def test_closing_or_forgetting_a_backend_ends_its_sandboxes():
     await until_no_process_but(before)
 
 
+async def test_a_sandbox_past_the_cap_is_refused_and_none_is_lost():
+    async with SandboxBackend(max_sandboxes=2) as backend:
+        agent = Office(backend).agent()
+        await run(agent, "touch f")
+        with pytest.raises(ConflictError, match="max_sandboxes"):
+            await fork_agent(agent, thread(), ["a", "b"])
+        forks = await fork_agent(agent, thread(), ["a"])
+        with pytest.raises(ConflictError, match="drop_files"):
+            await run(agent, "true", config=thread("other"))
+        await forks.adopt("a")
+        await forks.drop()
+        racing = (backend.for_thread(name).aexecute("true") for name in "xy")
+        outcomes = await asyncio.gather(*racing, return_exceptions=True)
+        assert [isinstance(each, ConflictError) for each in outcomes] == [False, True]
+        assert printed(await run(agent, "ls")) == "f\n"
+
+
 async def test_bad_use_is_named(backend, monkeypatch, tmp_path):
     with pytest.raises(UsageError, match="limits"):
         SandboxBackend(limits=5)
+    with pytest.raises(UsageError, match="max_sandboxes"):
+        SandboxBackend(max_sandboxes=0)
     with pytest.raises(UsageError, match="thread_id"):
         backend.for_thread(thread())
     with pytest.raises(UsageError, match="for_thread"):

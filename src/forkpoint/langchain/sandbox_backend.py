@@ -4,7 +4,6 @@ import asyncio
 import copy
 import errno
 import functools
-import json
 import os
 import uuid
 import weakref
@@ -15,6 +14,7 @@ from deepagents.backends.protocol import ExecuteResponse, FileDownloadResponse, 
 from deepagents.backends.sandbox import BaseSandbox
 from langgraph.config import get_config
 
+from forkpoint.driver.limits import check_number
 from forkpoint.errors import UsageError
 from forkpoint.langchain import sandbox_loop
 from forkpoint.langchain.sandbox_threads import Thread, ThreadSandboxes
@@ -38,7 +38,8 @@ _FILE_ERRORS = {
 class SandboxBackend(BaseSandbox):
     """Gives each thread of an agent a Linux sandbox of its own, which `fork_agent` forks with the thread.
 
-    A sandbox starts when its thread first needs it. The options are those of `Sandbox`.
+    A sandbox starts when its thread first needs it. One past `max_sandboxes` is refused. The other options
+    are those of `Sandbox`.
     """
 
     def __init__(
@@ -49,12 +50,14 @@ class SandboxBackend(BaseSandbox):
         env: Mapping[str, str] | None = None,
         network: bool = False,
         limits: SandboxLimits = SandboxLimits(),  # noqa: B008 (it is immutable)
+        max_sandboxes: int = 128,
     ) -> None:
+        check_number("max_sandboxes", max_sandboxes, 1)
         make = functools.partial(Sandbox, python=python, seed=seed, env=env, network=network, limits=limits)
         make()  # so that a bad option is refused now
         self._limits = limits
         self._id = f"forkpoint-{uuid.uuid4().hex[:12]}"
-        self._sandboxes = ThreadSandboxes(make)
+        self._sandboxes = ThreadSandboxes(make, max_sandboxes)
         self._fixed_thread: Thread = None
         self._owner: SandboxBackend | None = None
         weakref.finalize(self, _abandon, self._sandboxes).atexit = False
@@ -135,9 +138,7 @@ class SandboxBackend(BaseSandbox):
                 value = await call_tool(request.tool, request.arguments)
             except Exception as error:
                 return Answer("error", str(error))
-            if isinstance(value, str):
-                return Answer("text", value)
-            return Answer("json", json.dumps(value, ensure_ascii=False))
+            return Answer.of(value)
 
         async def call_there(request: Request) -> Answer:
             return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(call(request), caller))

@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 from langgraph.errors import GraphInterrupt
 from pydantic import BaseModel, Field
 
-from forkpoint.driver.world import current_world
 from forkpoint.errors import UsageError
 from forkpoint.langchain import pauses, sandbox_commands, sandbox_loop, sandbox_prompts, subagents
 from forkpoint.langchain.calls import InnerCalls
@@ -51,8 +50,6 @@ async def execute(
     exposed: Sequence[Exposed],
 ) -> Reply:
     """To the command's end. A pause is raised."""
-    if current_world().deterministic:
-        raise UsageError("A sandbox's commands cannot be replayed, so they cannot call tools in a workflow.")
     task, config = calls.task, calls.request.runtime.config
     address = Address(thread_in(config), task.namespace)
     trail = Trail(task, config["configurable"]["checkpoint_map"])

@@ -11,6 +11,9 @@ from collections.abc import Coroutine
 from concurrent.futures import Future
 from typing import Any, TypeVar
 
+from forkpoint.driver.world import current_world
+from forkpoint.errors import UsageError
+
 T = TypeVar("T")
 
 _starting = threading.Lock()
@@ -28,8 +31,26 @@ def submit(work: Coroutine[Any, Any, T]) -> Future[T]:
     return asyncio.run_coroutine_threadsafe(work, _loops[process])
 
 
+def refuse_in_workflow() -> None:
+    if current_world().deterministic:
+        raise UsageError(
+            "A sandbox's commands cannot be replayed, so it cannot be used in a Temporal workflow. "
+            "Use it in an activity, or give SandboxPtcMiddleware no backend, for JavaScript."
+        )
+
+
+def _awaited(work: Coroutine[Any, Any, T]) -> Future[T]:
+    """A workflow would wait for ever, since no other thread can wake it."""
+    try:
+        refuse_in_workflow()
+    except UsageError:
+        work.close()
+        raise
+    return submit(work)
+
+
 def block_on(work: Coroutine[Any, Any, T]) -> T:
-    future = submit(work)
+    future = _awaited(work)
     try:
         return future.result()
     finally:
@@ -37,7 +58,7 @@ def block_on(work: Coroutine[Any, Any, T]) -> T:
 
 
 async def run(work: Coroutine[Any, Any, T]) -> T:
-    return await asyncio.wrap_future(submit(work))
+    return await asyncio.wrap_future(_awaited(work))
 
 
 def is_current() -> bool:

@@ -17,7 +17,15 @@ from forkpoint.driver.limits import Limits, check_number
 from forkpoint.driver.toolbox import BRANCH, Toolbox
 from forkpoint.errors import UsageError
 from forkpoint.journal import Shortcut
-from forkpoint.langchain import options, prompts, sandbox_commands, sandbox_loss, sandbox_prompts, subagents
+from forkpoint.langchain import (
+    options,
+    prompts,
+    sandbox_commands,
+    sandbox_loop,
+    sandbox_loss,
+    sandbox_prompts,
+    subagents,
+)
 from forkpoint.langchain.calls import InnerCalls
 from forkpoint.langchain.exposed import Exposed
 from forkpoint.langchain.hints import Placement
@@ -109,6 +117,7 @@ class SandboxPtcMiddleware(ScriptMiddleware):
         request, update = super()._prepare(request)
         if self.backend is None:
             return request, update
+        sandbox_loop.refuse_in_workflow()
         config = get_config()
         task = GraphTask(config, sync=False)
         for each in task.middleware:

@@ -5,7 +5,7 @@ import uuid
 from collections.abc import Callable, Coroutine, Sequence
 from typing import Any, NamedTuple
 
-from forkpoint.errors import UsageError
+from forkpoint.errors import ConflictError, UsageError
 from forkpoint.sandbox import Sandbox
 
 Thread = str | None
@@ -18,8 +18,8 @@ class _Held(NamedTuple):
 
 
 class ThreadSandboxes:
-    def __init__(self, make: Callable[[], Sandbox]) -> None:
-        self._make = make
+    def __init__(self, make: Callable[[], Sandbox], most: int) -> None:
+        self._make, self._most = make, most
         self._held: dict[Thread, _Held] = {}
         self._opening: dict[Thread, asyncio.Task[None]] = {}
         self._closed = False
@@ -36,6 +36,7 @@ class ThreadSandboxes:
         """The thread's sandbox, or a new one if it has none or that was ended from outside."""
         while not (held := self._living(thread)):
             self._require_open()
+            self._require_room([thread])
             await asyncio.shield(self._opening.get(thread) or self._begin(self._open(thread), [thread]))
         return held.sandbox
 
@@ -43,6 +44,7 @@ class ThreadSandboxes:
         """If a copy cannot be made, every thread keeps what it had."""
         self._require_open()
         if held := self._living(thread):
+            self._require_room(into)
             await asyncio.shield(self._begin(self._copy(held, into), into))
         else:
             await asyncio.gather(*map(self.drop, into))
@@ -86,6 +88,14 @@ class ThreadSandboxes:
     def _require_open(self) -> None:
         if self._closed:
             raise UsageError("This SandboxBackend is closed. Make another.")
+
+    def _require_room(self, threads: Sequence[Thread]) -> None:
+        """Ending an idle sandbox instead would lose files that exist nowhere else."""
+        if len({*filter(self._living, self._held), *self._opening, *threads}) > self._most:
+            raise ConflictError(
+                f"This SandboxBackend may hold {self._most:,} sandboxes. Call drop_files(thread_id) for "
+                "threads that are over, or raise max_sandboxes."
+            )
 
     async def _open(self, thread: Thread) -> None:
         await self._keep({thread: _Held(await self._make().open(), uuid.uuid4().hex)})
