@@ -47,6 +47,22 @@ async def test_approvals_wait_without_a_worker(client):
     assert sorted(shop.ran("refund")) == [7, 60] and len(shop.ran("ticket")) == 1
 
 
+@pytest.mark.parametrize("beside", ["", "tools.wait({ms: 2000});"])
+async def test_an_update_to_a_cold_worker_finds_the_call_and_the_clock_as_they_were(client, beside):
+    """The SDK may replay a task that made no command as one with the update's, after another such task."""
+    code = f"""
+        {beside} await Promise.all([tools.echo({{}}), tools.wait({{ms: 300}})]);
+        const order = Date.now();
+        [order, await tools.refund({{order}}), await tools.echo({{value: order}})]
+    """
+    async with deployed(client, max_cached_workflows=0) as temporal:
+        handle = await temporal.start(Scripts, [code], {})
+        [call] = await pending(handle)
+        await handle.execute_update("forkpoint.decide", {"approve": [call["id"]]})
+        order = call["args"]["order"]
+        assert await handle.result() == f'<result>[{order}, "refunded {order}", {order}]</result>'
+
+
 async def test_a_timer_fires_while_a_script_is_paused(client):
     code = "setTimeout(() => tools.echo({value: 'reminder'}), 300); await tools.refund({order: 1})"
     async with deployed(client) as temporal:

@@ -107,6 +107,7 @@ class AgentRunner(Runner):
                     return output
                 self._questions.replace(interrupts)
                 self._paused = True
+                self._mark_pause()
         except GraphRecursionError as error:  # it would fail the workflow's task, for ever
             raise ApplicationError(str(error), type=type(error).__name__, non_retryable=True) from None
         finally:

@@ -22,6 +22,7 @@ T = TypeVar("T")
 PENDING, DECIDE, FORK = "forkpoint.pending", "forkpoint.decide", "forkpoint.fork"
 PARENT_MEMO = "forkpoint_parent"
 
+_PAUSE_MEMO = "forkpoint_last_paused_at"
 _VERBS = ("approve", "reject", "edit", "results", "retry")
 
 
@@ -40,6 +41,7 @@ class Runner(abc.ABC):
         self._decisions: list[dict[str, Any]] = state.fields.get("decisions", [])
         """Accepted, and to be applied at the next pause."""
         self._work: asyncio.Task[Any] | None = None
+        self._marked = 0
         self._forks = 0
         self._forks_starting = 0
         workflow.set_query_handler(PENDING, self._pending)
@@ -117,6 +119,16 @@ class Runner(abc.ABC):
     @abc.abstractmethod
     async def _capture_branch(self, hint: str | None) -> State:
         """While still: the state for a fork."""
+
+    def _mark_pause(self) -> None:
+        """Call when something becomes pending, so that this workflow task has a command.
+
+        A worker that replays may merge a task that has none with an update's. The update would come before
+        the call that it decides, and the script would read another time than it did at first.
+        """
+        if self._marked != (now := self._world.now()):
+            self._marked = now
+            workflow.upsert_memo({_PAUSE_MEMO: now})
 
     def _weight(self, args: list[Any]) -> int:
         """How many bytes a fork's arguments count for. A replay must come to the same number."""

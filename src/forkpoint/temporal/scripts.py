@@ -53,6 +53,7 @@ class ScriptRunner(Runner):
         self._position_before_work = self._journal.ledger.position
         self._quiet: Replica | None = None
         super().__init__(carried, restart_args, continue_as_new_after)
+        self._journal.on_pause = self._mark_pause
         workflow.set_query_handler(JOURNAL, self._page)
 
     async def run(self, code: str) -> Result:
