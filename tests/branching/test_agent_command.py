@@ -124,7 +124,7 @@ def test_forking_with_hints(agent, endpoint):
         assert list(map(len, transcripts)) == [5, 5, 3]
     assert agent("--name", "job.b", "seen.length").out == "2 (right)\n"
     assert agent("--fork", "a=other", "--after-step", "1").is_refusal("already a run named 'job.a'")
-    assert agent("--fork", "c", "--after-step", "9").is_refusal("4 steps")
+    assert agent("--fork", "c=", "--after-step", "9").is_refusal("4 steps")
     assert len(list(Path("results").iterdir())) == 2
 
 
@@ -181,6 +181,7 @@ def test_an_unreachable_endpoint_gives_one_line_without_its_password(cli, endpoi
         ([" ", "MODEL"], "TASK is empty"),
         (["task", "MODEL", "--name", "a\nb"], "printable"),
         (["task", "MODEL", "--fork", "=hint"], "NAME=HINT"),
+        (["task", "MODEL", "--fork", "Keep the cost down"], "NAME=HINT"),
         (["task", "MODEL", "--fork", "a=1", "--fork", "a=2"], "Two branches"),
         (["task", "MODEL", "--after-step", "1"], "--fork"),
         (["task", "MODEL", "--tools", "absent.py"], "cannot be read"),

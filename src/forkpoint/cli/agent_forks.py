@@ -17,13 +17,13 @@ _BRANCHES_AT_ONCE = 8
 
 
 def parse_hints(options: Iterable[str]) -> dict[str, str | None]:
-    pairs = [option.partition("=")[::2] for option in options]
-    if not pairs:
+    parts = [option.partition("=") for option in options]
+    if not parts:
         return {}
-    if any(not name for name, _ in pairs):
+    if not all(name and equals for name, equals, _ in parts):
         raise UsageError('--fork takes NAME=HINT, as in --fork cheap="Keep the cost down".')
-    fork.check_branches([name for name, _ in pairs])
-    return fork.check_branches(dict(pairs))
+    fork.check_branches([name for name, _, _ in parts])
+    return fork.check_branches({name: hint for name, _, hint in parts})
 
 
 class NamedBranches(Explorer):

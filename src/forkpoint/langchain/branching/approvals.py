@@ -55,9 +55,7 @@ async def _unanswered(saver: Saver, head: CheckpointTuple, begun: Collection[str
 
 async def _question_before(saver: Saver, head: CheckpointTuple) -> tuple[CheckpointTuple, set[str]] | None:
     """Where plain `interrupt_on` was answered since the model last spoke, and the tools in question."""
-    stored: CheckpointTuple | None = head
-    if threads.open_calls(head):
-        stored = head.parent_config and await saver.aget_tuple(head.parent_config)
+    stored = await _previous(saver, head) if threads.open_calls(head) else head
     while stored and _follows_model(stored):
         guarded = {
             action["name"]
@@ -68,8 +66,12 @@ async def _question_before(saver: Saver, head: CheckpointTuple) -> tuple[Checkpo
         }
         if guarded:
             return stored, guarded
-        stored = stored.parent_config and await saver.aget_tuple(stored.parent_config)
+        stored = await _previous(saver, stored)
     return None
+
+
+async def _previous(saver: Saver, stored: CheckpointTuple) -> CheckpointTuple | None:
+    return await saver.aget_tuple(stored.parent_config) if stored.parent_config else None
 
 
 def _follows_model(stored: CheckpointTuple) -> bool:

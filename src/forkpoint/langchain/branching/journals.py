@@ -29,7 +29,8 @@ async def read_all(saver: Saver, thread: str, *, without: Collection[str] = ()) 
 
 def packed(records: list[CheckpointTuple], live: Collection[str]) -> list[CheckpointTuple]:
     """With all entries in one record, for one write, but for those of the tasks that may run again."""
-    apart, together = [], []
+    apart: list[CheckpointTuple] = []
+    together: list[CheckpointTuple] = []
     for stored in records:
         namespace = namespace_of(stored)
         done = stored.pending_writes and forks.is_entries(namespace) and not _of_any(namespace, live)
