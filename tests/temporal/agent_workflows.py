@@ -32,6 +32,7 @@ def build(options):
     return create_temporal_deep_agent(
         model="scripted",
         tools=desk.TOOLS,
+        system_prompt="x" * options.get("prompt_size", 0),
         middleware=[ours, TodoListMiddleware()],
         subagents=[coder] if options.get("coder") else None,
         interrupt_on=options.get("interrupt_on"),
@@ -61,6 +62,7 @@ class Chat:
             state=state,
             restart_args=lambda: [prompts, options, answers],
             continue_as_new_after=options.get("after"),
+            shared_files=options.get("shared_files", False),
         )
         while True:
             if len(prompts) == 1 and (hints := options.pop("hints", None)):

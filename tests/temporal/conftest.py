@@ -1,6 +1,3 @@
-import asyncio
-import os
-
 import pytest
 from temporalio.client import Client
 from temporalio.worker._workflow import _WorkflowWorker
@@ -10,15 +7,7 @@ from tests.temporal import harness, server, shop
 
 @pytest.fixture(scope="session")
 def address():
-    with asyncio.Runner() as runner:
-        serving = server.dev_server()
-        try:
-            found = runner.run(serving.__aenter__())
-        except RuntimeError as error:
-            fail = pytest.fail if os.environ.get("CI") else pytest.skip
-            fail(f"No Temporal server. Put `temporal` or `micromamba` on PATH. ({error})")
-        yield found
-        runner.run(serving.__aexit__(None, None, None))
+    yield from harness.server_address(server.PROMPT_TIMERS)
 
 
 @pytest.fixture

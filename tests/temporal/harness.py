@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import os
 import uuid
 from collections import Counter
 from datetime import timedelta
@@ -14,12 +15,25 @@ from temporalio.worker import Replayer, Worker
 
 from forkpoint.temporal import ForkpointPlugin
 from forkpoint.temporal.storage import FolderDriver
-from tests.temporal import script_workflows, shop
+from tests.temporal import script_workflows, server, shop
 
 QUICK = {
     "retry_policy": RetryPolicy(maximum_attempts=3, initial_interval=timedelta(milliseconds=10)),
     "heartbeat_timeout": timedelta(seconds=2),
 }
+
+
+def server_address(arguments):
+    """The body of a fixture."""
+    with asyncio.Runner() as runner:
+        serving = server.dev_server(arguments)
+        try:
+            found = runner.run(serving.__aenter__())
+        except RuntimeError as error:
+            fail = pytest.fail if os.environ.get("CI") else pytest.skip
+            fail(f"No Temporal server. Put `temporal` or `micromamba` on PATH. ({error})")
+        yield found
+        runner.run(serving.__aexit__(None, None, None))
 
 
 class Deployment:

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import fcntl
+import os
 import shutil
 import subprocess
 from pathlib import Path
@@ -34,12 +35,18 @@ async def dev_server(arguments=PROMPT_TIMERS):
     TOOLS.mkdir(exist_ok=True)
     with open(TOOLS / "temporal.lock", "w") as lock:
         await asyncio.to_thread(fcntl.flock, lock, fcntl.LOCK_EX)
-        environment = await WorkflowEnvironment.start_local(
-            dev_server_existing_path=find_or_install(),
-            download_dest_dir=str(TOOLS),
-            dev_server_log_level="never",
-            dev_server_extra_args=arguments,
-        )
+        stdout = os.dup(1)
+        os.dup2(2, 1)  # its banner must not get into a benchmark's output
+        try:
+            environment = await WorkflowEnvironment.start_local(
+                dev_server_existing_path=find_or_install(),
+                download_dest_dir=str(TOOLS),
+                dev_server_log_level="never",
+                dev_server_extra_args=arguments,
+            )
+        finally:
+            os.dup2(stdout, 1)
+            os.close(stdout)
     try:
         yield environment.client.service_client.config.target_host
     finally:

@@ -229,6 +229,8 @@ async def test_forks_that_cannot_work_are_refused(agents):
         assert "ignore a hint" in await refusal(stock, "forkpoint.fork", {"id": "x", "hint": "be brief"})
         assert "must be a string" in await refusal(disk, "forkpoint.fork", {"id": "x", "hint": 5})
         assert "shared_files=True" in await refusal(disk, "forkpoint.fork", {"id": "x"})
+        sharing = await temporal.start(Chat, [prompt], {"disk": True, "shared_files": True}, [])
+        assert await sharing.execute_update("forkpoint.fork", {"id": f"{sharing.id}-x"}) == f"{sharing.id}-x"
 
 
 async def test_a_large_state_fails_with_its_size_unless_there_is_external_storage(agents, tmp_path):
@@ -241,8 +243,15 @@ async def test_a_large_state_fails_with_its_size_unless_there_is_external_storag
         assert (await temporal.execute(Chat, *arguments))["answers"][1] == "<result>true</result>"
 
 
-async def test_running_out_of_steps_fails_the_workflow(agents):
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [
+        ({"config": {"recursion_limit": 2}}, "Recursion limit of 2"),
+        ({"prompt_size": 2_200_000}, "The request to the model is 2,2"),
+    ],
+)
+async def test_what_no_retry_can_cure_fails_the_workflow(agents, options, words):
     async with agents() as temporal:
         with pytest.raises(WorkflowFailureError) as failure:
-            await temporal.execute(Chat, ["1"], {"config": {"recursion_limit": 2}}, [])
-    assert failure.value.cause.type == "GraphRecursionError"
+            await temporal.execute(Chat, ["1"], options, [])
+    assert words in failure.value.cause.message

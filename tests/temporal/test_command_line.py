@@ -12,6 +12,8 @@ from pathlib import Path
 import pytest
 
 from tests.cli.shell import executions, in_process, spawn, wait_until
+from tests.temporal.harness import server_address
+from tests.temporal.server import PROMPT_TIMERS
 
 REFUND = "[await tools.lookUp({order: 7}), await tools.refund({order: 7}).catch(error => error.name)]"
 
@@ -31,6 +33,13 @@ def worker(folder, environment):
     finally:
         process.kill()
         process.wait()
+
+
+@pytest.fixture(scope="module")
+def address():
+    """A server that soon suggests continue-as-new."""
+    soon = ["--dynamic-config-value", "limit.historyCount.suggestContinueAsNew=300"]
+    yield from server_address([*PROMPT_TIMERS, *soon])
 
 
 @pytest.fixture(scope="module")
@@ -123,6 +132,17 @@ def test_showing_forking_approving_and_rejecting(job, cli, name):
         "refunded 8",
     ]
     assert executions() == ["look_up 7", "refund 7", "refund 8"]
+
+
+def test_showing_and_forking_reach_back_across_continue_as_new(job, cli, name):
+    code = "let sum = 0; for (let n = 0; n < 55; n++) sum += await tools.step({n}); sum"
+    assert job(code).out == f"{sum(range(55))}\n"
+    history = cli("show", name, "--json").json["history"]
+    assert history[0]["position"] == 1 and history[-1]["kind"] == "end"
+    assert cli("fork", name, f"{name}-early", "--at", "6").status == 0  # after the second result
+    assert cli("resume", f"{name}-early").out == f"{sum(range(55))}\n"
+    assert job("sum + 1").out == f"{sum(range(55)) + 1}\n"
+    assert job(code).is_refusal("has run", "a new --id") and len(executions()) == 55 + 53
 
 
 def test_cancelling_puts_the_variables_back(job, cli, name):
