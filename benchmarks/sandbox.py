@@ -3,6 +3,7 @@
 import asyncio
 import os
 import sys
+import tempfile
 import time
 from pathlib import Path
 
@@ -42,22 +43,28 @@ def memory_below():
     return total
 
 
-async def python(code):
+async def python(code, **options):
     pipe = asyncio.subprocess.PIPE
-    return await asyncio.create_subprocess_exec(sys.executable, "-c", code, stdin=pipe, stdout=pipe)
+    return await asyncio.create_subprocess_exec(
+        sys.executable, "-c", code, stdin=pipe, stdout=pipe, **options
+    )
 
 
 async def cold_starts():
+    """With bytecode cached, as it may not be in this environment: compiling would flatter the forks."""
     cores = asyncio.Semaphore(len(os.sched_getaffinity(0)))
 
-    async def start():
+    async def start(cache):
+        variables = {**os.environ, "PYTHONPYCACHEPREFIX": cache, "PYTHONDONTWRITEBYTECODE": ""}
         async with cores:
-            output, _ = await (await python(f"{LOAD}print(len(frame))")).communicate()
+            output, _ = await (await python(f"{LOAD}print(len(frame))", env=variables)).communicate()
             assert int(output) == ROWS
 
-    began = time.perf_counter()
-    await asyncio.gather(*(start() for _ in range(CHILDREN)))
-    return (time.perf_counter() - began) * 1000
+    with tempfile.TemporaryDirectory() as cache:
+        await start(cache)
+        began = time.perf_counter()
+        await asyncio.gather(*(start(cache) for _ in range(CHILDREN)))
+        return (time.perf_counter() - began) * 1000
 
 
 async def rows():

@@ -77,21 +77,18 @@ async def test_an_agents_description_is_plain_text(box):
     assert await value(box, "spawn_agent('x', type='critic')") == "critic did x"
 
 
-@pytest.mark.parametrize(
-    ("call", "words"),
-    [
-        ("fail", "out of stock"),
-        ("doubel", "doubel"),
-        ("""double '{"number": "many"}'""", "number"),
-        ("double '{number: 1}'", "JSON"),
-        ("double '[1]'", "object"),
-        ("", "usage"),
-    ],
-)
-async def test_a_failure_in_bash_is_stderr_and_status_1(box, desk, call, words):
-    result = await box.execute(f"set -euo pipefail; tool_call {call} 2>error")
-    assert (result.exit_code, result.output, desk.ran) == (1, "", [])
-    assert words in (await box.download("error")).decode()
+async def test_a_failure_in_bash_is_stderr_and_status_1(box, desk):
+    for call, words in {
+        "fail": "out of stock",
+        "doubel": "doubel",
+        """double '{"number": "many"}'""": "number",
+        "double '{number: 1}'": "JSON",
+        "double '[1]'": "object",
+        "": "usage",
+    }.items():
+        result = await box.execute(f"set -euo pipefail; tool_call {call} 2>error")
+        assert (result.exit_code, result.output, desk.ran) == (1, "", []), call
+        assert words in (await box.download("error")).decode()
 
 
 async def test_a_failure_is_an_exception_in_python_and_node(box):

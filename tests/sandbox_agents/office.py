@@ -5,10 +5,12 @@ import json
 import operator
 from typing import Annotated, NotRequired
 
+import pytest
 from deepagents import create_deep_agent
 from langchain.agents.middleware import AgentMiddleware, AgentState
 from langchain.tools import ToolRuntime
 from langchain_core.messages import ToolMessage
+from langchain_core.runnables import RunnableLambda
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.types import Command
 
@@ -19,6 +21,12 @@ from tests.langchain.scripted import SEPARATOR, ScriptedModel, calling, obey
 
 SUCCEEDED = "\n[Command succeeded with exit code 0]"
 APPROVE, REJECT = {"type": "approve"}, {"type": "reject"}
+# Building Deep Agents' own sub-agent takes twice as long as building the agent.
+UNUSED_SUBAGENT = {
+    "name": "general-purpose",
+    "description": "",
+    "runnable": RunnableLambda(lambda _: pytest.fail("This test needs agent(delegates=True).")),
+}
 
 
 def run_commands(messages, tools):
@@ -86,9 +94,10 @@ class Office:
 
         self.tools = [double, meet, gate, refund, note, fail]
 
-    def agent(self, *later, ptc=True, **options):
+    def agent(self, *later, ptc=True, delegates=False, **options):
         """A new agent object each time, as a web server may make for each request."""
         defaults = {"interrupt_on": {"refund": True}, "checkpointer": self.checkpointer}
+        defaults["subagents"] = None if delegates else [UNUSED_SUBAGENT]
         middleware = [KeepsNotes(), SandboxPtcMiddleware(self.backend, ptc=ptc), *later]
         return create_deep_agent(
             self.model, self.tools, backend=self.backend, middleware=middleware, **defaults | options

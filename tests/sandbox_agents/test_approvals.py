@@ -75,7 +75,7 @@ async def test_an_answer_that_does_not_fit_loses_nothing(office):
 
 
 async def test_a_sub_agents_approval_pauses_the_command(office):
-    agent = office.agent()
+    agent = office.agent(delegates=True)
     paused = await agent.ainvoke(asking("spawn_agent 'call refund 4' || echo gave up"), thread())
     assert paused["__interrupt__"][0].value["action_requests"][0]["name"] == "refund"
     assert printed(answer(await resume(agent, {"decisions": [APPROVE]}))) == "refunded 4"

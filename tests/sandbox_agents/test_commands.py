@@ -40,7 +40,7 @@ node fan.mjs""",
 
 @pytest.mark.parametrize("language", FAN_OUTS)
 async def test_a_hundred_calls_and_ten_sub_agents_in_parallel(office, language):
-    output = await office.agent().ainvoke(asking(FAN_OUTS[language]), thread())
+    output = await office.agent(delegates=True).ainvoke(asking(FAN_OUTS[language]), thread())
     assert printed(answer(output)).splitlines() == ["4950", *(f"answer to job {i}" for i in range(10))]
     assert sorted(office.ran) == list(range(100))
     assert (len(office.model.requests), len(output["messages"])) == (12, 4)
@@ -84,7 +84,7 @@ async def test_a_plain_agent_with_no_checkpointer_gets_execute(office):
 
 
 def test_invoke_works_and_the_sandbox_outlasts_each_event_loop(office):
-    agent = office.agent()
+    agent = office.agent(delegates=True)
     command = """for n in 1 2; do tool_call double "{\\"n\\": $n}" >> out; done; spawn_agent x >> out"""
     agent.invoke(asking(command), thread())
     assert printed(asyncio.run(run(agent, "cat out"))) == "2\n4\nanswer to x"
@@ -135,7 +135,7 @@ async def test_commands_of_one_turn_run_in_order_and_their_calls_write_state(off
 
 async def test_a_sub_agent_works_in_the_sandbox_of_the_command_that_waits_for_it(office):
     command = """echo mine > f; spawn_agent 'use execute {"command": "cat f; echo yours > g"}'; echo; cat g"""
-    lines = printed(await run(office.agent(), command)).splitlines()
+    lines = printed(await run(office.agent(delegates=True), command)).splitlines()
     assert (lines[0], lines[-1]) == ("mine", "yours")
 
 

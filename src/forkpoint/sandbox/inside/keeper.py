@@ -14,7 +14,6 @@ import signal
 import socket
 import struct
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
 
 from . import commands, isolation, linux, processes, wire
 from .layers import Layers
@@ -27,16 +26,16 @@ _FAMILY_PROCESSES = 8192
 _START_WORKER = "import sys; del sys.path[0]; from _forkpoint.worker import main; main()"
 
 
-@dataclass(eq=False)
+# Not dataclasses: importing that module would add a quarter to the time that a sandbox takes to open.
 class Nest:
     """A worker's PID namespace. It outlives the worker while branches or templates are inside it."""
 
-    first: Process
-    parent: Nest | None
-    worker: Process | None = None
-    residents: set[Nest | Frozen] = field(default_factory=set)
-    nested: int = 0
-    vacated: bool = False
+    def __init__(self, first: Process, parent: Nest | None) -> None:
+        self.first, self.parent = first, parent
+        self.worker: Process | None = None
+        self.residents: set[Nest | Frozen] = set()
+        self.nested = 0
+        self.vacated = False
 
     def lineage(self) -> Iterator[Nest]:
         nest: Nest | None = self
@@ -50,20 +49,19 @@ class Nest:
         return processes.descendants(self.first.pid, {process.pid for process in others if process})
 
 
-@dataclass(eq=False)
 class Frozen:
-    layers: list[str]
-    nest: Nest | None = None
-    template: Process | None = None
+    def __init__(self, layers: list[str]) -> None:
+        self.layers = layers
+        self.nest: Nest | None = None
+        self.template: Process | None = None
 
 
-@dataclass
 class Box:
-    writable: str
-    lower: list[str]
-    namespaces: list[int] = field(default_factory=list)
-    shell: Process | None = None
-    nest: Nest | None = None
+    def __init__(self, writable: str, lower: list[str]) -> None:
+        self.writable, self.lower = writable, lower
+        self.namespaces: list[int] = []
+        self.shell: Process | None = None
+        self.nest: Nest | None = None
 
     @property
     def root(self) -> str:
