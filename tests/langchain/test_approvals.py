@@ -1,6 +1,9 @@
+from types import SimpleNamespace
+
 import pytest
+from deepagents import create_deep_agent
 from langchain.agents import create_agent
-from langchain.agents.middleware import HumanInTheLoopMiddleware
+from langchain.agents.middleware import AutoModeMiddleware, HumanInTheLoopMiddleware, wrap_tool_call
 from langchain_core.tools import tool
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.types import Command, interrupt
@@ -127,6 +130,53 @@ async def test_a_guards_own_rules_apply():
     assert ran == [("gated", 1)]
 
 
+@pytest.mark.parametrize("sync", [True, False])
+async def test_a_rejection_holds_though_the_script_has_made_the_guards_rule_lapse(sync):
+    ran = []
+    rule = {"allowed_decisions": ["approve", "edit", "reject"], "when": lambda call: not call.state["files"]}
+    agent = create_deep_agent(
+        ScriptedModel(),
+        counting_tools(ran.append),
+        middleware=[CodeInterpreterMiddleware(ptc=["gated", "write_file", "wait"])],
+        interrupt_on={"gated": rule},
+        checkpointer=InMemorySaver(),
+    )
+    code = """const asked = [1, 2, 3].map(n => tools.gated({n}).catch(error => error.name));
+        await tools.wait({ms: 1}); await tools.writeFile({file_path: "/a", content: ""});
+        await Promise.all(asked)"""
+    ids = pending(await agent.ainvoke(asking(code), thread()))
+    edit = {"type": "edit", "edited_action": {"name": "gated", "args": {"n": 4}}}
+    command = Command(resume={ids[1]: REJECT, ids[2]: edit, ids[3]: APPROVE})
+    output = agent.invoke(command, thread()) if sync else await agent.ainvoke(command, thread())
+    assert answer(output) == '<result>["RejectedError", "RejectedError", 30]</result>'
+    assert ran == [("wait", 1), ("gated", 3)]
+
+
+async def test_a_guard_whose_rules_read_only_the_models_reply_is_refused():
+    class Custom(HumanInTheLoopMiddleware):
+        def after_model(self, state, runtime):
+            return HumanInTheLoopMiddleware({"gated": True}).after_model(state, runtime)
+
+    middleware = [CodeInterpreterMiddleware(ptc=["gated"]), Custom({})]
+    with pytest.raises(UsageError, match=r"Custom overrides after_model.*interrupt_on"):
+        await run(create_agent(ScriptedModel(), counting_tools(print), middleware=middleware), "0")
+
+
+@pytest.mark.parametrize("first", [True, False])
+async def test_auto_mode_judges_each_call_once_in_any_order(first):
+    ran, judged = [], []
+
+    async def scripted_judge(question):
+        judged.append(n := question["state"]["tool_call"]["args"]["n"])
+        return SimpleNamespace(nouls={id: SimpleNamespace(noul=n) for id in question["questions"]})
+
+    guard = AutoModeMiddleware(tools=["gated"], classifier=SimpleNamespace(ainvoke=scripted_judge))
+    ours = CodeInterpreterMiddleware(ptc=counting_tools(ran.append))
+    agent = create_agent(ScriptedModel(), middleware=[guard, ours] if first else [ours, guard])
+    assert "was blocked" in await run(agent, "await tools.gated({n: 0}); await tools.gated({n: 1})")
+    assert (judged, ran) == ([0, 1], [("gated", 0)])
+
+
 async def test_an_approved_tool_that_fails_is_an_error_and_not_a_question():
     @tool
     def gated(n: int) -> int:
@@ -189,13 +239,23 @@ async def test_an_answer_that_does_not_fit_leaves_the_call_waiting():
     assert answer(await resume(agent, {"type": "respond", "message": "done"})) == "<result>done</result>"
 
 
-async def test_a_tool_can_ask_its_own_questions():
+@pytest.mark.parametrize("supplied", ["directly", "by later middleware", "as a changed copy"])
+async def test_a_tool_can_ask_its_own_questions(supplied):
     @tool
     def ask(n: int) -> list[str]:
         """Asks twice."""
         return [interrupt({"args": {"n": n}}), interrupt({"args": {"n": -n}})]
 
+    @wrap_tool_call
+    async def supply(request, handler):
+        if request.tool_call["name"] == "ask":
+            copy = request.tool.model_copy(update={"func": ask.func})
+            request = request.override(tool=ask if supplied == "by later middleware" else copy)
+        return await handler(request)
+
     middleware = [CodeInterpreterMiddleware(ptc=[ask])]
+    if supplied != "directly":
+        middleware = [CodeInterpreterMiddleware(ptc=[ask.model_copy(update={"func": print})]), supply]
     agent = create_agent(ScriptedModel(), middleware=middleware, checkpointer=InMemorySaver())
     output = await agent.ainvoke(asking("await Promise.all([1, 2].map(n => tools.ask({n})))"), thread())
     for n in (2, -2, 1, -1):

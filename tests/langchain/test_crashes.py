@@ -171,7 +171,8 @@ async def test_a_tool_marked_once_is_uncertain_after_a_cancellation():
     assert answer(await resume(agent, {"type": "respond", "message": 1})) == "<result>1</result>"
 
 
-async def test_a_cancelled_invocation_can_be_carried_on(checkpointer):
+@pytest.mark.parametrize("naming_the_checkpoint", [False, True])
+async def test_a_cancelled_invocation_can_be_carried_on(naming_the_checkpoint, checkpointer):
     ran = []
     agent = deep_agent(checkpointer, ran)
     code = "await tools.stamp({n: 1}) + await task({description: 'x'}) + await tools.wait({ms: 200})"
@@ -180,5 +181,6 @@ async def test_a_cancelled_invocation_can_be_carried_on(checkpointer):
         await asyncio.sleep(0.001)
     working.cancel()
     await asyncio.gather(working, return_exceptions=True)
-    assert answer(await agent.ainvoke(None, thread())) == "<result>1answer to x200</result>"
+    config = (await agent.aget_state(thread())).config if naming_the_checkpoint else thread()
+    assert answer(await agent.ainvoke(None, config)) == "<result>1answer to x200</result>"
     assert ran.count(("stamp", 1)) == 1

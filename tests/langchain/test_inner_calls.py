@@ -67,13 +67,14 @@ async def test_the_script_gets_the_tools_own_value(value, text, sync):
     assert answer(agent.invoke(input) if sync else await agent.ainvoke(input)) == f"<result>{text}</result>"
 
 
-async def test_every_kind_of_tool_can_be_called():
+@pytest.mark.parametrize("only_in_ptc", [False, True])
+async def test_every_kind_of_tool_can_be_called(only_in_ptc):
     class Doubler(BaseTool):
         name: str = "double"
         description: str = "Doubles."
 
-        def _run(self, n: int, run_manager=None) -> int:
-            return 2 * n
+        def _run(self, n: int, state: Annotated[dict, InjectedState], run_manager=None) -> int:
+            return len(state["messages"]) * n
 
     @tool(response_format="content_and_artifact")
     def both() -> tuple[dict, bytes]:
@@ -84,7 +85,11 @@ async def test_every_kind_of_tool_can_be_called():
     described = StructuredTool(name="described", description="", args_schema=schema, func=lambda n: n + 1)
     simple = Tool("simple", str.upper, "Takes one string.")
     code = "[tools.double({n: 2}), tools.both(), tools.described({n: 1}), tools.simple({tool_input: 'a'})]"
-    reply = await run(agent_with(Doubler(), both, described, simple), f"await Promise.all({code})")
+    tools = [Doubler(), both, described, simple]
+    agent = agent_with(*tools)
+    if only_in_ptc:
+        agent = create_agent(ScriptedModel(), middleware=[CodeInterpreterMiddleware(ptc=tools)])
+    reply = await run(agent, f"await Promise.all({code})")
     assert reply == '<result>[4, {n: 1}, 2, "A"]</result>'
 
 

@@ -4,6 +4,8 @@ import warnings
 
 import pytest
 from deepagents import FilesystemPermission, create_deep_agent
+from langchain.agents import create_agent
+from langchain.agents.middleware import HumanInTheLoopMiddleware
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import START, MessagesState, StateGraph
 
@@ -102,6 +104,23 @@ async def test_a_forked_sub_agent_cannot_change_its_parents_heap(stored):
     messages = (await agent.ainvoke(asking("start"), thread()))["messages"]
     assert messages[-4].text == '<result>["&lt;result>2&lt;/result>", 1]</result>'
     assert messages[-2].text == "<result>1</result>"
+
+
+async def test_a_sub_agent_that_keeps_its_memory_answers_each_call():
+    ran, model = [], ScriptedModel()
+    guard = HumanInTheLoopMiddleware({"gated": True}, interrupt_mode="per_call")
+    expert = create_agent(model, counting_tools(ran.append), middleware=[guard], checkpointer=True)
+    agent = create_deep_agent(
+        ScriptedModel(),
+        subagents=[{"name": "expert", "description": "Remembers.", "runnable": expert}],
+        middleware=[SandboxPtcMiddleware()],
+        checkpointer=InMemorySaver(),
+    )
+    code = 'const ask = q => spawnAgent(q, "expert"); [await ask("a"), await ask("call gated 1")]'
+    assert list(pending(await agent.ainvoke(asking(code), thread()))) == ["1"]
+    assert answer(await resume(agent, APPROVE)) == '<result>["answer to a", "10"]</result>'
+    assert await run(agent, 'await ask("b")') == "<result>answer to b</result>"
+    assert [each.text for each in model.requests[-1][0] if each.type == "human"] == ["a", "call gated 1", "b"]
 
 
 async def test_filesystem_permissions_hold_in_scripts():

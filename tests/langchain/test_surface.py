@@ -7,7 +7,7 @@ import pytest
 from deepagents import create_deep_agent
 from deepagents.backends import StateBackend
 from langchain.agents import create_agent
-from langchain_core.tools import StructuredTool, tool
+from langchain_core.tools import StructuredTool, Tool, tool
 from langgraph.checkpoint.memory import InMemorySaver
 from pydantic import BaseModel
 
@@ -91,6 +91,13 @@ async def test_schemas_with_references_are_shown_and_checked(convert):
         assert f"{call}args: {{box: {{w: number}}}})" in prompt
         assert "type Node = {children: Node[]}" in prompt and "args: {root: Node}" in prompt
         assert reply.startswith('<error type="TypeError">') and "box.w" in reply
+
+
+async def test_a_tool_of_one_string_is_shown_as_such():
+    model, shout = ScriptedModel(), Tool("shout", lambda text: text.upper(), "Shouts.")
+    agent = create_agent(model, middleware=[CodeInterpreterMiddleware(ptc=[shout])])
+    assert await run(agent, 'await tools.shout({tool_input: "a"})') == "<result>A</result>"
+    assert "tools.shout(args: {tool_input: string})" in model.requests[0][0][0].text
 
 
 async def test_return_types_are_shown():

@@ -101,6 +101,24 @@ async def test_an_edited_script_replaces_the_paused_one():
     assert (answer(await agent.ainvoke(None, config)), ran) == ("<result>11</result>", [])
 
 
+@pytest.mark.parametrize("by_id", [True, False])
+async def test_updating_the_state_at_a_pause_repeats_nothing(by_id, checkpointer):
+    ran = []
+    agent = deep_agent(checkpointer, ran)
+    await run(agent, "let v = 1")
+    code = """v += await tools.stamp({n: 1}); await tools.writeFile({file_path: "/a", content: "a"});
+        v += await tools.gated({n: 1}); v += +await task({description: "call gated 2"}); v"""
+    output = await agent.ainvoke(asking(code), thread())
+    for decision, paths in [(APPROVE, ["/b", "/c"]), ({"decisions": [APPROVE]}, ["/d"])]:
+        [question] = output["__interrupt__"]
+        for path in paths:
+            await agent.aupdate_state(thread(), {"files": {path: {"content": "", "encoding": "utf-8"}}})
+        output = await resume(agent, {question.id: decision} if by_id else decision)
+    assert (answer(output), sorted(output["files"])) == ("<result>32</result>", ["/a", "/b", "/c", "/d"])
+    assert ran == [("stamp", 1), ("gated", 1), ("gated", 2)]
+    assert await run(deep_agent(checkpointer, ran), "v") == "<result>32</result>"
+
+
 async def test_going_back_to_a_pause_can_answer_it_differently():
     ran = []
     agent = plain_agent(InMemorySaver(), ran)

@@ -97,11 +97,19 @@ class Dispatcher:
         if not (asked or starting or self._holds):
             return
         holds, self._holds = self._holds, []
+        again = {id for id, _, _ in starting if id in self._ledger.calls and self._ledger.calls[id].owner}
         await self._commit(Calls(self._world.now(), list(asked), [each[0] for each in starting], holds))
         for id, tool, arguments in starting:
             call = self._ledger.calls[id]
             attempt = Attempt(
-                id, tool.name, call.args, call.owner or "", self._world, call.detail, call.answer
+                id,
+                tool.name,
+                call.args,
+                call.owner or "",
+                self._world,
+                call.detail,
+                call.answer,
+                id not in again,
             )
             self._tasks[id] = self._loop.create_task(self._serve(tool, arguments, attempt))
 

@@ -32,6 +32,7 @@ class Attempt:
     """From the call's own earlier `CallPaused`."""
     answer: str | None = None
     """What the host answered to that."""
+    is_first: bool = True
 
     @property
     def key(self) -> str:

@@ -11,7 +11,7 @@ from langgraph.types import Interrupt
 
 
 def question(asked: Interrupt, allowed: Sequence[str]) -> Interrupt:
-    if not _is_approval(asked):
+    if not is_approval(asked):
         return asked
     action = {key: asked.value[key] for key in ("name", "args", "description")}
     review = {"action_name": action["name"], "allowed_decisions": list(allowed)}
@@ -21,10 +21,10 @@ def question(asked: Interrupt, allowed: Sequence[str]) -> Interrupt:
 
 def decision(asked: Interrupt, answer: Any) -> Any:
     match answer:
-        case {"decisions": [one]} if _is_approval(asked):
+        case {"decisions": [one]} if is_approval(asked):
             return one
     return answer
 
 
-def _is_approval(asked: Interrupt) -> bool:
+def is_approval(asked: Interrupt) -> bool:
     return isinstance(asked.value, dict) and asked.value.get("type") == "tool_approval"

@@ -12,6 +12,7 @@ from langchain.agents.middleware import AgentMiddleware, HumanInTheLoopMiddlewar
 from langchain_core.messages import ToolCall, ToolMessage, convert_to_messages
 from langchain_core.runnables import RunnableConfig
 from langchain_core.runnables.config import var_child_runnable_config
+from langchain_core.tools import BaseTool
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 from langgraph.errors import GraphBubbleUp, GraphInterrupt, ParentCommand, is_invalid_resume
 from langgraph.types import Command, Interrupt
@@ -22,7 +23,7 @@ from forkpoint.driver.functions import describe_invalid
 from forkpoint.driver.tools import AbortRun, Attempt, CallFailed, CallPaused, Tool
 from forkpoint.langchain import batched
 from forkpoint.langchain.exposed import NOTHING, Exposed, Observed, observed
-from forkpoint.langchain.internals import GraphTask, Write, interrupt_id
+from forkpoint.langchain.internals import GraphTask, Write, answers_taken, interrupt_id
 from forkpoint.langchain.overlay import Overlay
 
 Handler = Callable[[ToolCallRequest], Any]
@@ -46,6 +47,15 @@ class Reply(NamedTuple):
     """The tool's own, or the text if there is none to be trusted."""
 
 
+class _Request(ToolCallRequest):
+    """Later middleware may put another tool in the request. That needs the call's own config too."""
+
+    def override(self, **changes: Any) -> ToolCallRequest:
+        if isinstance(tool := changes.get("tool"), BaseTool) and tool is not self.tool:
+            changes["tool"] = Exposed(tool).twin
+        return super().override(**changes)
+
+
 class InnerCalls:
     def __init__(
         self,
@@ -63,15 +73,15 @@ class InnerCalls:
         self.refused: Exception | None = None
         """Why an answer did not fit its question. The call is still waiting."""
         self._serde = task.checkpointer.saver.serde if task.checkpointer else JsonPlusSerializer()
-        seeing, standing_in = task.guards(ours)
-        self._guarded = {name for guard in (*seeing, *standing_in) for name in guard.interrupt_on}
+        guards = [each for each in task.middleware if isinstance(each, HumanInTheLoopMiddleware)]
+        self._guarded = {name for guard in guards for name in guard.interrupt_on}
         self._batched = {
             name: rule["allowed_decisions"]
-            for guard in task.middleware
-            if isinstance(guard, HumanInTheLoopMiddleware) and guard.interrupt_mode == "batched"
+            for guard in guards
+            if guard.interrupt_mode == "batched"
             for name, rule in guard.interrupt_on.items()
         }
-        for guard in reversed(standing_in):
+        for guard in reversed(task.unseeing_guards(ours)):
             wrap = guard.wrap_tool_call if task.sync else guard.awrap_tool_call
             handler = functools.partial(wrap, handler=handler)
         self._handler = handler
@@ -101,11 +111,14 @@ class InnerCalls:
         namespace = before.namespace if before else self.task.call_namespace(attempt.key)
         answers = self.unpack(values.decode(attempt.answer)) if attempt.answer else {}
         answered = list(before.answered) if before else []
+        writes: list[Write] = []
+        admit = None
         for question in before.interrupts if before else ():
             if question.id in answers and question.id == interrupt_id(namespace, len(answered)):
                 answered.append(batched.decision(question, answers.pop(question.id)))
+                if batched.is_approval(question):
+                    admit = functools.partial(_require_heeded, exposed.tool.name, answered, writes)
 
-        writes: list[Write] = []
         id, state = self.call_id(attempt), self.overlay.state
         config = self._config.copy()
         config["metadata"] = {**config.get("metadata", {}), "lc_tool_call_id": id}
@@ -115,9 +128,10 @@ class InnerCalls:
             writes=writes,
             answered=answered,
             answers=answers,
+            resuming=not attempt.is_first,
         )
         shown: RunnableConfig = {**config, "configurable": settings | extra} if extra else config
-        request = ToolCallRequest(
+        request = _Request(
             tool_call=ToolCall(name=exposed.tool.name, args=args, id=id, type="tool_call"),
             tool=exposed.twin,
             state=state,
@@ -125,7 +139,7 @@ class InnerCalls:
         )
         # Each call is an asyncio task, so these are its own.
         var_child_runnable_config.set(config)
-        observed.set(seen := Observed(config, attempt.world, asyncio.get_running_loop()))
+        observed.set(seen := Observed(config, attempt.world, asyncio.get_running_loop(), admit))
         try:
             if self.task.sync:
                 output = await attempt.world.call_blocking(self._handler, request)
@@ -197,6 +211,16 @@ def describe(exposed: Exposed, *, as_text: bool) -> Tool:
 
 def uncallable(args: Any, attempt: Attempt) -> Awaitable[Any]:
     raise CallFailed(f"{attempt.tool} can be called only from a running script.")
+
+
+def _require_heeded(tool: str, answered: list[Any], writes: list[Write]) -> None:
+    """A guard's `when` is asked again after the pause, and other calls may have changed the state.
+
+    If it no longer holds, LangChain skips the reviewer's answer and runs the tool.
+    """
+    approved = isinstance(answered[-1], dict) and answered[-1].get("type") == "approve"
+    if not approved and answers_taken(writes) < len(answered):
+        raise CallFailed(f"The user did not approve this call to {tool} as it stands.", "RejectedError")
 
 
 def _unwrap(output: Any, id: str, state: dict[str, Any]) -> tuple[ToolMessage | None, list[Write]]:

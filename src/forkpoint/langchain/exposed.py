@@ -32,6 +32,8 @@ class Observed:
     config: RunnableConfig
     world: World
     loop: asyncio.AbstractEventLoop
+    admit: Callable[[], None] | None = None
+    """Raises if the tool must not run."""
     entered: bool = False
     value: Any = NOTHING
     content: Any = NOTHING
@@ -48,6 +50,8 @@ class Exposed:
 
     @functools.cached_property
     def arguments(self) -> Schema:
+        if isinstance(self.tool, Tool) and self.tool.args_schema is None:  # it takes one string
+            return {"type": "object", "properties": self.tool.args, "required": list(self.tool.args)}
         schema = self.tool.tool_call_schema
         try:
             return schema if isinstance(schema, dict) else model_json_schema(schema)
@@ -80,19 +84,20 @@ class Exposed:
 
         The tool node would give it the script's config rather than the call's, and hands back only text.
         """
-        tool, twin = self.tool, copy.copy(self.tool)
+        tool = _bare(self.tool)
+        twin = copy.copy(tool)
         plain = isinstance(tool, StructuredTool | Tool)
         only_async = plain and getattr(tool, "func", None) is None
         only_sync = getattr(tool, "coroutine", None) is None if plain else _inherits_async(tool)
 
-        @_posing_as(tool._run)
+        @_posing_as(tool, tool._run)
         def run(*args: Any, **kwargs: Any) -> Any:
             seen = observed.get()
             seen.entered = True
             seen.value = value = tool._run(*args, **kwargs)
             return value
 
-        @_posing_as(tool._arun)
+        @_posing_as(tool, tool._arun)
         async def arun(*args: Any, **kwargs: Any) -> Any:
             seen = observed.get()
             seen.entered = True
@@ -101,6 +106,8 @@ class Exposed:
 
         def invoke(input: Any, config: Any = None, **kwargs: Any) -> Any:
             seen = observed.get()
+            if seen.admit:
+                seen.admit()
             if only_async and not only_sync:
                 return asyncio.run_coroutine_threadsafe(ainvoke(input, **kwargs), seen.loop).result()
             try:
@@ -111,6 +118,8 @@ class Exposed:
 
         async def ainvoke(input: Any, config: Any = None, **kwargs: Any) -> Any:
             seen = observed.get()
+            if seen.admit:
+                seen.admit()
             if only_sync and not seen.world.deterministic:
                 # LangChain would use the loop's own pool, whose few threads would undo `Promise.all`.
                 return await seen.world.call_blocking(invoke, input, **kwargs)
@@ -124,11 +133,22 @@ class Exposed:
         return twin
 
 
-def _posing_as(method: Callable[..., Any]) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+def _bare(tool: BaseTool) -> BaseTool:
+    """Middleware may have made a tool by copying a twin, whose methods would still run the original."""
+    if getattr(vars(tool).get("invoke"), "__module__", None) == __name__:
+        tool = copy.copy(tool)
+        for name in ("_run", "_arun", "invoke", "ainvoke"):
+            del vars(tool)[name]
+    return tool
+
+
+def _posing_as(tool: BaseTool, method: Callable[..., Any]) -> Callable[[Any], Callable[..., Any]]:
     """Like `functools.wraps`. LangChain inspects the method at every call, so its answers are kept ready."""
 
     def decorate(function: Any) -> Any:
         functools.update_wrapper(function, method)
+        if tool.args_schema is None:  # LangChain reads the schema from these very annotations
+            return function
         with contextlib.suppress(NameError, TypeError):  # an annotation that exists only for type checkers
             hints, function.__signature__ = typing.get_type_hints(method), inspect.signature(method)
             function.__annotations__ = {name: hint for name, hint in hints.items() if hint is RunnableConfig}

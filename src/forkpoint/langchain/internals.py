@@ -10,29 +10,31 @@ import copy
 import functools
 import inspect
 import itertools
+import uuid
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from langchain.agents.middleware import AgentMiddleware, HumanInTheLoopMiddleware
+from langchain.agents.middleware import AgentMiddleware, AutoModeMiddleware, HumanInTheLoopMiddleware
 from langchain_core.runnables import RunnableConfig
 from langchain_core.tools import BaseTool
 from langgraph._internal import _constants as keys
 from langgraph._internal._scratchpad import PregelScratchpad
 from langgraph.channels import BaseChannel
 from langgraph.prebuilt import ToolNode
-from langgraph.pregel._algo import PregelTaskWrites, local_read
+from langgraph.pregel._algo import PregelTaskWrites, _xxhash_str, local_read
 from langgraph.types import _interrupt_id as interrupt_id
 
 from forkpoint.errors import StoreError, UsageError
 from forkpoint.langchain.records import Checkpointer
 
-__all__ = ["GraphTask", "Guard", "Write", "interrupt_id"]
+__all__ = ["GraphTask", "Write", "answers_taken", "interrupt_id"]
 
 Write = tuple[str, Any]
-Guard = HumanInTheLoopMiddleware[Any, Any, Any]
+Middleware = AgentMiddleware[Any, Any, Any]
 
 _CONTROL = (keys.RESUME, keys.ERROR, keys.INTERRUPT)
 _CALL_NAMESPACE = f"{keys.NS_SEP}call{keys.NS_END}"
+_BATCH_HOOKS = ("after_model", "aafter_model", "_should_interrupt")
 _ERASED = "_forkpoint_erased"
 _PATIENCE_SECONDS = 5
 
@@ -59,6 +61,7 @@ class GraphTask:
         # Not the one in the config, which is the parent's even where this graph has opted out.
         saver = self._loop.checkpointer
         self.checkpointer = saver and Checkpointer(saver, str(settings.get("thread_id")), sync=sync)
+        self._shown_before: set[str] = set()
 
     @property
     def is_root(self) -> bool:
@@ -81,24 +84,28 @@ class GraphTask:
 
     # Approval
 
-    def guards(self, ours: AgentMiddleware[Any, Any, Any]) -> tuple[list[Guard], list[Guard]]:
-        """The agent's approval middleware: those that see a script's calls, and stand-ins for the rest."""
+    def unseeing_guards(self, ours: Middleware) -> list[Middleware]:
+        """The guards that a script's calls would not pass, in a form that checks such calls."""
         chain = self.middleware
         if not any(each is ours for each in chain):
             raise _cannot_tell()
-        seeing, standing_in, later = [], [], False
+        found: list[Middleware] = []
+        later = False
         for each in chain:
             later = later or each is ours
+            if isinstance(each, AutoModeMiddleware) and not later:
+                found.append(each)
             if not isinstance(each, HumanInTheLoopMiddleware):
                 continue
             if getattr(each, "interrupt_mode", None) not in ("batched", "per_call"):
                 raise _cannot_tell()
-            if later and each.interrupt_mode == "per_call":
-                seeing.append(each)
-            else:
-                standing_in.append(copy.copy(each))
-                standing_in[-1].interrupt_mode = "per_call"
-        return seeing, standing_in
+            if each.interrupt_mode == "batched":
+                _require_stock_rules(each)
+            if not later or each.interrupt_mode == "batched":
+                stand_in = copy.copy(each)
+                stand_in.interrupt_mode = "per_call"
+                found.append(stand_in)
+        return found
 
     async def answers(self, waiting: Sequence[str]) -> dict[str, Any]:
         """What the user has just answered to any of these interrupts."""
@@ -114,9 +121,8 @@ class GraphTask:
     def _shown(self) -> set[str]:
         """The ids of the interrupts that the user can be answering."""
         if not self.superseded:
-            return set(self._loop._pending_interrupts())
-        raised = (value for _, key, value in self._loop.checkpoint_pending_writes if key == keys.INTERRUPT)
-        return {each.id for interrupts in raised for each in interrupts}
+            return set(self._loop._pending_interrupts()) or self._shown_before
+        return _raised(self._loop.checkpoint_pending_writes)
 
     async def _erase_bare_answer(self) -> None:
         """LangGraph keeps an answer that came without an id, and would give it to the next question too."""
@@ -164,6 +170,24 @@ class GraphTask:
                 return
             delay = 2 * delay or 0.002
 
+    async def former_ids(self, tool_call: str | None) -> list[str]:
+        """The ids that a tool call's task had, latest first, before `update_state` or a replay renamed it."""
+        graph, _, own = self.namespace.rpartition(keys.NS_SEP)
+        node = own.partition(keys.NS_END)[0]
+        scope = self.namespace.rpartition(keys.NS_END)[0]
+        found = []
+        source, parent = self._loop.checkpoint_metadata.get("source"), self._loop.prev_checkpoint_config
+        while source in ("update", "fork") and parent and self.checkpointer:
+            if not (stored := await self.checkpointer.get(graph, parent[keys.CONF]["checkpoint_id"])):
+                break
+            seed, step = uuid.UUID(stored.checkpoint["id"]).bytes, str(stored.metadata["step"] + 1)
+            for index, send in enumerate(stored.checkpoint["channel_values"].get(keys.TASKS) or ()):
+                if isinstance(send.arg, list) and send.arg[0].get("id") == tool_call:
+                    found.append(_xxhash_str(seed, scope, step, node, keys.PUSH, str(index)))
+            self._shown_before = self._shown_before or _raised(stored.pending_writes or ())
+            source, parent = stored.metadata.get("source"), stored.parent_config
+        return found
+
     # The other tool calls of the same model turn
 
     def earlier_calls(self, tool: str) -> list[Any]:
@@ -199,6 +223,7 @@ class GraphTask:
         writes: list[Write],
         answered: list[Any],
         answers: dict[str, Any],
+        resuming: bool,
     ) -> dict[str, Any]:
         """`configurable` for a call that is, to LangGraph, a task of its own.
 
@@ -209,6 +234,8 @@ class GraphTask:
             writes: Receives what the call writes to the graph's state.
             answered: The answers to the call's own interrupts, in order.
             answers: By id, for the interrupts of a graph that it runs.
+            resuming: Whether such a graph goes on from its latest checkpoint, and ignores its input. One
+                that keeps its memory between calls has a checkpoint even at a call's first attempt.
         """
         scratchpad = PregelScratchpad(
             step=self._scratchpad.step,
@@ -226,10 +253,18 @@ class GraphTask:
             keys.CONFIG_KEY_SEND: writes.extend,
             keys.CONFIG_KEY_READ: functools.partial(local_read, scratchpad, channels, self._managed, own),
             keys.CONFIG_KEY_RESUME_MAP: answers,
-            # A sub-agent goes on from its latest checkpoint if it has one.
-            keys.CONFIG_KEY_RESUMING: True,
+            keys.CONFIG_KEY_RESUMING: resuming,
             keys.CONFIG_KEY_REPLAY_STATE: None,
         }
+
+
+def answers_taken(writes: Sequence[Write]) -> int:
+    """How many of its `answered` a call has used so far, going by its `writes`."""
+    return max((len(taken) for key, taken in writes if key == keys.RESUME), default=0)
+
+
+def _raised(writes: Sequence[tuple[str, str, Any]]) -> set[str]:
+    return {each.id for _, key, interrupts in writes if key == keys.INTERRUPT for each in interrupts}
 
 
 async def _ended(future: "asyncio.Future[Any] | concurrent.futures.Future[Any]") -> None:
@@ -257,6 +292,16 @@ def _middleware_in(wrapper: Any) -> list[object]:
     if not isinstance(middleware := getattr(method, "__self__", None), AgentMiddleware):
         raise _cannot_tell()
     return [*found, middleware]
+
+
+def _require_stock_rules(guard: HumanInTheLoopMiddleware[Any, Any, Any]) -> None:
+    for hook in _BATCH_HOOKS:
+        if getattr(type(guard), hook) is not getattr(HumanInTheLoopMiddleware, hook):
+            raise UsageError(
+                f"{type(guard).__name__} overrides {hook}, which never sees a script's calls, so forkpoint "
+                "cannot tell which tools it guards. Put its rules in `interrupt_on`, with `when` for those "
+                'that depend on the call, or in wrap_tool_call with interrupt_mode="per_call".'
+            )
 
 
 def _cannot_tell() -> UsageError:

@@ -177,7 +177,7 @@ class ScriptMiddleware(HintMiddleware):
 
     def _prepare(self, request: ModelRequest[Any]) -> tuple[ModelRequest[Any], dict[str, Any]]:
         task = GraphTask(get_config(), sync=False)
-        task.guards(self)  # so that a set-up is refused before the model is paid
+        task.unseeing_guards(self)  # so that a set-up is refused before the model is paid
         if len(both := [each.name for each in task.middleware if isinstance(each, ScriptMiddleware)]) > 1:
             # One's scripts could call the other's tool, and so get round the middleware between them.
             raise UsageError(f"An agent takes one script middleware, not {' and '.join(both)}. Remove one.")
@@ -257,7 +257,7 @@ class ScriptMiddleware(HintMiddleware):
         setup = Setup(toolbox=toolbox, limits=self._limits, keep_value=False)
         try:
             session = await self._sessions.open(
-                calls, setup, "" if fresh else state.get(HEAD, ""), fresh=fresh
+                calls, setup, code, "" if fresh else state.get(HEAD, ""), fresh=fresh
             )
             result, head = await _advance(session, calls, code)
         except StoreError as error:

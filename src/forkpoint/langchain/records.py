@@ -12,7 +12,8 @@ namespaces to another thread id copies it (see `forks`). Nothing here is ever ch
 
 A *segment* is the part of the journal that one script wrote. Its name is `TASK.GENERATION`. TASK is
 LangGraph's id for the tool call, which derives from the checkpoint's id: running again from the same
-checkpoint finds the script, and time travel, which makes a new checkpoint, starts another. The first row
+checkpoint finds the script, and time travel, which makes a new checkpoint, starts another (or takes the
+script over, if it never ended). The first row
 names the place that the segment goes on from, so segments form a tree as checkpoints do, and holds an `Open`
 or a `Fork` entry, so every script has its own keys and random stream. GENERATION goes up when a script that
 has begun is continued as a branch.

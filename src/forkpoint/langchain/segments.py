@@ -129,6 +129,12 @@ class SegmentJournal:
         self.origin = self.origin._replace(thread=thread, parent=Place(self.segment, position))
         self._generation += 1
 
+    def take_over(self, other: Self, position: int) -> None:
+        """Goes on with another task's script from a position. The next entry, our first, is a `Fork`."""
+        self._rows = other._rows[: position - _position(self.origin.before_script)]
+        self.snapshot = self._rows[-1].margin.snapshot
+        self.origin = self.origin._replace(parent=Place(other.segment, position))
+
     def stage(self, call: int, effect: str) -> None:
         """Has an effect stored in the same write as its call's result."""
         self._staged[call] = effect

@@ -17,7 +17,7 @@ from forkpoint import journal
 from forkpoint.driver import idle
 from forkpoint.driver.run import Run, Setup
 from forkpoint.driver.world import World, current_world
-from forkpoint.journal import End, Fork, Open, Paused
+from forkpoint.journal import End, Fork, Open, Paused, Script
 from forkpoint.langchain import forks
 from forkpoint.langchain.calls import InnerCalls
 from forkpoint.langchain.records import Checkpointer, Records, damaged
@@ -75,7 +75,7 @@ class Sessions:
         self._cache: OrderedDict[tuple[str, Place], _Cached] = OrderedDict()
         self._mutex = threading.Lock()
 
-    async def open(self, calls: InnerCalls, setup: Setup, head: str, *, fresh: bool) -> Session:
+    async def open(self, calls: InnerCalls, setup: Setup, code: str, head: str, *, fresh: bool) -> Session:
         """The interpreter at `head`, or an empty one, with what this script has done so far.
 
         A `fresh` one is for this script alone. Raises StoreError if the journal cannot be used.
@@ -84,7 +84,7 @@ class Sessions:
         if task.is_root and (kept := home.get()) is not None:
             return await _at_home(kept, calls, world, setup, fresh=fresh)
         if task.checkpointer is not None:
-            return await self._stored(task.checkpointer, calls, world, setup, head, fresh=fresh)
+            return await self._stored(task.checkpointer, calls, world, setup, code, head, fresh=fresh)
         if head and not isinstance(head, _InMemory):
             raise damaged("this agent has no checkpointer to read it from")
         held = _InMemory("in memory")
@@ -98,19 +98,31 @@ class Sessions:
         calls: InnerCalls,
         world: World,
         setup: Setup,
+        code: str,
         head: str,
         *,
         fresh: bool,
     ) -> Session:
-        task = calls.task
-        store = SegmentJournal(
-            Records(checkpointer, self._key), task.id, world.token(), self._max_snapshot_bytes
-        )
-        await store.open(Head.parse(head) if head else None)
+        task, records, writer = calls.task, Records(checkpointer, self._key), world.token()
+
+        async def opened(task_id: str) -> SegmentJournal:
+            found = SegmentJournal(records, task_id, writer, self._max_snapshot_bytes)
+            await found.open(Head.parse(head) if head else None)
+            return found
+
+        store = await opened(task.id)
         begun = bool(store.entries)
         cut = await _cut(store, checkpointer, calls, world, setup) if begun else None
         if cut is not None:
             store.branch(cut)
+        # To LangGraph, a call is a new one after `update_state`. Starting again would repeat finished calls.
+        for task_id in [] if begun else await task.former_ids(calls.request.tool_call["id"]):
+            if (former := await opened(task_id)).entries:
+                if (script := _script(former)) and script.source == code and not _has_ended(former):
+                    left_at = await _cut(former, checkpointer, calls, world, setup)
+                    store.take_over(former, left_at or former.position)
+                break
+        script_id = script.id if (script := _script(store)) else task.id
 
         place = store.head.place if begun else store.origin.parent
         cached = self._take(checkpointer, place, world) if place and cut is None else None
@@ -127,7 +139,7 @@ class Sessions:
         calls.keep = store.stage
 
         def close() -> str:
-            reached, spent = store.head, fresh and isinstance(store.entries[-1], End)
+            reached, spent = store.head, fresh and _has_ended(store)
             store.release()
             if spent:
                 run.close()
@@ -138,7 +150,7 @@ class Sessions:
                     self._cache.popitem(last=False)
             return str(reached)
 
-        return Session(run, task.id, close)
+        return Session(run, script_id, close)
 
     def _take(self, checkpointer: Checkpointer, place: Place, world: World) -> _Cached | None:
         with self._mutex:
@@ -147,12 +159,19 @@ class Sessions:
         return None if cached and world.deterministic and cached.saver is not checkpointer.saver else cached
 
 
+def _script(store: SegmentJournal) -> Script | None:
+    return next((entry for entry in store.entries if isinstance(entry, Script)), None)
+
+
+def _has_ended(store: SegmentJournal) -> bool:
+    return isinstance(store.entries[-1], End)
+
+
 async def _cut(
     store: SegmentJournal, checkpointer: Checkpointer, calls: InnerCalls, world: World, setup: Setup
 ) -> int | None:
     """Where a script that has begun must go on as a branch, if it must."""
-    entries = store.entries
-    ended = isinstance(entries[-1], End)
+    entries, ended = store.entries, _has_ended(store)
     first = store.position - len(entries) + 1
     if store.origin.thread != checkpointer.thread:
         marked = await forks.marked_cut(checkpointer, store.segment)
