@@ -1,6 +1,7 @@
 """Calls on a Temporal dev server: from a script, beside a plain Python workflow that makes the same ones."""
 
 import asyncio
+import statistics
 import time
 import uuid
 from datetime import timedelta
@@ -62,9 +63,11 @@ class Script:
         return (await runner.run(SCRIPTS.get(way, LONG_SCRIPT))).value
 
 
-def executing(client, name, way, count=COUNT):
+def executing(client, name, way, cpu, count=COUNT):
     async def run():
+        start = time.process_time()
         total = await client.execute_workflow(name, way, id=uuid.uuid4().hex, task_queue=name)
+        cpu.append((time.process_time() - start) * 1000 / count)
         assert total == sum(range(count))
 
     return run
@@ -72,7 +75,7 @@ def executing(client, name, way, count=COUNT):
 
 async def rows():
     found = []
-    async with dev_server(arguments=[]) as address:
+    async with dev_server() as address:  # unthrottled, or its pace would hide our cost
         plain, ours = (
             await Client.connect(address),
             await Client.connect(address, plugins=[ForkpointPlugin()]),
@@ -82,12 +85,15 @@ async def rows():
             Worker(ours, task_queue="Script", workflows=[Script], activities=[echo]),
         ):
             for way in SCRIPTS:
-                rivals = executing(ours, "Script", way), executing(plain, "Python", way)
+                our_cpu, their_cpu = [], []
+                rivals = executing(ours, "Script", way, our_cpu), executing(plain, "Python", way, their_cpu)
                 script, python = await race(*rivals, rounds=5)
-                work = f"A call on Temporal, {COUNT} {way}"
+                work = f"One of {COUNT} calls on Temporal, {way}"
                 found.append(Row(work, script / COUNT, "ms", "a Python workflow", python / COUNT, 1.2))
+                cpu, beside = statistics.median(our_cpu), statistics.median(their_cpu)
+                found.append(Row(f"{work}: the worker's CPU alone", cpu, "ms", "a Python workflow", beside))
             start = time.perf_counter()
-            await executing(ours, "Script", "long", LONG)()
+            await executing(ours, "Script", "long", [], LONG)()
             work = f"A script of {LONG:,} calls on Temporal, across continue-as-new"
             found.append(Row(work, time.perf_counter() - start, "s"))
     return found

@@ -7,7 +7,7 @@ from tests.temporal import harness, server, shop
 
 @pytest.fixture(scope="session")
 def address():
-    yield from harness.server_address(server.PROMPT_TIMERS)
+    yield from harness.server_address(server.UNTHROTTLED)
 
 
 @pytest.fixture

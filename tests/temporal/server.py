@@ -12,8 +12,12 @@ from temporalio.testing import WorkflowEnvironment
 
 TOOLS = Path(__file__).parents[2] / ".tools"
 
-# By default the server lets a timer fire up to a second late, which only makes tests slow.
-PROMPT_TIMERS = ["--dynamic-config-value", 'history.timerProcessorMaxTimeShift="10ms"']
+# By default the server fires a timer up to a second late, and hands on tasks only 20 times a second.
+UNTHROTTLED = [
+    *("--dynamic-config-value", 'history.timerProcessorMaxTimeShift="10ms"'),
+    *("--dynamic-config-value", "history.timerProcessorMaxPollRPS=1000"),
+    *("--dynamic-config-value", "history.transferProcessorMaxPollRPS=1000"),
+]
 
 
 def find_or_install():
@@ -30,7 +34,7 @@ def find_or_install():
 
 
 @contextlib.asynccontextmanager
-async def dev_server(arguments=PROMPT_TIMERS):
+async def dev_server(arguments=UNTHROTTLED):
     """Yields the address."""
     TOOLS.mkdir(exist_ok=True)
     with open(TOOLS / "temporal.lock", "w") as lock:

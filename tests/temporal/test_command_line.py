@@ -13,7 +13,7 @@ import pytest
 
 from tests.cli.shell import executions, in_process, spawn, wait_until
 from tests.temporal.harness import server_address
-from tests.temporal.server import PROMPT_TIMERS
+from tests.temporal.server import UNTHROTTLED
 
 REFUND = "[await tools.lookUp({order: 7}), await tools.refund({order: 7}).catch(error => error.name)]"
 
@@ -39,7 +39,7 @@ def worker(folder, environment):
 def address():
     """A server that soon suggests continue-as-new."""
     soon = ["--dynamic-config-value", "limit.historyCount.suggestContinueAsNew=300"]
-    yield from server_address([*PROMPT_TIMERS, *soon])
+    yield from server_address([*UNTHROTTLED, *soon])
 
 
 @pytest.fixture(scope="module")
