@@ -145,6 +145,14 @@ async def test_long_output_is_moved_to_a_file_as_for_deep_agents_own_execute(off
     assert printed(await run(agent, "grep -cx 25000 /large_tool_results/*")) == "1\n"
 
 
+async def test_the_model_can_read_what_grep_finds(office):
+    agent = office.agent()
+    await run(agent, "echo needle > f")
+    found = await run(agent, 'use grep {"pattern": "needle"}')
+    assert "needle" in await run(agent, f'use read_file {{"file_path": "{found}"}}')
+    assert [match["path"] for match in office.backend.for_thread("main").grep("needle").matches] == [found]
+
+
 async def test_a_command_can_be_run_from_any_event_loop(backend):
     async def call_tool(name, input):
         return {"name": name, "input": input}

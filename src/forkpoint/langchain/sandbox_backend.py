@@ -10,7 +10,13 @@ import weakref
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import Any, Self
 
-from deepagents.backends.protocol import ExecuteResponse, FileDownloadResponse, FileUploadResponse, GlobResult
+from deepagents.backends.protocol import (
+    ExecuteResponse,
+    FileDownloadResponse,
+    FileUploadResponse,
+    GlobResult,
+    GrepResult,
+)
 from deepagents.backends.sandbox import BaseSandbox
 from langgraph.config import get_config
 
@@ -121,6 +127,17 @@ class SandboxBackend(BaseSandbox):
 
     async def aglob(self, pattern: str, path: str | None = None) -> GlobResult:
         return await super().aglob(pattern, path or WORKSPACE)
+
+    def grep(
+        self, pattern: str, path: str | None = None, glob: str | None = None, *, max_count: int | None = None
+    ) -> GrepResult:
+        """Deep Agents' default, `.`, gives relative paths, which its other file tools take from the root."""
+        return super().grep(pattern, path or WORKSPACE, glob, max_count=max_count)
+
+    async def agrep(
+        self, pattern: str, path: str | None = None, glob: str | None = None, *, max_count: int | None = None
+    ) -> GrepResult:
+        return await super().agrep(pattern, path or WORKSPACE, glob, max_count=max_count)
 
     # InteractiveBackend
 

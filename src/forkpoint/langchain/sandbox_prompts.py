@@ -8,11 +8,13 @@ from forkpoint.langchain import subagents
 from forkpoint.langchain.exposed import Exposed
 from forkpoint.langchain.sandbox_trail import Mark
 from forkpoint.sandbox import SandboxLimits
+from forkpoint.sandbox.inside.layout import WORKSPACE
 
 DESCRIPTION = (
     "Runs a bash command in your Linux sandbox, and returns its output and exit code. Files stay for later "
     "commands; each command has a new shell."
 )
+WHERE = f" It starts in {WORKSPACE}."
 
 GONE = (
     "[System notice] The sandbox that this conversation was using is gone, with its files and processes. "

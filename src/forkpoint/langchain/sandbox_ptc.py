@@ -109,6 +109,8 @@ class SandboxPtcMiddleware(ScriptMiddleware):
             return _block_on(arun(command, timeout))
 
         description = sandbox_prompts.DESCRIPTION
+        if isinstance(backend, SandboxBackend):
+            description += sandbox_prompts.WHERE
         return StructuredTool(
             name=_EXECUTE, description=description, func=run, coroutine=arun, args_schema=CommandInput
         )
