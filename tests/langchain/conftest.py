@@ -1,3 +1,5 @@
+import gc
+
 import pytest
 
 from forkpoint.langchain import internals
@@ -7,6 +9,15 @@ from tests.langchain.checkpointers import (  # noqa: F401
     durable_address,
     postgres,
 )
+
+
+@pytest.fixture(autouse=True)
+def fewer_collections():
+    """With LangChain imported, a full collection takes longer than most tests."""
+    before = gc.get_threshold()
+    gc.set_threshold(50_000, 10, 10)
+    yield
+    gc.set_threshold(*before)
 
 
 @pytest.fixture(autouse=True)

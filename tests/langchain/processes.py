@@ -17,6 +17,7 @@ from tests.langchain.scripted import ScriptedModel, obey, thread
 # Each child is forked from a server that has only imported LangChain, which takes seconds.
 _context = multiprocessing.get_context("forkserver")
 _context.set_forkserver_preload([__name__])
+deep_agent(None, [])  # the first one in a process reads the metadata of every installed package
 
 
 class Processes:

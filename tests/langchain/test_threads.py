@@ -13,7 +13,7 @@ from langgraph.checkpoint.sqlite import SqliteSaver
 from langgraph.types import Command
 
 from forkpoint.driver import idle
-from forkpoint.langchain import CodeInterpreterMiddleware
+from forkpoint.langchain import CodeInterpreterMiddleware, fork_agent
 from forkpoint.machine.machine import Machine
 from tests.langchain.agents import APPROVE, REJECT, deep_agent, pending, plain_agent, resume
 from tests.langchain.scripted import SEPARATOR, ScriptedModel, answer, asking, calling, obey, run, thread
@@ -117,6 +117,25 @@ async def test_updating_the_state_at_a_pause_repeats_nothing(by_id, checkpointer
     assert (answer(output), sorted(output["files"])) == ("<result>32</result>", ["/a", "/b", "/c", "/d"])
     assert ran == [("stamp", 1), ("gated", 1), ("gated", 2)]
     assert await run(deep_agent(checkpointer, ran), "v") == "<result>32</result>"
+
+
+@pytest.mark.parametrize("forked", [False, True])
+async def test_updating_the_state_repeats_no_earlier_script_of_the_paused_turn(forked):
+    ran = []
+    agent = deep_agent(InMemorySaver(), ran)
+    scripts = [
+        "let v = await tools.stamp({n: 1}); v",
+        "v += await tools.stamp({n: 2}) + await tools.gated()",
+        "v",
+    ]
+    await agent.ainvoke(asking(*scripts), thread())
+    config = (await fork_agent(agent, thread(), ["other"]))["other"] if forked else thread()
+    await agent.aupdate_state(config, {"files": {}})
+    assert list(pending(await agent.ainvoke(None, config))) == [0]
+    replies = answer(await resume(agent, APPROVE, config)).split(SEPARATOR)
+    assert replies == [f"<result>{n}</result>" for n in (1, 3, 3)]
+    assert ran == [("stamp", 1), ("stamp", 2), ("gated", 0)]
+    assert await run(deep_agent(agent.checkpointer, ran), "v", config=config) == "<result>3</result>"
 
 
 async def test_going_back_to_a_pause_can_answer_it_differently():

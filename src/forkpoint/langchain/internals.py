@@ -20,6 +20,7 @@ from langchain_core.tools import BaseTool
 from langgraph._internal import _constants as keys
 from langgraph._internal._scratchpad import PregelScratchpad
 from langgraph.channels import BaseChannel
+from langgraph.checkpoint.base import CheckpointTuple
 from langgraph.prebuilt import ToolNode
 from langgraph.pregel._algo import PregelTaskWrites, _xxhash_str, local_read
 from langgraph.types import _interrupt_id as interrupt_id
@@ -27,7 +28,7 @@ from langgraph.types import _interrupt_id as interrupt_id
 from forkpoint.errors import StoreError, UsageError
 from forkpoint.langchain.records import Checkpointer
 
-__all__ = ["GraphTask", "Write", "answers_taken", "interrupt_id"]
+__all__ = ["GraphTask", "Write", "answers_taken", "interrupt_id", "task_id"]
 
 Write = tuple[str, Any]
 Middleware = AgentMiddleware[Any, Any, Any]
@@ -171,20 +172,27 @@ class GraphTask:
             delay = 2 * delay or 0.002
 
     async def former_ids(self, tool_call: str | None) -> list[str]:
-        """The ids that a tool call's task had, latest first, before `update_state` or a replay renamed it."""
+        """The ids that a tool call's task had, latest first, before `update_state` or a replay renamed it.
+
+        Only from a step that was never completed. Going back to one that was is time travel.
+        """
         graph, _, own = self.namespace.rpartition(keys.NS_SEP)
         node = own.partition(keys.NS_END)[0]
-        scope = self.namespace.rpartition(keys.NS_END)[0]
         found = []
         source, parent = self._loop.checkpoint_metadata.get("source"), self._loop.prev_checkpoint_config
         while source in ("update", "fork") and parent and self.checkpointer:
             if not (stored := await self.checkpointer.get(graph, parent[keys.CONF]["checkpoint_id"])):
                 break
-            seed, step = uuid.UUID(stored.checkpoint["id"]).bytes, str(stored.metadata["step"] + 1)
-            for index, send in enumerate(stored.checkpoint["channel_values"].get(keys.TASKS) or ()):
-                if isinstance(send.arg, list) and send.arg[0].get("id") == tool_call:
-                    found.append(_xxhash_str(seed, scope, step, node, keys.PUSH, str(index)))
-            self._shown_before = self._shown_before or _raised(stored.pending_writes or ())
+            calls = {
+                task_id(stored, node, keys.PUSH, str(index)): send.arg[0].get("id")
+                for index, send in enumerate(stored.checkpoint["channel_values"].get(keys.TASKS) or ())
+                if send.node == node and isinstance(send.arg, list)
+            }
+            writes = stored.pending_writes or ()
+            if calls and calls.keys() <= {id for id, key, _ in writes if key == "messages"}:
+                break
+            found += [id for id in calls if calls[id] == tool_call]
+            self._shown_before = self._shown_before or _raised(writes)
             source, parent = stored.metadata.get("source"), stored.parent_config
         return found
 
@@ -256,6 +264,13 @@ class GraphTask:
             keys.CONFIG_KEY_RESUMING: resuming,
             keys.CONFIG_KEY_REPLAY_STATE: None,
         }
+
+
+def task_id(stored: CheckpointTuple, node: str, *path: str) -> str:
+    """Of a task in the step that follows a checkpoint."""
+    seed, outer = uuid.UUID(stored.checkpoint["id"]).bytes, stored.config[keys.CONF].get("checkpoint_ns")
+    step = str(stored.metadata["step"] + 1)
+    return _xxhash_str(seed, f"{outer}{keys.NS_SEP}{node}" if outer else node, step, node, *path)
 
 
 def answers_taken(writes: Sequence[Write]) -> int:

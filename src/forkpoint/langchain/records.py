@@ -2,26 +2,18 @@
 
 Everything is in the agent's own thread, so deleting the thread deletes it, and copying all of the thread's
 namespaces to another thread id copies it (see `forks`). Nothing here is ever changed once it is written.
-
-    graph state `_forkpoint_head`     "1:SEGMENT:POSITION:SNAPSHOT": where this checkpoint's heap is
-    forkpoint:SEGMENT:0, :1, ...      the journal entries of one script, 16 rows to a record
-    forkpoint:SEGMENT:sPOSITION       a snapshot, which is only a cache
-    forkpoint:SEGMENT:cut             where a copy of the thread is to leave a script that was running
-    forkpoint:pack                    in a branch: the records of earlier scripts, as [name, rows] pairs
-    tools:TASK|call:KEY               the checkpoints of a sub-agent that the script called
+docs/format.md lists the namespaces and the fields of a row.
 
 A *segment* is the part of the journal that one script wrote. Its name is `TASK.GENERATION`. TASK is
 LangGraph's id for the tool call, which derives from the checkpoint's id: running again from the same
 checkpoint finds the script, and time travel, which makes a new checkpoint, starts another (or takes the
-script over, if it never ended). The first row
-names the place that the segment goes on from, so segments form a tree as checkpoints do, and holds an `Open`
-or a `Fork` entry, so every script has its own keys and random stream. GENERATION goes up when a script that
-has begun is continued as a branch.
+script over, if its step was left unfinished). The first row names the place that it goes on from, so segments
+form a tree as checkpoints do, and holds an `Open` or a `Fork` entry, so every script has its own keys and
+random stream. GENERATION goes up when a script that has begun is continued as a branch.
 
 A *record* is an empty checkpoint alone in its namespace, and its *rows* are pending writes. That is the one
 thing which every checkpointer lets only the first writer store. The loser is not told, so a writer reads
-its row back; small records keep that cheap. A row is a version byte, a checksum, an HMAC or zeros, and a
-payload. Both sums cover the row's address but not its thread.
+its row back; small records keep that cheap.
 """
 
 import datetime

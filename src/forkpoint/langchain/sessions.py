@@ -117,10 +117,13 @@ class Sessions:
             store.branch(cut)
         # To LangGraph, a call is a new one after `update_state`. Starting again would repeat finished calls.
         for task_id in [] if begun else await task.former_ids(calls.request.tool_call["id"]):
-            if (former := await opened(task_id)).entries:
-                if (script := _script(former)) and script.source == code and not _has_ended(former):
-                    left_at = await _cut(former, checkpointer, calls, world, setup)
+            if (script := _script(former := await opened(task_id))) and script.source == code:
+                left_at = await _cut(former, checkpointer, calls, world, setup)
+                if left_at is None and _has_ended(former):
+                    store, begun = former, True
+                else:
                     store.take_over(former, left_at or former.position)
+            if script:
                 break
         script_id = script.id if (script := _script(store)) else task.id
 

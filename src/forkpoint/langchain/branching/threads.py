@@ -9,7 +9,6 @@ be resumed. Any other copy gets a new one, so that what it does next is never mi
 
 import asyncio
 import itertools
-import uuid
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
@@ -21,13 +20,14 @@ from langgraph.checkpoint.base import WRITES_IDX_MAP, CheckpointTuple
 from langgraph.checkpoint.base.id import uuid6
 from langgraph.checkpoint.serde.types import _DeltaSnapshot, _TranscriptRef
 from langgraph.pregel import Pregel
-from langgraph.pregel._algo import _xxhash_str, task_path_str
+from langgraph.pregel._algo import task_path_str
 from langgraph.pregel._checkpoint import achannels_from_checkpoint
 from langgraph.pregel._task_status import TaskStatus, read_task_statuses
 
 from forkpoint.langchain.branching import journals
 from forkpoint.langchain.branching.stored import Saver as Saver
 from forkpoint.langchain.branching.stored import address, listed, namespace_of
+from forkpoint.langchain.internals import task_id
 
 Agent = Pregel[Any, Any, Any, Any]
 
@@ -206,12 +206,12 @@ def _task_paths(stored: CheckpointTuple) -> Iterator[tuple[str, str]]:
     yield from _sent_tasks(stored)
     for channel in stored.checkpoint["channel_versions"]:
         if (node := channel.removeprefix("branch:to:")) != channel:
-            yield _task_id(stored, node, PULL, channel), task_path_str((PULL, node))
+            yield task_id(stored, node, PULL, channel), task_path_str((PULL, node))
 
 
 def _sent_tasks(stored: CheckpointTuple) -> Iterator[tuple[str, str]]:
     for index, send in enumerate(stored.checkpoint["channel_values"].get(TASKS, ())):
-        yield _task_id(stored, send.node, PUSH, str(index)), task_path_str((PUSH, index, False))
+        yield task_id(stored, send.node, PUSH, str(index)), task_path_str((PUSH, index, False))
 
 
 def _tool_in(argument: object) -> str | None:
@@ -219,9 +219,3 @@ def _tool_in(argument: object) -> str | None:
         case [{"name": str(name)}]:
             return name
     return None
-
-
-def _task_id(stored: CheckpointTuple, node: str, *rest: str) -> str:
-    seed, outer = uuid.UUID(stored.checkpoint["id"]).bytes, namespace_of(stored)
-    step = str(stored.metadata["step"] + 1)
-    return _xxhash_str(seed, f"{outer}|{node}" if outer else node, step, node, *rest)
