@@ -16,7 +16,7 @@ from langgraph.types import Command
 
 from forkpoint import current_call
 from forkpoint.langchain import SandboxPtcMiddleware
-from forkpoint.langchain.sandbox_prompts import GONE
+from forkpoint.langchain.sandboxes.prompts import GONE
 from tests.langchain.scripted import SEPARATOR, ScriptedModel, calling, obey
 
 SUCCEEDED = "\n[Command succeeded with exit code 0]"

@@ -14,7 +14,7 @@ from langgraph.types import Command
 
 from forkpoint import ConflictError, UsageError
 from forkpoint.langchain import SandboxBackend, explore, fork_agent
-from forkpoint.langchain.sandbox_prompts import GONE, NOT_RUN
+from forkpoint.langchain.sandboxes.prompts import GONE, NOT_RUN
 from forkpoint.sandbox import SandboxLimits, SandboxUnavailableError
 from tests.langchain.checkpointers import open_checkpointer
 from tests.langchain.scripted import answer, asking, run, thread

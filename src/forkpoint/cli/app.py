@@ -37,7 +37,7 @@ COMMANDS = {
     "show": Listing("runs:show", "Show a run's history and its tree of branches."),
     "rm": Listing("runs:rm", "Delete runs."),
     "tools": Listing("tools:command", "List or search the tools that scripts would have."),
-    "agent": Listing("agent:command", "Run an agent that writes scripts.", "langchain"),
+    "agent": Listing("agent.command:command", "Run an agent that writes scripts.", "langchain"),
     "demo": Listing("demo:command", "Branch an agent in mid-thought and compare the answers.", "langchain"),
     "mcp": Listing("mcp:command", "Offer durable scripts to an MCP client.", "mcp"),
     "serve": Listing("serve:command", "Serve the HTTP API and the inspector page.", "server"),

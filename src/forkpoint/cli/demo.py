@@ -14,9 +14,9 @@ from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.memory import InMemorySaver
 
 from forkpoint.cli import demo_trip
-from forkpoint.cli.agent_columns import Columns, step_lines
-from forkpoint.cli.agent_model import ModelChoice, model_options
-from forkpoint.cli.agent_results import dated_folder, results_option
+from forkpoint.cli.agent.columns import Columns, step_lines
+from forkpoint.cli.agent.model import ModelChoice, model_options
+from forkpoint.cli.agent.results import dated_folder, results_option
 from forkpoint.cli.exits import Exit
 from forkpoint.cli.terminal import inert
 from forkpoint.langchain.branching.cut import before_model_call

@@ -12,9 +12,9 @@ from forkpoint.langchain.branching.fork import fork_agent, set_hint
 from forkpoint.langchain.branching.record import write_record
 from forkpoint.langchain.code_interpreter import CodeInterpreterMiddleware
 from forkpoint.langchain.hints import HintMiddleware
-from forkpoint.langchain.sandbox_backend import SandboxBackend
-from forkpoint.langchain.sandbox_protocol import InteractiveBackend
 from forkpoint.langchain.sandbox_ptc import SandboxPtcMiddleware
+from forkpoint.langchain.sandboxes.backend import SandboxBackend
+from forkpoint.langchain.sandboxes.protocol import InteractiveBackend
 
 __all__ = [
     "CodeInterpreterMiddleware",

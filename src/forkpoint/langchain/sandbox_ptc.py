@@ -20,10 +20,6 @@ from forkpoint.journal import Shortcut
 from forkpoint.langchain import (
     options,
     prompts,
-    sandbox_commands,
-    sandbox_loop,
-    sandbox_loss,
-    sandbox_prompts,
     subagents,
 )
 from forkpoint.langchain.calls import InnerCalls
@@ -31,9 +27,11 @@ from forkpoint.langchain.exposed import Exposed
 from forkpoint.langchain.hints import Placement
 from forkpoint.langchain.internals import GraphTask
 from forkpoint.langchain.middleware import ScriptMiddleware, _block_on
-from forkpoint.langchain.sandbox_backend import SandboxBackend
-from forkpoint.langchain.sandbox_execute import CommandInput, execute, thread_in
-from forkpoint.langchain.sandbox_protocol import InteractiveBackend
+from forkpoint.langchain.sandboxes import commands, loop, loss
+from forkpoint.langchain.sandboxes import prompts as sandbox_prompts
+from forkpoint.langchain.sandboxes.backend import SandboxBackend
+from forkpoint.langchain.sandboxes.execute import CommandInput, execute, thread_in
+from forkpoint.langchain.sandboxes.protocol import InteractiveBackend
 from forkpoint.langchain.sessions import Sessions
 from forkpoint.langchain.subagents import Subagents
 from forkpoint.sandbox import SandboxLimits
@@ -91,7 +89,7 @@ class SandboxPtcMiddleware(ScriptMiddleware):
             hint_placement=hint_placement,
         )
         if self.backend is not None:
-            self.state_schema = sandbox_loss.SandboxState
+            self.state_schema = loss.SandboxState
             self.tools = [self._execute_tool(self.backend)]
 
     def _execute_tool(self, backend: InteractiveBackend) -> BaseTool:
@@ -119,7 +117,7 @@ class SandboxPtcMiddleware(ScriptMiddleware):
         request, update = super()._prepare(request)
         if self.backend is None:
             return request, update
-        sandbox_loop.refuse_in_workflow()
+        loop.refuse_in_workflow()
         config = get_config()
         task = GraphTask(config, sync=False)
         for each in task.middleware:
@@ -128,8 +126,8 @@ class SandboxPtcMiddleware(ScriptMiddleware):
                     "The agent's file tools and SandboxPtcMiddleware have different backends. Give both the "
                     "same: create_deep_agent(backend=backend, middleware=[SandboxPtcMiddleware(backend)])."
                 )
-        sandbox_commands.abandon(thread_in(config), under=task.namespace.rpartition("|")[0])
-        request, noted = sandbox_loss.before_model(self.backend, request)
+        commands.abandon(thread_in(config), under=task.namespace.rpartition("|")[0])
+        request, noted = loss.before_model(self.backend, request)
         return request, update | noted
 
     def wrap_tool_call(
@@ -149,7 +147,7 @@ class SandboxPtcMiddleware(ScriptMiddleware):
         return reply
 
     def _note_sandbox(self, request: ToolCallRequest) -> None:
-        if self.backend is not None and (writes := sandbox_loss.after_tool(self.backend, request.state)):
+        if self.backend is not None and (writes := loss.after_tool(self.backend, request.state)):
             GraphTask(request.runtime.config, sync=False).send(writes)
 
     def _hides(self) -> bool:

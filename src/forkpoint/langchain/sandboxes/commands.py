@@ -1,6 +1,6 @@
 """A command of the model's, which lives on while it waits for an approval.
 
-The command and its ledger stay on the loop of `sandbox_loop`. Each run of the agent that gets to it makes a
+The command and its ledger stay on the sandboxes' own loop. Each run of the agent that gets to it makes a
 *visit*, and lends it tools, which run on that run's own loop. Between visits, new calls wait at the door.
 """
 
@@ -19,8 +19,8 @@ from forkpoint.driver.toolbox import Toolbox
 from forkpoint.driver.tools import Attempt, CallFailed
 from forkpoint.driver.world import World
 from forkpoint.errors import BusyError
-from forkpoint.langchain import sandbox_loop
-from forkpoint.langchain.sandbox_protocol import InteractiveBackend
+from forkpoint.langchain.sandboxes import loop
+from forkpoint.langchain.sandboxes.protocol import InteractiveBackend
 from forkpoint.sandbox import CommandResult, SandboxLimits
 from forkpoint.sandbox.calls import Calls, Numbering, SandboxToolbox
 from forkpoint.sandbox.execution import Execution
@@ -77,7 +77,7 @@ def abandon(thread: str, under: str) -> None:
     """Ends the paused commands of a graph that has moved on without answering them."""
     for address, command in _unfinished.copy().items():
         if address.thread == thread and address.namespace.startswith(under):
-            sandbox_loop.submit(command.give_up())
+            loop.submit(command.give_up())
 
 
 class AgentCommand:
@@ -97,7 +97,7 @@ class AgentCommand:
 
     def visit(self, toolbox: Toolbox, decisions: Decisions) -> Coroutine[Any, Any, CommandResult]:
         """Starts it or carries it on, until it ends or pauses. Cancelling that ends it."""
-        return sandbox_loop.run(self._attend(Visit(toolbox), decisions))
+        return loop.run(self._attend(Visit(toolbox), decisions))
 
     async def give_up(self) -> None:
         if self._execution and not self._visit:

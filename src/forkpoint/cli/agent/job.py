@@ -12,15 +12,15 @@ from langchain_core.messages import HumanMessage
 from langchain_core.runnables import RunnableConfig
 from langgraph.types import Command
 
-from forkpoint.cli import agent_questions as questions
 from forkpoint.cli import report
-from forkpoint.cli.agent_build import build_agent
-from forkpoint.cli.agent_columns import Columns
-from forkpoint.cli.agent_forks import NamedBranches
-from forkpoint.cli.agent_log import Log
-from forkpoint.cli.agent_model import ModelChoice
-from forkpoint.cli.agent_results import dated_folder
-from forkpoint.cli.agent_runs import AgentRun, AgentRuns, open_runs
+from forkpoint.cli.agent import questions
+from forkpoint.cli.agent.build import build_agent
+from forkpoint.cli.agent.columns import Columns
+from forkpoint.cli.agent.forks import NamedBranches
+from forkpoint.cli.agent.log import Log
+from forkpoint.cli.agent.model import ModelChoice
+from forkpoint.cli.agent.results import dated_folder
+from forkpoint.cli.agent.runs import AgentRun, AgentRuns, open_runs
 from forkpoint.cli.backend import Settings
 from forkpoint.cli.exits import Exit
 from forkpoint.cli.terminal import inert, inert_line, say, write_json

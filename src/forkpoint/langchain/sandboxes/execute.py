@@ -9,13 +9,14 @@ from langgraph.errors import GraphInterrupt
 from pydantic import BaseModel, Field
 
 from forkpoint.errors import UsageError
-from forkpoint.langchain import pauses, sandbox_commands, sandbox_loop, sandbox_prompts, subagents
+from forkpoint.langchain import pauses, subagents
 from forkpoint.langchain.calls import InnerCalls
 from forkpoint.langchain.exposed import Exposed
-from forkpoint.langchain.sandbox_commands import Address, AgentCommand
-from forkpoint.langchain.sandbox_loss import files_lost
-from forkpoint.langchain.sandbox_protocol import InteractiveBackend
-from forkpoint.langchain.sandbox_trail import Mark, Trail
+from forkpoint.langchain.sandboxes import commands, loop, prompts
+from forkpoint.langchain.sandboxes.commands import Address, AgentCommand
+from forkpoint.langchain.sandboxes.loss import files_lost
+from forkpoint.langchain.sandboxes.protocol import InteractiveBackend
+from forkpoint.langchain.sandboxes.trail import Mark, Trail
 from forkpoint.sandbox import CommandResult, SandboxError, SandboxLimits, SandboxUnavailableError
 from forkpoint.sandbox.calls import SandboxToolbox
 from forkpoint.sandbox.sandbox import checked_command
@@ -53,15 +54,15 @@ async def execute(
     task, config = calls.task, calls.request.runtime.config
     address = Address(thread_in(config), task.namespace)
     trail = Trail(task, config["configurable"]["checkpoint_map"])
-    mark, command = await trail.read(), sandbox_commands.find(address, backend)
+    mark, command = await trail.read(), commands.find(address, backend)
     if command is None:
         if mark or files_lost(backend, calls.overlay.state):
             await task.answers([])  # or the next question would get the answer
             calls.restore(mark.effects if mark else ())
             if mark is None:
-                return Reply(sandbox_prompts.NOT_RUN)
+                return Reply(prompts.NOT_RUN)
             # The state knows nothing of a sandbox that this very command started.
-            return Reply(sandbox_prompts.cut_off(mark, files_gone=backend.files_id() is None))
+            return Reply(prompts.cut_off(mark, files_gone=backend.files_id() is None))
         try:
             text = checked_command(asked.command)
         except UsageError as error:
@@ -88,7 +89,7 @@ async def execute(
         return _finished(result)
 
     if not task.checkpointer:  # then nothing can resume it
-        await asyncio.shield(sandbox_loop.run(command.give_up()))
+        await asyncio.shield(loop.run(command.give_up()))
     waiting = [call.tool for call in result.pending]
     ran = Counter(command.ledger.ran) - Counter(waiting)
     await trail.add(Mark(result.output[-_OUTPUT_IN_TRAIL:], dict(ran), waiting, list(effects)))

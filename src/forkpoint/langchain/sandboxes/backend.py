@@ -22,8 +22,8 @@ from langgraph.config import get_config
 
 from forkpoint.driver.limits import check_number
 from forkpoint.errors import UsageError
-from forkpoint.langchain import sandbox_loop
-from forkpoint.langchain.sandbox_threads import Thread, ThreadSandboxes
+from forkpoint.langchain.sandboxes import loop
+from forkpoint.langchain.sandboxes.threads import Thread, ThreadSandboxes
 from forkpoint.sandbox import Sandbox, SandboxError, SandboxLimits
 from forkpoint.sandbox.gateway import Answer, Request
 from forkpoint.sandbox.inside.layout import WORKSPACE
@@ -96,30 +96,30 @@ class SandboxBackend(BaseSandbox):
 
     def close(self) -> None:
         """Ends the sandboxes of all threads."""
-        sandbox_loop.block_on(self._sandboxes.close())
+        loop.block_on(self._sandboxes.close())
 
     async def aclose(self) -> None:
-        await sandbox_loop.run(self._sandboxes.close())
+        await loop.run(self._sandboxes.close())
 
     # Deep Agents' sandbox protocol. Its other file operations are commands.
 
     def execute(self, command: str, *, timeout: int | None = None) -> ExecuteResponse:
-        return sandbox_loop.block_on(self._execute(command, timeout))
+        return loop.block_on(self._execute(command, timeout))
 
     async def aexecute(self, command: str, *, timeout: int | None = None) -> ExecuteResponse:
-        return await sandbox_loop.run(self._execute(command, timeout))
+        return await loop.run(self._execute(command, timeout))
 
     def upload_files(self, files: list[tuple[str, bytes]]) -> list[FileUploadResponse]:
-        return sandbox_loop.block_on(self._upload(files))
+        return loop.block_on(self._upload(files))
 
     async def aupload_files(self, files: list[tuple[str, bytes]]) -> list[FileUploadResponse]:
-        return await sandbox_loop.run(self._upload(files))
+        return await loop.run(self._upload(files))
 
     def download_files(self, paths: list[str]) -> list[FileDownloadResponse]:
-        return sandbox_loop.block_on(self._download(paths))
+        return loop.block_on(self._download(paths))
 
     async def adownload_files(self, paths: list[str]) -> list[FileDownloadResponse]:
-        return await sandbox_loop.run(self._download(paths))
+        return await loop.run(self._download(paths))
 
     def glob(self, pattern: str, path: str | None = None) -> GlobResult:
         """From the working directory by default, since the root holds the whole system."""
@@ -167,9 +167,9 @@ class SandboxBackend(BaseSandbox):
             sandbox = await self._sandbox()
             return await sandbox._with_live(lambda live: live.relay_command(command, calls, show))
 
-        if sandbox_loop.is_current():
+        if loop.is_current():
             return await run(call, on_output)
-        return await sandbox_loop.run(run(call_there, show_there))
+        return await loop.run(run(call_there, show_there))
 
     def files_id(self) -> str | None:
         return self._sandboxes.files_id(self._thread())
@@ -182,11 +182,11 @@ class SandboxBackend(BaseSandbox):
             raise UsageError(
                 "Branches would share this sandbox. Give the agent the backend, not for_thread()."
             )
-        await sandbox_loop.run(self._sandboxes.fork(str(thread), list(map(str, into))))
+        await loop.run(self._sandboxes.fork(str(thread), list(map(str, into))))
 
     async def drop_files(self, thread: str) -> None:
         """Ends a thread's sandbox, if it has one."""
-        await sandbox_loop.run(self._sandboxes.drop(str(thread)))
+        await loop.run(self._sandboxes.drop(str(thread)))
 
     def _thread(self) -> Thread:
         if self._fixed_thread is not None:
@@ -243,4 +243,4 @@ def _describe(error: OSError | SandboxError) -> str:
 
 def _abandon(sandboxes: ThreadSandboxes) -> None:
     if sandboxes.in_use:
-        sandbox_loop.submit(sandboxes.close())
+        loop.submit(sandboxes.close())

@@ -4,9 +4,9 @@ import dataclasses
 import json
 from collections.abc import Iterable, Mapping
 
-from forkpoint.cli.agent_columns import Columns
-from forkpoint.cli.agent_model import ModelChoice
-from forkpoint.cli.agent_runs import AgentRun, AgentRuns, new_thread
+from forkpoint.cli.agent.columns import Columns
+from forkpoint.cli.agent.model import ModelChoice
+from forkpoint.cli.agent.runs import AgentRun, AgentRuns, new_thread
 from forkpoint.errors import ConflictError, UsageError
 from forkpoint.langchain.branching import cut, fork
 from forkpoint.langchain.branching.exploration import Explorer

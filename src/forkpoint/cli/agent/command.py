@@ -7,11 +7,11 @@ from pathlib import Path
 import click
 
 from forkpoint.cli import options
-from forkpoint.cli.agent_forks import parse_hints
-from forkpoint.cli.agent_job import Job
-from forkpoint.cli.agent_model import ModelChoice, model_options
-from forkpoint.cli.agent_results import results_option
-from forkpoint.cli.agent_runs import open_runs
+from forkpoint.cli.agent.forks import parse_hints
+from forkpoint.cli.agent.job import Job
+from forkpoint.cli.agent.model import ModelChoice, model_options
+from forkpoint.cli.agent.results import results_option
+from forkpoint.cli.agent.runs import open_runs
 from forkpoint.cli.backend import Settings
 from forkpoint.cli.exits import Exit
 from forkpoint.cli.loading import ToolSources

@@ -11,10 +11,10 @@ from langchain.agents.middleware import ModelRequest
 from langchain.agents.middleware.types import PrivateStateAttr
 from langchain_core.messages import AnyMessage, HumanMessage
 
-from forkpoint.langchain import sandbox_prompts
 from forkpoint.langchain.internals import Write
 from forkpoint.langchain.middleware import ScriptState
-from forkpoint.langchain.sandbox_protocol import InteractiveBackend
+from forkpoint.langchain.sandboxes import prompts
+from forkpoint.langchain.sandboxes.protocol import InteractiveBackend
 
 _FILES = "_forkpoint_files"
 _LOSSES = "_forkpoint_losses"
@@ -52,9 +52,9 @@ def before_model(
     losses = state.get(_LOSSES, [])
     messages: list[AnyMessage] = []
     for message in request.messages:
-        messages += [message, HumanMessage(sandbox_prompts.GONE)] if message.id in losses else [message]
+        messages += [message, HumanMessage(prompts.GONE)] if message.id in losses else [message]
     if known and files != known:
-        messages.append(HumanMessage(sandbox_prompts.GONE))
+        messages.append(HumanMessage(prompts.GONE))
         # From the state, since earlier middleware may add messages to the request that will not last.
         update[_LOSSES] = [*losses, *(message.id for message in state["messages"][-1:] if message.id)]
     return request.override(messages=messages), update

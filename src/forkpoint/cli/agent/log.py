@@ -9,8 +9,8 @@ from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.messages import ToolMessage
 from langgraph.errors import GraphBubbleUp
 
-from forkpoint.cli.agent_build import SCRIPT_TOOL
-from forkpoint.cli.agent_columns import call_text, clip
+from forkpoint.cli.agent.build import SCRIPT_TOOL
+from forkpoint.cli.agent.columns import call_text, clip
 from forkpoint.cli.terminal import say
 
 _REPLY_CHARS = 1000

@@ -1,4 +1,4 @@
-"""One sandbox for each thread of an agent. All but `files_id` runs on the loop of `sandbox_loop`."""
+"""One sandbox for each thread of an agent. All but `files_id` runs on the sandboxes' own loop."""
 
 import asyncio
 import uuid

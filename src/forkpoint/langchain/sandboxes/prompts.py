@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from forkpoint.driver import signatures
 from forkpoint.langchain import subagents
 from forkpoint.langchain.exposed import Exposed
-from forkpoint.langchain.sandbox_trail import Mark
+from forkpoint.langchain.sandboxes.trail import Mark
 from forkpoint.sandbox import SandboxLimits
 from forkpoint.sandbox.inside.layout import WORKSPACE
 

@@ -1,0 +1,1 @@
+"""`forkpoint agent`, whose models and columns the demo shares."""
