@@ -8,13 +8,17 @@ from langchain_core.messages import SystemMessage
 from langgraph.checkpoint.memory import InMemorySaver
 
 from forkpoint import StoreError, UsageError
-from forkpoint.langchain import HintMiddleware, fork_agent, set_hint
+from forkpoint.langchain import HintMiddleware, explore, fork_agent, set_hint
 from forkpoint.langchain.branching import notes
 from tests.branching.rig import Rig, counting, hints, thread, until
 
 
 def texts(messages):
     return [(message.type, message.content) for message in messages]
+
+
+def tasks(messages):
+    return [message for message in messages if message.text == "task" and message.type == "human"]
 
 
 async def test_set_hint_steers_a_running_branch(checkpointer):
@@ -41,6 +45,28 @@ async def test_each_request_extends_the_one_before_so_that_a_cache_serves_it(che
     sent = [texts(request) for request in rig.requests]
     assert len(sent) == 5 and sent[2][-1] == ("human", "hint")
     assert all(later[: len(earlier)] == earlier for earlier, later in itertools.pairwise(sent))
+
+
+@pytest.mark.parametrize("turns", [0, 1])
+async def test_a_hint_stays_in_place_after_a_deep_agents_message_that_has_no_id(turns):
+    rig = Rig(InMemorySaver(), lambda messages: counting(2 * len(tasks(messages)))(messages), deep=True)
+    for _ in range(turns):
+        await rig.start()
+    await set_hint(rig.agent, thread(), "hint")
+    rig.requests.clear()
+    await rig.start()
+    sent = [texts(request) for request in rig.requests]
+    assert len(sent) == 3 and sent[0][-2:] == [("human", "task"), ("human", "hint")]
+    assert all(later[: len(earlier)] == earlier for earlier, later in itertools.pairwise(sent))
+
+
+async def test_messages_without_ids_are_told_apart():
+    rig = Rig(InMemorySaver(), counting(0), deep=True)
+    await rig.start()
+    await rig.start()
+    found = await explore(rig.agent, thread(), ["child"], input={"messages": "more"})
+    assert len(tasks(found._forks._history)) == 2
+    assert texts(found["child"].messages) == [("human", "more"), ("ai", "task more")]
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable, Iterator
 from typing import Any, Literal
 
 from langchain.agents.middleware import AgentMiddleware, ModelRequest, ModelResponse, ToolCallRequest
-from langchain_core.messages import HumanMessage, SystemMessage, ToolMessage
+from langchain_core.messages import AIMessage, HumanMessage, SystemMessage, ToolMessage
 from langgraph.checkpoint.base import BaseCheckpointSaver, CheckpointTuple
 from langgraph.config import get_config
 from langgraph.constants import CONFIG_KEY_CHECKPOINTER
@@ -114,9 +114,11 @@ class _ModelCall:
         graph = self.config.get("checkpoint_ns", "").rpartition("|")[0]
         self._anchor = notes.anchor_in(stored, graph)
         # From the state, since earlier middleware may add messages to the request that will not last.
-        history = self._request.state.get("messages")
-        if self._hint and self._anchor is None and history and (last := history[-1].id):
-            return notes.anchor_write(stored, graph, last)
+        history = self._request.state.get("messages") or ()
+        if self._hint and self._anchor is None:
+            # A reply, since Deep Agents gives no id to a message that was passed as a bare string.
+            replies = (each.id for each in reversed(history) if isinstance(each, AIMessage))
+            return notes.anchor_write(stored, graph, next(replies, "") or "")
         return None
 
     @contextlib.contextmanager
@@ -143,10 +145,10 @@ class _ModelCall:
         return self._request.override(system_message=system.model_copy(update={"content": content}))
 
     def _in_history(self, hint: str) -> ModelRequest[Any]:
-        """The hint stays where the model first saw it, so that each request extends the one before."""
+        """It stays before the first reply that followed it, so each request extends the one before."""
         messages = self._request.messages
-        ids = [message.id for message in messages]
-        place = ids.index(self._anchor) + 1 if self._anchor and self._anchor in ids else len(messages)
-        while place < len(messages) and isinstance(messages[place], ToolMessage):
-            place += 1  # providers refuse anything between a tool call and its results
+        ids = ["", *(message.id for message in messages)]
+        after = ids.index(self._anchor) if self._anchor is not None and self._anchor in ids else len(messages)
+        replies = (at for at in range(after, len(messages)) if isinstance(messages[at], AIMessage))
+        place = next(replies, len(messages))
         return self._request.override(messages=[*messages[:place], HumanMessage(hint), *messages[place:]])

@@ -6,6 +6,7 @@ import copy
 import functools
 import time
 import uuid
+from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
@@ -67,7 +68,7 @@ class Forks(ByBranch[RunnableConfig]):
         self._parent, self._threads, self._pause_ms = parent, dict(branches), pause_ms
         super().__init__(self._threads)
         self._history = history
-        self._shared = frozenset(message.id for message in self._history)
+        self._shared = Counter(message.id for message in self._history)
 
     @property
     def pause_ms(self) -> float:

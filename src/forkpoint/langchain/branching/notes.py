@@ -56,7 +56,7 @@ async def write_note(saver: BaseCheckpointSaver[Any], thread: str, note: Note) -
 
 
 def anchor_in(stored: CheckpointTuple, graph: str) -> str | None:
-    """The id of the message after which this graph's model first saw the hint."""
+    """The id of the last reply before this graph's model first saw the hint, or "" if there was none."""
     wanted = _anchor_task(graph)
     return next((value for task, _, value in stored.pending_writes or () if task == wanted), None)
 

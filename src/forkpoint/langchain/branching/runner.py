@@ -1,6 +1,7 @@
 """Running one thread until it answers, pauses, fails or has spent its budget."""
 
 import contextlib
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, Literal
@@ -84,10 +85,11 @@ class Runner:
         config: RunnableConfig,
         input: Any = None,
         *,
-        shared: frozenset[str | None] = frozenset(),
+        shared: Counter[str | None] | None = None,
         spent: Meter | None = None,
     ) -> BranchResult:
-        """`shared` has the ids of the messages before the cut. `spent` counts against the budget."""
+        """`shared` counts the ids of the messages before the cut. `spent` counts against the budget."""
+        shared = shared or Counter()
         control = RunControl()
 
         def stop_if_spent() -> None:
@@ -136,12 +138,12 @@ class Runner:
             answer=history[-1].text if history and status == "done" and not error else None,
             error=error,
             interrupts=interrupts,
-            messages=[message for message in history if message.id not in shared],
+            messages=_own(history, shared),
             state=state,
             _meter=meter,
         )
 
-    def _show(self, name: str, update: dict[str, Any], shared: frozenset[str | None]) -> None:
+    def _show(self, name: str, update: dict[str, Any], shared: Counter[str | None]) -> None:
         if self.on_message:
             for message in messages_in(update):
                 if message.id is None or message.id not in shared:
@@ -182,3 +184,13 @@ def _in_chat_format(message: BaseMessage) -> list[dict[str, Any]]:
     except (ValueError, KeyError):  # a block that the format has no place for is kept as it is
         [line] = convert_to_openai_messages([message.model_copy(update={"content": ""})])
         return [line | {"content": message.content}]
+
+
+def _own(history: list[BaseMessage], shared: Counter[str | None]) -> list[BaseMessage]:
+    """Counted, since several messages may have no id."""
+    left, own = shared.copy(), []
+    for message in history:
+        left[message.id] -= 1
+        if left[message.id] < 0:
+            own.append(message)
+    return own

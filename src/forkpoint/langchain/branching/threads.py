@@ -60,7 +60,8 @@ class Moment:
         stored = stored.value if isinstance(stored, _DeltaSnapshot) else stored
         added = [value for _, channel, value in self.head.pending_writes or () if channel == "messages"]
         found = [each for part in (stored, *added) for each in (part if isinstance(part, list) else [part])]
-        return list({each.id: each for each in found if isinstance(each, BaseMessage)}.values())
+        # Deep Agents gives no id to a message that was passed as a bare string.
+        return list({each.id or id(each): each for each in found if isinstance(each, BaseMessage)}.values())
 
 
 def task_statuses(stored: CheckpointTuple) -> dict[str, TaskStatus]:
