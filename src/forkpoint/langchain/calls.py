@@ -74,7 +74,6 @@ class InnerCalls:
         """Why an answer did not fit its question. The call is still waiting."""
         self._serde = task.checkpointer.saver.serde if task.checkpointer else JsonPlusSerializer()
         guards = [each for each in task.middleware if isinstance(each, HumanInTheLoopMiddleware)]
-        self._guarded = {name for guard in guards for name in guard.interrupt_on}
         self._batched = {
             name: rule["allowed_decisions"]
             for guard in guards
@@ -93,11 +92,10 @@ class InnerCalls:
             reply = await self.call(exposed, args, attempt)
             return reply.text if as_text else reply.value
 
-        source = exposed.tool
         return dataclasses.replace(
             describe(exposed, as_text=as_text),
             invoke=invoke,
-            once=bool((source.metadata or {}).get("once", source.name in self._guarded)),
+            once=self.task.is_once(exposed.tool),
         )
 
     def call_id(self, attempt: Attempt) -> str:

@@ -85,6 +85,11 @@ class GraphTask:
 
     # Approval
 
+    def is_once(self, tool: BaseTool) -> bool:
+        """Whether a call must not be retried unasked. Unless the tool says, that is if it is guarded."""
+        guards = (each for each in self.middleware if isinstance(each, HumanInTheLoopMiddleware))
+        return bool((tool.metadata or {}).get("once", any(tool.name in each.interrupt_on for each in guards)))
+
     def unseeing_guards(self, ours: Middleware) -> list[Middleware]:
         """The guards that a script's calls would not pass, in a form that checks such calls."""
         chain = self.middleware
