@@ -31,10 +31,12 @@ def _statement(random, tag):
             f"add((await Promise.allSettled([...{many}, tools.missing()])).length);",
             # Whichever call wins, and whatever is drawn, a replay must see the same: the tool got a copy.
             f"{{ const all = {many}; const drawn = await Promise.race(all) + Math.random() + Date.now();"
-            f' await Promise.all(all); seen.push([drawn, await tools.work({{label: "{tag}.r", n: drawn}})]) }}',
+            " await Promise.all(all);"
+            f' seen.push([drawn, await tools.work({{label: "{tag}.r", n: drawn}})]) }}',
             "if (seen.some(([drawn, doubled]) => drawn * 2 !== doubled)) throw new Error('replay differs');",
             f"await new Promise(done => setTimeout(done, {random.randint(0, 3)})); add(1);",
-            f"globalThis.bulk = Array.from({{length: {count * 2000}}}, (_, i) => [i, sum]); add(bulk.length);",
+            f"globalThis.bulk = Array.from({{length: {count * 2000}}}, (_, i) => [i, sum]);"
+            " add(bulk.length);",
             "add(globalThis.bulk?.at(-1)[1] ?? 5); console.log(sum);",
         ]
     )

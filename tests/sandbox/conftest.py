@@ -1,6 +1,7 @@
 import pytest
 
 from forkpoint.sandbox import Sandbox
+from tests.sandbox.leaks import ignore_earlier_processes  # noqa: F401
 from tests.sandbox.support import Desk, require_isolation
 
 

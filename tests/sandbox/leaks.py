@@ -7,12 +7,23 @@ import sys
 import tempfile
 from pathlib import Path
 
+import pytest
+
 from forkpoint.sandbox import Sandbox
 from forkpoint.sandbox.inside import processes
 
+_earlier = set()
+
+
+@pytest.fixture(autouse=True)
+def ignore_earlier_processes():
+    """Other tests' servers last for the session, and start and end processes of their own."""
+    _earlier.clear()
+    _earlier.update(descendants(os.getpid()))
+
 
 def descendants(ancestor):
-    return set(processes.descendants(ancestor))
+    return set(processes.descendants(ancestor, _earlier))
 
 
 async def until_no_process_but(before):

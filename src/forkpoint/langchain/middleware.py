@@ -4,14 +4,12 @@ The script tool is an ordinary tool call, which all middleware sees. On its way 
 the handler, so that the tool can send the script's own calls down the same way.
 """
 
-import asyncio
 import contextlib
 import contextvars
 import dataclasses
 import logging
-from collections.abc import Awaitable, Callable, Coroutine, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from typing import Annotated, Any, Literal, NamedTuple, NotRequired, TypeVar
+from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
+from typing import Annotated, Any, Literal, NamedTuple, NotRequired
 
 from langchain.agents.middleware import (
     AgentState,
@@ -35,6 +33,7 @@ from forkpoint.driver.toolbox import Toolbox
 from forkpoint.driver.world import current_world
 from forkpoint.errors import StoreError, UsageError
 from forkpoint.langchain import forks, pauses
+from forkpoint.langchain.blocking import block_on
 from forkpoint.langchain.calls import Handler, InnerCalls
 from forkpoint.langchain.exposed import Exposed
 from forkpoint.langchain.hints import HintMiddleware, Placement
@@ -42,7 +41,6 @@ from forkpoint.langchain.internals import GraphTask, Write
 from forkpoint.langchain.overlay import DEFERRED
 from forkpoint.langchain.sessions import Session, Sessions, home
 
-T = TypeVar("T")
 Mode = Literal["thread", "turn", "call"]
 
 HEAD = "_forkpoint_head"
@@ -115,7 +113,7 @@ class ScriptMiddleware(HintMiddleware):
         self._prompts: dict[tuple[int, ...], str] = {}
 
         def run(code: str) -> ToolMessage:
-            return _block_on(self._script(code))
+            return block_on(self._script(code))
 
         async def arun(code: str) -> ToolMessage:
             return await self._script(code)
@@ -222,7 +220,7 @@ class ScriptMiddleware(HintMiddleware):
             return handler(request)
         task = GraphTask(request.runtime.config, sync=True)
         before = task.earlier_calls(self._tool_name)
-        outer = _after(_block_on(task.writes_of(before)) if before else [], task, request, handler)
+        outer = _after(block_on(task.writes_of(before)) if before else [], task, request, handler)
         with _serving(outer):
             return handler(request)
 
@@ -332,18 +330,3 @@ def _extended(system: SystemMessage | None, text: str) -> SystemMessage:
     if isinstance(system.content, str):
         return system.model_copy(update={"content": f"{system.content}\n\n{text}"})
     return system.model_copy(update={"content": [*system.content, {"type": "text", "text": f"\n\n{text}"}]})
-
-
-def _block_on(work: Coroutine[Any, Any, T]) -> T:
-    """Under `invoke`, a script gets an event loop of its own."""
-    try:
-        asyncio.get_running_loop()
-    except RuntimeError:
-        pass
-    else:  # as in a notebook
-        with ThreadPoolExecutor(1) as thread:
-            context = contextvars.copy_context()
-            return thread.submit(context.run, lambda: _block_on(work)).result()
-    # With a factory, the runner leaves the thread's own loop setting alone.
-    with asyncio.Runner(loop_factory=asyncio.new_event_loop) as runner:
-        return runner.run(work)

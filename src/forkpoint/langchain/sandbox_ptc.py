@@ -22,11 +22,12 @@ from forkpoint.langchain import (
     prompts,
     subagents,
 )
+from forkpoint.langchain.blocking import block_on
 from forkpoint.langchain.calls import InnerCalls
 from forkpoint.langchain.exposed import Exposed
 from forkpoint.langchain.hints import Placement
 from forkpoint.langchain.internals import GraphTask
-from forkpoint.langchain.middleware import ScriptMiddleware, _block_on
+from forkpoint.langchain.middleware import ScriptMiddleware
 from forkpoint.langchain.sandboxes import commands, loop, loss
 from forkpoint.langchain.sandboxes import prompts as sandbox_prompts
 from forkpoint.langchain.sandboxes.backend import SandboxBackend
@@ -104,7 +105,7 @@ class SandboxPtcMiddleware(ScriptMiddleware):
             return ToolMessage(text, tool_call_id=id, name=_EXECUTE, artifact=artifact, status=status)
 
         def run(command: str, timeout: int | None = None) -> ToolMessage:
-            return _block_on(arun(command, timeout))
+            return block_on(arun(command, timeout))
 
         description = sandbox_prompts.DESCRIPTION
         if isinstance(backend, SandboxBackend):
