@@ -2,8 +2,9 @@
 
 import langchain_quickjs
 from deepagents.backends import FilesystemBackend
-from langchain.agents.middleware import TodoListMiddleware
+from langchain.agents.middleware import AgentMiddleware, ModelCallLimitMiddleware, TodoListMiddleware
 from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.store.memory import InMemoryStore
 from temporalio import workflow
 from temporalio.deepagents import TemporalBackend, create_temporal_deep_agent
 
@@ -12,6 +13,14 @@ from forkpoint.temporal import AgentRunner
 
 with workflow.unsafe.imports_passed_through():
     from tests.temporal import desk
+
+
+class Audit(AgentMiddleware):
+    """Takes a while between an approval and its call."""
+
+    async def aafter_model(self, state, runtime):
+        if any(call["name"] == "gated" for call in state["messages"][-1].tool_calls):
+            await workflow.sleep(0.5)
 
 
 def build(options):
@@ -23,6 +32,9 @@ def build(options):
         ours = SandboxPtcMiddleware(**arguments)
     else:
         ours = langchain_quickjs.CodeInterpreterMiddleware(ptc=names, **arguments)
+    extra = [Audit()] if options.get("audit") else []
+    if limit := options.get("model_calls"):
+        extra.append(ModelCallLimitMiddleware(run_limit=limit, exit_behavior="error"))
     coder = {
         "name": "coder",
         "description": "Has an interpreter of its own.",
@@ -33,10 +45,11 @@ def build(options):
         model="scripted",
         tools=desk.TOOLS,
         system_prompt="x" * options.get("prompt_size", 0),
-        middleware=[ours, TodoListMiddleware()],
+        middleware=[ours, TodoListMiddleware(), *extra],
         subagents=[coder] if options.get("coder") else None,
         interrupt_on=options.get("interrupt_on"),
         checkpointer=InMemorySaver() if options.get("checkpointer") else None,
+        store=InMemoryStore() if options.get("store") else None,
         backend=TemporalBackend("disk", backend_type=FilesystemBackend) if options.get("disk") else None,
     )
 
@@ -47,7 +60,7 @@ class Ask:
 
     @workflow.run
     async def run(self, prompts: list[str], options: dict) -> list[str]:
-        agent, config = build(options), {"configurable": {"thread_id": "main"}}
+        agent, config = build(options), {"configurable": {"thread_id": "main"}, **options.get("config", {})}
         return [(await agent.ainvoke({"messages": each}, config))["messages"][-1].text for each in prompts]
 
 

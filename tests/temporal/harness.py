@@ -8,10 +8,11 @@ from collections import Counter
 from datetime import timedelta
 
 import pytest
+from temporalio import workflow
 from temporalio.client import Client, WorkflowUpdateFailedError
 from temporalio.common import RetryPolicy
 from temporalio.converter import DataConverter, ExternalStorage
-from temporalio.worker import Replayer, Worker
+from temporalio.worker import Interceptor, Replayer, Worker, WorkflowInboundInterceptor
 
 from forkpoint.temporal import ForkpointPlugin
 from forkpoint.temporal.storage import FolderDriver
@@ -45,10 +46,10 @@ class Deployment:
         return await self.client.start_workflow(name, args=args, id=uuid.uuid4().hex, task_queue=self.queue)
 
     async def execute(self, workflow, *args):
-        """Also checks that every history replays."""
+        """Also checks that every history replays, and comes to the same result."""
         handle = await self.start(workflow, *args)
         result = await handle.result()
-        await self.replay(handle)
+        assert (await self.replay(handle))["result"] == result
         return result
 
     async def histories(self, handle):
@@ -66,16 +67,42 @@ class Deployment:
         return Counter(name.rpartition(".")[2] for name in names if name)
 
     async def replay(self, handle):
-        await replay(await self.histories(handle), self.workflows, data_converter=self.client.data_converter)
+        histories = await self.histories(handle)
+        return await replay(histories, self.workflows, data_converter=self.client.data_converter)
+
+
+class Witness(Interceptor):
+    def __init__(self):
+        self.seen = {}
+
+    def workflow_interceptor_class(self, input):
+        seen = self.seen
+
+        def look():
+            if pending := workflow.get_query_handler("forkpoint.pending"):
+                seen["pending"] = pending()
+            return False
+
+        class Inbound(WorkflowInboundInterceptor):
+            async def execute_workflow(self, input):
+                self.looking = asyncio.ensure_future(workflow.wait_condition(look))
+                seen["result"] = await super().execute_workflow(input)
+                return seen["result"]
+
+        return Inbound
 
 
 async def replay(histories, workflows, **options):
+    """Returns the `result` that the replay came to, and what was `pending`. Temporal compares neither."""
+
     async def each():
         for history in histories:
             yield history
 
-    replayer = Replayer(workflows=workflows, plugins=[ForkpointPlugin(tools=[])], **options)
+    witness, plugin = Witness(), ForkpointPlugin(tools=[])
+    replayer = Replayer(workflows=workflows, plugins=[plugin], interceptors=[witness], **options)
     await replayer.replay_workflows(each())
+    return witness.seen
 
 
 @contextlib.asynccontextmanager
@@ -122,3 +149,7 @@ async def refusal(handle, name, argument):
 
 def count(history, kind):
     return sum(event.HasField(f"{kind}_event_attributes") for event in history.events)
+
+
+def is_idle(history):
+    return count(history, "workflow_task_scheduled") == count(history, "workflow_task_completed")

@@ -1,18 +1,21 @@
 """Records the histories that test_histories.py replays: `python -m tests.temporal.record`.
 
-It replaces those of the present version only. A released version's histories stay for ever.
+Run it once for each release. It never replaces a recording: workflows with such histories exist for ever.
 """
 
 import asyncio
 import contextlib
+import io
 import json
-import shutil
 import socket
+import sys
+import tarfile
 import tempfile
 from importlib.metadata import version
 from pathlib import Path
 
-from temporalio.client import Client
+from temporalio.api.history.v1 import History
+from temporalio.client import Client, WorkflowHistory
 
 from forkpoint.temporal import ForkpointPlugin, jobs
 from tests.temporal import agent_workflows, desk, script_workflows, shop, worker_tools
@@ -92,16 +95,43 @@ def trimmed(data):
     return {key: trimmed(value) for key, value in data.items() if key not in dropped}
 
 
-async def record(folder):
+def write(path, files):
+    """Histories in binary, and all in one archive, since their heaps have much in common."""
+    with tarfile.open(path, "x:xz") as archive:
+        for name, data in files.items():
+            member = tarfile.TarInfo(name)
+            member.size = len(data)
+            archive.addfile(member, io.BytesIO(data))
+
+
+def read(path):
+    """For each name: what is expected of it, and its histories."""
+    with tarfile.open(path) as archive:
+        files = {member.name: archive.extractfile(member).read() for member in archive}
+    recordings = {}
+    for file, data in files.items():
+        name, _, part = file.partition("/")
+        if part == "expected.json":
+            expected = json.loads(data)
+            id, histories = expected.pop("workflow_id"), []
+            recordings[name] = expected, histories
+        else:
+            histories.append(WorkflowHistory(id, History.FromString(data).events))
+    return recordings
+
+
+async def record(path):
     files = {}
 
     async def keep(name, handle, paused=False):
         expected = {"pending": await pending(handle)} if paused else {"result": await handle.result()}
-        histories = [trimmed(each.to_json_dict()) for each in await temporal.histories(handle)]
-        text = json.dumps({"workflow_id": handle.id, **expected, "histories": histories}, indent=0)
-        for trace in (f"@{socket.gethostname()}", ".py"):
-            assert trace not in text, f"{name} tells of this machine: {trace}"
-        files[f"{name}.json"] = f"{text}\n"
+        files[f"{name}/expected.json"] = json.dumps({"workflow_id": handle.id, **expected}).encode()
+        for number, history in enumerate(await temporal.histories(handle)):
+            text = json.dumps(trimmed(history.to_json_dict()))
+            for trace in (f"@{socket.gethostname()}", ".py"):
+                assert trace not in text, f"{name} tells of this machine: {trace}"
+            events = WorkflowHistory.from_json(handle.id, text).events
+            files[f"{name}/{number}.binpb"] = History(events=events).SerializeToString()
 
     async with dev_server() as address:
         client = await Client.connect(address, identity="recorder")
@@ -112,12 +142,11 @@ async def record(folder):
             shop.executions.clear()
             async with deployed(client, WORKFLOWS, plugin=plugin) as temporal:
                 await scenarios(temporal, keep)
-    shutil.rmtree(folder, ignore_errors=True)
-    folder.mkdir(parents=True)
-    for name, text in files.items():
-        (folder / name).write_text(text, encoding="utf-8")
+    write(path, files)
 
 
 if __name__ == "__main__":
+    if (target := STORED / f"{version('forkpoint')}.tar.xz").exists():
+        sys.exit(f"{target.name} has been recorded. Raise the version to record another.")
     with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):  # the tools write a log
-        asyncio.run(record(STORED / version("forkpoint")))
+        asyncio.run(record(target))

@@ -39,6 +39,17 @@ class Misconfigured:
 
 
 @workflow.defn
+class Forgetful:
+    """Loses its state, in one of two ways."""
+
+    @workflow.run
+    async def run(self, args: int, state: bytes | None = None) -> None:
+        runner = ScriptRunner(Interpreter(tools=shop.TOOLS), state=None, restart_args=lambda: [args] * args)
+        await runner.run("await tools.ticket()")
+        await runner.continue_as_new()
+
+
+@workflow.defn
 class Scripts:
     """Runs scripts in order, and returns what the last came to."""
 
@@ -59,4 +70,4 @@ class Scripts:
                 await runner.continue_as_new()
 
 
-WORKFLOWS = [Plain, WhatIf, Misconfigured, Scripts]
+WORKFLOWS = [Plain, WhatIf, Misconfigured, Forgetful, Scripts]

@@ -12,8 +12,10 @@ from temporalio.testing import WorkflowEnvironment
 
 TOOLS = Path(__file__).parents[2] / ".tools"
 
-# By default the server fires a timer up to a second late, and hands on tasks only 20 times a second.
+# By default the server fires a timer up to a second late, hands on tasks only 20 times a second, and lets a
+# workflow continue as new once a second.
 UNTHROTTLED = [
+    *("--dynamic-config-value", 'history.workflowIdReuseMinimalInterval="0s"'),
     *("--dynamic-config-value", 'history.timerProcessorMaxTimeShift="10ms"'),
     *("--dynamic-config-value", "history.timerProcessorMaxPollRPS=1000"),
     *("--dynamic-config-value", "history.transferProcessorMaxPollRPS=1000"),

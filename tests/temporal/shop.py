@@ -2,8 +2,9 @@
 
 import asyncio
 from dataclasses import dataclass
-from typing import Any
+from typing import Annotated, Any
 
+from pydantic import AfterValidator
 from temporalio import activity
 
 from forkpoint import current_call, tool
@@ -44,6 +45,13 @@ async def wait(ms: int) -> int:
     return ms
 
 
+@activity.defn
+async def held(turn: int) -> None:
+    """Until the test has noted "released" more often than that."""
+    while len(ran("released")) <= turn:
+        await asyncio.sleep(0.01)
+
+
 @tool(timeout=0.3)
 @activity.defn
 async def slow() -> None:
@@ -65,8 +73,9 @@ async def broken() -> None:
 
 @activity.defn
 @tool(once=True)
-async def charge() -> None:
+async def charge(ms: int = 0) -> None:
     executions.append(("charge", None))
+    await asyncio.sleep(ms / 1000)
     raise ValueError("the card was declined")
 
 
@@ -80,6 +89,12 @@ async def in_workflow(value: int) -> int:
     return value
 
 
+@tool(approval=True)
+async def ship(size: Annotated[str, AfterValidator(lambda size: {"small": 1}[size])]) -> Any:
+    """Its validator raises KeyError, which pydantic lets through."""
+    return size
+
+
 class Orders:
     def __init__(self, total):
         self._total = total
@@ -89,6 +104,6 @@ class Orders:
         return Order(order, self._total - discount)
 
 
-_FUNCTIONS = [echo, ticket, wait, slow, refund, broken, charge, text]
-TOOLS = [*_FUNCTIONS, Orders.lookup, in_workflow]
+_FUNCTIONS = [echo, ticket, wait, held, slow, refund, broken, charge, text]
+TOOLS = [*_FUNCTIONS, Orders.lookup, in_workflow, ship]
 ACTIVITIES = [*_FUNCTIONS, Orders(40).lookup]

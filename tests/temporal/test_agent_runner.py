@@ -7,7 +7,7 @@ from temporalio.client import WorkflowFailureError
 
 from tests.langchain.scripted import SEPARATOR
 from tests.temporal import desk, shop
-from tests.temporal.agent_workflows import Chat
+from tests.temporal.agent_workflows import Ask, Chat
 from tests.temporal.harness import pending, refusal, until
 from tests.temporal.test_script_runner import LARGE_HEAP
 
@@ -193,6 +193,60 @@ async def test_a_running_script_is_forked_with_a_hint_and_repeats_nothing(agents
     assert shop.ran("wait") == [1000, 1, 1]
 
 
+@pytest.mark.parametrize("after", [None, 1])
+async def test_an_approval_of_the_models_own_call_counts_once(agents, after):
+    async with agents() as temporal:
+        prompts = [doing(["gated", {"n": 1}]), doing(["ask", {"question": "More?"}])]
+        parent = await temporal.start(Chat, prompts, {**GATED, "audit": True, "after": after}, [])
+        await pending(parent)
+        await decide(parent, approve=["1"])
+        child = await parent.execute_update("forkpoint.fork", {"id": f"{parent.id}-b"})
+        for handle in (parent, temporal.client.get_workflow_handle(child)):
+            assert [call["tool"] for call in await pending(handle)] == ["interrupt"]
+    assert shop.ran("gated") == [1]
+
+
+async def test_a_fork_asks_again_about_a_batch_that_is_approved_in_part(agents):
+    tasks = [doing(["gated", {"n": 1}]), doing(["gated", {"n": 2}], ["gated", {"n": 3}])]
+    code = f"await Promise.all({json.dumps(tasks)}.map(description => task({{description}})))"
+    async with agents() as temporal:
+        parent = await temporal.start(Chat, [code], GATED, [])
+        _, two, three = await pending(parent)
+        await decide(parent, approve=["1", two["id"]])
+        await until(lambda: shop.ran("gated"))
+        child = await parent.execute_update("forkpoint.fork", {"id": f"{parent.id}-b"})
+        assert await pending(temporal.client.get_workflow_handle(child)) == [two, three]
+        assert await pending(parent) == [three]
+
+
+async def test_a_store_that_would_be_lost_is_refused(agents):
+    async with agents() as temporal:
+        with pytest.raises(WorkflowFailureError) as failure:
+            await temporal.execute(Chat, ["1"], {"store": True}, [])
+    assert "InMemoryStore" in failure.value.cause.message
+
+
+async def test_no_fork_while_an_approved_script_waits_for_another(agents):
+    prompt = doing(["eval", {"code": "await branch([1, 2])"}], ["eval", {"code": "await tools.count()"}])
+    async with agents() as temporal:
+        parent = await temporal.start(Chat, [prompt], {"interrupt_on": {"eval": True}}, [])
+        await decide(parent, approve=[call["id"] for call in await pending(parent)])
+        [offer] = await pending(parent)
+        assert "counts once" in await refusal(parent, "forkpoint.fork", {"id": f"{parent.id}-b"})
+        await decide(parent, results={offer["id"]: 2})
+        assert await answers(parent) == [f"<result>2</result>{SEPARATOR}<result>1</result>"]
+
+
+async def test_the_models_own_call_to_a_guarded_tool_is_tried_once(agents):
+    async with agents() as temporal:
+        handle = await temporal.start(Chat, [doing(["failing", {}])], {"interrupt_on": {"failing": True}}, [])
+        await pending(handle)
+        await decide(handle, approve=["1"])
+        with pytest.raises(WorkflowFailureError) as failure:
+            await handle.result()
+    assert "the database is down" in failure.value.cause.cause.message and len(shop.ran("failing")) == 1
+
+
 async def test_a_fork_does_not_wait_for_the_model(agents):
     async with agents() as temporal:
         parent = await temporal.start(Chat, ["say it slowly"], {}, [])
@@ -247,11 +301,13 @@ async def test_a_large_state_fails_with_its_size_unless_there_is_external_storag
     ("options", "words"),
     [
         ({"config": {"recursion_limit": 2}}, "Recursion limit of 2"),
+        ({"model_calls": 1}, "run limit (1/1)"),
         ({"prompt_size": 2_200_000}, "The request to the model is 2,2"),
     ],
 )
 async def test_what_no_retry_can_cure_fails_the_workflow(agents, options, words):
-    async with agents() as temporal:
-        with pytest.raises(WorkflowFailureError) as failure:
-            await temporal.execute(Chat, ["1"], options, [])
-    assert words in failure.value.cause.message
+    async with agents(seconds=30) as temporal:
+        for arguments in ((Chat, ["1"], options, []), (Ask, ["1"], options)):
+            with pytest.raises(WorkflowFailureError) as failure:
+                await temporal.execute(*arguments)
+            assert words in failure.value.cause.message

@@ -1,60 +1,39 @@
-"""Committed histories replay, and come to what they came to. `python -m tests.temporal.record` makes them.
+"""Committed histories replay, and come to what they came to. record.py adds those of a new release.
 
 Temporal compares only the kinds of commands, so these also look at the result, or at what is pending.
 """
 
-import asyncio
-import json
-import re
-
 import pytest
-from temporalio import worker, workflow
+from temporalio import workflow
 from temporalio.client import WorkflowHistory
 
+from tests.temporal import record
 from tests.temporal.harness import replay
-from tests.temporal.record import STORED, WORKFLOWS
 
-FILES = sorted(STORED.glob("*/*.json"))
-
-
-class Witness(worker.Interceptor):
-    def __init__(self):
-        self.seen = {}
-
-    def workflow_interceptor_class(self, input):
-        seen = self.seen
-
-        def look():
-            if pending := workflow.get_query_handler("forkpoint.pending"):
-                seen["pending"] = pending()
-            return False
-
-        class Inbound(worker.WorkflowInboundInterceptor):
-            async def execute_workflow(self, input):
-                self.looking = asyncio.ensure_future(workflow.wait_condition(look))
-                seen["result"] = await super().execute_workflow(input)
-                return seen["result"]
-
-        return Inbound
+RECORDINGS = {
+    f"{path.name.removesuffix('.tar.xz')}/{name}": recording
+    for path in sorted(record.STORED.glob("*.tar.xz"))
+    for name, recording in record.read(path).items()
+}
 
 
-def histories_in(recorded):
-    return [WorkflowHistory.from_json(recorded["workflow_id"], each) for each in recorded["histories"]]
-
-
-@pytest.mark.parametrize("path", FILES, ids=lambda path: f"{path.parent.name}/{path.stem}")
-async def test_a_recorded_history_replays(path):
-    recorded, witness = json.loads(text := path.read_text(encoding="utf-8")), Witness()
-    await replay(histories_in(recorded), WORKFLOWS, interceptors=[witness])
-    key = "pending" if "pending" in recorded else "result"
-    assert witness.seen[key] == recorded[key]
-    assert set(re.findall(r'"identity": "(.*)"', text)) <= {"recorder", "history-service"}
+@pytest.mark.parametrize("name", RECORDINGS)
+async def test_a_recorded_history_replays(name):
+    expected, histories = RECORDINGS[name]
+    seen = await replay(histories, record.WORKFLOWS)
+    assert expected and {key: seen[key] for key in expected} == expected
 
 
 async def test_a_history_that_differs_is_refused():
-    recorded = json.loads(max(STORED.glob("*/scripts.json")).read_text(encoding="utf-8"))
-    [history] = histories_in(recorded)
+    _, [recorded] = RECORDINGS["0.1.0/scripts"]
+    history = WorkflowHistory.from_json(recorded.workflow_id, recorded.to_json())
     started = history.events[0].workflow_execution_started_event_attributes
     started.input.payloads[1].data = b'{"compute_seconds": 0.15}'
     with pytest.raises(workflow.NondeterminismError):
-        await replay([history], WORKFLOWS)
+        await replay([history], record.WORKFLOWS)
+
+
+def test_a_recording_is_never_replaced(tmp_path):
+    record.write(path := tmp_path / "1.0.tar.xz", {})
+    with pytest.raises(FileExistsError):
+        record.write(path, {})

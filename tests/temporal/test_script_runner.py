@@ -1,6 +1,7 @@
 """Approvals, forks and continue-as-new for a workflow that runs scripts."""
 
 import asyncio
+import functools
 import re
 import uuid
 
@@ -10,8 +11,8 @@ from temporalio.client import WorkflowFailureError
 from forkpoint import StoreError, UsageError
 from forkpoint.temporal.state import State
 from tests.temporal import shop
-from tests.temporal.harness import Deployment, deployed, pending, refusal, until
-from tests.temporal.script_workflows import Plain, Scripts
+from tests.temporal.harness import Deployment, count, deployed, is_idle, pending, refusal, until
+from tests.temporal.script_workflows import Forgetful, Plain, Scripts
 
 # Random numbers do not compress, so this heap is over the payload limit.
 LARGE_HEAP = """
@@ -61,6 +62,52 @@ async def test_an_update_to_a_cold_worker_finds_the_call_and_the_clock_as_they_w
         await handle.execute_update("forkpoint.decide", {"approve": [call["id"]]})
         order = call["args"]["order"]
         assert await handle.result() == f'<result>[{order}, "refunded {order}", {order}]</result>'
+
+
+async def test_an_update_to_a_cold_worker_between_two_results_does_not_move_the_clock(client):
+    """Neither result leads to a call, so their workflow tasks would have no command."""
+    code = """
+        const refund = tools.refund({order: 1});
+        const times = await Promise.all([0, 1, 2].map(turn => tools.held({turn}).then(Date.now)));
+        await refund;
+        await tools.echo({value: times}).then(sent => String(sent) === String(times))
+    """
+
+    async def has_seen(results):
+        history = await handle.fetch_history()
+        return count(history, "activity_task_completed") == results and is_idle(history)
+
+    async with deployed(client, []) as tools:
+        async with deployed(client, queue=tools.queue, no_remote_activities=True, max_cached_workflows=0):
+            handle = await tools.start(Scripts, [code], {})
+            for results in (1, 2):
+                shop.executions.append(("released", None))
+                await until(functools.partial(has_seen, results))
+        async with deployed(client, queue=tools.queue, no_remote_activities=True) as cold:
+            await handle.execute_update("forkpoint.decide", {"approve": ["1"]})
+            shop.executions.append(("released", None))
+            assert await handle.result() == (await cold.replay(handle))["result"] == "<result>true</result>"
+
+
+async def test_a_signal_that_a_tools_validator_chokes_on_is_ignored(client):
+    async with deployed(client) as temporal:
+        handle = await temporal.start(Scripts, ["await tools.ship({size: 'small'})"], {})
+        await pending(handle)
+        await handle.signal("forkpoint.decide", {"edit": {"1": {"size": "huge"}}})
+        await handle.signal("forkpoint.decide", {"approve": ["1"]})
+        assert await asyncio.wait_for(handle.result(), 20) == "<result>1</result>"
+
+
+async def test_a_once_call_that_a_stopping_worker_cuts_off_is_uncertain(client):
+    async with deployed(client, max_cached_workflows=0) as temporal:
+        handle = await temporal.start(Scripts, ["await tools.charge({ms: 60000}).catch(String)"], {})
+        await until(lambda: shop.ran("charge"))
+    async with deployed(client, queue=temporal.queue, seconds=30):
+        [call] = await pending(handle)
+        assert call["reason"] == "uncertain"
+        await handle.execute_update("forkpoint.decide", {"results": {call["id"]: "charged"}})
+        assert await handle.result() == "<result>charged</result>"
+    assert len(shop.ran("charge")) == 1
 
 
 async def test_a_timer_fires_while_a_script_is_paused(client):
@@ -159,6 +206,14 @@ async def test_a_decision_made_while_calls_run_survives_continue_as_new(client):
         await handle.signal("forkpoint.decide", {"approve": ["1"]})
         assert await handle.result() == "<result>refunded 1</result>"
         assert len(await temporal.histories(handle)) >= 2
+
+
+@pytest.mark.parametrize(("args", "words"), [(0, "returned 0"), (2, "returned 2"), (1, "was not given")])
+async def test_a_workflow_that_would_lose_its_state_fails_and_repeats_nothing(client, args, words):
+    async with deployed(client, seconds=30) as temporal:
+        with pytest.raises(WorkflowFailureError) as failure:
+            await temporal.execute(Forgetful, args)
+    assert words in failure.value.cause.message and len(shop.ran("ticket")) == (args == 1)
 
 
 async def test_a_large_heap_fails_with_its_size_and_the_fix(client):

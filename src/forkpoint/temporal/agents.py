@@ -8,23 +8,23 @@ import contextlib
 from collections.abc import AsyncIterator, Callable, Sequence
 from typing import Any
 
-from langchain_core.messages import HumanMessage
+from langchain.agents.middleware import HumanInTheLoopMiddleware
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.memory import InMemorySaver
-from langgraph.errors import GraphRecursionError, is_invalid_resume
+from langgraph.errors import is_invalid_resume
 from langgraph.pregel import Pregel
+from langgraph.store.memory import InMemoryStore
 from langgraph.types import Command
 from temporalio import workflow
-from temporalio.exceptions import ApplicationError
 
 from forkpoint.driver.limits import Limits
 from forkpoint.driver.replica import Replica
 from forkpoint.driver.run import Run, Setup
 from forkpoint.driver.toolbox import Toolbox
-from forkpoint.errors import ForkpointError, UsageError
+from forkpoint.errors import ConflictError, ForkpointError, UsageError
 from forkpoint.langchain.branching.parts import middleware_of
 from forkpoint.langchain.branching.stored import address
-from forkpoint.langchain.branching.threads import Agent, task_statuses
+from forkpoint.langchain.branching.threads import Agent, open_calls, task_statuses
 from forkpoint.langchain.hints import HintMiddleware, check_hint
 from forkpoint.langchain.middleware import ScriptMiddleware
 from forkpoint.langchain.sessions import Home, home
@@ -89,9 +89,6 @@ class AgentRunner(Runner):
         """
         config = {**(config or {})}
         config["configurable"] = {**config.get("configurable", {}), "thread_id": self._thread}
-        if isinstance(input, dict) and isinstance(text := input.get("messages"), str):
-            # Bare text would get a new id each time that it is read, and a hint finds its place by id.
-            input = input | {"messages": [HumanMessage(text)]}
         return await self._supervise(self._turn(input, config, context))
 
     async def _turn(self, input: Any, config: RunnableConfig, context: Any) -> Any:
@@ -107,9 +104,7 @@ class AgentRunner(Runner):
                     return output
                 self._questions.replace(interrupts)
                 self._paused = True
-                self._mark_pause()
-        except GraphRecursionError as error:  # it would fail the workflow's task, for ever
-            raise ApplicationError(str(error), type=type(error).__name__, non_retryable=True) from None
+                self._world.pin_task()
         finally:
             self._in_turn = self._paused = False
             self._questions.replace([])
@@ -130,7 +125,7 @@ class AgentRunner(Runner):
     async def _invoke(self, input: Any, config: RunnableConfig, context: Any) -> Any:
         """Streams, since the graph stands still while an event is being looked at."""
         finished = {task for task, status in self._statuses().items() if status.finished}
-        # Answers are stored only by the step that takes them.
+        # After answers, not before the calls that they approve have run: a fork would run those too.
         can_stop, output = not isinstance(input, Command), None
         events: Any = self._agent.astream(
             input, config, context=context, stream_mode=["checkpoints", "tasks", "values"], durability="sync"
@@ -143,9 +138,9 @@ class AgentRunner(Runner):
                     self._running.clear()
                     if can_stop:
                         await self._between_steps()
-                    can_stop = True
                 elif "result" in event:
-                    self._has_stepped |= self._running.pop(event["id"], "") in ("model", "tools", "script")
+                    if self._running.pop(event["id"], "") in ("model", "tools", "script"):
+                        self._has_stepped = can_stop = True
                 elif event["id"] not in finished:
                     calls = event["input"] if isinstance(event["input"], list) else [{}]
                     is_script = calls[0].get("name") in self._script_tools
@@ -196,13 +191,29 @@ class AgentRunner(Runner):
         return await self._state(None, branch=False)
 
     async def _capture_branch(self, hint: str | None) -> State:
+        if self._approved_script_waits():
+            raise ConflictError(
+                "Cannot fork: an approved script is waiting for the one before it, and an approval counts "
+                "once. Let the step end."
+            )
         return await self._state(check_hint(hint), branch=True)
+
+    def _approved_script_waits(self) -> bool:
+        """No other call can be approved and not begun at a cut. Its question may be in an earlier history."""
+        head = self._saver.get_tuple(address(self._thread, ""))
+        if not (head and self._quiet and self._quiet.ledger.script):
+            return False
+        guards = [each for each in self._middleware if isinstance(each, HumanInTheLoopMiddleware)]
+        guarded = [name for name in self._script_tools if any(name in each.interrupt_on for each in guards)]
+        asking = {task for task, status in task_statuses(head).items() if status.pending_interrupts}
+        scripts = [task for task, tool in open_calls(head).items() if tool in guarded]
+        return not asking.issuperset(scripts[1:])
 
     async def _state(self, hint: str | None, *, branch: bool) -> State:
         fields = {
             "in_turn": self._in_turn,
             "paused": self._paused,
-            "questions": self._questions.dump(),
+            "questions": self._questions.dump(branch=branch),
             "script": self._home.script,
             "effects": self._home.effects,
         }
@@ -251,6 +262,11 @@ class AgentRunner(Runner):
 def _saver_for(agent: object) -> InMemorySaver:
     if not isinstance(agent, Pregel):
         raise UsageError(f"AgentRunner takes an agent from create_temporal_deep_agent, not {agent!r:.80}.")
+    if isinstance(agent.store, InMemoryStore):
+        raise UsageError(
+            "Continue-as-new and forks would lose what is in this agent's InMemoryStore. Keep files in "
+            "StateBackend, and reach a lasting store through activities."
+        )
     if isinstance(agent.checkpointer, InMemorySaver):
         return InMemorySaver(serde=agent.checkpointer.serde)
     if agent.checkpointer:

@@ -34,6 +34,9 @@ RETRY = RetryPolicy(maximum_attempts=3)
 TIMEOUT = timedelta(hours=1)
 HEARTBEAT = timedelta(seconds=20)
 
+_SHUT_DOWN = "WorkerShutdown"
+"""The type of the SDK's error for an activity that its worker cut off as it stopped."""
+
 
 class Serving(NamedTuple):
     tool: Tool
@@ -78,6 +81,18 @@ def is_once(name: str) -> bool:
     return bool(registered and (registered.metadata or {}).get("once"))
 
 
+def _agent_says_once(name: str) -> bool:
+    from langgraph.config import get_config  # a graph is running, so LangChain is loaded
+
+    from forkpoint.langchain.internals import GraphTask
+
+    try:
+        task = GraphTask(get_config(), sync=False)
+        return name in task.tools and task.is_once(task.tools[name])
+    except UsageError:  # a graph that is no agent
+        return False
+
+
 def graph_task() -> str | None:
     module = sys.modules.get("langchain_core.runnables.config")  # if it is not loaded, no graph is running
     config = module and module.var_child_runnable_config.get()
@@ -110,7 +125,7 @@ def prepare(request: StartActivityInput) -> None:
             request.ret_type = TypedOutput
     elif task and (request.summary or "").startswith("tool:"):  # a model's own call to a tool
         name = str(request.summary).removeprefix("tool:")
-        _bound(request, name, once=is_once(name))
+        _bound(request, name, once=is_once(name) or _agent_says_once(name))
         payloads.require_room(f"The input of {name}", request.args)
         request.headers = {**request.headers, HEADER: json_payload(values.dump_json({"tool": name}))}
 
@@ -142,8 +157,9 @@ async def explained(call: Awaitable[Any], tool: str, *, once: bool = False) -> A
 def _meaning(cause: BaseException, tool: str, once: bool) -> BaseException:
     if isinstance(cause, exceptions.CancelledError):
         return asyncio.CancelledError()
-    if isinstance(cause, exceptions.TimeoutError):
-        if cause.type == exceptions.TimeoutType.SCHEDULE_TO_START:
+    kind = getattr(cause, "type", None) or ""
+    if isinstance(cause, exceptions.TimeoutError) or kind == _SHUT_DOWN:
+        if kind == exceptions.TimeoutType.SCHEDULE_TO_START:
             return CallFailed(f"No worker took the call to {tool} in time.", "TimeoutError")
         if once:
             return CallPaused(reason="uncertain")
@@ -151,7 +167,6 @@ def _meaning(cause: BaseException, tool: str, once: bool) -> BaseException:
             f"{tool} timed out, or its worker stopped. It may still take effect.", "TimeoutError"
         )
     if isinstance(cause, exceptions.ApplicationError):
-        kind = cause.type or ""
         if kind.startswith(ERROR_PREFIX):
             return CallFailed(cause.message, kind.removeprefix(ERROR_PREFIX))
         return CallFailed(f"{kind}: {cause.message}" if kind == "KeyError" else cause.message or kind)

@@ -14,7 +14,7 @@ from temporalio import workflow
 from temporalio.deepagents._tools import TemporalBackend
 
 from forkpoint.errors import UsageError
-from forkpoint.langchain.branching import notes, threads
+from forkpoint.langchain.branching import approvals, notes, threads
 from forkpoint.langchain.branching.stored import address
 from forkpoint.langchain.branching.threads import Agent
 
@@ -44,7 +44,8 @@ async def pack(agent: Agent, saver: InMemorySaver, thread: str, *, hint: str | N
     """The latest checkpoint in full, with its paused sub-agents. A branch has only its own hint."""
     copy = _Recorder(saver)
     if head := saver.get_tuple(address(thread, "")):
-        moment = await threads.read_moment(agent, saver, head, latest=True, begun=threads.open_calls(head))
+        read = approvals.moment_for_branches if branch else threads.read_moment
+        moment = await read(agent, saver, head, latest=True, begun=threads.open_calls(head))
         if not moment.nested:  # the journals here are those of sub-agents, and all have ended
             moment = dataclasses.replace(moment, records=[])
         await threads.prepare(copy, moment, thread)

@@ -1,15 +1,29 @@
 """Where the plugin sees every activity: as a workflow starts it, and as a worker runs it."""
 
+import asyncio
 import inspect
+import sys
 from collections.abc import Awaitable, Callable
 from typing import Any
 
 from temporalio import worker, workflow
+from temporalio.exceptions import ApplicationError
 
 from forkpoint.errors import UsageError
 from forkpoint.temporal import calls, runner
 from forkpoint.temporal.activities import CallInterceptor
-from forkpoint.temporal.world import SETTINGS, WorkerSettings
+from forkpoint.temporal.world import SETTINGS, WorkerSettings, workflow_world
+
+# What a model's replies lead to. History holds those, so the task would fail for ever. They are listed by
+# name since LangChain takes seconds to load.
+_AGENT_ERRORS = {
+    "GraphRecursionError",
+    "InvalidUpdateError",
+    "ModelCallLimitExceededError",
+    "PIIDetectionError",
+    "StructuredOutputError",
+    "ToolCallLimitExceededError",
+}
 
 
 class ForkpointInterceptor(worker.Interceptor):
@@ -29,8 +43,6 @@ class ForkpointInterceptor(worker.Interceptor):
 
 
 class _Inbound(worker.WorkflowInboundInterceptor):
-    _started = False
-
     def init(self, outbound: worker.WorkflowOutboundInterceptor) -> None:
         super().init(_Outbound(outbound))
         for name in (runner.DECIDE, runner.FORK):
@@ -38,14 +50,24 @@ class _Inbound(worker.WorkflowInboundInterceptor):
                 workflow.set_update_handler(name, self._until_there_is_a_runner(name))
 
     async def execute_workflow(self, input: worker.ExecuteWorkflowInput) -> Any:
-        self._started = True
-        return await super().execute_workflow(input)
+        world = workflow_world()
+        world.start = input
+        marking = asyncio.ensure_future(world.mark_pinned_tasks())
+        try:
+            return await super().execute_workflow(input)
+        except Exception as error:
+            if any(kind.__name__ in _AGENT_ERRORS for kind in type(error).__mro__):
+                raise ApplicationError(str(error), type=type(error).__name__, non_retryable=True) from error
+            raise
+        finally:
+            if not isinstance(sys.exception(), GeneratorExit):  # collected, long after its worker stopped
+                marking.cancel()
 
     def _until_there_is_a_runner(self, name: str) -> Callable[[Any], Awaitable[Any]]:
         """An update that arrives with a history's first task is handled before the workflow's first line."""
 
         async def handle(request: Any) -> Any:
-            await workflow.wait_condition(lambda: self._started)
+            await workflow.wait_condition(lambda: workflow_world().start is not None)
             handler = workflow.get_update_handler(name)
             if handler is None or handler is handle:
                 raise UsageError(f"This workflow has no ScriptRunner or AgentRunner to take {name}.")
@@ -58,4 +80,5 @@ class _Inbound(worker.WorkflowInboundInterceptor):
 class _Outbound(worker.WorkflowOutboundInterceptor):
     def start_activity(self, input: worker.StartActivityInput) -> workflow.ActivityHandle[Any]:
         calls.prepare(input)
+        workflow_world().note_command()
         return super().start_activity(input)

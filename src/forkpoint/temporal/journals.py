@@ -1,7 +1,7 @@
 """An interpreter's journal as it travels between workflows, and to a client."""
 
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import zstandard
@@ -32,7 +32,6 @@ class CarriedJournal(MemoryJournal):
             self.ledger = checkpoints.ledger_of(self.base[-1]) if self.base else Ledger()
         except DamagedSnapshot:
             raise UsageError("The interpreter's heap in `state` is damaged.") from None
-        self.on_pause: Callable[[], None] | None = None
         self.extend(entries_in(state))
         self.brought = len(self._entries)
 
@@ -50,8 +49,6 @@ class CarriedJournal(MemoryJournal):
     def add(self, position: int, entry: Entry) -> None:
         super().add(position, entry)
         self.ledger.apply(entry)
-        if self.on_pause and (self.ledger.paused or (isinstance(entry, journal.Calls) and entry.held)):
-            self.on_pause()
 
 
 def pack(base: Sequence[Snapshot], lines: Sequence[str], **fields: Any) -> State:

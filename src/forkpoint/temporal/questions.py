@@ -7,7 +7,7 @@ each replay. Calls are numbered here instead, in an order that a replay repeats.
 import copy
 import json
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 from langgraph.types import Interrupt
@@ -45,8 +45,10 @@ class Questions:
         self._open = [Question(**each) for each in stored["open"]] if stored else []
         self._next_id: int = stored["next_id"] if stored else 1
 
-    def dump(self) -> dict[str, Any]:
-        return {"open": [asdict(each) for each in self._open], "next_id": self._next_id}
+    def dump(self, *, branch: bool) -> dict[str, Any]:
+        """An approval counts once, so a branch gets none of the answers to a batch that is not complete."""
+        asked = [replace(each, answer=[]) if branch else each for each in self._open]
+        return {"open": [asdict(each) for each in asked], "next_id": self._next_id}
 
     def pending(self) -> list[dict[str, Any]]:
         return [

@@ -4,6 +4,7 @@ import abc
 import asyncio
 import contextlib
 import copy
+import inspect
 from collections.abc import Callable, Coroutine, Mapping, Sequence
 from typing import Any, NoReturn, TypeVar
 
@@ -12,9 +13,9 @@ from temporalio.common import WorkflowIDReusePolicy
 from temporalio.exceptions import WorkflowAlreadyStartedError
 
 from forkpoint.driver.limits import check_number
-from forkpoint.errors import ConflictError, ForkpointError, UsageError
+from forkpoint.errors import ConflictError, UsageError
 from forkpoint.temporal import payloads
-from forkpoint.temporal.state import State
+from forkpoint.temporal.state import ADVICE, State, is_state
 from forkpoint.temporal.world import workflow_world
 
 T = TypeVar("T")
@@ -22,7 +23,6 @@ T = TypeVar("T")
 PENDING, DECIDE, FORK = "forkpoint.pending", "forkpoint.decide", "forkpoint.fork"
 PARENT_MEMO = "forkpoint_parent"
 
-_PAUSE_MEMO = "forkpoint_last_paused_at"
 _VERBS = ("approve", "reject", "edit", "results", "retry")
 
 
@@ -38,10 +38,10 @@ class Runner(abc.ABC):
         if workflow.get_query_handler(PENDING):
             raise UsageError("A workflow has one runner. Use it again, or start a child workflow.")
         self._restart_args, self._most_events = restart_args, continue_as_new_after
+        self._has_state = bool(state.fields)
         self._decisions: list[dict[str, Any]] = state.fields.get("decisions", [])
         """Accepted, and to be applied at the next pause."""
         self._work: asyncio.Task[Any] | None = None
-        self._marked = 0
         self._forks = 0
         self._forks_starting = 0
         workflow.set_query_handler(PENDING, self._pending)
@@ -120,25 +120,19 @@ class Runner(abc.ABC):
     async def _capture_branch(self, hint: str | None) -> State:
         """While still: the state for a fork."""
 
-    def _mark_pause(self) -> None:
-        """Call when something becomes pending, so that this workflow task has a command.
-
-        A worker that replays may merge a task that has none with an update's. The update would come before
-        the call that it decides, and the script would read another time than it did at first.
-        """
-        if self._marked != (now := self._world.now()):
-            self._marked = now
-            workflow.upsert_memo({_PAUSE_MEMO: now})
-
     def _weight(self, args: list[Any]) -> int:
         """How many bytes a fork's arguments count for. A replay must come to the same number."""
         return payloads.size_of(workflow.payload_converter(), args)
 
     async def _supervise(self, work: Coroutine[Any, Any, T]) -> T:
         """Awaits `work`, unless history grows too long first."""
-        if self._work is not None:
+        try:
+            if self._work is not None:
+                raise ConflictError("Another `run` is in progress. Await it first.")
+            self._args()  # now, and not days later when they are first needed
+        except BaseException:
             work.close()
-            raise ConflictError("Another `run` is in progress. Await it first.")
+            raise
         task: asyncio.Task[T] = asyncio.ensure_future(work)
         self._work = task
         try:
@@ -157,6 +151,25 @@ class Runner(abc.ABC):
         finally:
             self._work = None
 
+    def _args(self) -> Sequence[Any]:
+        """Checked, since a workflow that does not find its state starts again, and repeats its calls."""
+        args = self._restart_args()
+        if not isinstance(args, list | tuple):
+            raise UsageError(
+                f"restart_args must return a list of the workflow's arguments, not {args!r:.80}."
+            )
+        if (start := self._world.start) is None:
+            return args
+        if not self._has_state and any(map(is_state, start.args)):
+            raise UsageError(f"This workflow was handed a state that its runner was not given. {ADVICE}")
+        _, *parameters = inspect.signature(start.run_fn).parameters.values()
+        if len(parameters) != len(args) + 1 and all(each.kind != each.VAR_POSITIONAL for each in parameters):
+            raise UsageError(
+                f"restart_args returned {len(args)} argument(s) for a workflow with {len(parameters)} "
+                f"parameter(s). It must return all but the state. {ADVICE}"
+            )
+        return args
+
     def _is_due(self) -> bool:
         info = workflow.info()
         too_long = self._most_events is not None and info.get_current_history_length() >= self._most_events
@@ -171,7 +184,7 @@ class Runner(abc.ABC):
                     return
                 if self._work:
                     self._work.cancel()  # before it is free to start another call
-                workflow.continue_as_new(args=_with_state(self._restart_args(), state, self._decisions))
+                workflow.continue_as_new(args=_with_state(self._args(), state, self._decisions))
         await self._until_returned(lambda work: work.done())
 
     async def _branch_args(self, decisions: list[dict[str, Any]], hint: str | None) -> list[Any]:
@@ -180,7 +193,7 @@ class Runner(abc.ABC):
                 if midway:
                     for each in decisions:
                         self._check(each, [])
-                    args = copy.deepcopy(self._restart_args())  # this workflow goes on, and may change them
+                    args = copy.deepcopy(self._args())  # this workflow goes on, and may change them
                     return _with_state(args, await self._capture_branch(hint), decisions)
             await self._until_returned(lambda work: work is not self._work)
 
@@ -198,7 +211,7 @@ class Runner(abc.ABC):
     def _accept_if_valid(self, decisions: Any = None, *surplus: Any) -> None:
         try:
             self._accept(decisions)
-        except ForkpointError as error:
+        except Exception as error:  # even from a tool's validator: history would bring it back for ever
             workflow.logger.warning(f"Ignored the signal {DECIDE}: {error}")
 
     def _check_fork(self, request: Any) -> None:
@@ -217,8 +230,6 @@ class Runner(abc.ABC):
 
 
 def _with_state(args: Sequence[Any], state: State, decisions: list[dict[str, Any]]) -> list[Any]:
-    if not isinstance(args, list | tuple):
-        raise UsageError(f"restart_args must return a list of the workflow's arguments, not {args!r:.80}.")
     state.fields["decisions"] = decisions
     whole = [*args, state.dump()]
     payloads.require_room(f"The state of this workflow's {state.kind}", whole)

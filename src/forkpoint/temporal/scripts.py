@@ -12,7 +12,7 @@ from forkpoint.driver.ledger import Ledger
 from forkpoint.driver.replica import Replica
 from forkpoint.driver.results import Result
 from forkpoint.driver.run import Run
-from forkpoint.errors import ConflictError, NotFoundError, UsageError
+from forkpoint.errors import ConflictError, ForkpointError, NotFoundError, UsageError
 from forkpoint.interpreter import Interpreter
 from forkpoint.temporal import journals
 from forkpoint.temporal.runner import Runner
@@ -53,7 +53,6 @@ class ScriptRunner(Runner):
         self._position_before_work = self._journal.ledger.position
         self._quiet: Replica | None = None
         super().__init__(carried, restart_args, continue_as_new_after)
-        self._journal.on_pause = self._mark_pause
         workflow.set_query_handler(JOURNAL, self._page)
 
     async def run(self, code: str) -> Result:
@@ -95,14 +94,18 @@ class ScriptRunner(Runner):
         return [{**vars(call), "args": values.to_json(call.args)} for call in calls]
 
     def _check(self, decisions: dict[str, Any], earlier: Sequence[dict[str, Any]]) -> None:
-        self._decided([*earlier, decisions])
+        self._apply(decisions, self._decided(earlier))
 
     def _decided(self, decisions: Sequence[dict[str, Any]]) -> Ledger:
         ledger = self._journal.ledger.clone()
         for each in decisions:
-            if entry := Decisions(**each).entry(ledger.time, ledger, self._run.setup.toolbox):
-                ledger.apply(entry)
+            with contextlib.suppress(ForkpointError):  # its call was withdrawn after it was accepted
+                self._apply(each, ledger)
         return ledger
+
+    def _apply(self, decisions: dict[str, Any], ledger: Ledger) -> None:
+        if entry := Decisions(**decisions).entry(ledger.time, ledger, self._run.setup.toolbox):
+            ledger.apply(entry)
 
     def _check_branch(self, hint: object) -> None:
         if hint is not None:

@@ -6,13 +6,18 @@ keep these for ever: a new field needs a default, and anything else needs a new 
 
 import json
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeGuard
 
 from forkpoint.errors import StoreError, UsageError
 from forkpoint.values import dump_json
 
 FORMAT = 1
 _MAGIC = b"forkpoint-state-"
+ADVICE = "Give the workflow a last parameter `state: bytes | None = None`, and pass that on unchanged."
+
+
+def is_state(value: object) -> TypeGuard[bytes]:
+    return isinstance(value, bytes) and value.startswith(_MAGIC)
 
 
 @dataclass(kw_only=True)
@@ -31,7 +36,7 @@ class State:
         if data is None:
             return cls(kind=kind)
         try:
-            if not isinstance(data, bytes) or not data.startswith(_MAGIC):
+            if not is_state(data):
                 raise ValueError("no magic")
             version, text, body = data.removeprefix(_MAGIC).split(b"\n", 2)
             if int(version) > FORMAT:
@@ -44,10 +49,7 @@ class State:
             if at != len(body):
                 raise ValueError("cut short")
         except (ValueError, TypeError, KeyError) as error:
-            raise UsageError(
-                "`state` is not what forkpoint handed to this workflow. Give the workflow a last parameter "
-                "`state: bytes | None = None`, and pass that on unchanged."
-            ) from error
+            raise UsageError(f"`state` is not what forkpoint handed to this workflow. {ADVICE}") from error
         if state.kind != kind:
             raise UsageError(f"This is the state of an {state.kind}, not of an {kind}.")
         return state

@@ -3,9 +3,10 @@
 import asyncio
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NoReturn
 
 from temporalio import workflow
+from temporalio.worker import ExecuteWorkflowInput
 
 from forkpoint.driver import world
 from forkpoint.driver.tools import Tool
@@ -19,6 +20,7 @@ It decides where a history has its timers, so it can change only behind a `workf
 """
 
 _COMMAND_FUEL = 2_000_000
+_CLOCK_MEMO = "forkpoint_clock"
 
 SETTINGS = "__forkpoint_settings"
 """The name of the extern function through which the plugin tells a workflow about its worker."""
@@ -40,14 +42,34 @@ class WorkflowWorld(world.World):
         self._settings = settings
         self._task_time = 0
         self._resting: list[asyncio.Future[None]] = []
-
-    @property
-    def resting(self) -> bool:
-        """Some work is only waiting for the next workflow task."""
-        return bool(self._resting)
+        self._pinned_at = self._commanded_at = 0
+        self.start: ExecuteWorkflowInput | None = None
+        """The workflow's method and its arguments, once it has been called."""
 
     def now(self) -> int:
+        self.pin_task()
         return workflow.time_ns() // 1_000_000
+
+    def pin_task(self) -> None:
+        """Has this workflow task end with a command, so that every replay sees it as it is now.
+
+        A worker that replays for an update may merge a task that has none with the update's. A script would
+        read a later time than other replays give it, and a decision would come before its call.
+        """
+        if not workflow.unsafe.is_read_only():
+            self._pinned_at = workflow.time_ns()
+
+    def note_command(self) -> None:
+        self._commanded_at = workflow.time_ns()
+
+    async def mark_pinned_tasks(self) -> NoReturn:
+        """Runs beside the workflow. It decides where a history has these commands, as TASK_FUEL does."""
+        while True:
+            await workflow.wait_condition(lambda: self._pinned_at > self._commanded_at)
+            await workflow.wait_condition(lambda: True)  # whatever else woke may yet make a command
+            if self._pinned_at > self._commanded_at:
+                workflow.upsert_memo({_CLOCK_MEMO: self.now()})
+                self.note_command()
 
     def token(self) -> str:
         return workflow.uuid4().hex
@@ -93,6 +115,7 @@ class WorkflowWorld(world.World):
         loop = asyncio.get_running_loop()
         if not self._resting:
             loop.call_later(0.001, self._wake)  # only a timer ends a task: sleep(0) does not
+            self.note_command()
         self._resting.append(loop.create_future())
         await self._resting[-1]
 
