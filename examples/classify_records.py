@@ -1,7 +1,7 @@
 """One script classifies 100 records with `toolCall` and analyses each with `spawnAgent`, all in parallel.
 
 The records are modules of Python's standard library. Without --model the model is scripted: it always writes
-SCRIPT, and as a sub-agent it calls one tool and repeats the result. Needs forkpoint[langchain].
+SCRIPT, and as a sub-agent it calls one tool and repeats the result. Needs the langchain extra.
 """
 
 import argparse

@@ -36,5 +36,5 @@ class MissingExtraError(ForkpointError, ImportError):
     def of(cls, extra: str, cause: ImportError) -> "MissingExtraError":
         return cls(
             f"This needs forkpoint's `{extra}` extra ({cause}). "
-            f"Install it with: pip install 'forkpoint[{extra}]' (in a clone: pip install '.[{extra}]')"
+            f"In a clone of forkpoint, run: pip install '.[{extra}]'"
         )

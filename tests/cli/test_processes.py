@@ -158,4 +158,4 @@ def test_without_the_extras(cli):
         (("show", "job", "--temporal", "localhost:1"), "temporal"),
     ]:
         refused = without(extras, *arguments)
-        assert refused.returncode == 2 and f"pip install 'forkpoint[{extra}]'" in refused.stderr
+        assert refused.returncode == 2 and f"pip install '.[{extra}]'" in refused.stderr
