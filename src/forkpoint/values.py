@@ -95,6 +95,13 @@ def well_formed(text: str) -> str:
     return text if text.isascii() else text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
 
 
+def visible(text: str) -> str:
+    """Spells out what is invisible or would reorder text, so that what is approved is what was seen."""
+    if text.isprintable():
+        return text
+    return "".join(each if each.isprintable() else json.dumps(each)[1:-1] for each in text)
+
+
 class _Walk:
     """Turns one value into what `json` can dump, giving up early on one that is too large."""
 

@@ -1,6 +1,7 @@
 """Options that several commands share, so that each is spelled and explained once."""
 
 import functools
+import json
 from collections.abc import Callable
 from dataclasses import fields
 from pathlib import Path
@@ -10,6 +11,7 @@ import click
 
 from forkpoint.cli.loading import ToolSources
 from forkpoint.driver.limits import Limits
+from forkpoint.errors import UsageError
 
 DEFAULT_STORE = Path("forkpoint.db")
 
@@ -99,3 +101,18 @@ def limits(command: Command) -> Command:
         return inner(*args, memory_bytes=memory_mib * 2**20, **rest)
 
     return wrapper
+
+
+def json_by_id(flag: str, pairs: tuple[str, ...]) -> dict[str, Any]:
+    found = {}
+    for pair in pairs:
+        id, _, text = pair.partition("=")
+        if id in found:
+            raise UsageError(f"Call {id} was given more than one decision.")
+        try:
+            found[id] = json.loads(text)
+        except (ValueError, RecursionError):
+            raise UsageError(
+                f"{flag} takes ID=JSON, as in '3={{\"amount\": 5}}' or '3=\"text\"', not {pair!r:.80}."
+            ) from None
+    return found

@@ -2,7 +2,6 @@
 
 import json
 import os
-import re
 import shlex
 import shutil
 import subprocess
@@ -85,11 +84,8 @@ def command_line(settings: Settings, command: str, *arguments: str, flags: tuple
 
 
 def compact(value: object) -> str:
-    """JSON with invisible characters spelled out, so that what is approved is what was seen."""
-    text = json.dumps(values.to_json(value), ensure_ascii=False)
-    return re.sub(
-        "[^ -~]", lambda each: each[0] if each[0].isprintable() else json.dumps(each[0])[1:-1], text
-    )
+    """One line of JSON, for a person to read."""
+    return values.visible(json.dumps(values.to_json(value), ensure_ascii=False))
 
 
 def _arguments(args: dict[str, Any]) -> str:

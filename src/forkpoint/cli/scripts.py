@@ -3,7 +3,6 @@
 import dataclasses
 import functools
 import hashlib
-import json
 import os
 from collections.abc import Callable
 from pathlib import Path
@@ -108,8 +107,8 @@ def resume(
     decisions = Decisions(
         approve=approve,
         reject=reject,
-        edit=_by_id("--edit", edit),
-        results=_by_id("--result", result),
+        edit=options.json_by_id("--edit", edit),
+        results=options.json_by_id("--result", result),
         retry=retry,
     )
 
@@ -192,18 +191,3 @@ def _decide(
         return await (backend.resume if settings.sources else backend.decide)(name, decisions_for(chosen))
 
     drive(name, settings, step, as_json=as_json)
-
-
-def _by_id(flag: str, pairs: tuple[str, ...]) -> dict[str, Any]:
-    found = {}
-    for pair in pairs:
-        id, _, text = pair.partition("=")
-        if id in found:
-            raise UsageError(f"Call {id} was given more than one decision.")
-        try:
-            found[id] = json.loads(text)
-        except (ValueError, RecursionError):
-            raise UsageError(
-                f"{flag} takes ID=JSON, as in '3={{\"amount\": 5}}' or '3=\"text\"', not {pair!r:.80}."
-            ) from None
-    return found

@@ -252,7 +252,7 @@ class Dispatcher:
             if tool.timeout is None:
                 value = await tool.invoke(arguments, attempt)
             else:
-                value = await _within(tool, tool.invoke(arguments, attempt))
+                value = await within_timeout(tool, tool.invoke(arguments, attempt))
         except CallPaused:
             raise
         except (Exception, SystemExit, asyncio.CancelledError) as error:
@@ -296,7 +296,7 @@ def require_tools(ledger: Ledger, toolbox: Toolbox, names: Sequence[str]) -> Non
             )
 
 
-async def _within(tool: Tool, call: Awaitable[Any]) -> Any:
+async def within_timeout(tool: Tool, call: Awaitable[Any]) -> Any:
     try:
         async with asyncio.timeout(tool.timeout) as deadline:
             return await call

@@ -1,6 +1,7 @@
 """What a script comes to, for a program and for a model."""
 
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -70,6 +71,10 @@ def result_of(end: End) -> Result:
     return Result(status="done", value=value, stdout=end.stdout, notes=[*end.notes], _text=end.text)
 
 
+def pending_json(calls: Iterable[PendingCall]) -> list[dict[str, Any]]:
+    return [{**vars(call), "args": values.to_json(call.args)} for call in calls]
+
+
 def result_json(result: Result) -> dict[str, Any]:
     """A result as strict JSON data, the same on the command line and over HTTP."""
     return {
@@ -77,7 +82,7 @@ def result_json(result: Result) -> dict[str, Any]:
         "value": values.to_json(result.value),
         "stdout": result.stdout,
         "error": result.error and vars(result.error),
-        "pending": [{**vars(call), "args": values.to_json(call.args)} for call in result.pending],
+        "pending": pending_json(result.pending),
         "notes": result.notes,
     }
 

@@ -63,6 +63,5 @@ def _field(call: PendingCall) -> str:
 
 
 def _shown(call: PendingCall) -> str:
-    """With invisible characters spelled out, so that what is approved is what was seen."""
-    text = json.dumps(values.to_json(call.args), ensure_ascii=False)[: _MAX_ARGUMENT_CHARS + 1]
-    return "".join(each if each.isprintable() else json.dumps(each)[1:-1] for each in text)
+    text = json.dumps(values.to_json(call.args), ensure_ascii=False)
+    return values.visible(text[: _MAX_ARGUMENT_CHARS + 1])

@@ -42,7 +42,7 @@ def outcome_preview(outcome: Outcome) -> str:
     if not outcome.ok:
         with contextlib.suppress(*values.UNREADABLE):
             error = values.decode(outcome.value)
-            return _shortened(_visible(f"{error['name']}: {error['message']}"[: _PREVIEW_CHARS + 1]))
+            return _shortened(values.visible(f"{error['name']}: {error['message']}"[: _PREVIEW_CHARS + 1]))
     return preview(outcome.value)
 
 
@@ -88,11 +88,4 @@ def _scalar(value: Any) -> str:
         return f"<{len(value):,} bytes: {value[:MAX_CHARS].hex(' ')}>"
     if not isinstance(value, str):
         return json.dumps(value)
-    return _visible(json.dumps(value[:MAX_CHARS], ensure_ascii=False))
-
-
-def _visible(text: str) -> str:
-    if text.isprintable():
-        return text
-    # Whoever approves a call must see what is invisible in it, and what would reorder it.
-    return "".join(each if each.isprintable() else json.dumps(each)[1:-1] for each in text)
+    return values.visible(json.dumps(value[:MAX_CHARS], ensure_ascii=False))

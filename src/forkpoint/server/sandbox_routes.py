@@ -11,8 +11,7 @@ from urllib.parse import unquote
 from fastapi import APIRouter, Request, Response
 from fastapi.responses import StreamingResponse
 
-from forkpoint import values
-from forkpoint.driver.results import Result
+from forkpoint.driver.results import Result, pending_json
 from forkpoint.errors import NotFoundError, UsageError
 from forkpoint.sandbox import CommandResult, Sandbox
 from forkpoint.server import schemas
@@ -207,5 +206,4 @@ async def _within(waiting: Coroutine[Any, Any, Result], seconds: float | None) -
 def _json(result: Result | CommandResult) -> dict[str, Any]:
     if isinstance(result, Result):
         return script_json(result)
-    pending = [{**vars(call), "args": values.to_json(call.args)} for call in result.pending]
-    return {**vars(result), "pending": pending}
+    return {**vars(result), "pending": pending_json(result.pending)}

@@ -91,7 +91,7 @@ class Database:
                     self._fsync = fsync
                 return connection.execute(sql, parameters).fetchall()
             except sqlite3.Error as error:
-                raise self._explain(error) from error
+                raise self.explain(error) from error
             except UnicodeDecodeError as error:  # SQLite's own message quotes the damage
                 raise self._damaged("its schema cannot be read") from error
 
@@ -122,7 +122,7 @@ class Database:
                 address, uri=True, timeout=_BUSY_SECONDS, isolation_level=None, check_same_thread=False
             )
         except sqlite3.Error as error:
-            raise self._explain(error) from error
+            raise self.explain(error) from error
         self._connection, self._fsync = connection, False
         self.connections += 1
         try:
@@ -176,7 +176,7 @@ class Database:
     def _damaged(self, why: object) -> StoreError:
         return StoreError(f"The store {self.path} is damaged ({why}). Restore it from a backup.")
 
-    def _explain(self, error: sqlite3.Error) -> Exception:
+    def explain(self, error: sqlite3.Error) -> Exception:
         match getattr(error, "sqlite_errorcode", 0) & 0xFF:
             case sqlite3.SQLITE_CONSTRAINT:
                 return BusyError(

@@ -17,7 +17,7 @@ from langchain_core.language_models import BaseChatModel
 from langchain_core.tools import BaseTool, StructuredTool
 from pydantic import create_model
 
-from forkpoint.driver.dispatcher import _within, needs_approval
+from forkpoint.driver.dispatcher import needs_approval, within_timeout
 from forkpoint.driver.limits import Limits
 from forkpoint.driver.toolbox import Toolbox
 from forkpoint.driver.tools import Attempt, BadArguments, CallFailed, Tool, serving
@@ -99,7 +99,7 @@ def _adapted(tool: Tool, toolbox: Toolbox) -> BaseTool:
         except BadArguments as error:
             message = f"Bad arguments for {tool.name}: {error}.\n{toolbox.signature(tool.name)}"
             raise CallFailed(message, "TypeError") from None
-        return await _within(tool, tool.invoke(arguments, attempt))
+        return await within_timeout(tool, tool.invoke(arguments, attempt))
 
     invoke.__annotations__["return"] = _return_type(tool)
     return _WholeArguments(

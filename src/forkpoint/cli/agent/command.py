@@ -15,7 +15,6 @@ from forkpoint.cli.agent.runs import open_runs
 from forkpoint.cli.backend import Settings
 from forkpoint.cli.exits import Exit
 from forkpoint.cli.loading import ToolSources
-from forkpoint.cli.scripts import _by_id
 from forkpoint.cli.terminal import reserved_stdout, say, write_json
 from forkpoint.errors import UsageError
 from forkpoint.langchain.branching import notes
@@ -77,7 +76,7 @@ def command(
     """
     given = (("--approve", approve), ("--reject", reject), ("--retry", retry))
     decisions = [(option, id, None) for option, ids in given for id in ids]
-    decisions += [("--result", *each) for each in _by_id("--result", result).items()]
+    decisions += [("--result", *each) for each in options.json_by_id("--result", result).items()]
     note = None if hint is None else notes.Note(hint=check_hint(well_formed(hint), "--hint"))
     forks = parse_hints(map(well_formed, fork))
     if name is not None:

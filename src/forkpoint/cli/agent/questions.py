@@ -4,15 +4,14 @@ import asyncio
 import concurrent.futures
 import sys
 import threading
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from langgraph.types import Interrupt
 
-from forkpoint import values
 from forkpoint.cli import report
 from forkpoint.cli.terminal import inert_line, say
-from forkpoint.driver.results import PendingCall
+from forkpoint.driver.results import PendingCall, pending_json
 from forkpoint.errors import ConflictError, NotFoundError, UsageError
 from forkpoint.langchain.branching.offers import offered_values
 
@@ -97,8 +96,8 @@ def say_next_steps(name: str, questions: Iterable[Interrupt], command: Callable[
     say("\n".join([*report.pause_lines(name, shown), *more, *lines]))
 
 
-def as_json(questions: Iterable[Interrupt]) -> list[Mapping[str, Any]]:
-    return [{**vars(call), "args": values.to_json(call.args)} for call in map(pending_call, questions)]
+def as_json(questions: Iterable[Interrupt]) -> list[dict[str, Any]]:
+    return pending_json(map(pending_call, questions))
 
 
 async def _typed(prompt: str) -> str | None:

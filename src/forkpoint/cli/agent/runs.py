@@ -119,4 +119,4 @@ async def open_runs(path: Path, *, create: bool) -> AsyncIterator[AgentRuns]:
                 finally:
                     runs._unlock()
         except sqlite3.Error as error:
-            raise database._explain(error) from error
+            raise database.explain(error) from error
