@@ -4,20 +4,14 @@ import asyncio
 import os
 import re
 import sys
-from pathlib import Path
 
 import pytest
-from markdown_it import MarkdownIt
 
 from forkpoint import Interpreter
+from tests.docs.pages import PAGES, ROOT
 from tests.temporal.server import dev_server
 
-ROOT = Path(__file__).parents[2]
 FILE = re.compile(r"(#|//) \w+\.(py|js)\n")
-PAGES = {
-    page: MarkdownIt().enable("table").parse(page.read_text(encoding="utf-8"))
-    for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-}
 
 
 def blocks(language):

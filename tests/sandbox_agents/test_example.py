@@ -5,7 +5,6 @@ import os
 import shutil
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 from click.testing import CliRunner
@@ -13,9 +12,10 @@ from click.testing import CliRunner
 from forkpoint import tool
 from forkpoint.cli import demo
 from forkpoint.sandbox import Sandbox
+from tests.docs.pages import ROOT, commands
 from tests.server.process import TOKEN, Server, missing
 
-EXAMPLE = Path(__file__).parents[2] / "examples/sandbox_agent"
+EXAMPLE = ROOT / "examples/sandbox_agent"
 
 
 @pytest.fixture(autouse=True)
@@ -46,7 +46,8 @@ def outline(folder):
 
 
 def test_it_writes_the_same_record_as_the_demo(tmp_path, demo_record):
-    ran = subprocess.run([sys.executable, EXAMPLE / "run.py", tmp_path], capture_output=True, text=True)
+    _, program = commands("sandbox-agents.md")[0]
+    ran = subprocess.run([sys.executable, ROOT / program, tmp_path], capture_output=True, text=True)
     assert ran.returncode == 0, ran.stdout + ran.stderr
     assert sorted(os.listdir(tmp_path)) == sorted(os.listdir(demo_record))
     assert transcripts(tmp_path) == transcripts(demo_record)
@@ -58,10 +59,11 @@ def test_it_writes_the_same_record_as_the_demo(tmp_path, demo_record):
 def test_curl_branches_it_and_collects_four_transcripts(tmp_path, demo_record):
     if not (shutil.which("curl") and shutil.which("jq")):
         missing("The script needs curl and jq.")
-    with Server(tmp_path, tools=EXAMPLE / "host_tools.py") as server:
+    _, _, (_, _, _, tools, _), (program, _, _) = commands("sandbox-agents.md")
+    with Server(tmp_path, tools=ROOT / tools) as server:
 
         def run(token):
-            command = [EXAMPLE / "branch.sh", server.url, tmp_path / "the results"]
+            command = [ROOT / program, server.url, tmp_path / "the results"]
             variables = {"PATH": os.environ["PATH"], "HOME": str(tmp_path), "FORKPOINT_TOKEN": token}
             return subprocess.run(command, env=variables, capture_output=True, text=True)
 
