@@ -1,5 +1,4 @@
 import asyncio
-import os
 
 import pytest
 
@@ -12,7 +11,7 @@ from forkpoint.store.sqlite import SqliteStore
 @pytest.fixture(params=["memory", "sqlite", "copying"])
 async def js(request, desk, store, monkeypatch):
     if request.param == "copying":
-        monkeypatch.delattr(os, "memfd_create", raising=False)
+        monkeypatch.setattr("forkpoint.guest.image._memfd_create", lambda: None)
     async with Interpreter("run", store=store if request.param == "sqlite" else None, tools=desk.tools) as js:
         yield js
 

@@ -10,6 +10,7 @@ import urllib.request
 from pathlib import Path
 
 import forkpoint
+from forkpoint.sandbox import Sandbox
 
 COMMAND = str(Path(sys.executable).with_name("forkpoint"))
 ROOT = Path(__file__).parents[2]
@@ -22,6 +23,13 @@ def core():
         [COMMAND, "run", "job.js", "--tools", "tools.py", "--name", "a", "--json"]
     )
     assert json.loads(output)["value"] == "42"
+
+
+async def sandbox():
+    async with Sandbox() as box:
+        await box.python("x = 42")
+        async with await box.fork() as branch:
+            assert (await branch.python("x")).value == 42
 
 
 def missing_extras():
@@ -91,5 +99,7 @@ if __name__ == "__main__":
     assert ROOT not in Path(forkpoint.__file__).parents, "this is the checkout, not an install"
     extras = {"langchain": langchain, "temporal": temporal, "mcp": mcp, "server": server}
     core()
+    if sys.platform == "linux":
+        asyncio.run(sandbox())
     for use in extras.values() if sys.argv[1] == "all" else [extras.get(sys.argv[1], missing_extras)]:
         use()

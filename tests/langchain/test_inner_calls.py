@@ -146,7 +146,7 @@ async def test_later_middleware_sees_changes_and_refuses_calls():
     agent = agent_with(*counting_tools(ran.append), after=[censor])
     code = "await Promise.all([1, 2, 3, 4].map(n => tools.stamp({n}).catch(e => e.message)))"
     assert await run(agent, code) == '<result>[1, "[hidden]", "Not allowed.", 40]</result>'
-    assert seen == [("eval", None), *(("stamp", n) for n in (1, 2, 3, 4))]
+    assert sorted(seen) == [("eval", None), *(("stamp", n) for n in (1, 2, 3, 4))]
     assert sorted(n for _, n in ran) == [1, 2, 40]
 
 

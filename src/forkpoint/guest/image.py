@@ -9,6 +9,7 @@ import weakref
 from collections.abc import Callable
 
 _MAP_FIXED = 0x10
+_CLOSE_ON_EXEC = 1
 
 
 class Image:
@@ -49,12 +50,15 @@ class Image:
 
 
 def _memory_file() -> int | None:
-    if sys.platform != "linux" or not hasattr(os, "memfd_create"):
-        return None
-    try:
-        return os.memfd_create("forkpoint")
-    except OSError:
-        return None
+    create = _memfd_create()
+    descriptor = create(b"forkpoint", _CLOSE_ON_EXEC) if create else -1
+    return None if descriptor == -1 else descriptor
+
+
+@functools.cache
+def _memfd_create() -> Callable[[bytes, int], int] | None:
+    # `os` lacks it in a Python that was built for older systems, as conda's is.
+    return getattr(ctypes.CDLL(None), "memfd_create", None) if sys.platform == "linux" else None
 
 
 @functools.cache

@@ -12,6 +12,7 @@ from typing import Any
 from forkpoint.errors import UsageError
 from forkpoint.sandbox.channel import Channel, Gone, Refused
 from forkpoint.sandbox.errors import SandboxError, SandboxUnavailableError
+from forkpoint.sandbox.inside import handles
 
 # The package is loaded under a name of its own, so that none of forkpoint is imported.
 _START_KEEPER = """
@@ -66,7 +67,7 @@ class Family:
 
     async def start(self, seed: Path | None) -> None:
         try:
-            host = os.pidfd_open(os.getpid())
+            host = handles.open_process(os.getpid())
             self._channel.send(self.settings, [host])
             os.close(host)
             await self._channel.greeting()
@@ -77,7 +78,7 @@ class Family:
             await self._seed(seed)
 
     async def _seed(self, folder: Path) -> None:
-        archive = os.memfd_create("seed")
+        archive = handles.memory_file("seed")
         try:
             await asyncio.to_thread(_pack, folder, os.dup(archive), self.settings["disk_bytes"])
             os.lseek(archive, 0, os.SEEK_SET)

@@ -18,7 +18,7 @@ import stat
 from collections.abc import Callable, Collection
 from typing import NamedTuple
 
-from . import linux
+from . import handles, linux
 from .sparse import copy_content
 
 _Identity = tuple[int, int]
@@ -116,7 +116,7 @@ class Inheritance:
                     return functools.partial(os.dup, earlier.number)
             offset = os.lseek(file.number, 0, os.SEEK_CUR)
             if file.path.endswith(_DELETED) and inode not in self._nameless:
-                self._nameless[inode] = os.memfd_create("nameless")
+                self._nameless[inode] = handles.memory_file("nameless")
                 with open(f"/proc/self/fd/{file.number}", "rb") as source:
                     copy_content(source.fileno(), self._nameless[inode])
 
@@ -217,7 +217,7 @@ def _poller() -> int:
 
 
 def _saved_memory(start: int, length: int, *, readable: bool) -> int:
-    saved = os.memfd_create("shared")
+    saved = handles.memory_file("shared")
     os.ftruncate(saved, length)
     if readable:
         memory = memoryview((ctypes.c_char * length).from_address(start))

@@ -9,6 +9,8 @@ import signal
 from collections.abc import Callable, Collection, Iterator
 from typing import NamedTuple
 
+from . import handles
+
 
 class Entry(NamedTuple):
     pid: int
@@ -73,7 +75,7 @@ class Process:
 
     @classmethod
     def of(cls, pid: int) -> Process:
-        descriptor = os.pidfd_open(pid)
+        descriptor = handles.open_process(pid)
         try:
             return cls(descriptor)
         finally:
@@ -92,7 +94,7 @@ class Process:
 
     def end(self) -> None:
         with contextlib.suppress(ProcessLookupError):
-            signal.pidfd_send_signal(self._descriptor, signal.SIGKILL)
+            handles.kill_process(self._descriptor)
         self.has_ended(within_ms=5000)
         self.forget()
 

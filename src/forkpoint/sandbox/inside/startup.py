@@ -10,7 +10,7 @@ import signal
 import socket
 import sys
 
-from . import isolation, linux, wire
+from . import handles, isolation, linux, wire
 from .keeper import SYSTEM, Keeper
 from .wire import Message
 
@@ -84,7 +84,7 @@ def _watch(host: int, keeper: int) -> None:
     """The channel alone would stay open after the host's death if a fork of the host held it."""
     either = select.poll()
     either.register(host, select.POLLIN)
-    either.register(os.pidfd_open(keeper), select.POLLIN)
+    either.register(handles.open_process(keeper), select.POLLIN)
     either.poll()
     os.kill(keeper, signal.SIGKILL)
     os.waitpid(keeper, 0)

@@ -11,7 +11,7 @@ import sys
 import warnings
 from typing import Any, NamedTuple
 
-from . import isolation, linux, spawning, wire
+from . import handles, isolation, linux, spawning, wire
 from .inheritance import Inheritance
 from .wire import Message
 
@@ -79,7 +79,7 @@ def _serve(
         inheritance = Inheritance([requests.fileno()], output)
         on_child = signal.signal(signal.SIGCHLD, signal.SIG_IGN)
         gc.freeze()
-        wire.send(requests, {}, [own := os.pidfd_open(os.getpid())])
+        wire.send(requests, {}, [own := handles.open_process(os.getpid())])
         os.close(own)
         spawned = spawning.serve(requests, network=settings["network"])
         requests = wire.connect(spawned.channel)
@@ -103,7 +103,7 @@ def _become_branch(
     os.setsid()
     inheritance.restore(spawned.output)
     written_to = identity(spawned.output)
-    processes = [os.pidfd_open(1), os.pidfd_open(os.getpid())]
+    processes = [handles.open_process(1), handles.open_process(os.getpid())]
     wire.send(channel, {}, processes)
     wire.close_all([spawned.output, *processes])
     # None of the script runs until the keeper has checked this process from outside.

@@ -10,6 +10,8 @@ import stat
 from collections.abc import Sequence
 from typing import Any
 
+from . import handles
+
 Message = dict[str, Any]
 
 _PACKET_BYTES = 32 * 1024
@@ -30,7 +32,7 @@ def connect(descriptor: int) -> socket.socket:
 
 
 def memory_file(content: bytes) -> int:
-    descriptor = os.memfd_create("forkpoint")
+    descriptor = handles.memory_file("forkpoint")
     with open(descriptor, "wb", closefd=False) as file:
         file.write(content)
     return descriptor

@@ -15,7 +15,7 @@ import socket
 import sys
 from types import FrameType
 
-from . import linux, template, wire
+from . import handles, linux, template, wire
 from .evaluation import Interrupted, Session, tools
 from .wire import Message
 
@@ -43,7 +43,7 @@ class Worker:
 
     def serve(self) -> None:
         signal.signal(_REQUEST_SIGNAL, self._on_signal)
-        wire.send(self._channel, {}, [own := os.pidfd_open(self._pid)])
+        wire.send(self._channel, {}, [own := handles.open_process(self._pid)])
         os.close(own)
         while True:
             while self._script is None:
