@@ -298,3 +298,19 @@ async def test_a_branch_that_is_not_properly_isolated_is_refused(box, step, word
     with pytest.raises(SandboxError, match=words):
         await box.fork()
     assert await value(box, "1") == 1
+
+
+async def test_a_fork_whose_signal_is_missed_still_happens(box, fork):
+    code = """
+import signal, time
+number = signal.SIGRTMAX - 3
+handler = signal.signal(number, lambda *_: signal.signal(number, handler))
+open('started', 'w').close()
+time.sleep(20)"""
+    running = asyncio.ensure_future(box.python(code))
+    await until_exists(box, "started")
+    child = await fork(box, timeout=10)
+    assert not running.done()
+    assert await shell(child, "ls") == "started\n"
+    await box.cancel()
+    await running

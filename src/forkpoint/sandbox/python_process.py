@@ -3,12 +3,15 @@
 import asyncio
 import contextlib
 import os
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
 from forkpoint.sandbox.channel import Channel, Gone, Refused, Reply, new_identity
 from forkpoint.sandbox.errors import SandboxError
 from forkpoint.sandbox.output import Capture, OutputPipe
+
+_FIRST_NUDGE_SECONDS = 0.3
 
 
 class RunningScript(NamedTuple):
@@ -77,9 +80,10 @@ class PythonProcess:
             thaw = Channel()
             undo.callback(thaw.close)
             try:
-                await self.channel.ask(
-                    "freeze", template.far_end, thaw.far_end, network=network, shared=shared
-                )
+                with self._nudging():
+                    await self.channel.ask(
+                        "freeze", template.far_end, thaw.far_end, network=network, shared=shared
+                    )
                 process = (await template.greeting(descriptors=1))[0]
             except (Gone, Refused) as error:
                 cause = str(error) or "the process or its copy ended"
@@ -91,6 +95,22 @@ class PythonProcess:
         if self._script and not self._script[1].done() and self.output.capture:
             script = RunningScript(self._script[0], replace(self.output.capture))
         return Halt(template, process, thaw, script)
+
+    @contextlib.contextmanager
+    def _nudging(self) -> Iterator[None]:
+        """Python misses a signal that lands just before a blocking call, until another ends that call."""
+        loop = asyncio.get_running_loop()
+
+        def nudge(waited: float) -> None:
+            nonlocal timer
+            self.channel.send({"do": "nothing"})
+            timer = loop.call_later(2 * waited, nudge, 2 * waited)
+
+        timer = loop.call_later(_FIRST_NUDGE_SECONDS, nudge, _FIRST_NUDGE_SECONDS)
+        try:
+            yield
+        finally:
+            timer.cancel()
 
     def close(self) -> None:
         if self._process >= 0:
