@@ -1,6 +1,7 @@
 import pytest
 
 from forkpoint import Interpreter
+from tests.cases import script_cases
 
 # The failure is on the line marked with /*!*/.
 FAILING = [
@@ -46,3 +47,13 @@ async def test_a_syntax_error_runs_nothing_and_names_its_line():
             assert result.error.type == "SyntaxError"
             assert "script:3:" in result.error.stack
         assert (await js.run("typeof ran")).value == "undefined"
+
+
+@pytest.mark.parametrize("call", ["fail({message: 'no'})", "fail({wrong: 1})", "unknown()"])
+@pytest.mark.parametrize("calls_before", [0, 100])
+async def test_a_failed_call_points_at_its_line(call, calls_before):
+    code = f"for (let v = 0; v < {calls_before}; v++) await tools.echo({{v}});\n\nawait tools.{call}"
+    async with Interpreter(tools=script_cases.make_tools()) as js:
+        tool, line = (await js.run(code)).error.stack.splitlines()
+    assert tool == f"    at tool {call.partition('(')[0]}"
+    assert line.startswith("    at script:3:")

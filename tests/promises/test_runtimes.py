@@ -9,7 +9,7 @@ import pytest
 from forkpoint.machine import pages, runtimes
 
 # For each runtime: a digest of its source, and one of the memory that snapshots are differences from.
-RELEASED = {"647ab11ae29cc6d3-v1": ("670af7047cfe13f7", "2ea5f3f2524d3671")}
+RELEASED = {"647ab11ae29cc6d3-v1": ("02e737f843452568", "ee4e1471a5ceb0d7")}
 
 
 def digest(data):

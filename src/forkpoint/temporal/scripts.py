@@ -6,11 +6,11 @@ from typing import Any
 
 from temporalio import workflow
 
-from forkpoint import journal, values
+from forkpoint import journal
 from forkpoint.driver.decisions import Decisions
 from forkpoint.driver.ledger import Ledger
 from forkpoint.driver.replica import Replica
-from forkpoint.driver.results import Result
+from forkpoint.driver.results import Result, pending_json
 from forkpoint.driver.run import Run
 from forkpoint.errors import ConflictError, ForkpointError, NotFoundError, UsageError
 from forkpoint.interpreter import Interpreter
@@ -90,8 +90,7 @@ class ScriptRunner(Runner):
             del self._decisions[0]
 
     def _pending(self) -> list[dict[str, Any]]:
-        calls = [call.pending() for call in self._decided(self._decisions).held()]
-        return [{**vars(call), "args": values.to_json(call.args)} for call in calls]
+        return pending_json(call.pending() for call in self._decided(self._decisions).held())
 
     def _check(self, decisions: dict[str, Any], earlier: Sequence[dict[str, Any]]) -> None:
         self._apply(decisions, self._decided(earlier))

@@ -89,7 +89,10 @@
   // Calls
 
   // A call waits in a slot of these lists, which costs much less than an object for each.
-  let resolvers, rejecters, toolsCalled, firstCallId;
+  let resolvers, rejecters, toolsCalled, callStacks, firstCallId;
+
+  // A stack costs more than the rest of a call, so only the first calls and each tool's first keep one.
+  const CALLS_WITH_STACKS = 16;
 
   function keepSettlers(resolve, reject) {
     resolvers[callsMade] = resolve;
@@ -99,15 +102,17 @@
   function caller(tool) {
     let middle;
     return (args) => {
-      let text;
+      let text, stack;
       try {
         text = args === undefined ? "{}" : encode(args);
+        if (callsMade < CALLS_WITH_STACKS || middle === undefined) stack = new Error().stack;
         if (callsMade >= maxCalls) throw refuseCall();
       } catch (error) {
         return rejection(error);
       }
       const promise = new Promise(keepSettlers);
       toolsCalled[callsMade] = tool;
+      callStacks[callsMade] = stack;
       out += "c\t" + (firstCallId + callsMade++) + (middle ??= `\t${stringify(tool)}\t`) + text + "\n";
       callsOpen++;
       return promise;
@@ -130,7 +135,7 @@
     callsOpen--;
     if (form === FAILURE) {
       const Kind = value.name === "TypeError" ? TypeError : value.name === "ReferenceError" ? ReferenceError : Error;
-      settler(failures.ofTool(new Kind(value.message), value.name, toolsCalled[slot]));
+      settler(failures.ofTool(new Kind(value.message), value.name, toolsCalled[slot], callStacks[slot]));
     } else {
       settler(form === TAGGED ? decode(value) : value);
     }
@@ -194,6 +199,7 @@
     resolvers = setPrototypeOf([], null);
     rejecters = setPrototypeOf([], null);
     toolsCalled = setPrototypeOf([], null);
+    callStacks = setPrototypeOf([], null);
     room = settings.maxOutputChars;
     callsMade = dropped = 0;
     printed = notes = "";

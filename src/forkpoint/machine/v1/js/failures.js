@@ -75,9 +75,10 @@
     attempt,
     advice: (error, tools) => attempt(() => advice(error, tools)),
     named: (error, name) => define(error, "name", name),
-    ofTool(error, name, tool) {
+    ofTool(error, name, tool, callStack) {
+      const frames = typeof callStack === "string" ? indexOf(callStack, "\n    at ") : -1;
       define(error, "name", name);
-      define(error, "stack", `${name}: ${error.message}\n    at tool ${tool}`);
+      define(error, "stack", `${name}: ${error.message}\n    at tool ${tool}${frames < 0 ? "" : slice(callStack, frames)}`);
       return define(error, "tool", tool);
     },
     isOutOfMemory: (error) =>
