@@ -1,5 +1,6 @@
 """Branches of a paused script with 150,000 small objects on its heap, and many paused interpreters."""
 
+import ctypes
 import gc
 import time
 
@@ -22,19 +23,26 @@ async def choose() -> int:
     raise AssertionError("every branch answers this call itself")
 
 
+def allocated_mib():
+    """Without files' pages, which come and go, or freed memory, which would hide growth."""
+    gc.collect()
+    ctypes.CDLL(None).malloc_trim(0)
+    return proportional_mib(field="Pss_Anon")
+
+
 async def ours():
     async with Interpreter(tools=[choose]) as js:
         [call] = (await js.run(f"{BUILD} rows[await tools.choose()].name")).pending
         heap_mib = js._run._replica.machine.guest.size / 2**20
-        gc.collect()
-        before, start, branches = proportional_mib(), time.perf_counter(), []
+        before, start, branches = allocated_mib(), time.perf_counter(), []
         for index in range(BRANCHES):
             branches.append(await js.fork())
             assert (await branches[-1].resume(results={call.id: index})).value == f"row {index}"
-        elapsed, grown = time.perf_counter() - start, proportional_mib() - before
+        elapsed, grown = time.perf_counter() - start, allocated_mib() - before
         for branch in branches:
             await branch.close()
-    return elapsed / BRANCHES * 1000, grown / BRANCHES, heap_mib
+    # The branches also share one frozen copy of the heap, which is a file in memory.
+    return elapsed / BRANCHES * 1000, (grown + heap_mib) / BRANCHES, heap_mib
 
 
 def quickjs():
@@ -43,13 +51,12 @@ def quickjs():
         context = runtime.new_context()
         context.eval(f"{BUILD} 0")
         snapshot = context.create_snapshot()
-        gc.collect()
-        before, start = proportional_mib(), time.perf_counter()
+        before, start = allocated_mib(), time.perf_counter()
         for index in range(PEER_BRANCHES):
             branch = runtime.new_context()
             runtime.restore_snapshot(snapshot, branch)
             assert branch.eval(f"rows[{index}].name") == f"row {index}"
-        elapsed, grown = time.perf_counter() - start, proportional_mib() - before
+        elapsed, grown = time.perf_counter() - start, allocated_mib() - before
     return elapsed / PEER_BRANCHES * 1000, grown / PEER_BRANCHES
 
 

@@ -72,10 +72,10 @@ async def race(*rivals, rounds=7):
     return [statistics.median(record[1:]) * 1000 for record in times]  # the first round warms up
 
 
-def proportional_mib(pid="self"):
+def proportional_mib(pid="self", field="Pss"):
     """A process's memory, with each shared page divided among those who share it."""
     lines = Path(f"/proc/{pid}/smaps_rollup").read_text().splitlines()
-    return next(int(line.split()[1]) for line in lines if line.startswith("Pss:")) / 1024
+    return next(int(line.split()[1]) for line in lines if line.startswith(f"{field}:")) / 1024
 
 
 def main(rows):

@@ -27,6 +27,7 @@ from forkpoint.store.memory import MemoryJournal
 from forkpoint.store.sqlite import MAX_NAME_CHARS, SqliteJournal, SqliteStore, check_name, check_path
 
 _BRANCHES_AT_ONCE = 16
+_RANDOM_NAME_CHARS = 16  # two unnamed interpreters that drew one name would share a run
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -87,7 +88,7 @@ class Interpreter:
             raise UsageError("In a workflow, history is the journal. Leave out `store`.")
         toolbox = Toolbox(self._world.adapt(as_tool(each)) for each in tools)
         self._setup = Setup(toolbox=toolbox, limits=limits, redact=redact)
-        self._name = f"run-{self._world.token()[:8]}" if name is None else name
+        self._name = f"run-{self._world.token()[:_RANDOM_NAME_CHARS]}" if name is None else name
         self._path, self._fsync = store, fsync
         self._run: Run | None = None
         self._release: Callable[[], object] | None = None
@@ -147,7 +148,7 @@ class Interpreter:
 
         If calls are running, this holds new ones back and waits up to `timeout` seconds for them.
         """
-        name = self._branch_name(self._world.token()[:6]) if name is None else name
+        name = self._branch_name(self._world.token()[:_RANDOM_NAME_CHARS]) if name is None else name
         check_name(name)
         if timeout is not None:
             check_number("timeout", timeout, 0, whole=False)

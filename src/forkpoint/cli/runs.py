@@ -34,7 +34,7 @@ def fork(
 
     The branch has the same variables and the same waiting calls, and repeats no call.
     """
-    new = f"{name[: MAX_NAME_CHARS - 7]}.{os.urandom(3).hex()}" if branch is None else branch
+    new = f"{name[: MAX_NAME_CHARS - 13]}.{os.urandom(6).hex()}" if branch is None else branch
 
     async def copy() -> None:
         async with open_backend(Settings(store=store, temporal=temporal)) as backend:

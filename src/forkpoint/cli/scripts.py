@@ -68,7 +68,7 @@ def run(
         no_store = click.get_current_context().get_parameter_source("store") is ParameterSource.DEFAULT
         name = "stdin" if script == STDIN else script.stem
         if no_store:
-            name = f"{''.join(filter(str.isprintable, name))[:100]}-{os.urandom(3).hex()}"
+            name = f"{''.join(filter(str.isprintable, name))[:100]}-{os.urandom(6).hex()}"
         if no_store and not branches:  # branches are runs, to be found later by their names
             settings = dataclasses.replace(settings, store=None)
     drive(

@@ -19,7 +19,7 @@ from forkpoint.store.sqlite import SqliteJournal, SqliteStore
 class Interpreters:
     def __init__(self, *, store: Path | None, tools: Sequence[Tool], limits: Limits, fsync: bool) -> None:
         self.toolbox = Toolbox(tools)
-        self.default_name = f"mcp-{os.urandom(4).hex()}"
+        self.default_name = f"mcp-{os.urandom(6).hex()}"
         """Each server has its own, so that two clients of one store do not meet by accident."""
         self._tools, self._limits, self._fsync = tools, limits, fsync
         self._store = None if store is None else SqliteStore(store)

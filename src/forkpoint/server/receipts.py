@@ -41,7 +41,7 @@ Query = Callable[[str, Sequence[object]], list[Any]]
 
 @dataclass(frozen=True)
 class Receipt:
-    token: str = field(default_factory=lambda: secrets.token_hex(5))
+    token: str = field(default_factory=lambda: secrets.token_hex(8))
     """For a name that the client left to us. It is the same on every attempt."""
     cut_off_at: int | None = None
     """The mark of an earlier attempt that never replied."""

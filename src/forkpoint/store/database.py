@@ -140,9 +140,11 @@ class Database:
     def _prepare(self) -> None:
         self.query("PRAGMA synchronous = NORMAL")
         self.query("PRAGMA fullfsync = ON")  # on macOS, plain fsync leaves data in the drive's cache
+        self.query("PRAGMA wal_autocheckpoint = 4000")  # with our small pages, the usual 4 MB
         with self.transaction():
             empty = self._is_empty()
         if empty:
+            self.query("PRAGMA page_size = 1024")  # most commits are one short row, and write a whole page
             self.query("PRAGMA auto_vacuum = INCREMENTAL")
             with self.transaction(fsync=False):
                 for statement in _SCHEMA if self._is_empty() else ():

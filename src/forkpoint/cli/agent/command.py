@@ -96,7 +96,7 @@ def command(
         return
 
     job = Job(
-        name=name or f"agent-{os.urandom(3).hex()}",
+        name=name or f"agent-{os.urandom(6).hex()}",
         named=name is not None,
         task=task and well_formed(task),
         choice=choice,
