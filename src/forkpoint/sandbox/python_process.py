@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import itertools
 import os
 from collections.abc import Iterator
 from dataclasses import replace
@@ -99,18 +100,17 @@ class PythonProcess:
     @contextlib.contextmanager
     def _nudging(self) -> Iterator[None]:
         """Python misses a signal that lands just before a blocking call, until another ends that call."""
-        loop = asyncio.get_running_loop()
 
-        def nudge(waited: float) -> None:
-            nonlocal timer
-            self.channel.send({"do": "nothing"})
-            timer = loop.call_later(2 * waited, nudge, 2 * waited)
+        async def nudge() -> None:
+            for sent in itertools.count():
+                await asyncio.sleep(_FIRST_NUDGE_SECONDS * 2**sent)
+                self.channel.send({"do": "nothing"})
 
-        timer = loop.call_later(_FIRST_NUDGE_SECONDS, nudge, _FIRST_NUDGE_SECONDS)
+        nudges = asyncio.create_task(nudge())
         try:
             yield
         finally:
-            timer.cancel()
+            nudges.cancel()
 
     def close(self) -> None:
         if self._process >= 0:
