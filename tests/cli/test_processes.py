@@ -82,7 +82,7 @@ def test_a_script_on_stdin_and_tools_that_print(cli):
 
 def test_a_full_disk_loses_nothing(cli):
     def small_disk():
-        resource.setrlimit(resource.RLIMIT_FSIZE, (200_000, 200_000))
+        resource.setrlimit(resource.RLIMIT_FSIZE, (80_000, 80_000))
 
     Path("job.js").write_text(
         "let sum = 0; for (let order = 0; order < 60; order++) sum += await tools.lookUp({order}); sum"
