@@ -181,7 +181,10 @@ async def _echo(n: int) -> int:
 
 
 async def footprints(scripts):
-    """Memory in MiB and open descriptors, ten times over that many scripts, with forks and reopenings."""
+    """Allocated MiB and open descriptors, ten times over that many scripts, with forks and reopenings.
+
+    Libraries' pages are left out: our share of them changes as other processes come and go.
+    """
     samples = []
     with tempfile.TemporaryDirectory() as folder:
         for batch in range(scripts // 100):
@@ -192,7 +195,9 @@ async def footprints(scripts):
                     assert (await branch.run("kept")).value == 99
                 if (batch + 1) % max(scripts // 1000, 1) == 0:
                     gc.collect()
-                    samples.append((round(proportional_mib(), 1), len(os.listdir("/proc/self/fd"))))
+                    samples.append(
+                        (round(proportional_mib(field="Pss_Anon"), 1), len(os.listdir("/proc/self/fd")))
+                    )
     return samples
 
 

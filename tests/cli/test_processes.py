@@ -82,15 +82,15 @@ def test_a_script_on_stdin_and_tools_that_print(cli):
 
 def test_a_full_disk_loses_nothing(cli):
     def small_disk():
-        resource.setrlimit(resource.RLIMIT_FSIZE, (80_000, 80_000))
+        resource.setrlimit(resource.RLIMIT_FSIZE, (200_000, 200_000))
 
     Path("job.js").write_text(
-        "let sum = 0; for (let order = 0; order < 60; order++) sum += await tools.lookUp({order}); sum"
+        "let sum = 0; for (let order = 0; order < 240; order++) sum += await tools.lookUp({order}); sum"
     )
     assert finish(spawn(*JOB, preexec_fn=small_disk)).is_refusal("disk may be full")
-    assert 0 < len(executions()) < 60
-    assert cli(*JOB).out == "17700\n"
-    assert len(executions()) <= 61  # only a call whose result could not be written runs again
+    assert 0 < len(executions()) < 240
+    assert cli(*JOB).out == "286800\n"
+    assert len(executions()) <= 241  # only a call whose result could not be written runs again
 
 
 def test_progress_on_a_terminal(cli):

@@ -58,6 +58,13 @@ async def test_an_update_to_a_cold_worker_finds_the_call_and_the_clock_as_they_w
     """
     async with deployed(client, max_cached_workflows=0) as temporal:
         handle = await temporal.start(Scripts, [code], {})
+
+        async def is_recorded():
+            return is_idle(await handle.fetch_history())
+
+        # A query can run ahead of the workflow task, and then has the clock of the task before.
+        await pending(handle)
+        await until(is_recorded)
         [call] = await pending(handle)
         await handle.execute_update("forkpoint.decide", {"approve": [call["id"]]})
         order = call["args"]["order"]
