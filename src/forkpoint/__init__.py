@@ -1,9 +1,7 @@
 """A durable, forkable code interpreter for AI agents."""
 
-from forkpoint.driver.functions import tool
 from forkpoint.driver.limits import Limits
 from forkpoint.driver.results import Result
-from forkpoint.driver.tools import current_call
 from forkpoint.errors import (
     BusyError,
     ConflictError,
@@ -15,6 +13,8 @@ from forkpoint.errors import (
     UsageError,
 )
 from forkpoint.interpreter import Interpreter
+from forkpoint.tools.functions import tool
+from forkpoint.tools.tool import current_call
 
 __all__ = [
     "BusyError",

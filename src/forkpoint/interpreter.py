@@ -12,19 +12,20 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, Self
 
+from forkpoint.checks import check_number
 from forkpoint.driver.decisions import Decisions
-from forkpoint.driver.functions import as_tool
 from forkpoint.driver.history import Moment, moments
-from forkpoint.driver.limits import Limits, check_number
+from forkpoint.driver.limits import Limits
 from forkpoint.driver.results import PendingCall, Result
 from forkpoint.driver.run import FORK_TIMEOUT, Run, Setup
-from forkpoint.driver.toolbox import Toolbox
-from forkpoint.driver.tools import Tool
 from forkpoint.driver.world import current_world
 from forkpoint.errors import BusyError, ConflictError, NotFoundError, UsageError
 from forkpoint.store.base import Journal
 from forkpoint.store.memory import MemoryJournal
 from forkpoint.store.sqlite import MAX_NAME_CHARS, SqliteJournal, SqliteStore, check_name, check_path
+from forkpoint.tools.functions import as_tool
+from forkpoint.tools.tool import Tool
+from forkpoint.tools.toolbox import Toolbox
 
 _BRANCHES_AT_ONCE = 16
 _RANDOM_NAME_CHARS = 16  # two unnamed interpreters that drew one name would share a run

@@ -9,8 +9,9 @@ from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.types import Command
 
 from forkpoint import ConflictError
-from forkpoint.langchain import CodeInterpreterMiddleware, fork_agent, forks
+from forkpoint.langchain import CodeInterpreterMiddleware, fork_agent
 from forkpoint.langchain.branching import activity
+from forkpoint.langchain.journal import copies
 from tests.branching.rig import Rig, calls, results, thread, until
 
 STEP, GUARDED = ("step", {"n": 0}), {"step": True}
@@ -61,7 +62,7 @@ async def approve_and_cut_off(rig, monkeypatch, ending, by_id=True):
             await parent
     else:
         monkeypatch.setattr(activity, "_threads", {})
-        monkeypatch.setattr(forks, "hold", lambda *_: contextlib.nullcontext({}))
+        monkeypatch.setattr(copies, "hold", lambda *_: contextlib.nullcontext({}))
     return parent, rig.gates.pop(0)
 
 

@@ -10,8 +10,8 @@ from datetime import date
 import pytest
 
 from forkpoint import Interpreter, UsageError, tool, values
-from forkpoint.driver import functions
-from forkpoint.driver.functions import as_tool
+from forkpoint.tools import functions
+from forkpoint.tools.functions import as_tool
 
 
 async def run(code, *tools):

@@ -7,7 +7,7 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 
 from forkpoint import Interpreter, Limits
-from forkpoint.guest import SLICE_FUEL
+from forkpoint.languages.wasm import SLICE_FUEL
 
 FIRST_SCRIPT = "import asyncio, forkpoint; print(asyncio.run(forkpoint.Interpreter().run('6 * 7')).value)"
 

@@ -11,7 +11,7 @@ from forkpoint.store.sqlite import SqliteStore
 @pytest.fixture(params=["memory", "sqlite", "copying"])
 async def js(request, desk, store, monkeypatch):
     if request.param == "copying":
-        monkeypatch.setattr("forkpoint.guest.image._memfd_create", lambda: None)
+        monkeypatch.setattr("forkpoint.languages.wasm.image._memfd_create", lambda: None)
     async with Interpreter("run", store=store if request.param == "sqlite" else None, tools=desk.tools) as js:
         yield js
 

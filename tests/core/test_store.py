@@ -11,7 +11,7 @@ import pytest
 
 from forkpoint import BusyError, Interpreter, Limits, NotFoundError, ReplayError, StoreError, UsageError
 from forkpoint.driver.run import Run
-from forkpoint.machine.machine import Machine
+from forkpoint.languages.javascript.machine import Machine
 from forkpoint.store.memory import MemoryJournal
 from forkpoint.store.sqlite import SqliteStore
 

@@ -11,8 +11,8 @@ import pytest
 from pydantic import BaseModel, Field
 
 from forkpoint import Interpreter, Limits, UsageError, current_call, tool
-from forkpoint.driver.functions import as_tool
-from forkpoint.driver.toolbox import Toolbox
+from forkpoint.tools.functions import as_tool
+from forkpoint.tools.toolbox import Toolbox
 
 
 async def run(code, *tools, **options):

@@ -2,7 +2,7 @@
 
 import re
 
-from forkpoint.langchain import forks
+from forkpoint.langchain.journal import copies
 
 
 def rows(saver):
@@ -10,13 +10,13 @@ def rows(saver):
     return {
         (namespace, id): saver.serde.loads_typed(write[2])
         for (_, namespace, _), writes in saver.writes.items()
-        if forks.is_record(namespace)
+        if copies.is_record(namespace)
         for (id, _), write in writes.items()
     }
 
 
 def is_snapshot(namespace):
-    return forks.is_record(namespace) and re.search(r":s\d+$", namespace) is not None
+    return copies.is_record(namespace) and re.search(r":s\d+$", namespace) is not None
 
 
 def snapshots(saver):
@@ -26,7 +26,7 @@ def snapshots(saver):
 def rewrite(saver, change):
     """`change` takes a row's namespace, index and bytes, and returns new bytes, or None to delete it."""
     for (_, namespace, _), writes in saver.writes.items():
-        if not forks.is_record(namespace):
+        if not copies.is_record(namespace):
             continue
         for index, (key, (id, channel, value, path)) in enumerate(list(writes.items())):
             if (row := change(namespace, index, saver.serde.loads_typed(value))) is None:

@@ -8,7 +8,8 @@ from langchain_core.tools import tool
 from langgraph.checkpoint.memory import InMemorySaver
 
 from forkpoint import UsageError, journal
-from forkpoint.langchain import CodeInterpreterMiddleware, SandboxPtcMiddleware, records
+from forkpoint.langchain import CodeInterpreterMiddleware, SandboxPtcMiddleware
+from forkpoint.langchain.journal import records
 from tests.langchain.agents import APPROVE, counting_tools, deep_agent, plain_agent, resume
 from tests.langchain.scripted import ScriptedModel, answer, asking, run, thread
 from tests.langchain.stored_rows import is_snapshot, rewrite, snapshots

@@ -14,7 +14,7 @@ from langgraph.types import Command
 
 from forkpoint.driver import idle
 from forkpoint.langchain import CodeInterpreterMiddleware, fork_agent
-from forkpoint.machine.machine import Machine
+from forkpoint.languages.javascript.machine import Machine
 from tests.langchain.agents import APPROVE, REJECT, deep_agent, pending, plain_agent, resume
 from tests.langchain.scripted import SEPARATOR, ScriptedModel, answer, asking, calling, obey, run, thread
 from tests.langchain.stored_rows import rows, snapshots

@@ -4,8 +4,8 @@ import pytest
 
 from forkpoint import Interpreter, Limits
 from forkpoint.journal import Budget, Outcome, Surface
-from forkpoint.machine.machine import LimitHit, Machine, Settle, Start
-from forkpoint.machine.runtimes import LATEST, runtime
+from forkpoint.languages.javascript.machine import LimitHit, Machine, Settle, Start
+from forkpoint.languages.javascript.runtimes import LATEST, runtime
 
 
 async def test_a_limit_lets_running_calls_finish_and_withdraws_the_rest():

@@ -11,10 +11,10 @@ import pytest
 from mcp import Client, MCPError, types
 
 from forkpoint import Limits, tool
-from forkpoint.driver.functions import as_tool
 from forkpoint.mcp import mcp_tools
 from forkpoint.mcp.interpreters import Interpreters
 from forkpoint.mcp.server import server_for
+from forkpoint.tools.functions import as_tool
 from tests.mcp.servers import ask, quirky
 from tests.server.process import Server
 

@@ -15,10 +15,10 @@ from fastapi import FastAPI
 
 from forkpoint.cli.app import forkpoint as command_line
 from forkpoint.cli.exits import Exit
-from forkpoint.driver.tools import Tool
 from forkpoint.langchain import InteractiveBackend
 from forkpoint.sandbox import Snapshot
 from forkpoint.server import run_routes, sandbox_routes
+from forkpoint.tools.tool import Tool
 
 RECORD = Path(__file__).with_name("surface.txt")
 PACKAGES = ["forkpoint", *(f"forkpoint.{name}" for name in ("langchain", "mcp", "sandbox", "temporal"))]

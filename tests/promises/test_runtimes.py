@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from forkpoint.machine import pages, runtimes
+from forkpoint.languages.javascript import pages, runtimes
 
 # For each runtime: a digest of its source, and one of the memory that snapshots are differences from.
 RELEASED = {"647ab11ae29cc6d3-v1": ("02e737f843452568", "ee4e1471a5ceb0d7")}

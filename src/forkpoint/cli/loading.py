@@ -11,11 +11,11 @@ from pathlib import Path
 from types import ModuleType
 
 from forkpoint.cli.terminal import log_as_lines
-from forkpoint.driver.functions import as_tool, is_decorated, tool
 from forkpoint.driver.limits import MAX_SCRIPT_CHARS
-from forkpoint.driver.patterns import gated, require_matches
-from forkpoint.driver.tools import Tool
 from forkpoint.errors import UsageError
+from forkpoint.tools.functions import as_tool, is_decorated, tool
+from forkpoint.tools.patterns import gated, require_matches
+from forkpoint.tools.tool import Tool
 
 STDIN = Path("-")
 

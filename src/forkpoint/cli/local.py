@@ -12,12 +12,12 @@ from forkpoint.driver.history import moments
 from forkpoint.driver.ledger import Ledger
 from forkpoint.driver.results import Result
 from forkpoint.driver.run import Run
-from forkpoint.driver.tools import Tool
 from forkpoint.errors import NotFoundError
 from forkpoint.interpreter import Branch, Interpreter
 from forkpoint.journal import Entry
 from forkpoint.store.base import Journal
 from forkpoint.store.sqlite import RunInfo, SqliteStore
+from forkpoint.tools.tool import Tool
 
 
 class LocalBackend:

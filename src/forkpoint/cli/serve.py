@@ -18,11 +18,11 @@ from forkpoint.cli.loading import ToolSources
 from forkpoint.cli.terminal import say
 from forkpoint.driver.limits import Limits
 from forkpoint.driver.run import Setup
-from forkpoint.driver.toolbox import Toolbox
 from forkpoint.errors import UsageError
 from forkpoint.sandbox import Sandbox, environment
 from forkpoint.server.serving import Server, allow_many_files, listen
 from forkpoint.store.sqlite import SqliteStore
+from forkpoint.tools.toolbox import Toolbox
 
 _TOKEN_VARIABLE = "FORKPOINT_TOKEN"
 

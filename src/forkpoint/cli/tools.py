@@ -8,9 +8,9 @@ import click
 from forkpoint.cli import options
 from forkpoint.cli.loading import ToolSources
 from forkpoint.cli.terminal import inert, reserved_stdout, say, write_json
-from forkpoint.driver.catalog import Catalog
-from forkpoint.driver.toolbox import Toolbox
 from forkpoint.errors import UsageError
+from forkpoint.tools.catalog import Catalog
+from forkpoint.tools.toolbox import Toolbox
 
 
 @click.command("tools")

@@ -11,9 +11,9 @@ from typing import Any, NamedTuple, TypeVar
 from forkpoint import journal
 from forkpoint.driver.ledger import Ledger
 from forkpoint.driver.world import World
-from forkpoint.guest import Slices
-from forkpoint.machine import pages
-from forkpoint.machine.machine import Machine, Registers
+from forkpoint.languages.javascript import pages
+from forkpoint.languages.javascript.machine import Machine, Registers
+from forkpoint.languages.wasm import Slices
 from forkpoint.store.base import Journal, Snapshot
 
 T = TypeVar("T")

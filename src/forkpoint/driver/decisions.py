@@ -6,10 +6,10 @@ from typing import Any
 
 from forkpoint import values
 from forkpoint.driver.ledger import Ledger, OpenCall
-from forkpoint.driver.toolbox import Toolbox
-from forkpoint.driver.tools import BadArguments
 from forkpoint.errors import ConflictError, NotFoundError, UsageError
 from forkpoint.journal import Decided, Outcome, Release
+from forkpoint.tools.tool import BadArguments
+from forkpoint.tools.toolbox import Toolbox
 
 
 def failed(id: int, name: str, message: str) -> Outcome:

@@ -15,11 +15,11 @@ from forkpoint.driver import tracing
 from forkpoint.driver.decisions import failed
 from forkpoint.driver.ledger import Ledger, OpenCall
 from forkpoint.driver.limits import Limits
-from forkpoint.driver.toolbox import Toolbox
-from forkpoint.driver.tools import AbortRun, Attempt, BadArguments, CallFailed, CallPaused, Tool, serving
 from forkpoint.driver.world import World
 from forkpoint.errors import NotFoundError
 from forkpoint.journal import BRANCH_TOOL, Ask, Calls, Entry, Hold, Outcome, Results
+from forkpoint.tools.tool import AbortRun, Attempt, BadArguments, CallFailed, CallPaused, Tool, serving
+from forkpoint.tools.toolbox import Toolbox
 
 Redactor = Callable[[str, Exception], str]
 """From a tool's name and its exception to the message that is recorded and shown to the script."""

@@ -1,11 +1,10 @@
 """What one script may use."""
 
-import math
 from dataclasses import dataclass
 
-from forkpoint.errors import UsageError
+from forkpoint.checks import check_number
 from forkpoint.journal import Budget
-from forkpoint.machine.machine import FUEL_PER_SECOND
+from forkpoint.languages.javascript.machine import FUEL_PER_SECOND
 
 MAX_SCRIPT_CHARS = 2**20
 
@@ -41,15 +40,3 @@ class Limits:
 def budget_of(limits: Limits, *, keep_value: bool) -> Budget:
     fuel = int(limits.compute_seconds * FUEL_PER_SECOND)
     return Budget(fuel, limits.memory_bytes, limits.max_calls, limits.max_output_chars, keep_value)
-
-
-def check_number(name: str, value: object, low: float, high: float = math.inf, *, whole: bool = True) -> None:
-    if (
-        isinstance(value, bool)
-        or not isinstance(value, int | float)
-        or (whole and not isinstance(value, int))
-    ):
-        raise UsageError(f"{name} must be a {'whole ' * whole}number, not {value!r}.")
-    if not low <= value <= high:
-        bounds = f"at least {low:,}" if high == math.inf else f"from {low:,} to {high:,}"
-        raise UsageError(f"{name} must be {bounds}, not {value!r}.")

@@ -16,7 +16,7 @@ from forkpoint.driver.ledger import Ledger
 from forkpoint.driver.world import World
 from forkpoint.errors import ConflictError, ReplayError
 from forkpoint.journal import Calls, Decided, End, Entry, Paused, Results, Script, Stopped
-from forkpoint.machine.machine import LimitHit, Machine, Reply, Settle, Start
+from forkpoint.languages.javascript.machine import LimitHit, Machine, Reply, Settle, Start
 from forkpoint.store.base import Journal, Snapshot
 
 # Another release of wasmtime may count fuel differently. This only stops a journal that lies.

@@ -18,11 +18,11 @@ from forkpoint.driver.ledger import Ledger
 from forkpoint.driver.limits import MAX_SCRIPT_CHARS, Limits, budget_of
 from forkpoint.driver.replica import Replica
 from forkpoint.driver.results import Result, result_of
-from forkpoint.driver.toolbox import Toolbox
 from forkpoint.driver.world import World
 from forkpoint.errors import BusyError, ConflictError, NotFoundError, UsageError
 from forkpoint.journal import Entry, Failure, Fork, Open, Outcome, Results, Script, Stopped
 from forkpoint.store.base import Journal, Snapshot
+from forkpoint.tools.toolbox import Toolbox
 
 FORK_TIMEOUT = 30.0
 _LONG_SCRIPT_CHARS = 20_000  # parsing more than this would hold up the event loop

@@ -7,9 +7,9 @@ from typing import Any
 
 from forkpoint import values
 from forkpoint.driver.ledger import Ledger
-from forkpoint.driver.tools import Attempt, CallPaused
 from forkpoint.driver.world import World
 from forkpoint.journal import Outcome
+from forkpoint.tools.tool import Attempt, CallPaused
 
 
 def tracer(world: World) -> Any:

@@ -14,11 +14,11 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import TYPE_CHECKING, Any
 
-from forkpoint.guest import SLICE_FUEL
-from forkpoint.machine import runtimes
+from forkpoint.languages.javascript import runtimes
+from forkpoint.languages.wasm import SLICE_FUEL
 
 if TYPE_CHECKING:
-    from forkpoint.driver.tools import Tool
+    from forkpoint.tools.tool import Tool
 
 
 class World:

@@ -9,12 +9,12 @@ except ImportError as error:
 
 from forkpoint.langchain.branching.exploration import explore
 from forkpoint.langchain.branching.fork import fork_agent, set_hint
+from forkpoint.langchain.branching.hints import HintMiddleware
 from forkpoint.langchain.branching.record import write_record
-from forkpoint.langchain.code_interpreter import CodeInterpreterMiddleware
-from forkpoint.langchain.hints import HintMiddleware
-from forkpoint.langchain.sandbox_ptc import SandboxPtcMiddleware
 from forkpoint.langchain.sandboxes.backend import SandboxBackend
+from forkpoint.langchain.sandboxes.middleware import SandboxPtcMiddleware
 from forkpoint.langchain.sandboxes.protocol import InteractiveBackend
+from forkpoint.langchain.scripts.code_interpreter import CodeInterpreterMiddleware
 
 __all__ = [
     "CodeInterpreterMiddleware",

@@ -26,7 +26,7 @@ from langgraph.pregel._algo import PregelTaskWrites, _xxhash_str, local_read
 from langgraph.types import _interrupt_id as interrupt_id
 
 from forkpoint.errors import StoreError, UsageError
-from forkpoint.langchain.records import Checkpointer
+from forkpoint.langchain.journal.records import Checkpointer
 
 __all__ = ["GraphTask", "Write", "answers_taken", "interrupt_id", "task_id"]
 

@@ -18,8 +18,8 @@ from mcp.client.streamable_http import streamable_http_client
 from mcp.shared.exceptions import ConnectionClosedError, SessionNotFoundError
 
 from forkpoint.driver.dispatcher import describe_exception
-from forkpoint.driver.tools import CallFailed
 from forkpoint.mcp.config import ServerConfig
+from forkpoint.tools.tool import CallFailed
 from forkpoint.values import MAX_VALUE_CHARS
 
 # Shorter than the half minute for which clients wait, in turn, for `forkpoint mcp`.

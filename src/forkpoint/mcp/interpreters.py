@@ -9,11 +9,11 @@ from typing import Self
 
 from forkpoint.driver.limits import Limits
 from forkpoint.driver.results import Result
-from forkpoint.driver.toolbox import Toolbox
-from forkpoint.driver.tools import Tool
 from forkpoint.errors import ConflictError, NotFoundError
 from forkpoint.interpreter import Branch, Interpreter
 from forkpoint.store.sqlite import SqliteJournal, SqliteStore
+from forkpoint.tools.tool import Tool
+from forkpoint.tools.toolbox import Toolbox
 
 
 class Interpreters:

@@ -17,13 +17,13 @@ from mcp.server.stdio import stdio_server
 from mcp.types.version import MODERN_PROTOCOL_VERSIONS
 
 from forkpoint import values
-from forkpoint.driver.catalog import Catalog
 from forkpoint.driver.results import PendingCall, Result
-from forkpoint.driver.tools import BadArguments, schema_validator
 from forkpoint.errors import ForkpointError, UsageError
 from forkpoint.mcp import asking
 from forkpoint.mcp.interpreters import Interpreters
 from forkpoint.mcp.offers import offers
+from forkpoint.tools.catalog import Catalog
+from forkpoint.tools.tool import BadArguments, schema_validator
 
 Context = ServerRequestContext[Any, Any]
 Reply = types.CallToolResult | types.InputRequiredResult

@@ -11,14 +11,14 @@ from typing import Any
 from mcp import types
 
 from forkpoint import values
-from forkpoint.driver.catalog import with_search
-from forkpoint.driver.functions import as_tool
-from forkpoint.driver.limits import check_number
-from forkpoint.driver.patterns import gated, matches, require_matches
-from forkpoint.driver.tools import Attempt, BadArguments, CallFailed, Tool, schema_validator
+from forkpoint.checks import check_number
 from forkpoint.errors import UsageError
 from forkpoint.mcp.config import Config, ServerConfig, read_servers
 from forkpoint.mcp.connection import Connection
+from forkpoint.tools.catalog import with_search
+from forkpoint.tools.functions import as_tool
+from forkpoint.tools.patterns import gated, matches, require_matches
+from forkpoint.tools.tool import Attempt, BadArguments, CallFailed, Tool, schema_validator
 
 
 @contextlib.asynccontextmanager

@@ -13,11 +13,11 @@ from forkpoint import journal, values
 from forkpoint.driver.dispatcher import Dispatcher
 from forkpoint.driver.ledger import Ledger, OpenCall
 from forkpoint.driver.limits import Limits, budget_of
-from forkpoint.driver.toolbox import Toolbox
 from forkpoint.driver.world import World
 from forkpoint.journal import BRANCH_TOOL, Ask, Decided, Entry, Open, Outcome, Script
 from forkpoint.sandbox.gateway import NOBODY_LISTENS, Answer, Request
 from forkpoint.sandbox.limits import SandboxLimits
+from forkpoint.tools.toolbox import Toolbox
 
 
 class SandboxToolbox(Toolbox):

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from forkpoint.driver.limits import check_number
+from forkpoint.checks import check_number
 
 _LEAST = {
     "max_output_bytes": 2,

@@ -10,7 +10,6 @@ from typing import Any
 from forkpoint.driver.decisions import Decisions
 from forkpoint.driver.ledger import Ledger
 from forkpoint.driver.results import Result
-from forkpoint.driver.toolbox import Toolbox
 from forkpoint.driver.world import World
 from forkpoint.errors import BusyError, ConflictError, UsageError
 from forkpoint.sandbox.calls import Calls, Cut, Numbering
@@ -21,6 +20,7 @@ from forkpoint.sandbox.jobs import CommandJob, CommandResult, R, ScriptJob
 from forkpoint.sandbox.limits import SandboxLimits
 from forkpoint.sandbox.output import Capture, Relay
 from forkpoint.sandbox.space import Image, Space
+from forkpoint.tools.toolbox import Toolbox
 
 
 @dataclass(frozen=True)

@@ -9,10 +9,8 @@ from pathlib import Path
 from typing import Any, BinaryIO, Self, TypeVar
 
 from forkpoint.driver.decisions import Decisions
-from forkpoint.driver.functions import as_tool
 from forkpoint.driver.results import Result
 from forkpoint.driver.run import FORK_TIMEOUT
-from forkpoint.driver.tools import Tool
 from forkpoint.errors import UsageError
 from forkpoint.sandbox import environment
 from forkpoint.sandbox.calls import SandboxToolbox
@@ -21,6 +19,8 @@ from forkpoint.sandbox.jobs import CommandResult
 from forkpoint.sandbox.limits import SandboxLimits, check_seconds
 from forkpoint.sandbox.live import LiveSandbox, Moment, outcome
 from forkpoint.sandbox.space import Image
+from forkpoint.tools.functions import as_tool
+from forkpoint.tools.tool import Tool
 
 T = TypeVar("T")
 

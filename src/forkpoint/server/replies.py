@@ -11,9 +11,9 @@ from starlette.requests import ClientDisconnect
 from starlette.responses import Response, StreamingResponse
 
 from forkpoint.driver.results import Result, result_json
-from forkpoint.driver.tools import field_path
 from forkpoint.errors import BusyError, ConflictError, ForkpointError, NotFoundError, StoreError, UsageError
 from forkpoint.sandbox import SandboxUnavailableError
+from forkpoint.tools.tool import field_path
 
 
 class Refusal(ForkpointError):

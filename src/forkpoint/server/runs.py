@@ -11,7 +11,6 @@ from typing import Any, Generic, TypeVar
 from forkpoint.driver.decisions import Decisions
 from forkpoint.driver.results import Result, result_of
 from forkpoint.driver.run import Run, Setup, require_same
-from forkpoint.driver.toolbox import Toolbox
 from forkpoint.driver.world import World
 from forkpoint.errors import BusyError, ConflictError, ForkpointError, NotFoundError
 from forkpoint.interpreter import Branch, Interpreter
@@ -21,6 +20,7 @@ from forkpoint.server.views import Views
 from forkpoint.server.watcher import POLL_SECONDS
 from forkpoint.server.work import Work, finishes, outcome
 from forkpoint.store.sqlite import RunInfo, SqliteJournal, SqliteStore
+from forkpoint.tools.toolbox import Toolbox
 
 _KEPT_RUNS = 1024
 _SECONDS_TO_STOP = 5

@@ -8,8 +8,8 @@ from temporalio import activity
 from temporalio.deepagents._activity import INVOKE_TOOL
 from temporalio.worker import ActivityInboundInterceptor, ActivityOutboundInterceptor, ExecuteActivityInput
 
-from forkpoint.driver.tools import CurrentCall, serving
 from forkpoint.temporal import calls, payloads
+from forkpoint.tools.tool import CurrentCall, serving
 
 
 class CallInterceptor(ActivityInboundInterceptor):

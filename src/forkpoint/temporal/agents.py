@@ -20,19 +20,19 @@ from temporalio import workflow
 from forkpoint.driver.limits import Limits
 from forkpoint.driver.replica import Replica
 from forkpoint.driver.run import Run, Setup
-from forkpoint.driver.toolbox import Toolbox
 from forkpoint.errors import ConflictError, ForkpointError, UsageError
+from forkpoint.langchain.branching.hints import HintMiddleware, check_hint
 from forkpoint.langchain.branching.parts import middleware_of
 from forkpoint.langchain.branching.stored import address
 from forkpoint.langchain.branching.threads import Agent, open_calls, task_statuses
-from forkpoint.langchain.hints import HintMiddleware, check_hint
-from forkpoint.langchain.middleware import ScriptMiddleware
-from forkpoint.langchain.sessions import Home, home
+from forkpoint.langchain.scripts.middleware import ScriptMiddleware
+from forkpoint.langchain.scripts.sessions import Home, home
 from forkpoint.temporal import conversations, journals
 from forkpoint.temporal.questions import Questions
 from forkpoint.temporal.runner import Runner
 from forkpoint.temporal.state import State
 from forkpoint.temporal.world import workflow_world
+from forkpoint.tools.toolbox import Toolbox
 
 _KIND = "agent"
 

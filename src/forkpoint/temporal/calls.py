@@ -18,11 +18,11 @@ from temporalio.deepagents._tools import _resolve_tool_options, get_registered_t
 from temporalio.worker import StartActivityInput
 
 from forkpoint import values
-from forkpoint.driver.functions import as_tool
-from forkpoint.driver.tools import Attempt, CallFailed, CallPaused, Tool
 from forkpoint.errors import UsageError
 from forkpoint.temporal import payloads
 from forkpoint.temporal.world import workflow_world
+from forkpoint.tools.functions import as_tool
+from forkpoint.tools.tool import Attempt, CallFailed, CallPaused, Tool
 
 HEADER = "forkpoint-call"
 """Tells an activity which tool it is, and which call of a script it is serving, if any."""

@@ -20,13 +20,13 @@ from forkpoint.driver.decisions import Decisions
 from forkpoint.driver.limits import Limits
 from forkpoint.driver.results import Failure, Result, result_of
 from forkpoint.driver.run import Run, Setup
-from forkpoint.driver.toolbox import Toolbox
 from forkpoint.driver.world import World
 from forkpoint.errors import BusyError, ConflictError, NotFoundError, StoreError, UsageError
 from forkpoint.journal import Entry
 from forkpoint.temporal import jobs, journals, payloads, runner, scripts
 from forkpoint.temporal.state import State
 from forkpoint.temporal.storage import FolderDriver
+from forkpoint.tools.toolbox import Toolbox
 
 FORKED_AT_MEMO = "forkpoint_forked_at"
 

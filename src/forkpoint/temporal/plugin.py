@@ -11,15 +11,15 @@ from typing import Any, cast
 from temporalio.deepagents._plugin import DeepAgentsPlugin
 from temporalio.worker import ReplayerConfig, WorkerConfig
 
-from forkpoint.driver.tools import Tool
 from forkpoint.driver.world import load_runtime
 from forkpoint.errors import ConflictError, NotFoundError, UsageError
 from forkpoint.interpreter import Interpreter
-from forkpoint.machine import runtimes
+from forkpoint.languages.javascript import runtimes
 from forkpoint.temporal import journals, stock
 from forkpoint.temporal.interceptor import ForkpointInterceptor
 from forkpoint.temporal.jobs import ScriptWorkflow
 from forkpoint.temporal.toolhost import ToolHost
+from forkpoint.tools.tool import Tool
 
 _logger = logging.getLogger("forkpoint")
 

@@ -16,8 +16,8 @@ from pydantic_core import to_jsonable_python
 from forkpoint import values
 from forkpoint.driver.decisions import Decisions
 from forkpoint.driver.ledger import Ledger, OpenCall
-from forkpoint.driver.tools import BadArguments, schema_validator
 from forkpoint.errors import ConflictError, UsageError
+from forkpoint.tools.tool import BadArguments, schema_validator
 
 _TYPES = {"approve": "approve", "edit": "edit", "reject": "reject", "results": "respond", "retry": "retry"}
 _VERBS = {type: verb for verb, type in _TYPES.items()}

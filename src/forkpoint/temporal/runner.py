@@ -12,7 +12,7 @@ from temporalio import workflow
 from temporalio.common import WorkflowIDReusePolicy
 from temporalio.exceptions import WorkflowAlreadyStartedError
 
-from forkpoint.driver.limits import check_number
+from forkpoint.checks import check_number
 from forkpoint.errors import ConflictError, UsageError
 from forkpoint.temporal import payloads
 from forkpoint.temporal.state import ADVICE, State, is_state

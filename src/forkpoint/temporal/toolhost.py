@@ -15,12 +15,12 @@ from typing_extensions import TypedDict
 
 from forkpoint import values
 from forkpoint.driver.dispatcher import describe_exception, needs_approval
-from forkpoint.driver.functions import as_tool
-from forkpoint.driver.toolbox import Toolbox
-from forkpoint.driver.tools import Attempt, BadArguments, CallFailed, Tool, current_call
 from forkpoint.driver.world import World
 from forkpoint.temporal import calls, payloads
 from forkpoint.temporal.world import workflow_world
+from forkpoint.tools.functions import as_tool
+from forkpoint.tools.tool import Attempt, BadArguments, CallFailed, Tool, current_call
+from forkpoint.tools.toolbox import Toolbox
 
 _LIST, _SCREEN, _CALL = "forkpoint.list_tools", "forkpoint.screen_call", "forkpoint.call_tool"
 _SCREENINGS_AT_ONCE = 32

@@ -9,9 +9,9 @@ from temporalio import workflow
 from temporalio.worker import ExecuteWorkflowInput
 
 from forkpoint.driver import world
-from forkpoint.driver.tools import Tool
 from forkpoint.errors import StoreError, UsageError
-from forkpoint.machine import runtimes
+from forkpoint.languages.javascript import runtimes
+from forkpoint.tools.tool import Tool
 
 TASK_FUEL = 500_000_000
 """What one workflow task may burn: a tenth of a nominal second, where the SDK allows two real ones.

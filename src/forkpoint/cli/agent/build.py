@@ -19,11 +19,11 @@ from pydantic import create_model
 
 from forkpoint.driver.dispatcher import needs_approval, within_timeout
 from forkpoint.driver.limits import Limits
-from forkpoint.driver.toolbox import Toolbox
-from forkpoint.driver.tools import Attempt, BadArguments, CallFailed, Tool, serving
 from forkpoint.errors import UsageError
 from forkpoint.langchain import CodeInterpreterMiddleware
 from forkpoint.langchain.branching.threads import Agent
+from forkpoint.tools.tool import Attempt, BadArguments, CallFailed, Tool, serving
+from forkpoint.tools.toolbox import Toolbox
 
 SCRIPT_TOOL = "eval"
 

@@ -18,8 +18,8 @@ from forkpoint.cli.loading import ToolSources
 from forkpoint.cli.terminal import reserved_stdout, say, write_json
 from forkpoint.errors import UsageError
 from forkpoint.langchain.branching import notes
+from forkpoint.langchain.branching.hints import check_hint
 from forkpoint.langchain.branching.runner import Budget
-from forkpoint.langchain.hints import check_hint
 from forkpoint.store.sqlite import check_name
 from forkpoint.values import well_formed
 

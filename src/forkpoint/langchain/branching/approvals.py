@@ -10,10 +10,10 @@ from dataclasses import replace
 from langgraph.checkpoint.base import CheckpointTuple
 
 from forkpoint.errors import ConflictError
-from forkpoint.langchain import forks
 from forkpoint.langchain.branching import threads
 from forkpoint.langchain.branching.stored import Saver, namespace_of
 from forkpoint.langchain.branching.threads import Agent, Moment
+from forkpoint.langchain.journal import copies
 
 
 async def moment_for_branches(
@@ -29,7 +29,7 @@ async def moment_for_branches(
     for _, group in itertools.groupby(moment.nested, namespace_of):
         chain = list(group)
         tasks = threads.open_calls(chain[-1])
-        inside = [task for task in tasks if any(forks.belongs_to(each, task) for each in namespaces)]
+        inside = [task for task in tasks if any(copies.belongs_to(each, task) for each in namespaces)]
         last = await _unanswered(saver, chain[-1], inside)
         nested += [*(each for each in chain if each.checkpoint["id"] < last.checkpoint["id"]), last]
     return replace(moment, nested=nested)

@@ -10,10 +10,10 @@ from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import CheckpointTuple
 
 from forkpoint.errors import BusyError, NotFoundError
-from forkpoint.langchain import forks
 from forkpoint.langchain.branching import activity, journals
 from forkpoint.langchain.branching.stored import address
 from forkpoint.langchain.branching.threads import Agent, Saver, open_calls, task_statuses
+from forkpoint.langchain.journal import copies
 
 # A graph stores its steps in the background, and never does if it was cancelled at the wrong moment.
 _STORE_SECONDS = 5.0
@@ -23,7 +23,7 @@ _POLL_SECONDS = 0.002
 @dataclass(frozen=True)
 class Cut:
     head: CheckpointTuple
-    scripts: forks.Cuts
+    scripts: copies.Cuts
     """Where the scripts that are running in this process stand."""
     waiting: frozenset[str]
     """Tool calls that have begun and are not running here: paused, cut off, or in another process."""
@@ -45,7 +45,7 @@ async def still(saver: Saver, thread: str, timeout: float) -> AsyncIterator[Cut]
         while True:
             _require_stored_steps(thread)
             # Scripts are let go between tries, since a running tool may be waiting for one of its own.
-            async with forks.hold(
+            async with copies.hold(
                 thread, round(max(deadline - time.monotonic(), _POLL_SECONDS), 3)
             ) as scripts:
                 if not (running := _running(thread, scripts)):
@@ -94,11 +94,11 @@ async def before_model_call(
     return moments[number - 1 if number else -1]
 
 
-def _tasks_of(scripts: forks.Cuts) -> set[str]:
+def _tasks_of(scripts: copies.Cuts) -> set[str]:
     return {segment.partition(".")[0] for segment in scripts}
 
 
-def _running(thread: str, scripts: forks.Cuts) -> list[str]:
+def _running(thread: str, scripts: copies.Cuts) -> list[str]:
     """The tools to wait for. A step's scripts run in turn, so those behind a held one are still too."""
     running = activity.of(thread).running
     return sorted(set(running.values()) - {running.get(task) for task in _tasks_of(scripts)})

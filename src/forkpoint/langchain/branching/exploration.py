@@ -13,7 +13,8 @@ from typing import Any
 from langchain_core.messages import BaseMessage
 from langchain_core.runnables import RunnableConfig
 
-from forkpoint.driver.limits import Limits, check_number
+from forkpoint.checks import check_number
+from forkpoint.driver.limits import Limits
 from forkpoint.driver.run import FORK_TIMEOUT
 from forkpoint.errors import ConflictError, StoreError, UsageError
 from forkpoint.langchain.branching import fork, notes

@@ -15,15 +15,15 @@ from langchain_core.messages import BaseMessage
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import CheckpointTuple
 
-from forkpoint.driver.limits import check_number
+from forkpoint.checks import check_number
 from forkpoint.driver.run import FORK_TIMEOUT
 from forkpoint.errors import BusyError, ConflictError, NotFoundError, UsageError
-from forkpoint.langchain import forks
 from forkpoint.langchain.branching import activity, approvals, attempts, cut, journals, notes, threads
 from forkpoint.langchain.branching.files import ForkableBackend, forkable_backends
+from forkpoint.langchain.branching.hints import HintMiddleware, check_hint
 from forkpoint.langchain.branching.parts import middleware_of, saver_of, thread_of
 from forkpoint.langchain.branching.threads import Agent, Moment, Saver
-from forkpoint.langchain.hints import HintMiddleware, check_hint
+from forkpoint.langchain.journal import copies
 
 MAX_BRANCHES = 10_000
 MAX_NAME_CHARS = 100
@@ -185,16 +185,16 @@ async def fork(
     try:
         moment, scripts, pause_ms = await _read(parent, attempt, timeout)
         moment = moment.packed()
-        copies = {thread: moment.for_a_branch() for thread in attempt.targets}
+        moments = {thread: moment.for_a_branch() for thread in attempt.targets}
         await attempt.begin()
         for name, thread in targets.items():
-            await threads.prepare(saver, copies[thread], thread)
-            await forks.mark(saver, thread, scripts)
+            await threads.prepare(saver, moments[thread], thread)
+            await copies.mark(saver, thread, scripts)
             if hints[name]:
                 await notes.write_note(saver, thread, notes.Note(hint=hints[name]))
         # Each branch appears whole, in one write, and none before all are ready.
         for thread in attempt.targets:
-            await threads.commit(saver, copies[thread], thread)
+            await threads.commit(saver, moments[thread], thread)
         await attempt.succeed()
     except BaseException:
         if attempt.begun:
@@ -205,7 +205,7 @@ async def fork(
 
 async def _read(
     parent: Parent, attempt: attempts.Attempt, timeout: float
-) -> tuple[Moment, forks.Cuts, float]:
+) -> tuple[Moment, copies.Cuts, float]:
     """Forks the files. Returns the rest, where its running scripts stand, and the pause in ms."""
     saver = parent.saver
     read = functools.partial(approvals.moment_for_branches, parent.agent, saver)

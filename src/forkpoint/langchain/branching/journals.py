@@ -5,14 +5,14 @@ from collections.abc import Collection, Iterable, Iterator
 from langgraph.checkpoint.base import CheckpointTuple
 
 from forkpoint.errors import ConflictError
-from forkpoint.langchain import forks
 from forkpoint.langchain.branching.stored import Saver, address, listed, namespace_of
-from forkpoint.langchain.records import PACK, unpack
+from forkpoint.langchain.journal import copies
+from forkpoint.langchain.journal.records import PACK, unpack
 
 
 async def has_begun(saver: Saver, thread: str, task: str) -> bool:
     """Whether a tool call has stored the start of a script or of a sub-agent."""
-    for namespace in forks.first_namespaces(task):
+    for namespace in copies.first_namespaces(task):
         if await saver.aget_tuple(address(thread, namespace)):
             return True
     return False
@@ -21,7 +21,7 @@ async def has_begun(saver: Saver, thread: str, task: str) -> bool:
 async def read_all(saver: Saver, thread: str, *, without: Collection[str] = ()) -> list[CheckpointTuple]:
     """Every record by itself, but for those of some tasks."""
     found = await listed(saver, {"configurable": {"thread_id": thread}}, source="update")
-    records = {namespace_of(stored): stored for stored in found if forks.is_record(namespace_of(stored))}
+    records = {namespace_of(stored): stored for stored in found if copies.is_record(namespace_of(stored))}
     if pack := records.pop(PACK, None):
         records = {namespace_of(stored): stored for stored in _unpacked(pack)} | records
     return [stored for namespace, stored in records.items() if not _of_any(namespace, without)]
@@ -33,7 +33,7 @@ def packed(records: list[CheckpointTuple], live: Collection[str]) -> list[Checkp
     together: list[CheckpointTuple] = []
     for stored in records:
         namespace = namespace_of(stored)
-        done = stored.pending_writes and forks.is_entries(namespace) and not _of_any(namespace, live)
+        done = stored.pending_writes and copies.is_entries(namespace) and not _of_any(namespace, live)
         (together if done else apart).append(stored)
     if not together:
         return records
@@ -73,7 +73,7 @@ def _moved(stored: CheckpointTuple, namespace: str) -> CheckpointTuple:
 
 
 def _of_any(namespace: str, tasks: Collection[str]) -> bool:
-    return any(forks.belongs_to(namespace, task) for task in tasks)
+    return any(copies.belongs_to(namespace, task) for task in tasks)
 
 
 def _rows(stored: CheckpointTuple) -> dict[str, object]:

@@ -13,7 +13,7 @@ from langgraph.errors import GraphDrained
 from langgraph.runtime import RunControl
 from langgraph.types import Interrupt
 
-from forkpoint.driver.limits import check_number
+from forkpoint.checks import check_number
 from forkpoint.langchain.branching.meter import Meter
 from forkpoint.langchain.branching.record import totals
 from forkpoint.langchain.branching.threads import Agent

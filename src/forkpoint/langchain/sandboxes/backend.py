@@ -20,7 +20,7 @@ from deepagents.backends.protocol import (
 from deepagents.backends.sandbox import BaseSandbox
 from langgraph.config import get_config
 
-from forkpoint.driver.limits import check_number
+from forkpoint.checks import check_number
 from forkpoint.errors import UsageError
 from forkpoint.langchain.sandboxes import loop
 from forkpoint.langchain.sandboxes.threads import Thread, ThreadSandboxes

@@ -12,11 +12,8 @@ from collections.abc import Callable, Coroutine
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from forkpoint.driver import tools
 from forkpoint.driver.decisions import Decisions
 from forkpoint.driver.ledger import Ledger
-from forkpoint.driver.toolbox import Toolbox
-from forkpoint.driver.tools import Attempt, CallFailed
 from forkpoint.driver.world import World
 from forkpoint.errors import BusyError
 from forkpoint.langchain.sandboxes import loop
@@ -27,6 +24,9 @@ from forkpoint.sandbox.execution import Execution
 from forkpoint.sandbox.gateway import Request
 from forkpoint.sandbox.jobs import ShellJob
 from forkpoint.sandbox.output import Capture
+from forkpoint.tools import tool as tools
+from forkpoint.tools.tool import Attempt, CallFailed
+from forkpoint.tools.toolbox import Toolbox
 
 
 class Address(NamedTuple):

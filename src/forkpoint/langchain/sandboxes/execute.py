@@ -9,14 +9,14 @@ from langgraph.errors import GraphInterrupt
 from pydantic import BaseModel, Field
 
 from forkpoint.errors import UsageError
-from forkpoint.langchain import pauses, subagents
-from forkpoint.langchain.calls import InnerCalls
-from forkpoint.langchain.exposed import Exposed
 from forkpoint.langchain.sandboxes import commands, loop, prompts
 from forkpoint.langchain.sandboxes.commands import Address, AgentCommand
 from forkpoint.langchain.sandboxes.loss import files_lost
 from forkpoint.langchain.sandboxes.protocol import InteractiveBackend
 from forkpoint.langchain.sandboxes.trail import Mark, Trail
+from forkpoint.langchain.scripts import pauses, subagents
+from forkpoint.langchain.scripts.calls import InnerCalls
+from forkpoint.langchain.scripts.exposed import Exposed
 from forkpoint.sandbox import CommandResult, SandboxError, SandboxLimits, SandboxUnavailableError
 from forkpoint.sandbox.calls import SandboxToolbox
 from forkpoint.sandbox.sandbox import checked_command

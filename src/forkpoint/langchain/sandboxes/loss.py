@@ -12,9 +12,9 @@ from langchain.agents.middleware.types import PrivateStateAttr
 from langchain_core.messages import AnyMessage, HumanMessage
 
 from forkpoint.langchain.internals import Write
-from forkpoint.langchain.middleware import ScriptState
 from forkpoint.langchain.sandboxes import prompts
 from forkpoint.langchain.sandboxes.protocol import InteractiveBackend
+from forkpoint.langchain.scripts.middleware import ScriptState
 
 _FILES = "_forkpoint_files"
 _LOSSES = "_forkpoint_losses"

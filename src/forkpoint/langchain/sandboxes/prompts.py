@@ -3,12 +3,12 @@
 from collections import Counter
 from collections.abc import Mapping, Sequence
 
-from forkpoint.driver import signatures
-from forkpoint.langchain import subagents
-from forkpoint.langchain.exposed import Exposed
 from forkpoint.langchain.sandboxes.trail import Mark
+from forkpoint.langchain.scripts import subagents
+from forkpoint.langchain.scripts.exposed import Exposed
 from forkpoint.sandbox import SandboxLimits
 from forkpoint.sandbox.inside.layout import WORKSPACE
+from forkpoint.tools import signatures
 
 DESCRIPTION = (
     "Runs a bash command in your Linux sandbox, and returns its output and exit code. Files stay for later "

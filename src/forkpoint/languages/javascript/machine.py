@@ -16,9 +16,9 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from forkpoint import values
-from forkpoint.guest import Fault, Guest, Image, Slices
 from forkpoint.journal import Ask, Budget, Failure, Outcome, Surface
-from forkpoint.machine.runtimes import Runtime
+from forkpoint.languages.javascript.runtimes import Runtime
+from forkpoint.languages.wasm import Fault, Guest, Image, Slices
 
 FUEL_PER_SECOND = 5_000_000_000
 _MAX_FUEL = 2**62

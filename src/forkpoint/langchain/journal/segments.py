@@ -9,7 +9,7 @@ from typing import NamedTuple, Self
 from forkpoint import journal, values
 from forkpoint.errors import BusyError, StoreError, UsageError
 from forkpoint.journal import Calls, End, Entry, Results, Script
-from forkpoint.langchain.records import VERSION, Records, damaged, newer
+from forkpoint.langchain.journal.records import VERSION, Records, damaged, newer
 from forkpoint.store.base import Journal, Snapshot
 
 _ROWS_PER_RECORD = 16

@@ -20,8 +20,8 @@ from typing import Any, NamedTuple
 from langgraph.checkpoint.base import BaseCheckpointSaver
 
 from forkpoint.driver.run import FORK_TIMEOUT, Run
-from forkpoint.langchain.records import PREFIX, Checkpointer, Records, damaged
-from forkpoint.langchain.segments import SegmentJournal, first_record
+from forkpoint.langchain.journal.records import PREFIX, Checkpointer, Records, damaged
+from forkpoint.langchain.journal.segments import SegmentJournal, first_record
 
 Cuts = Mapping[str, int]
 """A position for each segment that was being written."""

@@ -8,8 +8,8 @@ from typing import Any, Literal, TypeAlias, TypeVar, cast
 import wasmtime
 from wasmtime import _ffi as ffi
 
-from forkpoint.guest.image import Image
-from forkpoint.guest.modules import modules
+from forkpoint.languages.wasm.image import Image
+from forkpoint.languages.wasm.modules import modules
 
 T = TypeVar("T")
 

@@ -5,10 +5,10 @@ import json
 import re
 from collections.abc import Iterable, Sequence
 
-from forkpoint.driver import signatures
-from forkpoint.driver.tools import Tool
 from forkpoint.errors import UsageError
 from forkpoint.journal import BRANCH_TOOL, Shortcut, Surface
+from forkpoint.tools import signatures
+from forkpoint.tools.tool import Tool
 
 BRANCH = Shortcut("branch", BRANCH_TOOL, ["values"])
 

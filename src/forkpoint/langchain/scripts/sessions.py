@@ -18,10 +18,10 @@ from forkpoint.driver import idle
 from forkpoint.driver.run import Run, Setup
 from forkpoint.driver.world import World, current_world
 from forkpoint.journal import End, Fork, Open, Paused, Script
-from forkpoint.langchain import forks
-from forkpoint.langchain.calls import InnerCalls
-from forkpoint.langchain.records import Checkpointer, Records, damaged
-from forkpoint.langchain.segments import Head, Place, SegmentJournal
+from forkpoint.langchain.journal import copies
+from forkpoint.langchain.journal.records import Checkpointer, Records, damaged
+from forkpoint.langchain.journal.segments import Head, Place, SegmentJournal
+from forkpoint.langchain.scripts.calls import InnerCalls
 from forkpoint.store.base import Snapshot
 from forkpoint.store.memory import MemoryJournal
 
@@ -177,7 +177,7 @@ async def _cut(
     entries, ended = store.entries, _has_ended(store)
     first = store.position - len(entries) + 1
     if store.origin.thread != checkpointer.thread:
-        marked = await forks.marked_cut(checkpointer, store.segment)
+        marked = await copies.marked_cut(checkpointer, store.segment)
         if marked is not None and first <= marked < store.position:
             return marked
         return None if ended else (await Run(store, world, setup).ledger()).quiet_position

@@ -10,8 +10,8 @@ from langgraph.types import Interrupt
 from forkpoint.driver.decisions import Decisions
 from forkpoint.driver.ledger import Ledger, OpenCall
 from forkpoint.errors import UsageError
-from forkpoint.langchain.calls import InnerCalls
 from forkpoint.langchain.internals import interrupt_id
+from forkpoint.langchain.scripts.calls import InnerCalls
 
 _UNCERTAIN = (
     "This call was running when its process stopped, and may have taken effect. Find out, then answer "

@@ -8,12 +8,12 @@ from collections.abc import AsyncIterator, Callable, Iterator
 from dataclasses import dataclass
 from typing import Annotated, Any, NotRequired, TypeVar, cast, overload
 
-from forkpoint.driver.annotations import checkable
-from forkpoint.driver.limits import check_number
-from forkpoint.driver.signatures import Schema
-from forkpoint.driver.toolbox import camel_case
-from forkpoint.driver.tools import Attempt, BadArguments, CallFailed, Tool, field_path
+from forkpoint.checks import check_number
 from forkpoint.errors import UsageError
+from forkpoint.tools.annotations import checkable
+from forkpoint.tools.signatures import Schema
+from forkpoint.tools.tool import Attempt, BadArguments, CallFailed, Tool, field_path
+from forkpoint.tools.toolbox import camel_case
 
 F = TypeVar("F", bound=Callable[..., Any])
 

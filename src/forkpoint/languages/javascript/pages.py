@@ -15,8 +15,8 @@ import xxhash
 import zstandard
 
 from forkpoint import values
-from forkpoint.guest import SLICE_FUEL, Fault, Guest, Slices
-from forkpoint.machine.runtimes import Runtime
+from forkpoint.languages.javascript.runtimes import Runtime
+from forkpoint.languages.wasm import SLICE_FUEL, Fault, Guest, Slices
 
 PAGE_BYTES = 4096
 

@@ -4,18 +4,19 @@ from collections.abc import Mapping, Sequence
 
 from langchain_core.tools import BaseTool
 
-from forkpoint.driver.catalog import SEARCH_TOOL, Catalog
-from forkpoint.driver.limits import Limits, check_number
-from forkpoint.driver.toolbox import BRANCH, Toolbox
+from forkpoint.checks import check_number
+from forkpoint.driver.limits import Limits
 from forkpoint.errors import UsageError
 from forkpoint.journal import Shortcut
-from forkpoint.langchain import options, prompts, subagents
-from forkpoint.langchain.calls import InnerCalls, describe
-from forkpoint.langchain.exposed import Exposed
-from forkpoint.langchain.hints import Placement
-from forkpoint.langchain.middleware import Mode, ScriptMiddleware
-from forkpoint.langchain.sessions import Sessions
-from forkpoint.langchain.subagents import TASK, Subagents
+from forkpoint.langchain.branching.hints import Placement
+from forkpoint.langchain.scripts import options, prompts, subagents
+from forkpoint.langchain.scripts.calls import InnerCalls, describe
+from forkpoint.langchain.scripts.exposed import Exposed
+from forkpoint.langchain.scripts.middleware import Mode, ScriptMiddleware
+from forkpoint.langchain.scripts.sessions import Sessions
+from forkpoint.langchain.scripts.subagents import TASK, Subagents
+from forkpoint.tools.catalog import SEARCH_TOOL, Catalog
+from forkpoint.tools.toolbox import BRANCH, Toolbox
 
 _TASK = subagents.signature(TASK, "subagentType", with_schema=True)
 _TASK_SIGNATURE = (

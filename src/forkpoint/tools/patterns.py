@@ -4,9 +4,9 @@ import dataclasses
 from collections.abc import Sequence
 from fnmatch import fnmatchcase
 
-from forkpoint.driver.toolbox import camel_case
-from forkpoint.driver.tools import Tool
 from forkpoint.errors import UsageError
+from forkpoint.tools.tool import Tool
+from forkpoint.tools.toolbox import camel_case
 
 
 def matches(name: str, pattern: str) -> bool:

@@ -29,17 +29,18 @@ from pydantic import BaseModel, Field
 from forkpoint.driver.limits import Limits
 from forkpoint.driver.results import Failure, Result
 from forkpoint.driver.run import Setup
-from forkpoint.driver.toolbox import Toolbox
 from forkpoint.driver.world import current_world
 from forkpoint.errors import StoreError, UsageError
-from forkpoint.langchain import forks, pauses
 from forkpoint.langchain.blocking import block_on
-from forkpoint.langchain.calls import Handler, InnerCalls
-from forkpoint.langchain.exposed import Exposed
-from forkpoint.langchain.hints import HintMiddleware, Placement
+from forkpoint.langchain.branching.hints import HintMiddleware, Placement
 from forkpoint.langchain.internals import GraphTask, Write
-from forkpoint.langchain.overlay import DEFERRED
-from forkpoint.langchain.sessions import Session, Sessions, home
+from forkpoint.langchain.journal import copies
+from forkpoint.langchain.scripts import pauses
+from forkpoint.langchain.scripts.calls import Handler, InnerCalls
+from forkpoint.langchain.scripts.exposed import Exposed
+from forkpoint.langchain.scripts.overlay import DEFERRED
+from forkpoint.langchain.scripts.sessions import Session, Sessions, home
+from forkpoint.tools.toolbox import Toolbox
 
 Mode = Literal["thread", "turn", "call"]
 
@@ -279,7 +280,7 @@ async def _advance(session: Session, calls: InnerCalls, code: str) -> tuple[Resu
     """To the script's end. A pause is raised."""
     run, task = session.run, calls.task
     findable = task.checkpointer is not None and not task.under_script and not run.world.deterministic
-    with forks.running(task.checkpointer.thread, run) if findable else contextlib.nullcontext():
+    with copies.running(task.checkpointer.thread, run) if findable else contextlib.nullcontext():
         ledger = await run.ledger()
         answers = await task.answers([each.id for each in pauses.interrupts(calls, ledger)])
         if answers:

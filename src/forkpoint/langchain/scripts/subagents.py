@@ -10,10 +10,10 @@ from deepagents.middleware.subagents import SUBAGENT_RESPONSE_FORMAT_CONFIG_KEY
 from langchain.agents.structured_output import AutoStrategy
 from langchain_core.tools import BaseTool
 
-from forkpoint.driver.signatures import Schema
-from forkpoint.driver.tools import Attempt, BadArguments, CallFailed, CallPaused, Tool, schema_validator
-from forkpoint.langchain.calls import InnerCalls, uncallable
-from forkpoint.langchain.exposed import Exposed
+from forkpoint.langchain.scripts.calls import InnerCalls, uncallable
+from forkpoint.langchain.scripts.exposed import Exposed
+from forkpoint.tools.signatures import Schema
+from forkpoint.tools.tool import Attempt, BadArguments, CallFailed, CallPaused, Tool, schema_validator
 
 TASK = "task"
 DEFAULT_TYPE = "general-purpose"

@@ -6,9 +6,9 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
-from forkpoint.driver.functions import as_tool
-from forkpoint.driver.toolbox import Toolbox
-from forkpoint.driver.tools import Tool
+from forkpoint.tools.functions import as_tool
+from forkpoint.tools.tool import Tool
+from forkpoint.tools.toolbox import Toolbox
 
 SEARCH_TOOL = "search_tools"
 

@@ -9,8 +9,8 @@ from typing import TypeVar
 
 from forkpoint import values
 from forkpoint.errors import StoreError
-from forkpoint.guest import GUEST_SHA256, Guest, Image, Slices
 from forkpoint.journal import Failure
+from forkpoint.languages.wasm import GUEST_SHA256, Guest, Image, Slices
 
 T = TypeVar("T")
 
@@ -21,7 +21,7 @@ _FOLDERS = {LATEST: "v1"}
 class Runtime:
     def __init__(self, id: str) -> None:
         self.id = id
-        self._rewriter = importlib.import_module(f"forkpoint.machine.{_FOLDERS[id]}.rewrite")
+        self._rewriter = importlib.import_module(f"forkpoint.languages.javascript.{_FOLDERS[id]}.rewrite")
         self.image = _whole(_boot(Path(__file__).parent / _FOLDERS[id] / "js"))
         """The memory of a new interpreter."""
 

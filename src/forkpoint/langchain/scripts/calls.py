@@ -18,13 +18,13 @@ from langgraph.errors import GraphBubbleUp, GraphInterrupt, ParentCommand, is_in
 from langgraph.types import Command, Interrupt
 
 from forkpoint import values
-from forkpoint.driver import signatures
-from forkpoint.driver.functions import describe_invalid
-from forkpoint.driver.tools import AbortRun, Attempt, CallFailed, CallPaused, Tool
-from forkpoint.langchain import batched
-from forkpoint.langchain.exposed import NOTHING, Exposed, Observed, observed
 from forkpoint.langchain.internals import GraphTask, Write, answers_taken, interrupt_id
-from forkpoint.langchain.overlay import Overlay
+from forkpoint.langchain.scripts import batched
+from forkpoint.langchain.scripts.exposed import NOTHING, Exposed, Observed, observed
+from forkpoint.langchain.scripts.overlay import Overlay
+from forkpoint.tools import signatures
+from forkpoint.tools.functions import describe_invalid
+from forkpoint.tools.tool import AbortRun, Attempt, CallFailed, CallPaused, Tool
 
 Handler = Callable[[ToolCallRequest], Any]
 """The middleware after ours, and then the tool. Async, unless the task is sync."""

@@ -3,11 +3,10 @@
 import contextvars
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Protocol
 
-from forkpoint.driver.signatures import Schema
-from forkpoint.driver.world import World
 from forkpoint.errors import UsageError
+from forkpoint.tools.signatures import Schema
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -19,6 +18,16 @@ class CurrentCall:
     """The same on every attempt at this call, and different for every other call, in any run or branch."""
 
 
+class Surroundings(Protocol):
+    """What a tool needs from the place where it is called: an ordinary process, or a workflow."""
+
+    deterministic: bool
+
+    def now(self) -> int: ...
+
+    async def call_blocking(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any: ...
+
+
 @dataclass(slots=True)
 class Attempt:
     """One attempt at a call, as a host's `Tool.invoke` gets it."""
@@ -27,7 +36,7 @@ class Attempt:
     tool: str
     args: str
     owner: str
-    world: World
+    world: Surroundings
     detail: str | None = None
     """From the call's own earlier `CallPaused`."""
     answer: str | None = None

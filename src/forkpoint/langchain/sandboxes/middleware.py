@@ -12,30 +12,27 @@ from langchain_core.tools import BaseTool, StructuredTool
 from langgraph.config import get_config
 from langgraph.types import Command
 
-from forkpoint.driver import signatures
-from forkpoint.driver.limits import Limits, check_number
-from forkpoint.driver.toolbox import BRANCH, Toolbox
+from forkpoint.checks import check_number
+from forkpoint.driver.limits import Limits
 from forkpoint.errors import UsageError
 from forkpoint.journal import Shortcut
-from forkpoint.langchain import (
-    options,
-    prompts,
-    subagents,
-)
 from forkpoint.langchain.blocking import block_on
-from forkpoint.langchain.calls import InnerCalls
-from forkpoint.langchain.exposed import Exposed
-from forkpoint.langchain.hints import Placement
+from forkpoint.langchain.branching.hints import Placement
 from forkpoint.langchain.internals import GraphTask
-from forkpoint.langchain.middleware import ScriptMiddleware
 from forkpoint.langchain.sandboxes import commands, loop, loss
 from forkpoint.langchain.sandboxes import prompts as sandbox_prompts
 from forkpoint.langchain.sandboxes.backend import SandboxBackend
 from forkpoint.langchain.sandboxes.execute import CommandInput, execute, thread_in
 from forkpoint.langchain.sandboxes.protocol import InteractiveBackend
-from forkpoint.langchain.sessions import Sessions
-from forkpoint.langchain.subagents import Subagents
+from forkpoint.langchain.scripts import options, prompts, subagents
+from forkpoint.langchain.scripts.calls import InnerCalls
+from forkpoint.langchain.scripts.exposed import Exposed
+from forkpoint.langchain.scripts.middleware import ScriptMiddleware
+from forkpoint.langchain.scripts.sessions import Sessions
+from forkpoint.langchain.scripts.subagents import Subagents
 from forkpoint.sandbox import SandboxLimits
+from forkpoint.tools import signatures
+from forkpoint.tools.toolbox import BRANCH, Toolbox
 
 _TOOL_NAME = "js_eval"
 _EXECUTE = "execute"

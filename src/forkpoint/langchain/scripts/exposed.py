@@ -18,9 +18,8 @@ from langchain_core.utils.pydantic import model_json_schema
 from langgraph.prebuilt.tool_node import msg_content_output
 from pydantic import PydanticUserError, TypeAdapter, ValidationError
 
-from forkpoint.driver.signatures import Schema
-from forkpoint.driver.tools import schema_validator
-from forkpoint.driver.world import World
+from forkpoint.tools.signatures import Schema
+from forkpoint.tools.tool import Surroundings, schema_validator
 
 NOTHING: Any = object()
 
@@ -30,7 +29,7 @@ class Observed:
     """What went on in the tool, below all middleware."""
 
     config: RunnableConfig
-    world: World
+    world: Surroundings
     loop: asyncio.AbstractEventLoop
     admit: Callable[[], None] | None = None
     """Raises if the tool must not run."""

@@ -1,0 +1,1 @@
+"""An interpreter's journal, kept in a LangGraph checkpointer."""

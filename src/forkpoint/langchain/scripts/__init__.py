@@ -1,0 +1,1 @@
+"""The script tool of an agent, and the calls that its scripts make."""

@@ -1,0 +1,1 @@
+"""The languages that scripts are written in. No I/O, clock, randomness or threads."""
