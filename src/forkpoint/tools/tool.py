@@ -102,6 +102,12 @@ class Tool:
     """Instead of `approval`, where only another process can tell. If it raises, the call fails."""
     once: bool = False
     timeout: float | None = None
+    read_only: bool = False
+    """It has no effect, so it is free to run in a preview, in a staged branch, or again."""
+    revert: Callable[[dict[str, Any], Any, Attempt], Awaitable[Any]] | None = None
+    """Takes a call back, given the arguments that it ran with and its result, both as they were recorded."""
+    stand_in: Callable[[Any, Attempt], Awaitable[Any]] | None = None
+    """Like `invoke`, but without the effect: the result that a preview goes on with."""
     hidden: bool = False
     """Reached through a shortcut such as `task()`, and not listed in `tools`."""
     source: Any = field(default=None, repr=False)
