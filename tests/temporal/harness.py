@@ -15,7 +15,7 @@ from temporalio.converter import DataConverter, ExternalStorage
 from temporalio.worker import Interceptor, Replayer, Worker, WorkflowInboundInterceptor
 
 from forkpoint.temporal import ForkpointPlugin
-from forkpoint.temporal.storage import FolderDriver
+from forkpoint.temporal.wire.storage import FolderDriver
 from tests.temporal import script_workflows, server, shop
 
 QUICK = {

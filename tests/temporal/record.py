@@ -17,7 +17,8 @@ from pathlib import Path
 from temporalio.api.history.v1 import History
 from temporalio.client import Client, WorkflowHistory
 
-from forkpoint.temporal import ForkpointPlugin, jobs
+from forkpoint.temporal import ForkpointPlugin
+from forkpoint.temporal.workflows import jobs
 from tests.temporal import agent_workflows, desk, script_workflows, shop, worker_tools
 from tests.temporal.harness import QUICK, deployed, pending
 from tests.temporal.server import dev_server

@@ -9,7 +9,7 @@ from quickjs_rs import ThreadWorker
 from temporalio.client import WorkflowFailureError
 from temporalio.exceptions import CancelledError
 
-from forkpoint.temporal import stock
+from forkpoint.temporal.agents import stock
 from tests.temporal import shop
 from tests.temporal.agent_workflows import Ask
 from tests.temporal.desk import TOOL_THEN_SUBAGENT

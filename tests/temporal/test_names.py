@@ -2,8 +2,10 @@
 
 from temporalio import activity
 
-from forkpoint.temporal import calls, client, jobs, runner, scripts, toolhost, world
-from forkpoint.temporal.storage import FolderDriver
+from forkpoint.temporal.client import run as client
+from forkpoint.temporal.wire.storage import FolderDriver
+from forkpoint.temporal.workers import toolhost
+from forkpoint.temporal.workflows import calls, jobs, runner, scripts, world
 
 
 def test_the_names_that_go_over_the_wire():

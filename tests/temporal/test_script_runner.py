@@ -9,7 +9,7 @@ import pytest
 from temporalio.client import WorkflowFailureError
 
 from forkpoint import StoreError, UsageError
-from forkpoint.temporal.state import State
+from forkpoint.temporal.wire.state import State
 from tests.temporal import shop
 from tests.temporal.harness import Deployment, count, deployed, is_idle, pending, refusal, until
 from tests.temporal.script_workflows import Forgetful, Plain, Scripts

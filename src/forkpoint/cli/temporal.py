@@ -13,9 +13,9 @@ from forkpoint.driver.history import moments
 from forkpoint.driver.results import Result
 from forkpoint.errors import StoreError, UsageError
 from forkpoint.store.sqlite import check_name
-from forkpoint.temporal import jobs
-from forkpoint.temporal.client import FORKED_AT_MEMO, RemoteRun, connect
-from forkpoint.temporal.runner import PARENT_MEMO
+from forkpoint.temporal.client.run import FORKED_AT_MEMO, RemoteRun, connect
+from forkpoint.temporal.workflows import jobs
+from forkpoint.temporal.workflows.runner import PARENT_MEMO
 
 _EXECUTIONS_SEARCHED = 5000
 

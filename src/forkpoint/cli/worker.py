@@ -14,7 +14,9 @@ from forkpoint.cli import options
 from forkpoint.cli.loading import ToolSources
 from forkpoint.cli.terminal import say
 from forkpoint.errors import StoreError
-from forkpoint.temporal import ForkpointPlugin, calls, client
+from forkpoint.temporal import ForkpointPlugin
+from forkpoint.temporal.client import run as client
+from forkpoint.temporal.workflows import calls
 
 _GRACE = timedelta(seconds=30)
 

@@ -6,12 +6,12 @@ from forkpoint.errors import MissingExtraError
 
 try:
     from forkpoint.temporal.plugin import ForkpointPlugin
-    from forkpoint.temporal.scripts import ScriptRunner
+    from forkpoint.temporal.workflows.scripts import ScriptRunner
 except ImportError as error:
     raise MissingExtraError.of("temporal", error) from error
 
 if TYPE_CHECKING:
-    from forkpoint.temporal.agents import AgentRunner
+    from forkpoint.temporal.agents.runner import AgentRunner
 
 __all__ = ["AgentRunner", "ForkpointPlugin", "ScriptRunner"]
 
@@ -19,6 +19,6 @@ __all__ = ["AgentRunner", "ForkpointPlugin", "ScriptRunner"]
 def __getattr__(name: str) -> Any:
     if name != "AgentRunner":
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    from forkpoint.temporal.agents import AgentRunner  # LangChain takes seconds to load
+    from forkpoint.temporal.agents.runner import AgentRunner  # LangChain takes seconds to load
 
     return AgentRunner

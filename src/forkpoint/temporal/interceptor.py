@@ -10,9 +10,9 @@ from temporalio import worker, workflow
 from temporalio.exceptions import ApplicationError
 
 from forkpoint.errors import UsageError
-from forkpoint.temporal import calls, runner
-from forkpoint.temporal.activities import CallInterceptor
-from forkpoint.temporal.world import SETTINGS, WorkerSettings, workflow_world
+from forkpoint.temporal.workers.activities import CallInterceptor
+from forkpoint.temporal.workflows import calls, runner
+from forkpoint.temporal.workflows.world import SETTINGS, WorkerSettings, workflow_world
 
 # What a model's replies lead to. History holds those, so the task would fail for ever. They are listed by
 # name since LangChain takes seconds to load.

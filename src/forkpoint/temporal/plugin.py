@@ -15,10 +15,11 @@ from forkpoint.driver.world import load_runtime
 from forkpoint.errors import ConflictError, NotFoundError, UsageError
 from forkpoint.interpreter import Interpreter
 from forkpoint.languages.javascript import runtimes
-from forkpoint.temporal import journals, stock
+from forkpoint.temporal.agents import stock
 from forkpoint.temporal.interceptor import ForkpointInterceptor
-from forkpoint.temporal.jobs import ScriptWorkflow
-from forkpoint.temporal.toolhost import ToolHost
+from forkpoint.temporal.wire import journals
+from forkpoint.temporal.workers.toolhost import ToolHost
+from forkpoint.temporal.workflows.jobs import ScriptWorkflow
 from forkpoint.tools.tool import Tool
 
 _logger = logging.getLogger("forkpoint")
@@ -131,7 +132,7 @@ def _warm() -> None:
         load_runtime(id)
     asyncio.run(_rehearse())
     if "forkpoint.langchain" in sys.modules or "langchain_quickjs" in sys.modules:
-        from forkpoint.temporal import rehearsal
+        from forkpoint.temporal.agents import rehearsal
 
         rehearsal.once()
     stock.warm()

@@ -16,7 +16,7 @@ from forkpoint.journal import Entry
 from forkpoint.languages.javascript.pages import DamagedSnapshot
 from forkpoint.store.base import Journal, Snapshot
 from forkpoint.store.memory import MemoryJournal
-from forkpoint.temporal.state import State
+from forkpoint.temporal.wire.state import State
 
 KIND = "interpreter"
 

@@ -14,9 +14,9 @@ from temporalio.exceptions import WorkflowAlreadyStartedError
 
 from forkpoint.checks import check_number
 from forkpoint.errors import ConflictError, UsageError
-from forkpoint.temporal import payloads
-from forkpoint.temporal.state import ADVICE, State, is_state
-from forkpoint.temporal.world import workflow_world
+from forkpoint.temporal.wire import payloads
+from forkpoint.temporal.wire.state import ADVICE, State, is_state
+from forkpoint.temporal.workflows.world import workflow_world
 
 T = TypeVar("T")
 

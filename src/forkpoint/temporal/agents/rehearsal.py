@@ -11,7 +11,10 @@ from temporalio.deepagents import _serde
 from temporalio.deepagents.testing import FakeModel
 
 from forkpoint.langchain import CodeInterpreterMiddleware
-from forkpoint.temporal import agents, typed_tools  # noqa: F401 (a workflow must find them loaded)
+from forkpoint.temporal.agents import (
+    runner,  # noqa: F401 (a workflow must find them loaded)
+    typed_tools,  # noqa: F401 (a workflow must find them loaded)
+)
 
 
 @functools.cache

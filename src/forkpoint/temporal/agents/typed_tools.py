@@ -12,7 +12,7 @@ from temporalio.deepagents._tools import get_registered_tool
 from forkpoint import values
 from forkpoint.driver.world import World
 from forkpoint.langchain.scripts.exposed import NOTHING, Exposed, Observed, observed
-from forkpoint.temporal.toolhost import encode_result, failure
+from forkpoint.temporal.workers.toolhost import encode_result, failure
 
 
 @dataclass

@@ -8,7 +8,8 @@ from temporalio import activity
 from temporalio.deepagents._activity import INVOKE_TOOL
 from temporalio.worker import ActivityInboundInterceptor, ActivityOutboundInterceptor, ExecuteActivityInput
 
-from forkpoint.temporal import calls, payloads
+from forkpoint.temporal.wire import payloads
+from forkpoint.temporal.workflows import calls
 from forkpoint.tools.tool import CurrentCall, serving
 
 
@@ -28,7 +29,7 @@ class CallInterceptor(ActivityInboundInterceptor):
         if "key" in call:
             serving.set(CurrentCall(id=call["id"], idempotency_key=call["key"]))
             if activity.info().activity_type == INVOKE_TOOL:
-                from forkpoint.temporal.typed_tools import invoke_typed  # loads LangChain
+                from forkpoint.temporal.agents.typed_tools import invoke_typed  # loads LangChain
 
                 input.fn = invoke_typed
         self._heart.start()

@@ -27,11 +27,12 @@ from forkpoint.langchain.branching.stored import address
 from forkpoint.langchain.branching.threads import Agent, open_calls, task_statuses
 from forkpoint.langchain.scripts.middleware import ScriptMiddleware
 from forkpoint.langchain.scripts.sessions import Home, home
-from forkpoint.temporal import conversations, journals
-from forkpoint.temporal.questions import Questions
-from forkpoint.temporal.runner import Runner
-from forkpoint.temporal.state import State
-from forkpoint.temporal.world import workflow_world
+from forkpoint.temporal.agents import conversations
+from forkpoint.temporal.agents.questions import Questions
+from forkpoint.temporal.wire import journals
+from forkpoint.temporal.wire.state import State
+from forkpoint.temporal.workflows.runner import Runner
+from forkpoint.temporal.workflows.world import workflow_world
 from forkpoint.tools.toolbox import Toolbox
 
 _KIND = "agent"

@@ -14,10 +14,10 @@ from forkpoint.driver.results import Result, pending_json
 from forkpoint.driver.run import Run
 from forkpoint.errors import ConflictError, ForkpointError, NotFoundError, UsageError
 from forkpoint.interpreter import Interpreter
-from forkpoint.temporal import journals
-from forkpoint.temporal.runner import Runner
-from forkpoint.temporal.state import State
-from forkpoint.temporal.world import workflow_world
+from forkpoint.temporal.wire import journals
+from forkpoint.temporal.wire.state import State
+from forkpoint.temporal.workflows.runner import Runner
+from forkpoint.temporal.workflows.world import workflow_world
 
 JOURNAL = "forkpoint.journal"
 

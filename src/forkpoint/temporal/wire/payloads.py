@@ -7,7 +7,7 @@ from temporalio import workflow
 from temporalio.converter import PayloadConverter
 from temporalio.exceptions import ApplicationError
 
-from forkpoint.temporal.world import workflow_world
+from forkpoint.temporal.workflows.world import workflow_world
 
 LIMIT_BYTES = 2 * 2**20 - 16 * 2**10
 """The server's default, less room for a codec's envelope."""

@@ -10,8 +10,9 @@ from typing_extensions import TypedDict  # pydantic, which decodes it, refuses P
 from forkpoint.driver.limits import Limits
 from forkpoint.driver.results import result_json
 from forkpoint.interpreter import Interpreter
-from forkpoint.temporal import payloads, toolhost
-from forkpoint.temporal.scripts import ScriptRunner
+from forkpoint.temporal.wire import payloads
+from forkpoint.temporal.workers import toolhost
+from forkpoint.temporal.workflows.scripts import ScriptRunner
 
 NAME = "forkpoint.script"
 JOB = "forkpoint.job"

@@ -23,9 +23,10 @@ from forkpoint.driver.run import Run, Setup
 from forkpoint.driver.world import World
 from forkpoint.errors import BusyError, ConflictError, NotFoundError, StoreError, UsageError
 from forkpoint.journal import Entry
-from forkpoint.temporal import jobs, journals, payloads, runner, scripts
-from forkpoint.temporal.state import State
-from forkpoint.temporal.storage import FolderDriver
+from forkpoint.temporal.wire import journals, payloads
+from forkpoint.temporal.wire.state import State
+from forkpoint.temporal.wire.storage import FolderDriver
+from forkpoint.temporal.workflows import jobs, runner, scripts
 from forkpoint.tools.toolbox import Toolbox
 
 FORKED_AT_MEMO = "forkpoint_forked_at"

@@ -19,8 +19,8 @@ from temporalio.worker import StartActivityInput
 
 from forkpoint import values
 from forkpoint.errors import UsageError
-from forkpoint.temporal import payloads
-from forkpoint.temporal.world import workflow_world
+from forkpoint.temporal.wire import payloads
+from forkpoint.temporal.workflows.world import workflow_world
 from forkpoint.tools.functions import as_tool
 from forkpoint.tools.tool import Attempt, CallFailed, CallPaused, Tool
 
@@ -120,7 +120,7 @@ def prepare(request: StartActivityInput) -> None:
         about = {"tool": tool.name, "id": str(attempt.id), "key": attempt.key}
         request.headers = {**request.headers, HEADER: json_payload(values.dump_json(about))}
         if request.activity == INVOKE_TOOL:
-            from forkpoint.temporal.typed_tools import TypedOutput  # loads LangChain
+            from forkpoint.temporal.agents.typed_tools import TypedOutput  # loads LangChain
 
             request.ret_type = TypedOutput
     elif task and (request.summary or "").startswith("tool:"):  # a model's own call to a tool

@@ -16,8 +16,9 @@ from typing_extensions import TypedDict
 from forkpoint import values
 from forkpoint.driver.dispatcher import describe_exception, needs_approval
 from forkpoint.driver.world import World
-from forkpoint.temporal import calls, payloads
-from forkpoint.temporal.world import workflow_world
+from forkpoint.temporal.wire import payloads
+from forkpoint.temporal.workflows import calls
+from forkpoint.temporal.workflows.world import workflow_world
 from forkpoint.tools.functions import as_tool
 from forkpoint.tools.tool import Attempt, BadArguments, CallFailed, Tool, current_call
 from forkpoint.tools.toolbox import Toolbox

@@ -1,0 +1,1 @@
+"""The runs that `forkpoint worker` serves, as seen from outside."""
