@@ -1,0 +1,142 @@
+"""What a kind of run implements: script runs in a store, agent runs in a store, or runs on Temporal.
+
+A `Kind` lists, finds and deletes its runs. All else is a method of the `Handle` that it finds. To add a
+verb, add a method to `Handle` that refuses, and override it in the kinds that can do it.
+"""
+
+import abc
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from typing import Any, Literal, NoReturn
+
+from forkpoint.driver.decisions import Decisions
+from forkpoint.driver.history import Moment, moments
+from forkpoint.driver.results import PendingCall, Result
+from forkpoint.errors import ConflictError
+from forkpoint.journal import Entry
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunRecord:
+    """A run, as it was when it was looked at."""
+
+    name: str
+    kind: str = "script"
+    """`"script"`, or `"agent"` for a run of `forkpoint agent`. There may be more in future."""
+    status: str
+    """One of new, running, interrupted, paused, done, error and damaged. There may be more in future."""
+    pending: list[PendingCall] = field(default_factory=list)
+    """The calls that wait for a decision. A run can have some while it is running others."""
+    parent: str | None = None
+    """The nearest run that it descends from and that has not been deleted."""
+    forked_at: int | None = None
+    position: int = 0
+    created: datetime
+    updated: datetime
+    _id: int = field(default=0, repr=False)
+    """Grows with each new run of the kind. A page of a listing begins after one."""
+
+
+@dataclass(frozen=True)
+class Unfinished:
+    """In place of a result: what was asked for is stored, but the script has not ended or paused."""
+
+    status: Literal["running", "interrupted"]
+    """Whether some process is carrying the script on."""
+    note: str = ""
+    """For a person: why this process does not carry it on, and what will."""
+
+
+Progress = Result | Unfinished
+
+
+@dataclass(frozen=True, kw_only=True)
+class BranchEnd:
+    """How far one branch of a `branch([...])` got."""
+
+    name: str
+    values: list[Any]
+    result: Result
+
+
+class Handle(abc.ABC):
+    """One run. A method raises a `ForkpointError` if it refuses, or if the run has gone.
+
+    Given `wait`, a method that advances a script returns after about that many seconds, once what it was
+    asked is stored. The script goes on, as it does if the caller is cancelled, until its kind is closed.
+    """
+
+    name: str
+
+    @abc.abstractmethod
+    async def record(self) -> RunRecord: ...
+
+    @abc.abstractmethod
+    async def result(self) -> Result | None:
+        """Of the latest script, if that has ended or is paused."""
+
+    @abc.abstractmethod
+    async def family(self) -> list[RunRecord]:
+        """This run and every run that is related to it by forks, parents first."""
+
+    @abc.abstractmethod
+    async def decide(self, decisions: Decisions, *, wait: float | None = None) -> Progress:
+        """Stores the decisions, all or none. Then carries the script on, if that can be done from here."""
+
+    async def read(self, after: int, upto: int | None = None) -> list[Entry]:
+        """The entries of its journal, from position `after + 1`."""
+        self.refuse("show the scripts of")
+
+    async def history(self) -> list[Moment]:
+        return list(moments(await self.read(0)))
+
+    async def script(self, code: str, id: str, *, wait: float | None = None) -> Progress:
+        """Runs a script. A known id continues that script, or gives its recorded result."""
+        self.refuse("run a script in")
+
+    async def resume(self, decisions: Decisions | None = None, *, wait: float | None = None) -> Progress:
+        """Carries on after any decisions. Unlike `decide`, it stores nothing if it cannot carry on."""
+        self.refuse("carry on with")
+
+    async def cancel(self) -> Result:
+        self.refuse("cancel")
+
+    async def fork(self, branch: str | None = None, at: int | None = None) -> str:
+        """Returns the name of the branch, which is made up if none is given."""
+        self.refuse("fork")
+
+    async def branches(self, *, wait: float | None = None) -> list[BranchEnd] | None:
+        """Runs every branch that the paused script offers, or finds them again. None if `wait` ran out."""
+        self.refuse("run the branches of")
+
+    def refuse(self, verb: str) -> NoReturn:
+        """A kind overrides this to say what to do instead."""
+        raise ConflictError(f"Cannot {verb} {self.name!r}: this kind of run does not offer that.")
+
+
+class Kind(abc.ABC):
+    @abc.abstractmethod
+    async def find(self, name: str) -> Handle:
+        """Raises NotFoundError."""
+
+    async def find_or_create(self, name: str) -> Handle:
+        """For a first script. The run need not exist until that begins."""
+        return await self.find(name)
+
+    @abc.abstractmethod
+    async def list(
+        self, *, after: int = 0, limit: int | None = None, status: str | None = None
+    ) -> Sequence[RunRecord]:
+        """Oldest first. `after` is the `_id` of the last run on the previous page."""
+
+    @abc.abstractmethod
+    async def delete(self, *names: str) -> None:
+        """All of them, or none if one is unknown or running. Their branches live on."""
+
+    async def close(self) -> None:  # noqa: B027 (most kinds have nothing to end)
+        """Ends the work that this process is doing for its runs, as a crash would."""
+
+
+def moment_of(milliseconds: int) -> datetime:
+    return datetime.fromtimestamp(milliseconds / 1000, UTC)
