@@ -2,7 +2,7 @@ import gc
 
 import pytest
 
-from forkpoint.langchain import internals
+from forkpoint.langchain.internals import task
 from tests.langchain.checkpointers import (  # noqa: F401
     checkpointer,
     checkpointer_address,
@@ -23,4 +23,4 @@ def fewer_collections():
 @pytest.fixture(autouse=True)
 def endless_patience(monkeypatch):
     """Waiting for a write that never comes is a stall of seconds. Here it is a failure."""
-    monkeypatch.setattr(internals, "_PATIENCE_SECONDS", 10**6)
+    monkeypatch.setattr(task, "_PATIENCE_SECONDS", 10**6)

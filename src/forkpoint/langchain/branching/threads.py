@@ -14,20 +14,30 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from langchain_core.messages import BaseMessage
-from langgraph._internal._constants import INTERRUPT, NULL_TASK_ID, PULL, PUSH, RESUME, SNAPSHOT_BUMPS, TASKS
 from langgraph.channels.delta import DeltaChannel
 from langgraph.checkpoint.base import WRITES_IDX_MAP, CheckpointTuple
 from langgraph.checkpoint.base.id import uuid6
-from langgraph.checkpoint.serde.types import _DeltaSnapshot, _TranscriptRef
 from langgraph.pregel import Pregel
-from langgraph.pregel._algo import task_path_str
-from langgraph.pregel._checkpoint import achannels_from_checkpoint
-from langgraph.pregel._task_status import TaskStatus, read_task_statuses
 
 from forkpoint.langchain.branching import journals
 from forkpoint.langchain.branching.stored import Saver as Saver
 from forkpoint.langchain.branching.stored import address, listed, namespace_of
-from forkpoint.langchain.internals import task_id
+from forkpoint.langchain.internals.layout import (
+    INTERRUPT,
+    NULL_TASK_ID,
+    PULL,
+    PUSH,
+    RESUME,
+    SNAPSHOT_BUMPS,
+    TASKS,
+    DeltaSnapshot,
+    TaskStatus,
+    TranscriptRef,
+    achannels_from_checkpoint,
+    read_task_statuses,
+    task_id,
+    task_path_str,
+)
 
 Agent = Pregel[Any, Any, Any, Any]
 
@@ -57,7 +67,7 @@ class Moment:
     def messages(self) -> list[BaseMessage]:
         """The conversation, with what the finished tasks of an unfinished step have added."""
         stored = self.head.checkpoint["channel_values"].get("messages", [])
-        stored = stored.value if isinstance(stored, _DeltaSnapshot) else stored
+        stored = stored.value if isinstance(stored, DeltaSnapshot) else stored
         added = [value for _, channel, value in self.head.pending_writes or () if channel == "messages"]
         found = [each for part in (stored, *added) for each in (part if isinstance(part, list) else [part])]
         # Deep Agents gives no id to a message that was passed as a bare string.
@@ -149,10 +159,10 @@ async def _in_full(agent: Agent, saver: Saver, head: CheckpointTuple) -> Checkpo
     values = checkpoint["channel_values"] = dict(checkpoint["channel_values"])
     channels, _ = await achannels_from_checkpoint(agent.channels, checkpoint, saver=saver, config=head.config)
     for name, channel in channels.items():
-        absent = name not in values or isinstance(values[name], _TranscriptRef)
+        absent = name not in values or isinstance(values[name], TranscriptRef)
         if absent and name in checkpoint["channel_versions"] and channel.is_available():
             if isinstance(channel, DeltaChannel):
-                values[name] = _DeltaSnapshot(channel.get())
+                values[name] = DeltaSnapshot(channel.get())
             else:
                 values[name] = channel.get()
     outdated = ("counters_since_delta_snapshot", "run_id")

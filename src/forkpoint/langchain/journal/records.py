@@ -21,11 +21,11 @@ import hmac
 from typing import Any
 
 import xxhash
-from langchain_core.runnables import RunnableConfig
-from langgraph.checkpoint.base import BaseCheckpointSaver, Checkpoint, CheckpointMetadata, CheckpointTuple
+from langgraph.checkpoint.base import Checkpoint, CheckpointTuple
 
 from forkpoint.driver.world import current_world
 from forkpoint.errors import StoreError
+from forkpoint.langchain.internals.checkpointer import Checkpointer as Checkpointer
 
 PREFIX = "forkpoint:"
 PACK = f"{PREFIX}pack"
@@ -37,33 +37,6 @@ _CHECKPOINT_ID = "00000000-0000-6000-8000-000000000001"
 _ROW_ID = "00000000-0000-4000-8000-{:012d}"
 _CHANNEL = "forkpoint"
 _UNSIGNED = bytes(32)
-
-
-class Checkpointer:
-    """One thread of a checkpointer, through its async methods or, on a loop of our own, its sync ones."""
-
-    def __init__(self, saver: BaseCheckpointSaver[Any], thread: str, *, sync: bool = False) -> None:
-        self.saver, self.thread, self._sync = saver, thread, sync
-
-    async def get(self, namespace: str, id: str) -> CheckpointTuple | None:
-        address = self._address(namespace, id)
-        return self.saver.get_tuple(address) if self._sync else await self.saver.aget_tuple(address)
-
-    async def put(self, namespace: str, checkpoint: Checkpoint, metadata: CheckpointMetadata) -> None:
-        address: RunnableConfig = {"configurable": {"thread_id": self.thread, "checkpoint_ns": namespace}}
-        if self._sync:
-            self.saver.put(address, checkpoint, metadata, {})
-        else:
-            await self.saver.aput(address, checkpoint, metadata, {})
-
-    async def write(self, namespace: str, id: str, task: str, channel: str, value: object) -> None:
-        if self._sync:
-            self.saver.put_writes(self._address(namespace, id), [(channel, value)], task)
-        else:
-            await self.saver.aput_writes(self._address(namespace, id), [(channel, value)], task)
-
-    def _address(self, namespace: str, id: str) -> RunnableConfig:
-        return {"configurable": {"thread_id": self.thread, "checkpoint_ns": namespace, "checkpoint_id": id}}
 
 
 class Records:

@@ -1,41 +1,29 @@
-"""Everything that forkpoint needs from LangGraph and LangChain which they do not make public.
-
-The `langchain` extra pins both to the minor release that this was written against. Where something is not
-as expected the set-up is refused, since a guess could let a guarded tool run unapproved.
-"""
+"""The LangGraph task that is running: its answers, its checkpoint, and the tasks beside it."""
 
 import asyncio
 import concurrent.futures
-import copy
 import functools
-import inspect
 import itertools
-import uuid
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from langchain.agents.middleware import AgentMiddleware, AutoModeMiddleware, HumanInTheLoopMiddleware
 from langchain_core.runnables import RunnableConfig
 from langchain_core.tools import BaseTool
 from langgraph._internal import _constants as keys
 from langgraph._internal._scratchpad import PregelScratchpad
 from langgraph.channels import BaseChannel
-from langgraph.checkpoint.base import CheckpointTuple
 from langgraph.prebuilt import ToolNode
-from langgraph.pregel._algo import PregelTaskWrites, _xxhash_str, local_read
-from langgraph.types import _interrupt_id as interrupt_id
+from langgraph.pregel._algo import PregelTaskWrites, local_read
 
-from forkpoint.errors import StoreError, UsageError
-from forkpoint.langchain.journal.records import Checkpointer
-
-__all__ = ["GraphTask", "Write", "answers_taken", "interrupt_id", "task_id"]
+from forkpoint.errors import StoreError
+from forkpoint.langchain.internals import guards
+from forkpoint.langchain.internals.checkpointer import Checkpointer
+from forkpoint.langchain.internals.layout import task_id
 
 Write = tuple[str, Any]
-Middleware = AgentMiddleware[Any, Any, Any]
 
 _CONTROL = (keys.RESUME, keys.ERROR, keys.INTERRUPT)
 _CALL_NAMESPACE = f"{keys.NS_SEP}call{keys.NS_END}"
-_BATCH_HOOKS = ("after_model", "aafter_model", "_should_interrupt")
 _ERASED = "_forkpoint_erased"
 _PATIENCE_SECONDS = 5
 
@@ -54,7 +42,7 @@ class GraphTask:
             self.tools: Mapping[str, BaseTool] = self._node.tools_by_name
             self._scratchpad, channels, self._managed = settings[keys.CONFIG_KEY_READ].args[:3]
         except (KeyError, AttributeError, ValueError) as error:
-            raise _cannot_tell() from error
+            raise guards.cannot_tell() from error
         self.channels: Mapping[str, BaseChannel[Any, Any, Any]] = channels
         self.id: str = settings[keys.CONFIG_KEY_TASK_ID]
         self.namespace: str = settings[keys.CONFIG_KEY_CHECKPOINT_NS]
@@ -81,37 +69,16 @@ class GraphTask:
     @property
     def middleware(self) -> list[object]:
         """Those that wrap tool calls, outermost first."""
-        return _middleware_in(getattr(self._node, "_awrap_tool_call", None))
+        return guards.middleware_of(self._node)
 
     # Approval
 
     def is_once(self, tool: BaseTool) -> bool:
         """Whether a call must not be retried unasked. Unless the tool says, that is if it is guarded."""
-        guards = (each for each in self.middleware if isinstance(each, HumanInTheLoopMiddleware))
-        return bool((tool.metadata or {}).get("once", any(tool.name in each.interrupt_on for each in guards)))
+        return bool((tool.metadata or {}).get("once", bool(guards.rules_for(self.middleware, tool.name))))
 
-    def unseeing_guards(self, ours: Middleware) -> list[Middleware]:
-        """The guards that a script's calls would not pass, in a form that checks such calls."""
-        chain = self.middleware
-        if not any(each is ours for each in chain):
-            raise _cannot_tell()
-        found: list[Middleware] = []
-        later = False
-        for each in chain:
-            later = later or each is ours
-            if isinstance(each, AutoModeMiddleware) and not later:
-                found.append(each)
-            if not isinstance(each, HumanInTheLoopMiddleware):
-                continue
-            if getattr(each, "interrupt_mode", None) not in ("batched", "per_call"):
-                raise _cannot_tell()
-            if each.interrupt_mode == "batched":
-                _require_stock_rules(each)
-            if not later or each.interrupt_mode == "batched":
-                stand_in = copy.copy(each)
-                stand_in.interrupt_mode = "per_call"
-                found.append(stand_in)
-        return found
+    def unseeing_guards(self, ours: guards.Middleware) -> list[guards.Middleware]:
+        return guards.unseeing(self.middleware, ours)
 
     async def answers(self, waiting: Sequence[str]) -> dict[str, Any]:
         """What the user has just answered to any of these interrupts."""
@@ -271,13 +238,6 @@ class GraphTask:
         }
 
 
-def task_id(stored: CheckpointTuple, node: str, *path: str) -> str:
-    """Of a task in the step that follows a checkpoint."""
-    seed, outer = uuid.UUID(stored.checkpoint["id"]).bytes, stored.config[keys.CONF].get("checkpoint_ns")
-    step = str(stored.metadata["step"] + 1)
-    return _xxhash_str(seed, f"{outer}{keys.NS_SEP}{node}" if outer else node, step, node, *path)
-
-
 def answers_taken(writes: Sequence[Write]) -> int:
     """How many of its `answered` a call has used so far, going by its `writes`."""
     return max((len(taken) for key, taken in writes if key == keys.RESUME), default=0)
@@ -295,38 +255,3 @@ async def _ended(future: "asyncio.Future[Any] | concurrent.futures.Future[Any]")
         done = asyncio.Event()
         future.add_done_callback(lambda _: done.set())
         await done.wait()
-
-
-def _middleware_in(wrapper: Any) -> list[object]:
-    """Outermost first. `create_agent` keeps its middleware only in the closures that chain them."""
-    found: list[object] = []
-    while not hasattr(wrapper, "__wrapped__"):
-        cells = getattr(wrapper, "__closure__", None) or ()
-        names = wrapper.__code__.co_freevars if cells else ()
-        links = {name: cell.cell_contents for name, cell in zip(names, cells, strict=True)}
-        if links.keys() != {"outer", "inner"}:
-            raise _cannot_tell()
-        found += _middleware_in(links["outer"])
-        wrapper = links["inner"]
-    method = inspect.unwrap(wrapper, stop=inspect.ismethod)
-    if not isinstance(middleware := getattr(method, "__self__", None), AgentMiddleware):
-        raise _cannot_tell()
-    return [*found, middleware]
-
-
-def _require_stock_rules(guard: HumanInTheLoopMiddleware[Any, Any, Any]) -> None:
-    for hook in _BATCH_HOOKS:
-        if getattr(type(guard), hook) is not getattr(HumanInTheLoopMiddleware, hook):
-            raise UsageError(
-                f"{type(guard).__name__} overrides {hook}, which never sees a script's calls, so forkpoint "
-                "cannot tell which tools it guards. Put its rules in `interrupt_on`, with `when` for those "
-                'that depend on the call, or in wrap_tool_call with interrupt_mode="per_call".'
-            )
-
-
-def _cannot_tell() -> UsageError:
-    return UsageError(
-        "forkpoint cannot tell which tools this agent's `interrupt_on` guards, so it will not let scripts "
-        "call any. Pass the middleware itself to create_agent or create_deep_agent, and install the "
-        "releases of langchain and langgraph that forkpoint[langchain] asks for."
-    )
