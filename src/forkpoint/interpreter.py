@@ -1,4 +1,4 @@
-"""The public JavaScript interpreter."""
+"""The public interpreter."""
 
 import asyncio
 import concurrent.futures
@@ -20,6 +20,7 @@ from forkpoint.driver.results import PendingCall, Result
 from forkpoint.driver.run import FORK_TIMEOUT, Run, Setup
 from forkpoint.driver.world import current_world
 from forkpoint.errors import BusyError, ConflictError, NotFoundError, UsageError
+from forkpoint.languages.registry import check_language
 from forkpoint.store.base import Journal
 from forkpoint.store.memory import MemoryJournal
 from forkpoint.store.sqlite import MAX_NAME_CHARS, SqliteJournal, SqliteStore, check_name, check_path
@@ -53,12 +54,14 @@ class _Activity:
 
 
 class Interpreter:
-    """A JavaScript interpreter whose scripts survive a crash, wait for approvals, and can be forked.
+    """An interpreter whose scripts survive a crash, wait for approvals, and can be forked.
 
     Args:
         name: The run to open in the store, or to create there. By default a new one.
         store: The path of an SQLite file. Without one, the run lives in memory.
         tools: Sync or async functions that scripts can call.
+        language: "javascript" or "python". A run keeps its language, and cannot be opened in another. By default
+            it is the run's own, or JavaScript for a new run.
         limits: What each new script may use.
         fsync: Wait for the disk at each commit, so that a power cut loses nothing.
         redact: Takes a tool's name and its exception, and returns the message to record instead.
@@ -70,6 +73,7 @@ class Interpreter:
         *,
         store: str | os.PathLike[str] | None = None,
         tools: Iterable[Callable[..., Any] | Tool] = (),
+        language: str | None = None,
         limits: Limits = Limits(),  # noqa: B008 (it is immutable)
         fsync: bool = False,
         redact: Callable[[str, Exception], str] | None = None,
@@ -78,6 +82,8 @@ class Interpreter:
             check_name(name)
         if store is not None:
             check_path(store)
+        if language is not None:
+            check_language(language)
         if redact is not None and not callable(redact):
             raise UsageError(f"redact is a function of a tool's name and its exception, not {redact!r:.80}.")
         if not isinstance(limits, Limits):
@@ -88,7 +94,7 @@ class Interpreter:
         if store is not None and self._world.deterministic:
             raise UsageError("In a workflow, history is the journal. Leave out `store`.")
         toolbox = Toolbox(self._world.adapt(as_tool(each)) for each in tools)
-        self._setup = Setup(toolbox=toolbox, limits=limits, redact=redact)
+        self._setup = Setup(toolbox=toolbox, limits=limits, redact=redact, language=language)
         self._name = f"run-{self._world.token()[:_RANDOM_NAME_CHARS]}" if name is None else name
         self._path, self._fsync = store, fsync
         self._run: Run | None = None

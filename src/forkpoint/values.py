@@ -7,7 +7,7 @@ A value is one JSON text. What JSON lacks is an object tagged with the key `$fp`
     {"$fp": "bytes", "v": "aGk="}
     {"$fp": "object", "v": [["$fp", 1]]}         data that happens to use the tag's key
 
-`machine/v1/js/wire.js` is the other end.
+Each language's `source` folder has the other end, under the name `wire`.
 """
 
 import base64

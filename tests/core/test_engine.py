@@ -7,7 +7,7 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 
 from forkpoint import Interpreter, Limits
-from forkpoint.languages.wasm import SLICE_FUEL
+from forkpoint.languages.protocol import SLICE_FUEL
 
 FIRST_SCRIPT = "import asyncio, forkpoint; print(asyncio.run(forkpoint.Interpreter().run('6 * 7')).value)"
 
@@ -23,12 +23,12 @@ def python(code, **environment):
 def test_a_missing_damaged_or_unwritable_cache_only_costs_time(tmp_path):
     cache = tmp_path / "cache"
     assert python(FIRST_SCRIPT, FORKPOINT_CACHE_DIR=str(cache)) == "42"
-    files = {path: path.read_bytes() for path in cache.iterdir()}
+    files = {path: path.read_bytes() for path in cache.glob("*.cache")}
     assert len(files) == 3
     for path, whole in files.items():
         path.write_bytes(whole[:5000] + bytes(100) + whole[5100:-1])
     assert python(FIRST_SCRIPT, FORKPOINT_CACHE_DIR=str(cache)) == "42"
-    assert {path: path.read_bytes() for path in cache.iterdir()} == files
+    assert {path: path.read_bytes() for path in cache.glob("*.cache")} == files
     # Under a file, since root may write anywhere else.
     assert python(FIRST_SCRIPT, FORKPOINT_CACHE_DIR=str(next(iter(files)) / "cache")) == "42"
 

@@ -11,7 +11,7 @@ import pytest
 
 from forkpoint import BusyError, Interpreter, Limits, NotFoundError, ReplayError, StoreError, UsageError
 from forkpoint.driver.run import Run
-from forkpoint.languages.javascript.machine import Machine
+from forkpoint.languages.wasm.machine import WasmMachine
 from forkpoint.store.memory import MemoryJournal
 from forkpoint.store.sqlite import SqliteStore
 
@@ -45,8 +45,8 @@ async def test_opening_replays_a_bounded_tail(open_run, monkeypatch):
     async with open_run() as js:
         for _ in range(120):
             await js.run("for (let i = 0; i < 3e4; i++); globalThis.n = (globalThis.n ?? 0) + 1")
-    fed, feed = [], Machine.feed
-    monkeypatch.setattr(Machine, "feed", lambda *args, **options: fed.append(1) or feed(*args, **options))
+    fed, feed = [], WasmMachine.feed
+    monkeypatch.setattr(WasmMachine, "feed", lambda *args, **options: fed.append(1) or feed(*args, **options))
     async with open_run() as js:
         assert (await js.run("n")).value == 120
     assert len(fed) < 30
@@ -176,7 +176,7 @@ async def test_stores_that_cannot_be_used_are_named_and_left_alone(open_run, sto
     for change, message in [
         (lambda: sql(store, "PRAGMA user_version = 2"), "newer release"),
         (lambda: rewrite_entry(store, 1, lambda body: body.replace(b",1,", b",2,")), "newer release"),
-        (lambda: rewrite_entry(store, 1, lambda body: body.replace(b"-v1", b"-v999")), "Upgrade"),
+        (lambda: rewrite_entry(store, 1, lambda body: body.replace(b"-v", b"-v999")), "Upgrade"),
         (lambda: sql(store, "UPDATE entries SET checksum = 0"), "damaged at position 1"),
         (lambda: sql(store, "DELETE FROM entries WHERE key % 4294967296 = 2"), "damaged at position 2"),
         (lambda: store.write_bytes(whole[: len(whole) // 3]), "damaged"),

@@ -14,7 +14,7 @@ from langgraph.types import Command
 
 from forkpoint.driver import idle
 from forkpoint.langchain import CodeInterpreterMiddleware, fork_agent
-from forkpoint.languages.javascript.machine import Machine
+from forkpoint.languages.wasm.machine import WasmMachine
 from tests.langchain.agents import APPROVE, REJECT, deep_agent, pending, plain_agent, resume
 from tests.langchain.scripted import SEPARATOR, ScriptedModel, answer, asking, calling, obey, run, thread
 from tests.langchain.stored_rows import rows, snapshots
@@ -226,7 +226,7 @@ def test_os_threads_can_share_one_agent_while_the_collector_runs():
 async def test_idle_interpreters_are_evicted_and_restored(monkeypatch):
     def machines():
         gc.collect()
-        return sum(type(each) is Machine for each in gc.get_objects())
+        return sum(type(each) is WasmMachine for each in gc.get_objects())
 
     monkeypatch.setattr(idle, "MAX_MACHINES", 3)
     ran = []

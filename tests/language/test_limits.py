@@ -4,8 +4,8 @@ import pytest
 
 from forkpoint import Interpreter, Limits
 from forkpoint.journal import Budget, Outcome, Surface
-from forkpoint.languages.javascript.machine import LimitHit, Machine, Settle, Start
-from forkpoint.languages.javascript.runtimes import LATEST, runtime
+from forkpoint.languages import registry
+from forkpoint.languages.protocol import LimitHit, Settle, Start
 
 
 async def test_a_limit_lets_running_calls_finish_and_withdraws_the_rest():
@@ -137,7 +137,7 @@ async def test_a_getter_of_the_result_can_make_no_call_and_leaves_no_trace():
 
 
 def test_a_failure_of_the_bridge_is_not_blamed_on_memory():
-    machine = Machine(runtime(LATEST))
+    machine = registry.runtime(registry.latest()).machine()
     list(
         machine.feed(
             Start(0, "", "[async () => 1, []]", Budget(10**9, 2**26, 1, 99, False), Surface({}, []), 1)

@@ -1,42 +1,42 @@
 """Stored runs replay on the runtime that made them, so a released runtime must never change."""
 
-import ast
 import hashlib
-from pathlib import Path
+import json
 
 import pytest
 
-from forkpoint.languages.javascript import pages, runtimes
+from forkpoint.languages import freeze, registry
+from forkpoint.languages.sources import Source, released_folder, sources
 
-# For each runtime: a digest of its source, and one of the memory that snapshots are differences from.
-RELEASED = {"647ab11ae29cc6d3-v1": ("02e737f843452568", "ee4e1471a5ceb0d7")}
-
-
-def digest(data):
-    return hashlib.sha256(data).hexdigest()[:16]
+# For each released runtime, the start of the hash of the memory that its snapshots are differences from.
+HEAPS = {"647ab11ae29cc6d3-v1": "ee4e1471a5ceb0d7"}
+RELEASED = [each for language in registry.LANGUAGES for each in sources(language).values() if each.archive]
 
 
-def source_of(path):
-    """The rewriter may be reformatted, and its comments changed. JavaScript's text is part of the heap."""
-    if path.suffix == ".js":
-        return path.read_text(encoding="utf-8")
-    return ascii([facts(node) for node in ast.walk(ast.parse(path.read_bytes()))])
+def test_no_released_runtime_is_missing():
+    assert [source.id for source in RELEASED] == list(HEAPS)
 
 
-def facts(node):
-    """Unlike `ast.dump`, the same in every version of Python."""
-    if isinstance(node, ast.Constant):
-        return node.value
-    return [type(node).__name__, *(getattr(node, field, None) for field in ("id", "attr", "name", "arg"))]
+@pytest.mark.parametrize("source", RELEASED, ids=lambda source: source.id)
+def test_a_released_runtime_is_what_its_manifest_says(source):
+    manifest = json.loads(source.archive.with_suffix(".json").read_text())
+    assert freeze.manifest(source) == manifest
+    assert manifest["heap"].startswith(HEAPS[source.id])
 
 
-def test_every_runtime_is_listed():
-    assert runtimes.known() == list(RELEASED)
+@pytest.mark.parametrize("language", registry.LANGUAGES)
+def test_the_editable_source_is_the_latest_runtime_and_changes_only_under_a_new_id(language):
+    editable = Source(language)
+    assert editable.id == registry.latest(language)
+    assert editable.files == sources(language)[editable.id].files, "Give source/runtime.toml the next id."
 
 
-@pytest.mark.parametrize("id", RELEASED)
-def test_a_released_runtime_is_unchanged(id):
-    folder = Path(runtimes.__file__).with_name(id.partition("-")[2])
-    files = sorted(path for path in folder.rglob("*") if path.suffix in (".js", ".py"))
-    source = "\0".join(map(source_of, files)).encode()
-    assert (digest(source), digest(pages.boot_hashes(runtimes.runtime(id)))) == RELEASED[id]
+def test_freezing_keeps_the_files_and_the_rewriter_and_happens_once(tmp_path):
+    editable = Source("javascript")
+    frozen = Source("javascript", freeze.freeze(editable, tmp_path))
+    assert (frozen.id, frozen.files) == (editable.id, editable.files)
+    assert frozen.module("rewrite").rewrite("let a = 1") == editable.module("rewrite").rewrite("let a = 1")
+    manifest = json.loads(frozen.archive.with_suffix(".json").read_text())
+    assert manifest["files"]["js/bridge.js"] == hashlib.sha256(editable.files["js/bridge.js"]).hexdigest()
+    with pytest.raises(SystemExit, match="already released"):
+        freeze.freeze(RELEASED[0], released_folder("javascript"))

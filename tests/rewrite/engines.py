@@ -5,7 +5,7 @@ from typing import Any
 
 import quickjs_rs
 
-from forkpoint.languages.javascript.v1.rewrite import rewrite
+from forkpoint.languages.javascript.source.rewrite import rewrite
 
 _RUN = """
 await (async (text, stringify) => {

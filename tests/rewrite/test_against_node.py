@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from forkpoint.languages.javascript.v1.rewrite import rewrite
+from forkpoint.languages.javascript.source.rewrite import rewrite
 from tests.rewrite.programs import NAMES, Generator
 
 

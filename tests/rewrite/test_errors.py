@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from forkpoint.languages.javascript.v1.rewrite import SourceError, rewrite
+from forkpoint.languages.javascript.source.rewrite import SourceError, rewrite
 from tests.rewrite import test_repl, test_typescript
 
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from forkpoint.languages.javascript.v1.rewrite import rewrite
+from forkpoint.languages.javascript.source.rewrite import rewrite
 
 RESULTS = [
     ("", None),

@@ -1,6 +1,6 @@
 import pytest
 
-from forkpoint.languages.javascript.v1.rewrite import rewrite
+from forkpoint.languages.javascript.source.rewrite import rewrite
 
 CASES = [
     ("interface Row { n: number }; const r: Row[] = [{n: 3}]; (r[0] as Row).n", 3),

@@ -7,7 +7,7 @@ from forkpoint.driver.ledger import Ledger
 from forkpoint.driver.replica import Replica
 from forkpoint.driver.world import World
 from forkpoint.journal import End, Failure, Paused, Results, Stopped
-from forkpoint.languages.javascript.machine import LimitHit
+from forkpoint.languages.protocol import LimitHit
 
 MAX_TICKS = 100_000
 """How often one script may be woken by a timer. Each time is an entry, and costs next to no fuel."""

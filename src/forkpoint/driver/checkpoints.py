@@ -11,9 +11,8 @@ from typing import Any, NamedTuple, TypeVar
 from forkpoint import journal
 from forkpoint.driver.ledger import Ledger
 from forkpoint.driver.world import World
-from forkpoint.languages.javascript import pages
-from forkpoint.languages.javascript.machine import Machine, Registers
-from forkpoint.languages.wasm import Slices
+from forkpoint.languages.protocol import Captured, DamagedSnapshot, Machine, Registers, Slices
+from forkpoint.languages.registry import state_of
 from forkpoint.store.base import Journal, Snapshot
 
 T = TypeVar("T")
@@ -55,7 +54,7 @@ async def pace(world: World, slices: Slices[T]) -> T:
 
 
 def is_due(debt: int, machine: Machine, mid_script: bool) -> bool:
-    threshold = _LEAST_DEBT + _SCAN_COST_PER_BYTE * machine.guest.size
+    threshold = _LEAST_DEBT + _SCAN_COST_PER_BYTE * machine.heap_bytes
     return debt > (threshold * _MID_SCRIPT_FACTOR if mid_script else threshold)
 
 
@@ -66,7 +65,7 @@ async def save(
     # Start afresh once the changes outweigh the heap, so that restoring stays in proportion to it.
     if chain and chain.later_pages > 2 * chain.root_pages + 1024:
         chain = None
-    earlier = chain.hashes if chain else pages.boot_hashes(machine.runtime)
+    earlier = chain.hashes if chain else None
     taken = await capture(world, ledger, machine, earlier)
     if not await store.save_snapshot(
         Snapshot(ledger.position, chain.position if chain else None, taken.blob)
@@ -77,9 +76,9 @@ async def save(
     return Chain(ledger.position, taken.hashes, chain.root_pages, chain.later_pages + taken.pages)
 
 
-async def capture(world: World, ledger: Ledger, machine: Machine, earlier: bytes) -> pages.Captured:
+async def capture(world: World, ledger: Ledger, machine: Machine, earlier: bytes | None) -> Captured:
     state = {"ledger": ledger.dump(), "registers": machine.registers}
-    return await pace(world, pages.capture(machine.guest, earlier, state))
+    return await pace(world, machine.capture(earlier, state))
 
 
 async def restore(store: Journal, world: World, upto: int | None) -> Restored | None:
@@ -87,12 +86,10 @@ async def restore(store: Journal, world: World, upto: int | None) -> Restored | 
     while snapshots := await store.snapshots(upto):
         last = snapshots[-1]
         try:
-            ledger, registers = _parse(pages.state_of(last.blob), last.position)
-            machine = Machine(await world.runtime(ledger.runtime))
-            hashes, counts = await pace(
-                world, pages.restore(machine.guest, [each.blob for each in snapshots])
-            )
-        except pages.DamagedSnapshot as damage:
+            ledger, registers = _parse(state_of(last.blob), last.position)
+            machine = (await world.runtime(ledger.runtime)).machine()
+            hashes, counts = await pace(world, machine.restore([each.blob for each in snapshots]))
+        except DamagedSnapshot as damage:
             upto = snapshots[damage.index].position - 1
             continue
         machine.registers = registers
@@ -102,7 +99,7 @@ async def restore(store: Journal, world: World, upto: int | None) -> Restored | 
 
 def ledger_of(snapshot: Snapshot) -> Ledger:
     """Without restoring the heap. Raises DamagedSnapshot."""
-    return _parse(pages.state_of(snapshot.blob), snapshot.position)[0]
+    return _parse(state_of(snapshot.blob), snapshot.position)[0]
 
 
 def _parse(state: Any, position: int) -> tuple[Ledger, Registers]:
@@ -112,7 +109,7 @@ def _parse(state: Any, position: int) -> tuple[Ledger, Registers]:
             journal.parse(Registers, state["registers"]),
         )
     except (ValueError, TypeError, KeyError) as error:
-        raise pages.DamagedSnapshot from error
+        raise DamagedSnapshot from error
     if ledger.position != position:
-        raise pages.DamagedSnapshot
+        raise DamagedSnapshot
     return ledger, registers

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from forkpoint.checks import check_number
 from forkpoint.journal import Budget
-from forkpoint.languages.javascript.machine import FUEL_PER_SECOND
+from forkpoint.languages.protocol import FUEL_PER_SECOND
 
 MAX_SCRIPT_CHARS = 2**20
 

@@ -16,7 +16,7 @@ from forkpoint.driver.ledger import Ledger
 from forkpoint.driver.world import World
 from forkpoint.errors import ConflictError, ReplayError
 from forkpoint.journal import Calls, Decided, End, Entry, Paused, Results, Script, Stopped
-from forkpoint.languages.javascript.machine import LimitHit, Machine, Reply, Settle, Start
+from forkpoint.languages.protocol import LimitHit, Machine, Reply, Settle, Start
 from forkpoint.store.base import Journal, Snapshot
 
 # Another release of wasmtime may count fuel differently. This only stops a journal that lies.
@@ -73,7 +73,7 @@ class Replica:
 
     async def ready(self) -> Machine:
         if self.machine is None:
-            self.machine = Machine(await self._world.runtime(self.ledger.runtime))
+            self.machine = (await self._world.runtime(self.ledger.runtime)).machine()
         return self.machine
 
     async def feed(self, *, slack: int = 1, meanwhile: Callable[[], Awaitable[None]] | None = None) -> None:

@@ -21,6 +21,7 @@ from forkpoint.driver.results import Result, result_of
 from forkpoint.driver.world import World
 from forkpoint.errors import BusyError, ConflictError, NotFoundError, UsageError
 from forkpoint.journal import Entry, Failure, Fork, Open, Outcome, Results, Script, Stopped
+from forkpoint.languages import registry
 from forkpoint.store.base import Journal, Snapshot
 from forkpoint.tools.toolbox import Toolbox
 
@@ -39,6 +40,8 @@ class Setup:
     redact: Redactor | None = None
     keep_value: bool = True
     """False where only the text for the model is wanted, to keep the journal small."""
+    language: str | None = None
+    """None: the run's own, or JavaScript for a new run."""
 
 
 class Run:
@@ -267,14 +270,16 @@ class Run:
         elif self._cuts.dispatcher is None:
             await replica.catch_up()
         self._replica = replica
+        _require_language(replica.ledger, self.setup.language)
         return replica
 
     def _rest(self) -> None:
         if self._replica and (machine := self._replica.machine) and not self.world.deterministic:
-            idle.rest(self, machine.guest.size - machine.shared_bytes)
+            idle.rest(self, machine.own_bytes)
 
     def _opening(self) -> Open:
-        return Open(self.world.now(), journal.FORMAT, self.world.latest_runtime(), self.world.token())
+        runtime = self.world.latest_runtime(self.setup.language or registry.DEFAULT)
+        return Open(self.world.now(), journal.FORMAT, runtime, self.world.token())
 
     async def _await_quiet(self, timeout: float | None) -> None:
         cuts = self._cuts
@@ -314,6 +319,14 @@ async def _rewrite(replica: Replica, world: World, source: str) -> str | Failure
         return rewrite(source)
     code: str | Failure = await world.call_blocking(rewrite, source)
     return code
+
+
+def _require_language(ledger: Ledger, wanted: str | None) -> None:
+    if wanted and ledger.runtime and (actual := registry.language_of(ledger.runtime)) != wanted:
+        raise UsageError(
+            f"This run is in {actual}, and a run keeps its language, so it cannot be opened in {wanted}. "
+            f"Open it with the language {actual!r}, or start a run under another name."
+        )
 
 
 def _kept(source: str) -> str:

@@ -14,8 +14,8 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import TYPE_CHECKING, Any
 
-from forkpoint.languages.javascript import runtimes
-from forkpoint.languages.wasm import SLICE_FUEL
+from forkpoint.languages import registry
+from forkpoint.languages.protocol import SLICE_FUEL, Runtime
 
 if TYPE_CHECKING:
     from forkpoint.tools.tool import Tool
@@ -36,12 +36,12 @@ class World:
     def token(self) -> str:
         return os.urandom(16).hex()
 
-    def latest_runtime(self) -> str:
+    def latest_runtime(self, language: str = registry.DEFAULT) -> str:
         """The runtime for a new interpreter."""
-        return runtimes.LATEST
+        return registry.latest(language)
 
-    async def runtime(self, id: str) -> runtimes.Runtime:
-        loaded: runtimes.Runtime = runtimes.loaded.get(id) or await self.call_blocking(load_runtime, id)
+    async def runtime(self, id: str) -> Runtime:
+        loaded: Runtime = registry.loaded.get(id) or await self.call_blocking(load_runtime, id)
         return loaded
 
     async def breathe(self, fuel: int) -> None:
@@ -78,10 +78,10 @@ def current_world() -> World:
 _loading = threading.Lock()
 
 
-def load_runtime(id: str = runtimes.LATEST) -> runtimes.Runtime:
+def load_runtime(id: str | None = None) -> Runtime:
     """Blocks, and may be called from any thread."""
     with _loading:
-        return runtimes.runtime(id)
+        return registry.runtime(id or registry.latest())
 
 
 @functools.cache

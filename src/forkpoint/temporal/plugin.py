@@ -14,7 +14,7 @@ from temporalio.worker import ReplayerConfig, WorkerConfig
 from forkpoint.driver.world import load_runtime
 from forkpoint.errors import ConflictError, NotFoundError, UsageError
 from forkpoint.interpreter import Interpreter
-from forkpoint.languages.javascript import runtimes
+from forkpoint.languages import registry
 from forkpoint.temporal.agents import stock
 from forkpoint.temporal.interceptor import ForkpointInterceptor
 from forkpoint.temporal.wire import journals
@@ -128,7 +128,7 @@ _patches = _Patches()
 
 def _warm() -> None:
     """Does all that is slow the first time, since a workflow task that takes two seconds is failed."""
-    for id in runtimes.known():
+    for id in registry.known():
         load_runtime(id)
     asyncio.run(_rehearse())
     if "forkpoint.langchain" in sys.modules or "langchain_quickjs" in sys.modules:

@@ -1,1 +1,1 @@
-"""The JavaScript machine, its runtimes and its snapshots. No I/O, clock, randomness or threads."""
+"""JavaScript, on QuickJS."""

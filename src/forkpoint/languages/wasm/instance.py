@@ -1,29 +1,32 @@
-"""One running guest: text in, text out, in slices of fuel."""
+"""One running guest: text in, text out, in slices of fuel.
+
+A guest's last module is its *glue*. That exports `step`, `reserve` and `probe`, which take no arguments, so
+that a whole step is one call. They and the host talk through a control block in the guest's memory:
+
+      0 time in ms (i64)    8 input address    12 input length                      written by the host
+     16 status             20 output address   24 output length   28 memory pages   read by the host
+     84 how many bytes of output the inbox holds
+    128 the inbox, for inputs of up to 16 KiB, and then for a copy of what the step prints
+
+A status other than 0 means that the guest could not allocate.
+"""
 
 import ctypes
 import struct
-from collections.abc import Generator
-from typing import Any, Literal, TypeAlias, TypeVar, cast
+from typing import Any, cast
 
 import wasmtime
 from wasmtime import _ffi as ffi
 
+from forkpoint.errors import ForkpointError
+from forkpoint.languages.protocol import SLICE_FUEL, Slices
 from forkpoint.languages.wasm.image import Image
-from forkpoint.languages.wasm.modules import modules
-
-T = TypeVar("T")
-
-Slices: TypeAlias = Generator[int, None, T]
-"""Long work that yields the fuel it has just spent, or its equivalent, so that the caller can breathe."""
-
-SLICE_FUEL = 10_000_000
+from forkpoint.languages.wasm.modules import Cause, Program
 
 _WASM_PAGE = 65536
 _COPY_SLICE = 8 * 2**20
 
-# The control block, as laid out in glue.wat.
-_CONTROL = 1177312
-_INBOX, _INBOX_BYTES = _CONTROL + 128, 16384
+_INBOX_BYTES = 16384
 _REQUEST = struct.Struct("<qII")
 _REPLY = struct.Struct("<IIII")
 
@@ -44,7 +47,7 @@ _delete = _raw("wasmtime_call_future_delete", None, _ADDRESS)
 class Fault(Exception):
     """The guest stopped in the middle of a step. Its memory is no longer of any use."""
 
-    def __init__(self, cause: Literal["fuel", "stack", "memory"]) -> None:
+    def __init__(self, cause: Cause) -> None:
         super().__init__(cause)
         self.cause = cause
 
@@ -65,18 +68,19 @@ class _Store(wasmtime.Store):
 
 
 class Guest:
-    def __init__(self, image: Image | None = None) -> None:
-        compiled = modules()
-        store = self._store = _Store(compiled.engine)
+    def __init__(self, program: Program, image: Image | None = None) -> None:
+        store = self._store = _Store(program.engine)
         store.set_fuel(SLICE_FUEL)
         # Linking checks the name and type of every export that the glue uses.
-        with wasmtime.Linker(compiled.engine) as linker:
-            imports = linker.instantiate(store, compiled.imports)
-            linker.define_instance(store, "env", imports)
-            linker.define_instance(store, "wasi_snapshot_preview1", imports)
-            linker.define_instance(store, "guest", linker.instantiate(store, compiled.guest))
-            self._glue = linker.instantiate(store, compiled.glue).exports(store)
-            self._memory = cast(wasmtime.Memory, linker.get(store, "guest", "memory"))
+        with wasmtime.Linker(program.engine) as linker:
+            for module, names in program.modules:
+                instance = _instantiate(linker, store, module)
+                for name in names:
+                    linker.define_instance(store, name, instance)
+            self._glue = instance.exports(store)
+            self._memory = cast(wasmtime.Memory, linker.get(store, program.memory_from, "memory"))
+        self._control, self._inbox = program.control, program.control + 128
+        self._abort_means = program.abort_means
         ffi.wasmtime_context_fuel_async_yield_interval(store._context(), SLICE_FUEL)
         self._context = ctypes.addressof(store._context().contents)
         self._step = self._export("step")
@@ -93,32 +97,32 @@ class Guest:
             self.grow_to(image.size)
             image.place(self._base)
 
-    def boot(self, source: bytes) -> Slices[None]:
-        """Starts the engine on the bridge's source. See `boot` in glue.wat."""
-        yield from self._call(self._export("allocate_control"))
-        yield from self._send(source, 0)
-        yield from self._call(self._export("boot"))
+    def call(self, name: str) -> Slices[tuple[int, int]]:
+        """Runs an export of the glue. Returns the address and the length of its output."""
+        return self._call(self._export(name))
 
     def step(self, text: bytes, time: int) -> Slices[str]:
         """Hands text to the bridge, runs until nothing more can happen, and returns what it says."""
         if len(text) <= _INBOX_BYTES:
-            _REQUEST.pack_into(self._view, _CONTROL, time, _INBOX, len(text))
-            self._view[_INBOX : _INBOX + len(text)] = text
+            _REQUEST.pack_into(self._view, self._control, time, self._inbox, len(text))
+            self._view[self._inbox : self._inbox + len(text)] = text
         else:
-            yield from self._send(text, time)
+            yield from self.send(text, time)
         address, length = yield from self._call(self._step)
         return str(self.memory(address, length), "utf-8", "replace")
 
     def last_words(self) -> str:
         """After a Fault, the beginning of what the step had printed."""
-        length = min(int.from_bytes(self._view[_CONTROL + 84 : _CONTROL + 88], "little"), _INBOX_BYTES)
-        text = str(self._view[_INBOX : _INBOX + length], "utf-8", "ignore")
+        length = min(
+            int.from_bytes(self._view[self._control + 84 : self._control + 88], "little"), _INBOX_BYTES
+        )
+        text = str(self._view[self._inbox : self._inbox + length], "utf-8", "ignore")
         return text + "…\n" if length == _INBOX_BYTES else text
 
     def require_room(self, size: int) -> Slices[None]:
         """Raises Fault unless `size` more bytes can be allocated."""
-        _REQUEST.pack_into(self._view, _CONTROL, 0, 0, size)
-        yield from self._call(self._export("probe"))
+        _REQUEST.pack_into(self._view, self._control, 0, 0, size)
+        yield from self.call("probe")
 
     def limit_memory(self, size: int) -> None:
         self._store.set_limits(memory_size=size)
@@ -147,10 +151,11 @@ class Guest:
     def _export(self, name: str) -> int:
         return ctypes.addressof(cast(wasmtime.Func, self._glue[name])._func)
 
-    def _send(self, text: bytes, time: int) -> Slices[None]:
-        _REQUEST.pack_into(self._view, _CONTROL, time, 0, len(text))
-        yield from self._call(self._export("reserve"))
-        _, address, _ = _REQUEST.unpack_from(self._view, _CONTROL)
+    def send(self, text: bytes, time: int = 0) -> Slices[None]:
+        """Makes `text` the input, in memory that the guest allocates."""
+        _REQUEST.pack_into(self._view, self._control, time, 0, len(text))
+        yield from self.call("reserve")
+        _, address, _ = _REQUEST.unpack_from(self._view, self._control)
         self.memory(address, len(text))[:] = text
 
     def _call(self, function: int) -> Slices[tuple[int, int]]:
@@ -166,7 +171,7 @@ class Guest:
             raise self._failure()
         _get_fuel(context, at + 16)
         self.fuel = returned[2]
-        status, address, length, pages = _REPLY.unpack_from(self._view, _CONTROL + 16)
+        status, address, length, pages = _REPLY.unpack_from(self._view, self._control + 16)
         self.size = pages * _WASM_PAGE
         if status:
             raise Fault("memory")
@@ -184,4 +189,17 @@ class Guest:
         # The guest's stack lies at the bottom of its memory, so overflowing it is an access out of bounds.
         if code in (wasmtime.TrapCode.STACK_OVERFLOW, wasmtime.TrapCode.MEMORY_OUT_OF_BOUNDS):
             return Fault("stack")
-        return Fault("memory")  # the guest's Rust aborts when it cannot allocate
+        return Fault(self._abort_means)
+
+
+def _instantiate(linker: wasmtime.Linker, store: _Store, module: wasmtime.Module) -> wasmtime.Instance:
+    try:
+        return linker.instantiate(store, module)
+    except wasmtime.WasmtimeError as error:
+        if "mmap failed" not in str(error):
+            raise
+        raise ForkpointError(
+            "The system refused the address space for an interpreter. Each one reserves a little over 4 GiB, "
+            "of which it uses only what its scripts need. Lift this process's limit on address space "
+            "(`ulimit -v`, RLIMIT_AS), and limit its memory with a cgroup or Limits(memory_bytes=...) instead."
+        ) from error

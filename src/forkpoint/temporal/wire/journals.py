@@ -13,7 +13,7 @@ from forkpoint.driver.replica import Replica
 from forkpoint.driver.world import World
 from forkpoint.errors import ConflictError, UsageError
 from forkpoint.journal import Entry
-from forkpoint.languages.javascript.pages import DamagedSnapshot
+from forkpoint.languages.protocol import DamagedSnapshot
 from forkpoint.store.base import Journal, Snapshot
 from forkpoint.store.memory import MemoryJournal
 from forkpoint.temporal.wire.state import State

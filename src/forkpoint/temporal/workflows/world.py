@@ -9,8 +9,9 @@ from temporalio import workflow
 from temporalio.worker import ExecuteWorkflowInput
 
 from forkpoint.driver import world
-from forkpoint.errors import StoreError, UsageError
-from forkpoint.languages.javascript import runtimes
+from forkpoint.errors import UsageError
+from forkpoint.languages import registry
+from forkpoint.languages.protocol import Runtime
 from forkpoint.tools.tool import Tool
 
 TASK_FUEL = 500_000_000
@@ -74,17 +75,14 @@ class WorkflowWorld(world.World):
     def token(self) -> str:
         return workflow.uuid4().hex
 
-    def latest_runtime(self) -> str:
-        # A new run records the newest. A replay passes over those that its history does not name.
-        for id in reversed(runtimes.known()):
-            if workflow.patched(f"forkpoint-runtime-{id}"):
-                return id
-        raise StoreError(
-            "This workflow's history needs a runtime that this release lacks. Upgrade forkpoint."
-        )
+    def latest_runtime(self, language: str = registry.DEFAULT) -> str:
+        # A new run records the newest. A replay passes over those that its history does not name, and one that
+        # names none was made on the first.
+        ids = registry.known(language)
+        return next((id for id in reversed(ids) if workflow.patched(f"forkpoint-runtime-{id}")), ids[0])
 
-    async def runtime(self, id: str) -> runtimes.Runtime:
-        return runtimes.runtime(id)  # the plugin has loaded them all
+    async def runtime(self, id: str) -> Runtime:
+        return registry.runtime(id)  # the plugin has loaded them all
 
     async def breathe(self, fuel: int) -> None:
         while self._spent_in_task() and self._spent + fuel > TASK_FUEL:

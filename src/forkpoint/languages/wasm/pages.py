@@ -5,18 +5,17 @@ header. Each of the others is a count, that many page numbers, and those pages. 
 little-endian.
 """
 
-import functools
 import json
 import struct
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import xxhash
 import zstandard
 
 from forkpoint import values
-from forkpoint.languages.javascript.runtimes import Runtime
-from forkpoint.languages.wasm import SLICE_FUEL, Fault, Guest, Slices
+from forkpoint.languages.protocol import SLICE_FUEL, Captured, DamagedSnapshot, Slices
+from forkpoint.languages.wasm.instance import Fault, Guest
 
 PAGE_BYTES = 4096
 
@@ -28,27 +27,9 @@ _PAGES_PER_SCAN = 2048
 _HASH_BYTES = 8
 
 
-class DamagedSnapshot(Exception):
-    index = -1
-    """Which blob of the chain is at fault."""
-
-
-class Captured(NamedTuple):
-    blob: bytes
-    hashes: bytes
-    """A hash of each page: what the next capture is compared with."""
-    pages: int
-
-
-@functools.cache
-def boot_hashes(runtime: Runtime) -> bytes:
-    guest = Guest(runtime.image)
-    return _hash_pages(guest, 0, guest.size // PAGE_BYTES)
-
-
 def capture(guest: Guest, earlier: bytes, state: Any) -> Slices[Captured]:
     """Stores `state` and the pages that differ from `earlier` hashes. With no hashes, that is all of them."""
-    hashes = yield from _scan(guest)
+    hashes = yield from scan(guest)
     changed = [
         at // _HASH_BYTES
         for at in range(0, len(hashes), _HASH_BYTES)
@@ -68,6 +49,7 @@ def capture(guest: Guest, earlier: bytes, state: Any) -> Slices[Captured]:
 
 
 def state_of(blob: bytes) -> Any:
+    """The state that was captured with a heap, without restoring that. Raises DamagedSnapshot."""
     try:
         return json.loads(next(_frames(blob)))["state"]
     except _UNREADABLE as error:
@@ -90,7 +72,7 @@ def restore(guest: Guest, chain: Sequence[bytes]) -> Slices[tuple[bytes, list[in
                     _page(guest, number)[:] = data[index * PAGE_BYTES : (index + 1) * PAGE_BYTES]
                 counts[-1] += count
                 yield SLICE_FUEL * count // _PAGES_PER_FRAME
-        hashes = yield from _scan(guest)
+        hashes = yield from scan(guest)
         if xxhash.xxh3_64_hexdigest(hashes) != header["digest"]:
             raise ValueError("the pages are not the ones that were captured")
     except _UNREADABLE as error:
@@ -118,7 +100,8 @@ def _page(guest: Guest, number: int) -> memoryview:
     return guest.memory(number * PAGE_BYTES, PAGE_BYTES)
 
 
-def _scan(guest: Guest) -> Slices[bytes]:
+def scan(guest: Guest) -> Slices[bytes]:
+    """A hash of each page."""
     pages = guest.size // PAGE_BYTES
     parts = []
     for start in range(0, pages, _PAGES_PER_SCAN):

@@ -1,92 +1,84 @@
-"""The JavaScript machine: an event in, calls out.
+"""A machine whose whole state is a guest's memory and a few plain fields.
 
-It is synchronous and does no I/O. It takes an event, runs until nothing more can happen, and leaves what
-it wants in `asked` and `reply`. Between two events it is at rest, even in the middle of an `await`, and
-its whole state is the guest's memory and a few plain fields. A step is a generator so that the caller
-can breathe between slices; nothing else may touch the machine until it ends. After `LimitHit`, or a step
-that was abandoned, the machine is spent and must be rebuilt.
+The guest runs a *bridge*, written in its own language. In each step the bridge takes one JSON array of
+operations, each an array: "seed", "begin", "run", "dropTimers", "value", or a call's id and its outcome. It
+answers with lines, whose fields are split by tabs:
 
-`v1/js/bridge.js` is the other side, and describes the text that goes back and forth.
+    c  id  "tool"  arguments  line     a call to make. The line may be empty or left out
+    o  "text"                          output
+    t  time                            when the next timer is due
+    e  {...}                           the script has ended
+    l  [...]                           the script has hit a limit
+
+The answer to "value" is the bare text of the script's result, or nothing if that cannot cross.
 """
 
+import abc
+import functools
 import hashlib
 import json
 import struct
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any
 
 from forkpoint import values
-from forkpoint.journal import Ask, Budget, Failure, Outcome, Surface
-from forkpoint.languages.javascript.runtimes import Runtime
-from forkpoint.languages.wasm import Fault, Guest, Image, Slices
+from forkpoint.journal import Ask, Budget, Failure, Outcome
+from forkpoint.languages.protocol import (
+    FUEL_PER_SECOND,
+    Captured,
+    LimitHit,
+    Registers,
+    Reply,
+    Settle,
+    Slices,
+    Start,
+    finish,
+)
+from forkpoint.languages.sources import Source
+from forkpoint.languages.wasm import pages
+from forkpoint.languages.wasm.image import Image
+from forkpoint.languages.wasm.instance import Fault, Guest
+from forkpoint.languages.wasm.modules import Program
 
-FUEL_PER_SECOND = 5_000_000_000
 _MAX_FUEL = 2**62
 
-# A script may catch a refusal of memory, but must leave the next script enough to start and free some.
-_HEADROOM_BYTES = 256 * 1024
 
-# Handing a result to Python is our work and not the script's, so it has fuel of its own, and a result is
-# only handed over if it is small enough for that fuel and for the memory.
-_VALUE_FUEL_FACTOR = 4
-_FUEL_PER_VALUE_CHAR = 740
-_BYTES_PER_VALUE_CHAR = 8
+class WasmRuntime(abc.ABC):
+    exhausted: Failure | None = None
+    """How a script fails when the engine has no memory left even for an error."""
 
+    def __init__(self, source: Source, program: Program, image: Image) -> None:
+        self.id, self.rules, self.program = source.id, source.rules, program
+        self.image = image
+        """The memory of a new interpreter."""
 
-class Start(NamedTuple):
-    """The event that starts a script."""
+    @functools.cached_property
+    def boot_hashes(self) -> bytes:
+        return finish(pages.scan(Guest(self.program, self.image)))
 
-    time: int
-    seed: str
-    code: str
-    budget: Budget
-    surface: Surface
-    next_call_id: int
+    def machine(self) -> "WasmMachine":
+        return WasmMachine(self, self.image)
 
+    @abc.abstractmethod
+    def rewrite(self, source: str) -> str | Failure: ...
 
-class Settle(NamedTuple):
-    """The event that brings results, or only the time."""
-
-    time: int
-    seed: str | None
-    outcomes: Sequence[Outcome]
+    def explain(self, cause: str, budget: Budget) -> Failure:
+        type, message = self.rules["messages"][cause]
+        seconds, mebibytes = budget.fuel / FUEL_PER_SECOND, budget.memory_bytes / 2**20
+        return Failure(type, message.format(seconds=seconds, mebibytes=mebibytes))
 
 
-class Reply(NamedTuple):
-    value: str | None
-    text: str
-    failure: Failure | None
-    notes: list[str]
+class WasmMachine:
+    """See `protocol.Machine`."""
 
-
-class Registers(NamedTuple):
-    """What a machine at rest knows besides its memory."""
-
-    budget: Budget | None
-    fuel_used: int
-    next_timer: int | None
-    stdout: str
-
-
-class LimitHit(Exception):
-    def __init__(self, failure: Failure, *, by_old_timer: bool = False) -> None:
-        super().__init__(failure.message)
-        self.failure = failure
-        self.by_old_timer = by_old_timer
-
-
-class Machine:
-    def __init__(self, runtime: Runtime, image: Image | None = None) -> None:
+    def __init__(self, runtime: WasmRuntime, image: Image) -> None:
         self.runtime = runtime
-        image = image or runtime.image
-        self.guest = Guest(image)
-        self.shared_bytes = image.size if image.shared else 0
+        self.guest = Guest(runtime.program, image)
+        self._shared_bytes = image.size if image.shared else 0
         self._frozen: Image | None = None
 
         self.asked: list[Ask] = []
-        """Calls that the script wants made. The caller takes them."""
         self.reply: Reply | None = None
-        """Set when the script has ended. The caller takes it."""
         self.stdout = ""
         self.next_timer: int | None = None
         self.fuel_used = 0
@@ -102,8 +94,15 @@ class Machine:
         if self._budget:
             self.guest.limit_memory(self._budget.memory_bytes)
 
+    @property
+    def heap_bytes(self) -> int:
+        return self.guest.size
+
+    @property
+    def own_bytes(self) -> int:
+        return self.guest.size - self._shared_bytes
+
     def feed(self, event: Start | Settle, *, slack: int = 1) -> Slices[None]:
-        """Takes one step. The script may burn `slack` times its budget of fuel."""
         if isinstance(event, Start):
             return self._start(event, slack)
         operations = [_settlement(outcome) for outcome in event.outcomes]
@@ -115,13 +114,19 @@ class Machine:
         self.fuel_used = 0
         return self._step(['["dropTimers"]'], 0, 1)
 
-    def fork(self) -> Slices["Machine"]:
+    def fork(self) -> Slices["WasmMachine"]:
         if self._frozen is None:
             self._frozen = yield from self.guest.freeze()
-        twin = Machine(self.runtime, self._frozen)
+        twin = type(self)(self.runtime, self._frozen)
         twin.registers = self.registers
         twin.asked, twin.reply = list(self.asked), self.reply
         return twin
+
+    def capture(self, earlier: bytes | None, state: Any) -> Slices[Captured]:
+        return pages.capture(self.guest, self.runtime.boot_hashes if earlier is None else earlier, state)
+
+    def restore(self, chain: Sequence[bytes]) -> Slices[tuple[bytes, list[int]]]:
+        return pages.restore(self.guest, chain)
 
     def _start(self, event: Start, slack: int) -> Slices[None]:
         budget = event.budget
@@ -153,19 +158,25 @@ class Machine:
             self.fuel_used += allowance - guest.fuel
             if self.reply is not None and self.reply.failure is None and budget.keep_value:
                 yield from self._fetch_value(self.reply, budget, slack)
-            if self.reply is not None and guest.size + 2 * _HEADROOM_BYTES > budget.memory_bytes:
-                # When even an error cannot be allocated, QuickJS throws null.
-                if self.reply.failure == ("Error", "null", ""):
-                    raise Fault("memory")
-                yield from guest.require_room(_HEADROOM_BYTES)
+            if self.reply is not None:
+                yield from self._require_headroom(self.reply, budget)
         except Fault as fault:
             self.stdout += guest.last_words()
-            raise LimitHit(_explain(fault.cause, budget)) from None
+            raise LimitHit(self.runtime.explain(fault.cause, budget)) from None
+
+    def _require_headroom(self, reply: Reply, budget: Budget) -> Slices[None]:
+        headroom = self.runtime.rules["memory"]["headroom_bytes"]
+        if self.guest.size + 2 * headroom > budget.memory_bytes:
+            if reply.failure and reply.failure == self.runtime.exhausted:
+                raise Fault("memory")
+            yield from self.guest.require_room(headroom)
 
     def _fetch_value(self, reply: Reply, budget: Budget, slack: int) -> Slices[None]:
-        guest = self.guest
-        chars = min(budget.fuel // _FUEL_PER_VALUE_CHAR, budget.memory_bytes // _BYTES_PER_VALUE_CHAR)
-        guest.fuel = allowance = min(budget.fuel * slack * _VALUE_FUEL_FACTOR, _MAX_FUEL)
+        guest, fuel, memory = self.guest, self.runtime.rules["fuel"], self.runtime.rules["memory"]
+        chars = min(
+            budget.fuel // fuel["per_value_char"], budget.memory_bytes // memory["bytes_per_value_char"]
+        )
+        guest.fuel = allowance = min(budget.fuel * slack * fuel["value_factor"], _MAX_FUEL)
         value = yield from guest.step(b'[["value",%d]]' % chars, 0)
         self.reply = reply._replace(value=value or values.dump_json(reply.text))
         self.fuel_used += allowance - guest.fuel
@@ -189,7 +200,7 @@ class Machine:
             else:
                 limit = Failure(*data)
         if limit is not None:
-            raise LimitHit(_explain("memory", budget) if limit.type == "InternalError" else limit)
+            raise LimitHit(self.runtime.explain("memory", budget) if limit.type == "InternalError" else limit)
 
 
 def _settlement(outcome: Outcome) -> str:
@@ -204,21 +215,3 @@ def _settlement(outcome: Outcome) -> str:
 def _seed(seed: str) -> str:
     digest = hashlib.sha256(seed.encode("utf-8", "surrogatepass")).digest()
     return values.dump_json(["seed", struct.unpack_from("<4i", digest)])
-
-
-def _explain(cause: str, budget: Budget) -> Failure:
-    if cause == "fuel":
-        return Failure(
-            "Timeout",
-            f"The script computed for more than {budget.fuel / FUEL_PER_SECOND:g} s (waiting for tools does "
-            "not count). Look for an endless loop, or split the work between scripts.",
-        )
-    if cause == "stack":
-        return Failure(
-            "RangeError", "Maximum call stack size exceeded. Look for endless recursion, or use a loop."
-        )
-    return Failure(
-        "OutOfMemory",
-        f"The script needed more than {budget.memory_bytes / 2**20:g} MiB of memory. "
-        "Work on less data at a time, and set variables that you no longer need to null.",
-    )

@@ -1,0 +1,1 @@
+"""The editable source of the next JavaScript runtime. See `languages/sources.py`."""
