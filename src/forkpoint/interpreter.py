@@ -60,8 +60,8 @@ class Interpreter:
         name: The run to open in the store, or to create there. By default a new one.
         store: The path of an SQLite file. Without one, the run lives in memory.
         tools: Sync or async functions that scripts can call.
-        language: "javascript" or "python". A run keeps its language, and cannot be opened in another. By default
-            it is the run's own, or JavaScript for a new run.
+        language: "javascript" or "python". A run keeps its language, and cannot be opened in another.
+            By default it is the run's own, or JavaScript for a new run.
         limits: What each new script may use.
         fsync: Wait for the disk at each commit, so that a power cut loses nothing.
         redact: Takes a tool's name and its exception, and returns the message to record instead.

@@ -59,6 +59,8 @@ class Ask(NamedTuple):
     id: int
     tool: str
     args: str
+    line: int | None = None
+    """The line of the script that made the call, if its runtime says."""
 
 
 class Hold(NamedTuple):

@@ -1,6 +1,9 @@
 import pytest
 
 from forkpoint import Interpreter
+from forkpoint.journal import Budget, Surface
+from forkpoint.languages import registry
+from forkpoint.languages.protocol import Start
 from tests.cases import script_cases
 
 # The failure is on the line marked with /*!*/.
@@ -57,3 +60,50 @@ async def test_a_failed_call_points_at_its_line(call, calls_before):
         tool, line = (await js.run(code)).error.stack.splitlines()
     assert tool == f"    at tool {call.partition('(')[0]}"
     assert line.startswith("    at script:3:")
+
+
+# Each makes one call, on the line marked with /*!*/.
+CALLS = [
+    "await tools.fail({message: 'no'}) /*!*/",
+    "await tools['fail']( /*!*/\n  {message: 'no'}, // why\n)",
+    "await tools.fail() /*!*/",
+    "await tools.fail( /*!*/\n  ({message: 'no'} as any).missing\n)",
+    "await tools.fail(...[{message: 'no'}]) /*!*/",
+    "const {fail} = tools\nawait fail({message: 'no'}) /*!*/",
+    "await Promise.all([{message: 'no'}].map(tools.fail)) /*!*/",
+    "async function inner() {\n  return tools.fail({message: 'no'}) /*!*/\n}\nawait inner()",
+]
+
+
+@pytest.mark.parametrize("call", CALLS)
+async def test_every_call_has_its_line_and_so_has_the_failure_of_the_1500th(call):
+    code = f"await tools.fail({{}}).catch(() => 0)\nfor (let v = 0; v < 1498; v++) tools.echo({{v}});\n{call}"
+    line = code[: code.index("/*!*/")].count("\n") + 1
+    async with Interpreter(tools=script_cases.make_tools()) as js:
+        assert f"script:{line}:" in (await js.run(code)).error.stack.splitlines()[1]
+    assert [ask.line for ask in asked(code.replace("await tools.fail({})", "tools.fail({})"))] == [
+        1,
+        *[2] * 1498,
+        line,
+    ]
+
+
+def asked(source):
+    runtime = registry.runtime(registry.latest())
+    machine = runtime.machine()
+    budget = Budget(10**10, 2**26, None, 99, False)
+    list(machine.feed(Start(0, "", runtime.rewrite(source), budget, Surface({"echo": "echo"}, []), 1)))
+    return machine.asked
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "const tools = {count: (...all) => all.length}; tools.count(1)",
+        "tools.count = (...all) => all.length; tools.count(1)",
+        "(({tools}) => tools.count(1))({['tools']: {count: (...all) => all.length}})",
+    ],
+)
+async def test_a_function_of_the_scripts_own_gets_only_its_arguments(code):
+    async with Interpreter() as js:
+        assert (await js.run(code)).value == 1

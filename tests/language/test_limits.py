@@ -1,4 +1,6 @@
 import asyncio
+import subprocess
+import sys
 
 import pytest
 
@@ -146,3 +148,17 @@ def test_a_failure_of_the_bridge_is_not_blamed_on_memory():
     with pytest.raises(LimitHit) as caught:
         list(machine.feed(Settle(0, None, [Outcome(id=7, ok=True, value="1")])))
     assert caught.value.failure.type == "InterpreterError"
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux enforces RLIMIT_AS")
+def test_a_limit_on_address_space_is_named():
+    code = """
+import asyncio, resource, forkpoint
+resource.setrlimit(resource.RLIMIT_AS, (2**32, 2**32))
+try:
+    asyncio.run(forkpoint.Interpreter().run("1"))
+except forkpoint.ForkpointError as error:
+    print(error)
+"""
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, timeout=60)
+    assert "limit on address space (`ulimit -v`" in done.stdout, done.stderr

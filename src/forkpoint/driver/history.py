@@ -78,7 +78,7 @@ class Timeline:
 
     def _add_calls(self, entry: Calls) -> None:
         for ask in entry.asked:
-            self.calls[ask.id] = CallRecord(*ask, asked=entry.time, position=self.position)
+            self.calls[ask.id] = CallRecord(*ask[:3], asked=entry.time, position=self.position)
             if self.scripts:
                 self.scripts[-1].calls.append(self.calls[ask.id])
         for hold in entry.held:

@@ -151,7 +151,7 @@ class Ledger:
         for ask in entry.asked:
             if ask.id != self.next_call_id:
                 raise ValueError("call ids count up")
-            self.calls[ask.id] = OpenCall(*ask)
+            self.calls[ask.id] = OpenCall(ask.id, ask.tool, ask.args)
             self.next_call_id += 1
         for hold in entry.held:
             call = self.calls[hold.id]

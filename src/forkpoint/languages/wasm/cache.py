@@ -5,7 +5,6 @@ missing, damaged or cannot be written only costs time.
 """
 
 import contextlib
-import fcntl
 import mmap
 import os
 from collections.abc import Callable, Iterator
@@ -20,7 +19,7 @@ T = TypeVar("T")
 _CHECKSUM_BYTES = 16
 
 progress_hooks: list[Callable[[str], None]] = []
-"""Each is called with a sentence for a person, before a wait of many seconds, on the thread that will wait."""
+"""Each is given a sentence for a person before a wait of many seconds, on the thread that will wait."""
 
 
 def cached(
@@ -75,8 +74,10 @@ def _write(path: Path, content: bytes) -> None:
 @contextlib.contextmanager
 def _locked(path: Path) -> Iterator[None]:
     """The system frees the lock of a process that is killed, and the next one takes over."""
+    import filelock  # most processes find the cache filled
+
     with contextlib.ExitStack() as stack:
         with contextlib.suppress(OSError):
             path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-            fcntl.lockf(stack.enter_context(path.open("ab")), fcntl.LOCK_EX)
+            stack.enter_context(filelock.FileLock(path))
         yield

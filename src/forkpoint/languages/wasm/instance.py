@@ -201,5 +201,5 @@ def _instantiate(linker: wasmtime.Linker, store: _Store, module: wasmtime.Module
         raise ForkpointError(
             "The system refused the address space for an interpreter. Each one reserves a little over 4 GiB, "
             "of which it uses only what its scripts need. Lift this process's limit on address space "
-            "(`ulimit -v`, RLIMIT_AS), and limit its memory with a cgroup or Limits(memory_bytes=...) instead."
+            "(`ulimit -v`, RLIMIT_AS), and limit its memory with a cgroup or Limits(memory_bytes=...)."
         ) from error

@@ -4,7 +4,7 @@ The guest runs a *bridge*, written in its own language. In each step the bridge 
 operations, each an array: "seed", "begin", "run", "dropTimers", "value", or a call's id and its outcome. It
 answers with lines, whose fields are split by tabs:
 
-    c  id  "tool"  arguments  line     a call to make. The line may be empty or left out
+    c  id  "tool"  arguments  line     a call to make. The line may be left out
     o  "text"                          output
     t  time                            when the next timer is due
     e  {...}                           the script has ended
@@ -186,8 +186,9 @@ class WasmMachine:
         limit = None
         for line in output.split("\n")[:-1]:
             if line[0] == "c":
-                _, id, tool, args = line.split("\t")
-                self.asked.append(Ask(int(id), json.loads(tool) if "\\" in tool else tool[1:-1], args))
+                _, id, tool, args, *at = line.split("\t")
+                name = json.loads(tool) if "\\" in tool else tool[1:-1]
+                self.asked.append(Ask(int(id), name, args, int(at[0]) if at else None))
                 continue
             data = json.loads(line[2:])
             if line[0] == "o":

@@ -76,8 +76,8 @@ class WorkflowWorld(world.World):
         return workflow.uuid4().hex
 
     def latest_runtime(self, language: str = registry.DEFAULT) -> str:
-        # A new run records the newest. A replay passes over those that its history does not name, and one that
-        # names none was made on the first.
+        # A new run records the newest. A replay passes over those that its history does not name, and one
+        # that names none was made on the first.
         ids = registry.known(language)
         return next((id for id in reversed(ids) if workflow.patched(f"forkpoint-runtime-{id}")), ids[0])
 

@@ -1,16 +1,8 @@
 // The machine's side of the conversation with the host.
 //
-// In comes one JSON array of operations. Each is followed by every microtask that it causes, so a script
-// behaves the same however results are batched. Then due timers fire. Out go lines, split by tabs:
-//
-//   c  id  "tool"  arguments      a call to make
-//   o  "text"                     output
-//   t  time                       when the next timer is due
-//   e  {...}                      the script has ended
-//   l  {...}                      the script has hit a limit
-//
-// After an `e` without a failure, the host may send the one operation "value". The answer is the bare text of
-// the script's result, or nothing if that cannot cross.
+// `languages/wasm/machine.py` describes the operations that come in and the lines that go out. Each operation is
+// followed by every microtask that it causes, so a script behaves the same however results are batched. Then due
+// timers fire.
 //
 // Scripts share our built-ins and may replace any of them. So everything used here is captured at boot,
 // and nothing here iterates, spreads, awaits, or calls a method through a prototype.
@@ -89,10 +81,13 @@
   // Calls
 
   // A call waits in a slot of these lists, which costs much less than an object for each.
-  let resolvers, rejecters, toolsCalled, callStacks, firstCallId;
+  let resolvers, rejecters, toolsCalled, callPlaces, firstCallId;
 
-  // A stack costs more than the rest of a call, so only the first calls and each tool's first keep one.
+  // A stack costs more than the rest of a call. Most calls are told their place by the rewriter, after MARK, and
+  // of those only the first few and each tool's first keep a stack. The others keep one number.
   const CALLS_WITH_STACKS = 16;
+  const MARK = "$fp$";
+  const COLUMNS = 2 ** 10;
 
   function keepSettlers(resolve, reject) {
     resolvers[callsMade] = resolve;
@@ -101,19 +96,27 @@
 
   function caller(tool) {
     let middle;
-    return (args) => {
-      let text, stack;
+    return (args, mark, line, column) => {
+      let text, place;
       try {
         text = args === undefined ? "{}" : encode(args);
-        if (callsMade < CALLS_WITH_STACKS || middle === undefined) stack = new Error().stack;
+        if (mark !== MARK) {
+          place = new Error().stack;
+          line = failures.lineOf(place);
+        } else {
+          line |= 0;
+          if (callsMade < CALLS_WITH_STACKS || middle === undefined) place = new Error().stack;
+          else place = line * COLUMNS + (column < COLUMNS ? column : 1);
+        }
         if (callsMade >= maxCalls) throw refuseCall();
       } catch (error) {
         return rejection(error);
       }
       const promise = new Promise(keepSettlers);
       toolsCalled[callsMade] = tool;
-      callStacks[callsMade] = stack;
-      out += "c\t" + (firstCallId + callsMade++) + (middle ??= `\t${stringify(tool)}\t`) + text + "\n";
+      callPlaces[callsMade] = place;
+      out += "c\t" + (firstCallId + callsMade++) + (middle ??= `\t${stringify(tool)}\t`) + text;
+      out += line > 0 ? "\t" + line + "\n" : "\n";
       callsOpen++;
       return promise;
     };
@@ -135,7 +138,9 @@
     callsOpen--;
     if (form === FAILURE) {
       const Kind = value.name === "TypeError" ? TypeError : value.name === "ReferenceError" ? ReferenceError : Error;
-      settler(failures.ofTool(new Kind(value.message), value.name, toolsCalled[slot], callStacks[slot]));
+      let place = callPlaces[slot];
+      if (typeof place === "number") place = `\n    at script:${(place / COLUMNS) | 0}:${place % COLUMNS}`;
+      settler(failures.ofTool(new Kind(value.message), value.name, toolsCalled[slot], place));
     } else {
       settler(form === TAGGED ? decode(value) : value);
     }
@@ -199,7 +204,7 @@
     resolvers = setPrototypeOf([], null);
     rejecters = setPrototypeOf([], null);
     toolsCalled = setPrototypeOf([], null);
-    callStacks = setPrototypeOf([], null);
+    callPlaces = setPrototypeOf([], null);
     room = settings.maxOutputChars;
     callsMade = dropped = 0;
     printed = notes = "";

@@ -71,8 +71,15 @@
     return ADVICE[message];
   }
 
+  // The line of a stack's innermost frame, or 0 if the script is in none of them.
+  function lineOf(stack) {
+    const start = typeof stack === "string" ? indexOf(stack, "script:") + 7 : 0;
+    return start < 7 ? 0 : slice(stack, start, indexOf(stack, ":", start)) | 0;
+  }
+
   return {
     attempt,
+    lineOf,
     advice: (error, tools) => attempt(() => advice(error, tools)),
     named: (error, name) => define(error, "name", name),
     ofTool(error, name, tool, callStack) {

@@ -2,12 +2,13 @@
 
 The steps are: find the code among Markdown (`fences`), parse it (`parsing`), reduce TypeScript and
 module syntax to a plain script (`lowering`), then keep its last value (`completion`), make its
-top-level names global (`declarations`) and mark its lines for errors (`lines`).
+top-level names global (`declarations`) and mark its lines for errors (`lines`) and calls (`calls`).
 No step adds or removes a line.
 """
 
 import contextlib
 
+from .calls import mark_calls
 from .completion import RESULT, keep_result
 from .declarations import Declarations, lasting_names, quote
 from .errors import SourceError
@@ -78,6 +79,7 @@ def _wrap(survey: Survey) -> str:
     keep_result(statements, edits)
     declarations = Declarations(edits, strict=strict)
     declarations.rewrite(statements)
+    mark_calls(survey, edits)
     mark_lines(survey, edits)
     names = lasting_names(statements[-1].node, edits) if statements else []
     body = decode(edits.apply())

@@ -17,7 +17,8 @@ _NOT_SCRIPT = frozenset({"import", "export_statement", "decorator"})
 _CURLY_QUOTES = frozenset(quote.encode() for quote in "‘’“”")
 _HOLDERS = LISTS | {"object", "array", "arguments", "arrow_function"}
 _FUNCTIONS = FUNCTIONS | {"function_expression", "generator_function", "method_definition", "arrow_function"}
-_NOTED = _MARKUP | _NOT_SCRIPT | _CASTS | _FUNCTIONS | {"update_expression", "lookup_type"}
+_VARIABLES = {"identifier", "shorthand_property_identifier", "shorthand_property_identifier_pattern"}
+_NOTED = _MARKUP | _NOT_SCRIPT | _CASTS | _FUNCTIONS | {"update_expression", "lookup_type", "call_expression"}
 
 
 class Survey:
@@ -42,6 +43,9 @@ class Survey:
         self.misread: list[tuple[int, int, bool]] = []
         #: The lists of statements or values, and the arrow functions, that span several lines.
         self.multiline: list[Node] = []
+        #: Each `tools.name(...)` and `tools[name](...)`, and how often `tools` is named in any way.
+        self.tool_calls: list[Node] = []
+        self.tools_named = 0
         # For the end of an expression that nothing can follow, what would begin the next statement.
         self._final: dict[int, bytes] = {}
         # The bodies of the functions around the walk, and of some that it has left: start, end, is async.
@@ -87,6 +91,8 @@ class Survey:
                     self._check_await(start)
                 elif view[start : start + 3] in _CURLY_QUOTES and kind.endswith("identifier"):
                     raise error_at(self.code, start, "This quote is curly. Strings need straight quotes.")
+                elif end - start == 5 and view[start:end] == b"tools" and kind in _VARIABLES:
+                    self.tools_named += 1
                 gap = ends[-1]
                 if (previous == "identifier" or gap in final) and view.find(b"\n", gap, start) >= 0:
                     self._line_break(view[previous_start:gap], gap, start, kind)
@@ -97,7 +103,12 @@ class Survey:
                     return
 
     def _note(self, node: Node, kind: str) -> None:
-        if kind in _NOT_SCRIPT:
+        if kind == "call_expression":
+            if self._view.startswith(b"tools", node.start_byte):
+                holder = node.children[0].child_by_field_name("object")
+                if holder and holder.end_byte - holder.start_byte == 5:
+                    self.tool_calls.append(node)
+        elif kind in _NOT_SCRIPT:
             self.beyond_script = True
         elif kind in _MARKUP:
             if self.markup is None:
