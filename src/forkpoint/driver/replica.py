@@ -63,6 +63,8 @@ class Replica:
             await self._world.breathe(checkpoints.ENTRY_COST)
 
     async def commit(self, entry: Entry) -> None:
+        if self._world.deterministic:
+            entry = await self._world.as_recorded(entry)
         await self.journal.append(self.ledger.position + 1, entry)
         self._observe(entry)
 

@@ -26,7 +26,6 @@ from forkpoint.store.base import Journal, Snapshot
 from forkpoint.tools.toolbox import Toolbox
 
 FORK_TIMEOUT = 30.0
-_LONG_SCRIPT_CHARS = 20_000  # parsing more than this would hold up the event loop
 
 _advancing: contextvars.ContextVar[tuple[Dispatcher, ...]] = contextvars.ContextVar("advancing", default=())
 
@@ -314,11 +313,7 @@ async def _rewrite(replica: Replica, world: World, source: str) -> str | Failure
     if len(source) > MAX_SCRIPT_CHARS:
         message = f"A script may have {MAX_SCRIPT_CHARS:,} characters. Fetch large data through a tool."
         return Failure("RangeError", message)
-    rewrite = (await replica.ready()).runtime.rewrite
-    if len(source) < _LONG_SCRIPT_CHARS or world.deterministic:
-        return rewrite(source)
-    code: str | Failure = await world.call_blocking(rewrite, source)
-    return code
+    return await world.rewrite((await replica.ready()).runtime, source)
 
 
 def _require_language(ledger: Ledger, wanted: str | None) -> None:

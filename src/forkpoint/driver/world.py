@@ -14,11 +14,14 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import TYPE_CHECKING, Any
 
+from forkpoint.journal import Entry, Failure
 from forkpoint.languages import registry
 from forkpoint.languages.protocol import SLICE_FUEL, Runtime
 
 if TYPE_CHECKING:
     from forkpoint.tools.tool import Tool
+
+_LONG_SCRIPT_CHARS = 20_000  # parsing more than this would hold up the event loop
 
 
 class World:
@@ -43,6 +46,17 @@ class World:
     async def runtime(self, id: str) -> Runtime:
         loaded: Runtime = registry.loaded.get(id) or await self.call_blocking(load_runtime, id)
         return loaded
+
+    async def rewrite(self, runtime: Runtime, source: str) -> str | Failure:
+        """The code that runs for a script's source, or why it is refused."""
+        if len(source) < _LONG_SCRIPT_CHARS or self.deterministic:
+            return runtime.rewrite(source)
+        code: str | Failure = await self.call_blocking(runtime.rewrite, source)
+        return code
+
+    async def as_recorded(self, entry: Entry) -> Entry:
+        """In a deterministic world: the entry as it was first committed, however a replay words it."""
+        return entry
 
     async def breathe(self, fuel: int) -> None:
         """Told of all fuel that is spent. Lets other work run now and then."""
