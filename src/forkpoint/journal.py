@@ -141,6 +141,8 @@ class Decided(NamedTuple):
     time: int
     released: list[Release]
     outcomes: list[Outcome]
+    by: str | None = None
+    """Who decided."""
 
 
 class Paused(NamedTuple):

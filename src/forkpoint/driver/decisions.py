@@ -1,8 +1,13 @@
-"""What a person decided about held calls, checked in full before any of it is recorded."""
+"""What a person may decide about a waiting call, on every host.
 
-from collections.abc import Iterable, Mapping
+A call waits for a *reason*, and a decision is a *verb* with an optional value. `VERBS` says which fit which.
+Hosts only translate their own forms of question and answer into these. Decisions are checked in full before
+any is recorded. That an approval counts once is the ledger's rule: starting a call uses it up.
+"""
+
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple, Self
 
 from forkpoint import values
 from forkpoint.driver.ledger import Ledger, OpenCall
@@ -11,11 +16,89 @@ from forkpoint.journal import Decided, Outcome, Release
 from forkpoint.tools.tool import BadArguments
 from forkpoint.tools.toolbox import Toolbox
 
+VERBS: Mapping[str, tuple[str, ...]] = {
+    "approval": ("approve", "edit", "reject", "results"),
+    "uncertain": ("retry", "reject", "results"),
+    "branch": ("results", "reject"),
+    "interrupt": ("results",),
+}
+"""The verbs that fit each reason. They are named as the arguments of `Interpreter.resume` are."""
+
+_ADVICE = {
+    "approval": "it has not run yet. Approve, edit, reject or answer it.",
+    "uncertain": "it was running when its process stopped, and may have taken effect. "
+    "Find out, then retry it, give its result, or reject it.",
+    "branch": "it offers branches. Run them all, or give one of its values as the result.",
+    "interrupt": "it asks a question of its own. Give the answer as its result.",
+}
+
+TYPES = {"approve": "approve", "edit": "edit", "reject": "reject", "results": "respond", "retry": "retry"}
+"""Each verb as the `type` of an answer that is written as data, such as `{"type": "approve"}`."""
+
+_VERB_OF_TYPE = {type: verb for verb, type in TYPES.items()}
+_MAX_BY_CHARS = 200
+
+
+class Decision(NamedTuple):
+    verb: str
+    value: Any = None
+    """The new arguments for `edit`, the result for `results`, and for `reject` the reason, if any."""
+
+    @classmethod
+    def read(cls, answer: Any) -> Self:
+        """From data: `{"type": "approve"}`, or the same as a batch of one, `{"decisions": [...]}`."""
+        match answer:
+            case {"decisions": [one]}:
+                return cls.read(one)
+            case {"type": "edit", "edited_action": {"args": args}} | {"type": "edit", "args": args}:
+                return cls("edit", args)
+            case {"type": "respond", "message": result}:
+                return cls("results", result)
+            case {"type": "reject"}:
+                return cls("reject", str(answer.get("message") or "") or None)
+            case {"type": "approve" | "retry" as type}:
+                return cls(_VERB_OF_TYPE[type])
+        raise UsageError(
+            f'{answer!r:.100} is not a decision about one call. Answer {{"type": "approve"}}, '
+            '{"type": "edit", "edited_action": {"name": TOOL, "args": ARGS}}, {"type": "reject"}, '
+            '{"type": "respond", "message": RESULT} or {"type": "retry"}.'
+        )
+
+    def as_answer(self, tool: str) -> dict[str, Any]:
+        """The data that `read` reads, for a call to `tool`."""
+        answer: dict[str, Any] = {"type": TYPES[self.verb]}
+        if self.verb == "edit":
+            answer["edited_action"] = {"name": tool, "args": self.value}
+        elif self.verb == "results" or self.value:
+            answer["message"] = self.value
+        return answer
+
+
+def require_fit(verb: str, call_id: object, reason: str, allowed: Iterable[str] | None = None) -> None:
+    """Raises ConflictError unless a verb fits a call's reason. A host's own rule may allow fewer verbs."""
+    fitting = VERBS.get(reason, ("reject", "results"))
+    shown = "answer" if verb == "results" else verb
+    if verb not in fitting:
+        raise ConflictError(f"Cannot {shown} call {call_id}: {_ADVICE.get(reason, reason)}")
+    if allowed is not None and verb not in (allowed := list(allowed)):
+        raise ConflictError(f"Call {call_id} cannot be decided with {verb}, only {', '.join(allowed)}.")
+
+
+def check_by(by: object) -> None:
+    if by is not None and not (isinstance(by, str) and 0 < len(by) <= _MAX_BY_CHARS and by.isprintable()):
+        raise UsageError(
+            f"by names who decided, in 1 to {_MAX_BY_CHARS} printable characters, not {by!r:.80}."
+        )
+
 
 def failed(id: int, name: str, message: str) -> Outcome:
     if len(message) > 20_000:
         message = f"{message[:20_000]}… ({len(message) - 20_000:,} more characters)"
     return Outcome(id, False, values.dump_json({"name": name, "message": message}))
+
+
+def rejection(id: int, tool: str, why: object) -> Outcome:
+    return failed(id, "RejectedError", f"The call to {tool} was rejected{f': {why}' if why else '.'}")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -28,45 +111,67 @@ class Decisions:
     retry: Iterable[str] = ()
     answers: Mapping[str, Any] | None = None
     """Releases calls that raised `CallPaused`, each with its `Attempt.answer`."""
+    by: str | None = None
+    """Who decided, for the record."""
+
+    def __post_init__(self) -> None:
+        check_by(self.by)
+        for name in ("approve", "reject", "retry"):  # they may be read more than once
+            if isinstance(ids := getattr(self, name), Iterator):
+                object.__setattr__(self, name, list(ids))
+
+    @classmethod
+    def of(
+        cls,
+        each: Iterable[tuple[str, Decision]],
+        *,
+        answers: Mapping[str, Any] | None = None,
+        by: str | None = None,
+    ) -> Self:
+        """From pairs of a call's id and its decision."""
+        given: dict[str, dict[str, Any]] = {verb: {} for verb in TYPES}
+        seen = set()
+        for id, decision in each:
+            if id in seen:
+                raise UsageError(f"Call {id} was given more than one decision.")
+            seen.add(id)
+            given[decision.verb][id] = decision.value
+        approve, retry = list(given.pop("approve")), list(given.pop("retry"))
+        return cls(approve=approve, retry=retry, answers=answers, by=by, **given)
+
+    def each(self) -> Iterator[tuple[str, Decision]]:
+        """What `of` takes."""
+        yield from ((id, Decision("approve")) for id in _ids("approve", self.approve))
+        yield from ((id, Decision("retry")) for id in _ids("retry", self.retry))
+        yield from ((id, Decision("edit", args)) for id, args in _items("edit", self.edit))
+        for id in _ids("reject", self.reject):
+            yield id, Decision("reject", self.reject[id] if isinstance(self.reject, Mapping) else None)
+        yield from ((id, Decision("results", value)) for id, value in _items("results", self.results))
 
     def entry(self, time: int, ledger: Ledger, toolbox: Toolbox | None) -> Decided | None:
         """None if nothing was decided. Edits for a tool that is not here are checked when the call starts."""
         seen: set[int] = set()
 
-        def take(id: object, verb: str, *reasons: str) -> OpenCall:
+        def take(id: object, verb: str) -> OpenCall:
             call = _held_call(ledger, id)
             if call.id in seen:
                 raise UsageError(f"Call {call.id} was given more than one decision.")
-            if reasons and call.reason not in reasons:
-                raise ConflictError(f"Cannot {verb} call {call.id}: {_ADVICE.get(call.reason, call.reason)}")
+            require_fit(verb, call.id, call.reason)
             seen.add(call.id)
             return call
 
-        released = [Release(take(id, "approve", "approval").id) for id in _ids("approve", self.approve)]
-        released += [Release(take(id, "retry", "uncertain").id) for id in _ids("retry", self.retry)]
-        for id, args in _items("edit", self.edit):
-            call = take(id, "edit", "approval")
-            released.append(Release(call.id, _edited(call, args, toolbox)))
+        released, outcomes = [], []
+        for id, (verb, value) in self.each():
+            call = take(id, verb)
+            if verb == "reject":
+                outcomes.append(rejection(call.id, call.pending().tool, value))
+            elif verb == "results":
+                outcomes.append(Outcome(call.id, True, values.encode(value, "result")))
+            else:
+                released.append(Release(call.id, edited(call, value, toolbox) if verb == "edit" else None))
         for id, answer in _items("answers", self.answers):
-            released.append(Release(take(id, "answer", "approval").id, None, values.encode(answer, "answer")))
-
-        outcomes = []
-        for id in _ids("reject", self.reject):
-            call = take(id, "reject")
-            why = self.reject[id] if isinstance(self.reject, Mapping) else None
-            message = f"The call to {call.pending().tool} was rejected{f': {why}' if why else '.'}"
-            outcomes.append(failed(call.id, "RejectedError", message))
-        for id, value in _items("results", self.results):
-            outcomes.append(Outcome(take(id, "answer").id, True, values.encode(value, "result")))
-        return Decided(time, released, outcomes) if seen else None
-
-
-_ADVICE = {
-    "approval": "it has not run yet. Approve, edit, reject or answer it.",
-    "uncertain": "it was running when its process stopped, and may have taken effect. "
-    "Find out, then retry it, give its result, or reject it.",
-    "branch": "it offers branches. Run them all, or give one of its values as the result.",
-}
+            released.append(Release(take(id, "approve").id, None, values.encode(answer, "answer")))
+        return Decided(time, released, outcomes, self.by) if seen else None
 
 
 def _held_call(ledger: Ledger, id: object) -> OpenCall:
@@ -82,7 +187,7 @@ def _held_call(ledger: Ledger, id: object) -> OpenCall:
     raise NotFoundError(f"There is no call with the id {id!r:.80}. {hint}")
 
 
-def _edited(call: OpenCall, args: object, toolbox: Toolbox | None) -> str:
+def edited(call: OpenCall, args: object, toolbox: Toolbox | None) -> str:
     if not isinstance(args, Mapping):
         raise UsageError(f"The new arguments of call {call.id} must be a mapping, not {args!r:.80}.")
     text = values.encode(args, "args")

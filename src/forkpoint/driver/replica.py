@@ -31,6 +31,7 @@ class Replica:
         self.machine: Machine | None = None
         """None until it is needed, and while a stopped script has yet to be undone."""
         self.backlog: deque[Start | Settle] = deque()
+        self.listener: Callable[[int, Entry], None] | None = None
         self._chain: Chain | None = None
         self._debt = 0
         """What replaying from the last snapshot would cost."""
@@ -67,6 +68,8 @@ class Replica:
             entry = await self._world.as_recorded(entry)
         await self.journal.append(self.ledger.position + 1, entry)
         self._observe(entry)
+        if self.listener:
+            self.listener(self.ledger.position, entry)
 
     async def stop(self, entry: Stopped, *, rebuild: bool = True) -> None:
         """Records that the script is over, and puts the heap back."""

@@ -6,7 +6,7 @@
 import asyncio
 import contextlib
 import contextvars
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from dataclasses import dataclass
 
 from forkpoint import journal
@@ -39,6 +39,8 @@ class Setup:
     redact: Redactor | None = None
     keep_value: bool = True
     """False where only the text for the model is wanted, to keep the journal small."""
+    listener: Callable[[int, Entry], None] | None = None
+    """Told of each entry that this run commits, with its position. It must not block or raise."""
     language: str | None = None
     """None: the run's own, or JavaScript for a new run."""
 
@@ -242,7 +244,7 @@ class Run:
                 raise self._interruption
             with self.journal.lock():
                 async with self._reading() as replica:
-                    position = replica.ledger.position
+                    position, replica.listener = replica.ledger.position, self.setup.listener
                     try:
                         yield replica
                     except BaseException as error:

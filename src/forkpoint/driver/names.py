@@ -1,0 +1,36 @@
+"""The names that forkpoint makes up: for a run that was given none, and for a branch."""
+
+import hashlib
+import re
+from typing import Any
+
+from forkpoint.driver.world import World
+
+MAX_NAME_CHARS = 200
+
+_RANDOM_CHARS = 16  # two unnamed runs that drew one name would be one run
+_DIGEST_CHARS = 16
+
+
+def new_name(world: World, prefix: str = "run") -> str:
+    return f"{prefix}-{world.token()[:_RANDOM_CHARS]}"
+
+
+def new_branch_name(world: World, parent: str) -> str:
+    return branch_name(parent, world.token()[:_RANDOM_CHARS])
+
+
+def branch_name(parent: str, label: str) -> str:
+    """`PARENT.LABEL`. If that is too long, its middle gives way to a digest, so that no two are alike."""
+    whole = f"{parent}.{label}"
+    if len(whole) <= MAX_NAME_CHARS:
+        return whole
+    digest = hashlib.sha256(whole.encode("utf-8", "surrogatepass")).hexdigest()[:_DIGEST_CHARS]
+    end = f"~{digest}.{label[:100]}"
+    return parent[: MAX_NAME_CHARS - len(end)] + end
+
+
+def offer_label(call_id: str, index: int, value: Any) -> str:
+    """For the branch in which a script's `branch([...])` returns its value number `index`, from 0."""
+    word = value if isinstance(value, str) and re.fullmatch(r"[\w-]{1,30}", value) else ""
+    return f"{call_id}-{index + 1}-{word}".rstrip("-")
