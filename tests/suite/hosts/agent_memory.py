@@ -1,0 +1,111 @@
+"""A Deep Agent with `CodeInterpreterMiddleware`, on LangGraph's `InMemorySaver`. A run is a thread."""
+
+import asyncio
+import contextlib
+import inspect
+
+from deepagents import create_deep_agent
+from langchain_core.tools import StructuredTool
+from langgraph.errors import is_invalid_resume
+from langgraph.types import Command
+
+from forkpoint import UsageError, values
+from forkpoint.langchain import CodeInterpreterMiddleware, fork_agent
+from tests.langchain.checkpointers import open_checkpointer
+from tests.langchain.scripted import ScriptedModel, thread
+from tests.suite import model
+from tests.suite.adapters import Embedded, Setup
+from tests.suite.replies import read_text
+
+OPTIONS = {"compute_seconds": "timeout", "max_calls": "max_ptc_calls", "memory_bytes": "memory_limit"}
+REASONS = {"uncertain_call": "uncertain", "branch": "branch"}
+
+
+def as_langchain_has_it(function):
+    """The basic tools say what they need in LangChain's way. All others keep forkpoint's `@tool`."""
+    if not function.__module__.endswith(".basic"):
+        return function
+    metadata = {"once": True} if function.__name__ in ("charge", "fail") else None
+    return StructuredTool.from_function(coroutine=inspect.unwrap(function), metadata=metadata)
+
+
+class Adapter(Embedded):
+    family = "langchain"
+    is_private = True
+
+    @classmethod
+    def warm(cls):
+        async def first_turn():
+            async with contextlib.AsyncExitStack() as stack:
+                await (adapter := Adapter(Setup(None))).open(stack)
+                await adapter.run("warm", "1")
+
+        super().warm()
+        asyncio.run(first_turn())
+
+    async def checkpointer_address(self):
+        return "memory"
+
+    async def open(self, stack):
+        setup, functions = self.setup, self.setup.functions()
+        options = {OPTIONS[name]: value for name, value in setup.limits.items()} | setup.language_option
+        self.agent = create_deep_agent(
+            ScriptedModel(respond=model.respond),
+            [as_langchain_has_it(each) for each in functions],
+            middleware=[CodeInterpreterMiddleware(ptc=[each.__name__ for each in functions], **options)],
+            interrupt_on={"gated": True},
+            checkpointer=await stack.enter_async_context(
+                open_checkpointer(await self.checkpointer_address())
+            ),
+        )
+
+    async def run(self, name, code):
+        return self._result(await self.agent.ainvoke({"messages": [("user", code)]}, thread(name)))
+
+    async def resume(self, name, approve=(), reject=(), retry=(), edit=None, results=None):
+        answers = {id: {"type": "approve"} for id in approve}
+        answers |= {id: {"type": "reject"} for id in reject} | {id: {"type": "retry"} for id in retry}
+        answers |= {id: {"type": "respond", "message": value} for id, value in (results or {}).items()}
+        for call in await self.pending(name) if edit or results else ():
+            if call["id"] in (edit or {}):
+                action = {"name": call["tool"], "args": edit[call["id"]]}
+                answers[call["id"]] = {"type": "edit", "edited_action": action}
+            elif call["reason"] == "branch" and call["id"] in answers:
+                answers[call["id"]] = results[call["id"]]
+        try:
+            output = await self.agent.ainvoke(Command(resume=answers) if answers else None, thread(name))
+        except Exception as error:
+            raise UsageError(str(error)) if is_invalid_resume(error) else error from None
+        return self._result(output)
+
+    async def cancel(self, name):
+        await self.agent.ainvoke({"messages": [("user", model.NO_SCRIPT)]}, thread(name))
+
+    async def pending(self, name):
+        return [_call(each) for each in (await self.agent.aget_state(thread(name))).interrupts]
+
+    async def position(self, name):
+        return (await self.agent.aget_state(thread(name))).config["configurable"]["checkpoint_id"]
+
+    async def fork(self, name, branch, at):
+        config = {"configurable": {"thread_id": name} | ({"checkpoint_id": at} if at else {})}
+        return (await fork_agent(self.agent, config, [branch]))[branch]["configurable"]["thread_id"]
+
+    def _result(self, output):
+        if questions := output.get("__interrupt__"):
+            return {"status": "paused", "pending": [_call(each) for each in questions]}
+        told = next(each for each in reversed(output["messages"]) if each.type == "tool")
+        return read_text(told.text, self.setup.language)
+
+
+def _call(question):
+    value = question.value
+    if (reason := REASONS.get(value.get("type"), "approval")) == "branch":
+        value = {"name": "branch", "args": {"values": value["values"]}}
+    [action] = [value] if "name" in value else value["action_requests"]
+    return {
+        "id": question.id,
+        "tool": action["name"],
+        "args": values.to_json(action["args"]),
+        "reason": reason,
+    }

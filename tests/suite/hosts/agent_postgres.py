@@ -1,0 +1,11 @@
+"""The same agent, on LangGraph's `AsyncPostgresSaver`. Scenarios share its tables, as users' threads do."""
+
+from tests.suite.hosts import agent_memory
+
+
+class Adapter(agent_memory.Adapter):
+    is_private = False
+    service = "postgres_checkpointer"
+
+    async def checkpointer_address(self):
+        return self.setup.address

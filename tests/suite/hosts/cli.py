@@ -1,0 +1,94 @@
+"""The command line, on an SQLite store. Each request is a process of its own."""
+
+import importlib
+import json
+import sys
+import uuid
+from pathlib import Path
+
+from forkpoint.cli import main
+from tests.suite import adapters
+from tests.suite.replies import Killed, Refused
+
+TOOLS = Path(__file__).parents[1] / "tools"
+
+
+def forkpoint(*words):
+    sys.argv = ["forkpoint", *map(str, words)]
+    main()
+
+
+class Adapter(adapters.Adapter):
+    imports = ("forkpoint.cli.scripts", "forkpoint.cli.runs")
+
+    @classmethod
+    def warm(cls):
+        super().warm()
+        for module in cls.imports:
+            importlib.import_module(module)
+
+    @property
+    def where(self):
+        return ["--store", self.setup.store]
+
+    @property
+    def tools(self):
+        return [word for name in self.setup.tool_files for word in ("--tools", TOOLS / f"{name}.py")]
+
+    @property
+    def options(self):
+        """For a command that starts scripts."""
+        chosen = self.setup.limits | self.setup.language_option
+        return [f"--{name.replace('_', '-')}={value}" for name, value in chosen.items()]
+
+    async def launch(self, *words, **environment):
+        return await self.spawn(forkpoint, *words, *self.where, **environment)
+
+    async def command(self, *words):
+        """What it printed on stdout."""
+        process = await self.launch(*words)
+        try:
+            output = await process.reader.read()
+            if process.killed:
+                raise Killed
+        finally:
+            await process.kill()
+        if not output:
+            errors = process.log.read_text()
+            assert "Error: " in errors and "Traceback" not in errors, errors
+            raise Refused(errors.partition("Error: ")[2])
+        return output.decode()
+
+    async def run(self, name, code):
+        id = uuid.uuid4().hex
+        (script := self.setup.folder / id).write_text(code)
+        words = [script, "--name", name, "--id", id, *self.tools, *self.options]
+        return json.loads(await self.command("run", *words, "--json"))
+
+    async def resume(self, name, **decisions):
+        return json.loads(await self.command("resume", name, *flags(**decisions), *self.tools, "--json"))
+
+    async def cancel(self, name):
+        await self.command("cancel", name, "--json")
+
+    async def pending(self, name):
+        return json.loads(await self.command("show", name, "--json"))["result"]["pending"]
+
+    async def position(self, name):
+        return json.loads(await self.command("show", name, "--json"))["history"][-1]["position"]
+
+    async def fork(self, name, branch, at):
+        return (await self.command("fork", name, branch, *([] if at is None else ["--at", at]))).strip()
+
+
+def flags(approve=(), reject=(), retry=(), edit=None, results=None):
+    ids = {"approve": approve, "reject": reject, "retry": retry}
+    values = {"edit": edit or {}, "result": results or {}}
+    return [
+        *(f"--{verb}={id}" for verb, each in ids.items() for id in each),
+        *(
+            f"--{verb}={id}={json.dumps(value)}"
+            for verb, each in values.items()
+            for id, value in each.items()
+        ),
+    ]
