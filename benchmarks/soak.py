@@ -21,7 +21,7 @@ from benchmarks.measure import proportional_mib
 from forkpoint import ConflictError, Interpreter, NotFoundError, current_call, tool
 from forkpoint.driver.ledger import Ledger
 from forkpoint.driver.world import load_runtime
-from forkpoint.store.sqlite import SqliteStore
+from forkpoint.store import open_store
 
 STEPS_PER_ROUND = 40
 MAX_KILLS_PER_ROUND = 150
@@ -69,8 +69,11 @@ class Round:
 
     async def _step(self, index, kind, run, argument):
         if kind == "delete":
-            with contextlib.closing(SqliteStore(self.store)) as store, contextlib.suppress(NotFoundError):
-                store.delete(run)
+            with (
+                contextlib.closing(await open_store(self.store)) as store,
+                contextlib.suppress(NotFoundError),
+            ):
+                await store.delete(run)
             return None
         if kind == "lose snapshots":
             with contextlib.closing(sqlite3.connect(self.store)) as database, database:
@@ -111,10 +114,10 @@ class Round:
 
     async def running_keys(self):
         keys = []
-        with contextlib.closing(SqliteStore(self.store)) as store:
-            for info in store.runs():
+        with contextlib.closing(await open_store(self.store)) as store:
+            for info in await store.runs():
                 ledger = Ledger()
-                for entry in await store.journal(info.name).read(0):
+                for entry in await (await store.journal(info.name)).read(0):
                     ledger.apply(entry)
                 keys += [f"{c.owner}-{c.id}" for c in ledger.calls.values() if c.state == "running"]
         return keys

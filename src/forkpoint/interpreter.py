@@ -4,11 +4,10 @@ import asyncio
 import concurrent.futures
 import contextlib
 import copy
-import os
 import re
 import threading
 import weakref
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -21,9 +20,10 @@ from forkpoint.driver.run import FORK_TIMEOUT, Run, Setup
 from forkpoint.driver.world import current_world
 from forkpoint.errors import BusyError, ConflictError, NotFoundError, UsageError
 from forkpoint.languages.registry import check_language
-from forkpoint.store.base import Journal
+from forkpoint.store import Location, open_store
+from forkpoint.store.base import Store, StoredJournal
 from forkpoint.store.memory import MemoryJournal
-from forkpoint.store.sqlite import MAX_NAME_CHARS, SqliteJournal, SqliteStore, check_name, check_path
+from forkpoint.store.names import MAX_NAME_CHARS, check_location, check_name
 from forkpoint.tools.functions import as_tool
 from forkpoint.tools.tool import Tool
 from forkpoint.tools.toolbox import Toolbox
@@ -71,7 +71,7 @@ class Interpreter:
         self,
         name: str | None = None,
         *,
-        store: str | os.PathLike[str] | None = None,
+        store: Location | None = None,
         tools: Iterable[Callable[..., Any] | Tool] = (),
         language: str | None = None,
         limits: Limits = Limits(),  # noqa: B008 (it is immutable)
@@ -81,7 +81,7 @@ class Interpreter:
         if name is not None:
             check_name(name)
         if store is not None:
-            check_path(store)
+            check_location(store)
         if language is not None:
             check_language(language)
         if redact is not None and not callable(redact):
@@ -96,7 +96,7 @@ class Interpreter:
         toolbox = Toolbox(self._world.adapt(as_tool(each)) for each in tools)
         self._setup = Setup(toolbox=toolbox, limits=limits, redact=redact, language=language)
         self._name = f"run-{self._world.token()[:_RANDOM_NAME_CHARS]}" if name is None else name
-        self._path, self._fsync = store, fsync
+        self._location, self._fsync = store, fsync
         self._run: Run | None = None
         self._release: Callable[[], object] | None = None
         self._closed = False
@@ -107,7 +107,7 @@ class Interpreter:
         return self._name
 
     async def __aenter__(self) -> Self:
-        self._opened()
+        await self._open()
         return self
 
     async def __aexit__(self, *_: object) -> None:
@@ -118,7 +118,7 @@ class Interpreter:
 
         A known `id` continues that script, or returns its recorded result.
         """
-        with self._using() as run:
+        async with self._using() as run:
             return await run.script(code, id)
 
     async def resume(
@@ -140,12 +140,12 @@ class Interpreter:
             retry: Uncertain calls to run again.
         """
         decisions = Decisions(approve=approve, reject=reject, edit=edit, results=results, retry=retry)
-        with self._using() as run:
+        async with self._using() as run:
             return await run.resume(decisions)
 
     async def cancel(self) -> Result:
         """Gives up a paused or interrupted script. Variables are as they were before it."""
-        with self._using() as run:
+        async with self._using() as run:
             return await run.cancel()
 
     async def fork(
@@ -159,7 +159,7 @@ class Interpreter:
         check_name(name)
         if timeout is not None:
             check_number("timeout", timeout, 0, whole=False)
-        with self._using() as run:
+        async with self._using() as run:
             return self._branch(name, await run.fork(name, at, timeout))
 
     async def run_branches(self) -> list[Branch]:
@@ -167,7 +167,7 @@ class Interpreter:
 
         This interpreter stays paused. With a store, calling this again continues the same branches.
         """
-        with self._using() as run:
+        async with self._using() as run:
             ledger = await run.ledger()
         offers = [call.pending() for call in ledger.held() if call.reason == "branch"]
         if not offers:
@@ -176,7 +176,7 @@ class Interpreter:
 
     async def history(self) -> list[Moment]:
         """Everything that has happened in this run, oldest first."""
-        journal = self._opened().journal
+        journal = (await self._open()).journal
         start = journal.start if isinstance(journal, MemoryJournal) else 0
         return list(moments(await journal.read(start), after=start))
 
@@ -200,8 +200,9 @@ class Interpreter:
                 return self._free()
         return await asyncio.wrap_future(freed)
 
-    @contextlib.contextmanager
-    def _using(self) -> Iterator[Run]:
+    @contextlib.asynccontextmanager
+    async def _using(self) -> AsyncIterator[Run]:
+        await self._open()
         activity = self._activity
         with activity.mutex:
             run = self._opened()
@@ -236,33 +237,37 @@ class Interpreter:
             if (closer := self._activity.closers.pop()).set_running_or_notify_cancel():
                 closer.set_result(None)
 
+    async def _open(self) -> Run:
+        if self._run is None and self._location is not None and not self._closed:
+            with contextlib.closing(await open_store(self._location, fsync=self._fsync)) as store:
+                journal = await store.journal(self._name, create=True)
+                with self._activity.mutex:
+                    if self._run is None and not self._closed:  # either may have changed while we waited
+                        self._hold(store.share())
+                        self._run = Run(journal, self._world, self._setup)
+        return self._opened()
+
     def _opened(self) -> Run:
+        """With a store, `_open` comes first."""
         with self._activity.mutex:
             if self._closed:
                 raise UsageError(
                     f"The interpreter {self._name!r} is closed. Open it again with Interpreter(...)."
                 )
             if self._run is None:
-                journal: Journal = MemoryJournal()
-                if self._path is not None:
-                    journal = self._hold_store(self._path).journal(self._name, create=True)
-                self._run = Run(journal, self._world, self._setup)
+                assert self._location is None
+                self._run = Run(MemoryJournal(), self._world, self._setup)
             return self._run
 
-    def _hold_store(self, path: str | os.PathLike[str]) -> SqliteStore:
-        store = SqliteStore(path, fsync=self._fsync)
-        self._path = store.database.path  # branches must find it after a change of directory
-        if self._release:  # an earlier attempt to open the run failed
-            self._release()
+    def _hold(self, store: Store) -> None:
         self._release = weakref.finalize(self, store.close)
-        return store
 
     def _branch(self, name: str, run: Run) -> "Interpreter":
         child = copy.copy(self)
         child._name, child._run, child._release = name, run, None
         child._closed, child._activity = False, _Activity()
-        if self._path is not None:
-            child._hold_store(self._path)
+        if isinstance(run.journal, StoredJournal):
+            child._hold(run.journal.store.share())
         return child
 
     def _branch_name(self, suffix: str) -> str:
@@ -298,12 +303,12 @@ class Interpreter:
 
     async def _find_or_fork(self, name: str) -> "Interpreter":
         ours = self._opened().journal
-        if isinstance(ours, SqliteJournal):
+        if isinstance(ours, StoredJournal):
             try:
-                theirs = ours.store.journal(name)
+                theirs = await ours.store.journal(name)
             except NotFoundError:
                 pass
             else:
-                if theirs.lineage[1:2] and theirs.lineage[1][0] == ours.id:
+                if theirs.parent_id == ours.id:
                     return self._branch(name, Run(theirs, self._world, self._setup))
         return await self.fork(name)

@@ -11,7 +11,7 @@ import pytest
 from benchmarks import workload
 from forkpoint import Interpreter, current_call, tool
 from forkpoint.driver import checkpoints
-from forkpoint.store.sqlite import SqliteJournal
+from forkpoint.store.sql.journal import SqlJournal
 
 
 class Crash(BaseException):
@@ -49,7 +49,7 @@ async def test_no_interruption_changes_a_result(seed, store, monkeypatch):
         expected = [await finish(js, code, str(index)) for index, code in enumerate(scripts)]
 
     started, finished, crashed = [], set(), False
-    append = SqliteJournal.append
+    append = SqlJournal.append
 
     async def unreliable(self, position, entry):
         nonlocal crashed
@@ -62,7 +62,7 @@ async def test_no_interruption_changes_a_result(seed, store, monkeypatch):
         if crashed := dice.random() < 0.04:
             raise Crash
 
-    monkeypatch.setattr(SqliteJournal, "append", unreliable)
+    monkeypatch.setattr(SqlJournal, "append", unreliable)
     monkeypatch.setattr(checkpoints, "is_due", lambda debt, machine, mid_script: dice.random() < 0.2)
 
     def open_run(name):

@@ -1,11 +1,12 @@
 import asyncio
+import contextlib
 
 import pytest
 
 from forkpoint import BusyError, ConflictError, Interpreter, Limits, NotFoundError
 from forkpoint.driver import idle
 from forkpoint.driver.history import Timeline
-from forkpoint.store.sqlite import SqliteStore
+from forkpoint.store import open_store
 
 
 @pytest.fixture(params=["memory", "sqlite", "copying"])
@@ -67,7 +68,8 @@ async def test_a_name_used_again_gets_new_keys(open_run, desk, store):
     for _ in range(2):
         async with open_run() as js:
             await js.run("tools.stamp()")
-        SqliteStore(store).delete("run")
+        with contextlib.closing(await open_store(store)) as runs:
+            await runs.delete("run")
     assert len(set(desk.keys)) == 2
 
 

@@ -10,7 +10,7 @@ import sys
 import pytest
 
 from forkpoint import BusyError, Interpreter, UsageError, current_call
-from forkpoint.store.sqlite import SqliteStore
+from forkpoint.store import open_store
 
 
 @pytest.mark.parametrize("elsewhere", [False, True])
@@ -177,10 +177,10 @@ def test_a_script_that_is_abandoned_in_the_middle_of_a_step_is_collected_safely(
 
 async def test_closing_a_store_waits_for_no_lock(store):
     """The garbage collector may do it on a thread that holds any."""
-    first, second = SqliteStore(store), SqliteStore(store)
-    with first.database.transaction():
+    first, second = await open_store(store), await open_store(store)
+    with first.database._mutex:
         await asyncio.wait_for(asyncio.to_thread(second.close), 30)
-    assert first.runs() == []
+    assert await first.runs() == []
     first.close()
 
 

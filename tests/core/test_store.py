@@ -12,8 +12,8 @@ import pytest
 from forkpoint import BusyError, Interpreter, Limits, NotFoundError, ReplayError, StoreError, UsageError
 from forkpoint.driver.run import Run
 from forkpoint.languages.wasm.machine import WasmMachine
+from forkpoint.store import open_store
 from forkpoint.store.memory import MemoryJournal
-from forkpoint.store.sqlite import SqliteStore
 
 BULK = "const bulk = Array.from({length: 40000}, () => Math.random() + 'x')"
 
@@ -112,20 +112,20 @@ async def test_branches_share_their_prefix_and_deleting_frees_the_rest(open_run,
             await (await child.fork("grandchild")).close()
         assert stored()[0] == rows + 2
         await js.run("await tools.echo({v: 'y'.repeat(1e6)}); 0")
-    with contextlib.closing(SqliteStore(store)) as runs:
-        runs.delete("run")
-        runs.delete("child")
+    with contextlib.closing(await open_store(store)) as runs:
+        await runs.delete("run")
+        await runs.delete("child")
         assert stored()[1] < size + 1000
-        assert [(info.name, info.parent, info.status) for info in runs.runs()] == [
+        assert [(info.name, info.parent, info.status) for info in await runs.runs()] == [
             ("grandchild", None, "done")
         ]
         async with open_run("grandchild") as js:
             assert (await js.run("text.length")).value == 1e6
-            runs.delete("grandchild")
+            await runs.delete("grandchild")
             with pytest.raises(NotFoundError, match="deleted"):
                 await js.run("1")
         with pytest.raises(NotFoundError, match="no run named"):
-            runs.delete("run")
+            await runs.delete("run")
     assert sql(store, "SELECT * FROM runs") == sql(store, "SELECT * FROM snapshots") == []
     assert stored() == (0, 0)
     assert store.stat().st_size < 100_000
@@ -195,7 +195,7 @@ def test_bad_names_are_refused(name):
 async def test_a_full_disk_loses_nothing(open_run, desk):
     code = "await tools.stamp(); (await tools.echo({v: 'x'.repeat(1e6)})).length"
     async with open_run() as js:
-        query = js._run.journal.store.database.query
+        query = js._run.journal.store.database._connection.query
         query("PRAGMA max_page_count = 50")
         with pytest.raises(StoreError, match="disk may be full"):
             await js.run(code, id="big")
@@ -208,7 +208,7 @@ async def test_fsync_is_chosen_for_each_interpreter(open_run):
     async with open_run("safe", fsync=True) as safe, open_run("quick") as quick:
         for js, level in [(safe, 2), (quick, 1), (safe, 2)]:
             await js.run("1")
-            assert js._run.journal.store.database.query("PRAGMA synchronous") == [(level,)]
+            assert js._run.journal.store.database._connection.query("PRAGMA synchronous") == [(level,)]
 
 
 OWNER = """
@@ -237,13 +237,13 @@ def owner(store):
 
 async def test_a_live_owner_blocks_and_a_dead_one_does_not(open_run, store, desk):
     desk.release.set()
-    with owner(store), contextlib.closing(SqliteStore(store)) as runs:
-        assert runs.runs()[0].status == "running"
+    with owner(store), contextlib.closing(await open_store(store)) as runs:
+        assert (await runs.runs())[0].status == "running"
         with pytest.raises(BusyError):
             await open_run().resume()
         with pytest.raises(BusyError):
-            runs.delete("run")
-    assert SqliteStore(store).runs()[0].status == "interrupted"
+            await runs.delete("run")
+    assert (await (await open_store(store)).runs())[0].status == "interrupted"
     assert (await open_run().resume()).value == "released"
 
 

@@ -14,7 +14,9 @@ from pathlib import Path
 
 from forkpoint import ConflictError, Interpreter, Limits, NotFoundError, current_call, journal, tool
 from forkpoint.driver import checkpoints
-from forkpoint.store.sqlite import SqliteJournal, SqliteStore
+from forkpoint.store import open_store
+from forkpoint.store.sql.journal import SqlJournal
+from forkpoint.store.sql.store import SqlStore
 
 
 def arm(point):
@@ -26,7 +28,7 @@ def arm(point):
             os.kill(os.getpid(), signal.SIGKILL)
 
     def around(method, name_of):
-        original = getattr(SqliteJournal, method)
+        original = getattr(SqlJournal, method)
 
         async def watched(*args):
             reach(f"before:{name_of(*args)}")
@@ -34,15 +36,15 @@ def arm(point):
             reach(f"after:{name_of(*args)}")
             return result
 
-        setattr(SqliteJournal, method, watched)
+        setattr(SqlJournal, method, watched)
 
     around("append", lambda _, position, entry: journal.KINDS[type(entry)])
     around("save_snapshot", lambda *_: "snapshot")
     around("fork", lambda *_: "fork")
     # Inside the transactions of a fork and of a deletion.
     for name, method in [("inside:insert", "insert"), ("inside:delete", "_trim")]:
-        original = getattr(SqliteStore, method)
-        setattr(SqliteStore, method, lambda *a, name=name, original=original: (original(*a), reach(name))[0])
+        original = getattr(SqlStore, method)
+        setattr(SqlStore, method, lambda *a, name=name, original=original: (original(*a), reach(name))[0])
     return reach
 
 
@@ -96,7 +98,7 @@ async def main(folder, point=None):
             Path(folder, "value").write_text(json.dumps(result.value))
             done.touch()
     with contextlib.suppress(NotFoundError):
-        SqliteStore(Path(folder, "runs.db")).delete("parent")
+        await (await open_store(Path(folder, "runs.db"))).delete("parent")
     reach("after:delete")
     async with open_run("child") as js:
         print(

@@ -20,7 +20,7 @@ import pytest
 from forkpoint import Interpreter, tool
 from forkpoint.driver.decisions import Decisions
 from forkpoint.driver.history import Timeline
-from forkpoint.store.sqlite import SqliteStore
+from forkpoint.store import open_store
 from tests.server.process import COMMAND, PLAIN, Server, environment, error_of, run_path, until
 
 
@@ -56,11 +56,14 @@ async def test_200_runs_at_once_across_a_kill(tmp_path):
                 assert reply.is_success, reply.text
         assert reply.json()["value"] == [n, 28]
 
+    async def read_timelines():
+        with contextlib.closing(await open_store(server.store)) as store:
+            return [Timeline(await (await store.journal(run.name)).read(0)) for run in await store.runs()]
+
     def crash():
         until(lambda: len(server.calls("gate")) == runs // 2 or "cut off" in server.log)
         server.kill()
-        with contextlib.closing(SqliteStore(server.store)) as store:
-            timelines = [Timeline(asyncio.run(store.journal(run.name).read(0))) for run in store.runs()]
+        timelines = asyncio.run(read_timelines())
         server.start()
         server.open_gate("restarted")
         calls = [call for timeline in timelines for call in timeline.calls.values() if call.tool == "echo"]
@@ -129,10 +132,16 @@ def test_what_a_kill_leaves_and_what_a_retry_then_does(tmp_path):
         server.kill()
         # As if the kill had come after each action and before its reply was kept.
         with contextlib.closing(sqlite3.connect(server.store)) as store, store:
-            store.execute("UPDATE http_receipts_1 SET status = NULL, body = NULL WHERE key != 'yes'")
+            store.execute(
+                "UPDATE records SET fields = json_set(fields, '$.status', NULL), blob = NULL WHERE key != ?",
+                (b"yes",),
+            )
             # As if the request that was cut off had been an approval, and someone else had then rejected.
             approval = hashlib.sha256(f'POST {contested}/approve\n{{"calls": ["1"]}}'.encode()).hexdigest()
-            store.execute("UPDATE http_receipts_1 SET request = ? WHERE key = 'lost'", (approval,))
+            store.execute(
+                "UPDATE records SET fields = json_set(fields, '$.request', ?) WHERE key = ?",
+                (approval, b"lost"),
+            )
         server.start()
 
         assert send_all() == first and len(server.get("/v1/runs")["runs"]) == runs
@@ -207,8 +216,8 @@ def test_a_damaged_run_and_old_receipts_harm_nothing_else(tmp_path):
         server.kill()
         with contextlib.closing(sqlite3.connect(server.store)) as store, store:
             store.execute("UPDATE entries SET checksum = 0 WHERE key < 2 << 32")
-            store.execute("UPDATE http_receipts_1 SET time = time - 25 * 3600 WHERE key = 'old'")
-            store.execute("UPDATE http_receipts_1 SET body = NULL WHERE key = 'dropped'")
+            store.execute("UPDATE records SET time = time - 25 * 3600000 WHERE key = ?", (b"old",))
+            store.execute("UPDATE records SET blob = NULL WHERE key = ?", (b"dropped",))
         server.start()
 
         assert [run["status"] for run in server.get("/v1/runs")["runs"]] == [

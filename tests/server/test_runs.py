@@ -9,7 +9,7 @@ import pytest
 
 from forkpoint import Interpreter
 from forkpoint.server.views import View
-from forkpoint.store.sqlite import SqliteStore
+from forkpoint.store import open_store
 from tests.server import tools
 from tests.server.process import error_of, run_path, until
 
@@ -257,8 +257,8 @@ async def test_a_view_does_not_keep_what_calls_carried(tmp_path):
     async with Interpreter("large", store=tmp_path / "runs.db", tools=[fetch]) as js:
         paused = await js.run("await Promise.all([...Array(20)].map(() => tools.fetch({letter: 'a'}))); 1")
         await js.resume(edit={call.id: {"letter": call.id[-1]} for call in paused.pending})
-    with contextlib.closing(SqliteStore(tmp_path / "runs.db")) as store:
-        view = View(store.journal("large"))
+    with contextlib.closing(await open_store(tmp_path / "runs.db")) as store:
+        view = View(await store.journal("large"))
         tracemalloc.start()
         try:
             await view.catch_up()

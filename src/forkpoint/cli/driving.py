@@ -40,7 +40,7 @@ class _Job:
                     self.result = await step(backend)
                 except asyncio.CancelledError:
                     if self.resumable and isinstance(backend, LocalBackend):
-                        self.resumable = backend.is_unfinished(self.name)
+                        self.resumable = await backend.is_unfinished(self.name)
                     else:
                         await self._keep(backend)
                     raise

@@ -15,8 +15,8 @@ from forkpoint.driver.run import Run
 from forkpoint.errors import NotFoundError
 from forkpoint.interpreter import Branch, Interpreter
 from forkpoint.journal import Entry
-from forkpoint.store.base import Journal
-from forkpoint.store.sqlite import RunInfo, SqliteStore
+from forkpoint.store import open_store
+from forkpoint.store.base import Journal, RunInfo, Store
 from forkpoint.tools.tool import Tool
 
 
@@ -63,14 +63,15 @@ class LocalBackend:
         await child.close()
 
     async def describe(self, name: str) -> Description:
-        store = self._store()
-        entries = await store.journal(name).read(0)
+        store = await self._store()
+        entries = await (await store.journal(name)).read(0)
         ledger = Ledger()
         for entry in entries:
             ledger.apply(entry)
-        runs = store.runs()
+        info = await store.get(name)
+        runs = await store.runs(family=info.family)
         return Description(
-            status=store.journal(name).info().status,
+            status=info.status,
             result=ledger.result(),
             history=list(moments(entries)),
             family=_family(runs, name),
@@ -82,10 +83,10 @@ class LocalBackend:
             self._stack.push_async_callback(branch.interpreter.close)
         return branches
 
-    def is_unfinished(self, name: str) -> bool:
+    async def is_unfinished(self, name: str) -> bool:
         """Whether we got as far as opening this stored run, and it has a script to carry on."""
         opened = name in self._interpreters
-        return opened and self._store().journal(name).info().status in ("interrupted", "paused")
+        return opened and (await (await self._store()).get(name)).status in ("interrupted", "paused")
 
     async def save(self, name: str, path: Path) -> bool:
         """Copies a run from memory into a store. False if it has not begun."""
@@ -93,13 +94,8 @@ class LocalBackend:
         entries = await interpreter._opened().journal.read(0) if interpreter else []
         if len(entries) < 2:
             return False
-        with contextlib.closing(SqliteStore(path)) as store:
-            with store.database.transaction(fsync=False):
-                store.insert(name, None, 0)
-            journal = store.journal(name)
-            with store.database.transaction(fsync=False):
-                for position, entry in enumerate(entries, 1):
-                    await journal.append(position, entry)
+        with contextlib.closing(await open_store(path)) as store:
+            await store.create(name, entries=entries)
         return True
 
     @contextlib.contextmanager
@@ -112,15 +108,19 @@ class LocalBackend:
                 raise
             raise NotFoundError(f"{error} This command has no --tools or --mcp.") from error
 
-    def _store(self) -> SqliteStore:
+    async def _store(self) -> Store:
         assert self._settings.store is not None
-        return self._stack.enter_context(contextlib.closing(SqliteStore(self._settings.store, create=False)))
+        return self._stack.enter_context(
+            contextlib.closing(await open_store(self._settings.store, create=False))
+        )
 
     async def _interpreter(self, name: str, *, create: bool = False) -> Interpreter:
         settings = self._settings
         if name not in self._interpreters:
             if not create:
-                self._store().journal(name)  # refuses an unknown run, which Interpreter would create
+                await (await self._store()).journal(
+                    name
+                )  # refuses an unknown run, which Interpreter would create
             if self._tools is None:
                 self._tools = await self._stack.enter_async_context(settings.sources.open())
             self._interpreters[name] = await self._stack.enter_async_context(

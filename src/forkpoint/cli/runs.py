@@ -15,7 +15,9 @@ from forkpoint.cli.backend import Description, Relative, Settings, open_backend
 from forkpoint.cli.terminal import inert_line, write_json
 from forkpoint.driver.history import Moment
 from forkpoint.driver.results import result_json
-from forkpoint.store.sqlite import MAX_NAME_CHARS, SqliteStore
+from forkpoint.store import open_store
+from forkpoint.store.base import RunInfo
+from forkpoint.store.names import MAX_NAME_CHARS
 
 _FIRST_MOMENTS, _LAST_MOMENTS = 10, 30
 
@@ -52,8 +54,12 @@ def fork(
 @options.as_json
 def ls(store: Path, as_json: bool) -> None:
     """List the runs in a store, oldest first."""
-    with contextlib.closing(SqliteStore(store, create=False)) as opened:
-        runs = opened.runs()
+
+    async def find() -> list[RunInfo]:
+        with contextlib.closing(await open_store(store, create=False)) as opened:
+            return await opened.runs()
+
+    runs = asyncio.run(find())
     if as_json:
         fields = ("name", "status", "parent", "forked_at", "position")
         write_json(
@@ -116,12 +122,12 @@ def show(name: str, every: bool, store: Path, temporal: str | None, as_json: boo
 def rm(names: tuple[str, ...], store: Path, as_json: bool) -> None:
     """Delete runs. Their branches live on. If one is unknown or running, none is deleted."""
     doomed = list(dict.fromkeys(names))
-    with contextlib.closing(SqliteStore(store, create=False)) as opened:
-        for name in doomed:
-            with opened.journal(name).lock():
-                pass
-        for name in doomed:
-            opened.delete(name)
+
+    async def delete() -> None:
+        with contextlib.closing(await open_store(store, create=False)) as opened:
+            await opened.delete(*doomed)
+
+    asyncio.run(delete())
     if as_json:
         write_json({"deleted": doomed})
 

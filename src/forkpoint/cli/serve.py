@@ -21,7 +21,7 @@ from forkpoint.driver.run import Setup
 from forkpoint.errors import UsageError
 from forkpoint.sandbox import Sandbox, environment
 from forkpoint.server.serving import Server, allow_many_files, listen
-from forkpoint.store.sqlite import SqliteStore
+from forkpoint.store import open_store
 from forkpoint.tools.toolbox import Toolbox
 
 _TOKEN_VARIABLE = "FORKPOINT_TOKEN"
@@ -89,7 +89,7 @@ def command(
     async def serve(listener: socket.socket) -> None:
         async with sources.open() as tools:
             setup = Setup(toolbox=Toolbox(tools), limits=limits)
-            with contextlib.closing(SqliteStore(store, fsync=fsync)) as opened:
+            with contextlib.closing(await open_store(store, fsync=fsync)) as opened:
                 await Server(
                     store=opened,
                     setup=setup,

@@ -12,7 +12,7 @@ from forkpoint.driver.decisions import Decisions
 from forkpoint.driver.history import moments
 from forkpoint.driver.results import Result
 from forkpoint.errors import StoreError, UsageError
-from forkpoint.store.sqlite import check_name
+from forkpoint.store.names import check_name
 from forkpoint.temporal.client.run import FORKED_AT_MEMO, RemoteRun, connect
 from forkpoint.temporal.workflows import jobs
 from forkpoint.temporal.workflows.runner import PARENT_MEMO

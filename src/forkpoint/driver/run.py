@@ -242,16 +242,15 @@ class Run:
         async with self._turn:
             if self._interruption:
                 raise self._interruption
-            with self.journal.lock():
-                async with self._reading() as replica:
-                    position, replica.listener = replica.ledger.position, self.setup.listener
-                    try:
-                        yield replica
-                    except BaseException as error:
-                        refused = isinstance(error, UsageError | ConflictError | NotFoundError)
-                        if not refused or replica.ledger.position != position:
-                            self.forget()
-                        raise
+            async with self.journal.own(), self._reading() as replica:
+                position, replica.listener = replica.ledger.position, self.setup.listener
+                try:
+                    yield replica
+                except BaseException as error:
+                    refused = isinstance(error, UsageError | ConflictError | NotFoundError)
+                    if not refused or replica.ledger.position != position:
+                        self.forget()
+                    raise
 
     @contextlib.asynccontextmanager
     async def _reading(self) -> AsyncIterator[Replica]:

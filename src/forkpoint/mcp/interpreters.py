@@ -11,7 +11,8 @@ from forkpoint.driver.limits import Limits
 from forkpoint.driver.results import Result
 from forkpoint.errors import ConflictError, NotFoundError
 from forkpoint.interpreter import Branch, Interpreter
-from forkpoint.store.sqlite import SqliteJournal, SqliteStore
+from forkpoint.store import open_store
+from forkpoint.store.base import Store, StoredJournal
 from forkpoint.tools.tool import Tool
 from forkpoint.tools.toolbox import Toolbox
 
@@ -22,13 +23,17 @@ class Interpreters:
         self.default_name = f"mcp-{os.urandom(6).hex()}"
         """Each server has its own, so that two clients of one store do not meet by accident."""
         self._tools, self._limits, self._fsync = tools, limits, fsync
-        self._store = None if store is None else SqliteStore(store)
-        self.path = self._store.database.path if self._store else None
+        self._location = store
+        self._store: Store | None = None
+        self.path: str | None = None
         self._open: dict[str, Interpreter] = {}
         self._turns: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
         self._explored: dict[tuple[str, int], list[Branch]] = {}
 
     async def __aenter__(self) -> Self:
+        if self._location is not None:
+            self._store = await open_store(self._location)
+            self.path = self._store.location
         return self
 
     async def __aexit__(self, *_: object) -> None:
@@ -37,7 +42,7 @@ class Interpreters:
         if self._store:
             self._store.close()
 
-    def get(self, name: str, *, create: bool = False) -> Interpreter:
+    async def get(self, name: str, *, create: bool = False) -> Interpreter:
         known = self._open.get(name)
         if name == self.default_name and known is None and not create:
             raise NotFoundError(
@@ -46,19 +51,20 @@ class Interpreters:
             )
         if self._store:
             # Another process may have deleted the run, or made a new one of that name.
-            stored = self._store.journal(name, create=create)
+            stored = await self._store.journal(name, create=create)
             ours = known and known._opened().journal
-            known = known if isinstance(ours, SqliteJournal) and ours.id == stored.id else None
+            known = known if isinstance(ours, StoredJournal) and ours.id == stored.id else None
         elif known is None and not create:
             raise NotFoundError(f"There is no interpreter named {name!r}.")
         self._open[name] = known or Interpreter(
             name, store=self.path, tools=self._tools, limits=self._limits, fsync=self._fsync
         )
+        await self._open[name]._open()
         return self._open[name]
 
     async def statuses(self) -> dict[str, str]:
         if self._store:
-            return {run.name: run.status for run in self._store.runs()}
+            return {run.name: run.status for run in await self._store.runs()}
         found: dict[str, str] = {}
         for name, interpreter in list(self._open.items()):
             ledger = await interpreter._opened().ledger()
@@ -68,7 +74,7 @@ class Interpreters:
 
     async def evaluate(self, name: str, code: str) -> Result:
         """A client that sends an unfinished script again, as after a crash, continues it."""
-        interpreter = self.get(name, create=True)
+        interpreter = await self.get(name, create=True)
         async with self._turns[name]:
             unfinished = (await interpreter._opened().ledger()).script
             if unfinished and unfinished.source == code:
@@ -76,7 +82,7 @@ class Interpreters:
             return await interpreter.run(code)
 
     async def fork(self, name: str, branch: str | None, at: int | None) -> str:
-        parent = self.get(name)
+        parent = await self.get(name)
         if self._store is None and branch in self._open:
             raise ConflictError(f"An interpreter named {branch!r} already exists. Choose another name.")
         child = await parent.fork(branch, at=at)
@@ -84,7 +90,7 @@ class Interpreters:
         return child.name
 
     async def run_branches(self, name: str) -> list[Branch]:
-        parent = self.get(name)
+        parent = await self.get(name)
         async with self._turns[name]:
             # A store finds the branches that it has made before. In memory they would all run again.
             key = (name, (await parent._opened().ledger()).position)

@@ -112,15 +112,15 @@ class _Handler:
             case "eval":
                 return await self._settle(context, name, await interpreters.evaluate(name, args["code"]))
             case "resume":
-                return await self._settle(context, name, await interpreters.get(name).resume())
+                return await self._settle(context, name, await (await interpreters.get(name)).resume())
             case "cancel":
-                return _text(str(await interpreters.get(name).cancel()))
+                return _text(str(await (await interpreters.get(name)).cancel()))
             case "fork":
                 at = None if "at" not in args else int(args["at"])
                 branch = await interpreters.fork(name, args.get("branch"), at)
                 return _text(f"Forked. The copy's name is {_quoted(branch)}.")
             case "history":
-                moments = (await interpreters.get(name).history())[-_MAX_LISTED:]
+                moments = (await (await interpreters.get(name)).history())[-_MAX_LISTED:]
                 return _text("\n".join(f"{each.position} {each.kind}: {each.summary}" for each in moments))
             case "interpreters":
                 latest = list((await interpreters.statuses()).items())[-_MAX_LISTED:]
@@ -169,7 +169,7 @@ class _Handler:
             raise UsageError("The request's state is not one that this server gave out.")
         sent, answer = self._forms.pop(ticket, None), (params.input_responses or {}).get("decisions")
         if sent is None or not isinstance(answer, types.ElicitResult):  # as after a restart: ask again
-            return await self._settle(context, name, await self._interpreters.get(name).resume())
+            return await self._settle(context, name, await (await self._interpreters.get(name)).resume())
         result, answered = await self._decide(name, sent.calls, answer)
         return await (
             self._settle(context, name, result, sent.round) if answered else self._report(name, result)
@@ -179,10 +179,10 @@ class _Handler:
         self, name: str, asked: list[PendingCall], answer: types.ElicitResult
     ) -> tuple[Result, bool]:
         """The new result, and whether the person chose anything. Somebody else may have decided meanwhile."""
-        interpreter = self._interpreters.get(name)
+        interpreter = await self._interpreters.get(name)
         waiting = {repr(call.pending()) for call in (await interpreter._opened().ledger()).held()}
         still_waiting = [call for call in asked if repr(call) in waiting]  # by text, since NaN != NaN
-        result = await self._interpreters.get(name).resume(**asking.decisions(still_waiting, answer))
+        result = await (await self._interpreters.get(name)).resume(**asking.decisions(still_waiting, answer))
         return result, bool(asking.decisions(asked, answer))
 
     async def _report(self, name: str, result: Result) -> Reply:

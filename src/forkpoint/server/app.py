@@ -1,7 +1,6 @@
 """Puts the routes, the page and their state together."""
 
 import importlib.metadata
-import sqlite3
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +18,7 @@ from forkpoint.server.runs import Runs, log
 from forkpoint.server.sandboxes import Sandboxes
 from forkpoint.server.watcher import Watcher
 from forkpoint.server.work import Work
+from forkpoint.store.memory_store import MemoryStore
 
 # Stated here because the system's own table may call JavaScript plain text, which browsers refuse to run.
 _MEDIA_TYPES = {".html": "text/html", ".js": "text/javascript", ".css": "text/css", ".svg": "image/svg+xml"}
@@ -67,10 +67,9 @@ def create_app(runs: Runs, sandboxes: Sandboxes, work: Work) -> FastAPI:
     )
     app.state.runs, app.state.sandboxes, app.state.work = runs, sandboxes, work
     app.state.watcher = Watcher(runs.store, work)
-    app.state.run_receipts = Receipts(runs.store.database.query, work)
+    app.state.run_receipts = Receipts(runs.store, work)
     # A sandbox ends with the process, and so must the memory of what was done to it.
-    memory = sqlite3.connect(":memory:", isolation_level=None)
-    app.state.sandbox_receipts = Receipts(lambda sql, row: memory.execute(sql, row).fetchall(), work)
+    app.state.sandbox_receipts = Receipts(MemoryStore(), work)
 
     app.include_router(_open)
     described_token = Depends(HTTPBearer(auto_error=False))

@@ -9,9 +9,8 @@ import asyncio
 import hashlib
 import secrets
 import time
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
-from typing import Any
 
 from starlette.requests import Request
 from starlette.responses import Response
@@ -19,24 +18,11 @@ from starlette.responses import Response
 from forkpoint.errors import ConflictError, UsageError
 from forkpoint.server.replies import is_refusal
 from forkpoint.server.work import Work, outcome
+from forkpoint.store.base import Record, Store
 
 KEEP_SECONDS = 24 * 3600
 MAX_KEPT_BYTES = 64 * 2**20
 _ROW_BYTES = 256
-
-# A stored format: change it by making a table with the next number.
-_SCHEMA = """CREATE TABLE IF NOT EXISTS http_receipts_1 (
-    key TEXT PRIMARY KEY,
-    request TEXT NOT NULL,    -- a hash of the method, path and body
-    time INTEGER NOT NULL,
-    mark INTEGER NOT NULL,
-    status INTEGER,           -- NULL until the action has replied
-    body BLOB)"""
-_DROP_OLD_BODIES = """UPDATE http_receipts_1 SET body = NULL WHERE rowid IN (
-    SELECT id FROM (SELECT rowid AS id, sum(length(body)) OVER (ORDER BY rowid DESC) AS total
-                    FROM http_receipts_1 WHERE body IS NOT NULL) WHERE total > ?)"""
-
-Query = Callable[[str, Sequence[object]], list[Any]]
 
 
 @dataclass(frozen=True)
@@ -51,57 +37,55 @@ Action = Callable[[Receipt], Awaitable[Response]]
 
 
 class Receipts:
-    def __init__(self, query: Query, work: Work) -> None:
-        self._query, self._work = query, work
+    def __init__(self, store: Store, work: Work) -> None:
+        self._records, self._work = store.records("http-receipts"), work
         self._acting: dict[str, asyncio.Task[Response]] = {}
-        self._written = 0
-        query(_SCHEMA, ())
-        self._prune()
+        self._written = MAX_KEPT_BYTES  # so that the first request prunes
 
     async def once(
-        self, request: Request, key: str | None, action: Action, mark: Callable[[], int] = lambda: 0
+        self,
+        request: Request,
+        key: str | None,
+        action: Action,
+        mark: Callable[[], Awaitable[int]] | None = None,
     ) -> Response:
         if key is None:
             return await action(Receipt())
+        if self._written > MAX_KEPT_BYTES // 8:
+            self._written = 0
+            before = int((time.time() - KEEP_SECONDS) * 1000)
+            await self._records.prune(before=before, max_blob_bytes=MAX_KEPT_BYTES)
         digest = hashlib.sha256(f"{request.method} {request.scope['path']}\n".encode())
         digest.update(await request.body())
-        sql = "SELECT request, time, mark, status, body FROM http_receipts_1 WHERE key = ?"
-        if not (rows := self._query(sql, (key,))):
-            began, cut_off_at = int(time.time()), None
-            row = (key, digest.hexdigest(), began, mark())
-            self._query("INSERT INTO http_receipts_1 VALUES (?, ?, ?, ?, NULL, NULL)", row)
-        else:
-            [(first, began, cut_off_at, status, body)] = rows
-            if first != digest.hexdigest():
-                raise UsageError(f"The Idempotency-Key {key!r} was used for another request. Use a new key.")
-            if status is not None:
-                return _replayed(status, body)
+        ours = False
+        while (record := await self._records.get(key)) is None:
+            fields = {"request": digest.hexdigest(), "mark": await mark() if mark else 0, "status": None}
+            ours = await self._records.add(Record(key, fields))
+        if record.fields["request"] != digest.hexdigest():
+            raise UsageError(f"The Idempotency-Key {key!r} was used for another request. Use a new key.")
+        if record.fields["status"] is not None:
+            return _replayed(record.fields["status"], record.blob)
         if key not in self._acting:
-            receipt = Receipt(hashlib.sha256(f"{began} {key}".encode()).hexdigest()[:10], cut_off_at)
-            self._acting[key] = self._work.start(self._act(key, action, receipt), counted=False)
+            token = hashlib.sha256(f"{record.time // 1000} {key}".encode()).hexdigest()[:10]
+            receipt = Receipt(token, None if ours else record.fields["mark"])
+            self._acting[key] = self._work.start(self._act(record, action, receipt), counted=False)
         reply = await outcome(self._acting[key])
         return _reply(reply.status_code, bytes(reply.body))
 
-    async def _act(self, key: str, action: Action, receipt: Receipt) -> Response:
+    async def _act(self, record: Record, action: Action, receipt: Receipt) -> Response:
         try:
             reply = await action(receipt)
         except Exception as error:
             if receipt.cut_off_at is None and is_refusal(error):  # so the key is as good as unused
-                self._query("DELETE FROM http_receipts_1 WHERE key = ?", (key,))
+                await self._records.delete(record.key)
             raise
+        else:
+            fields = {**record.fields, "status": reply.status_code}
+            await self._records.update(Record(record.key, fields, bytes(reply.body)))
         finally:
-            del self._acting[key]
-        sql = "UPDATE http_receipts_1 SET status = ?, body = ? WHERE key = ?"
-        self._query(sql, (reply.status_code, reply.body, key))
+            del self._acting[record.key]
         self._written += len(reply.body) + _ROW_BYTES
-        if self._written > MAX_KEPT_BYTES // 8:
-            self._prune()
         return reply
-
-    def _prune(self) -> None:
-        self._written = 0
-        self._query("DELETE FROM http_receipts_1 WHERE time < ?", (int(time.time()) - KEEP_SECONDS,))
-        self._query(_DROP_OLD_BODIES, (MAX_KEPT_BYTES,))
 
 
 def _replayed(status: int, body: bytes | None) -> Response:

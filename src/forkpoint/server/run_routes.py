@@ -19,7 +19,8 @@ from forkpoint.server.runs import Job, Runs, ToolMissing
 from forkpoint.server.schemas import After, Key, Wait, replies
 from forkpoint.server.views import run_json
 from forkpoint.server.watcher import Watcher
-from forkpoint.store.sqlite import SqliteJournal, check_name
+from forkpoint.store.base import StoredJournal
+from forkpoint.store.names import check_name
 
 router = APIRouter(prefix="/v1", tags=["runs"])
 
@@ -48,19 +49,19 @@ def _watcher(request: Request) -> Watcher:
     return watcher
 
 
-def _journal(request: Request, name: str) -> SqliteJournal:
+async def _journal(request: Request, name: str) -> StoredJournal:
     name = _DOTS.get(name) or unquote(name)
     try:
-        return _runs(request).store.journal(name)
+        return await _runs(request).store.journal(name)
     except (NotFoundError, UsageError):
         raise NotFoundError(f"There is no run named {name!r:.220}.") from None
 
 
-async def _source(request: Request, name: Name) -> SqliteJournal:
-    return _journal(request, name)
+async def _source(request: Request, name: Name) -> StoredJournal:
+    return await _journal(request, name)
 
 
-Source = Annotated[SqliteJournal, Depends(_source)]
+Source = Annotated[StoredJournal, Depends(_source)]
 """Not for a route that keeps receipts, since a repeat gets its reply even if the run has gone."""
 
 
@@ -69,7 +70,7 @@ async def list_runs(
     request: Request, cursor: Annotated[str, Query(pattern=r"^[0-9]{1,15}$")] = "0", limit: Limit = 100
 ) -> Response:
     """The runs in the store, oldest first."""
-    runs = _runs(request).store.runs(after=int(cursor), limit=limit + 1)
+    runs = await _runs(request).store.runs(after=int(cursor), limit=limit + 1)
     following = str(runs[limit - 1].id) if len(runs) > limit else None
     return json_reply({"runs": [run_json(run) for run in runs[:limit]], "next": following})
 
@@ -81,22 +82,22 @@ async def create_run(request: Request, body: schemas.NewRun | None = None, key: 
 
     async def create(receipt: Receipt) -> Response:
         name = (body and body.name) or f"run-{receipt.token}"
-        if not _was_made(runs, name, receipt):
-            runs.create(name)
-        return json_reply(run_json(runs.store.journal(name).info()), 201)
+        if not await _was_made(runs, name, receipt):
+            await runs.store.create(name)
+        return json_reply(run_json(await runs.store.get(name)), 201)
 
-    return await _receipts(request).once(request, key, create, lambda: _newest_run(runs))
+    return await _receipts(request).once(request, key, create, runs.store.newest_id)
 
 
 @router.get("/runs/{name}", **replies(schemas.RunWithResult))
 async def get_run(request: Request, source: Source, wait: Wait = None) -> Response:
     """A run and the result of its latest script. With `wait`, waits while that is running."""
     runs = _runs(request)
-    info = await runs.settled(source, wait) if wait else runs.info(source)
+    info = await runs.settled(source, wait) if wait else await runs.info(source)
     result = None
     if info.status in ("done", "error", "paused"):
         ledger = (await runs.views.of(source)).ledger
-        info = info if ledger.position == info.position else runs.info(source)
+        info = info if ledger.position == info.position else await runs.info(source)
         result = ledger.result()
     return json_reply({**run_json(info), "result": result and script_json(result)})
 
@@ -108,16 +109,16 @@ async def delete_run(request: Request, name: Name, key: Key = None) -> Response:
 
     async def delete(receipt: Receipt) -> Response:
         try:
-            source = _journal(request, name)
+            source = await _journal(request, name)
         except NotFoundError:
             if receipt.cut_off_at is None:
                 raise
         else:
             if receipt.cut_off_at is None or source.id <= receipt.cut_off_at:
-                runs.delete(source)
+                await runs.delete(source)
         return Response(status_code=204)
 
-    return await _receipts(request).once(request, key, delete, lambda: _newest_run(runs))
+    return await _receipts(request).once(request, key, delete, runs.store.newest_id)
 
 
 @router.post("/runs/{name}/scripts", **replies(schemas.ScriptResult, unfinished=True))
@@ -174,7 +175,7 @@ async def cancel(request: Request, name: Name, key: Key = None) -> Response:
     """Gives up the script that is running, paused or interrupted. Variables are as they were before it."""
 
     async def give_up(receipt: Receipt) -> Response:
-        source = _journal(request, name)
+        source = await _journal(request, name)
         entries = await _since(source, receipt)
         stopped = next((at for at, entry in enumerate(entries) if isinstance(entry, Stopped)), len(entries))
         end = next((entry for entry in entries[stopped:] if isinstance(entry, End)), None)
@@ -191,13 +192,13 @@ async def fork(
     runs, asked = _runs(request), body or schemas.NewFork(at=None)
 
     async def make(receipt: Receipt) -> Response:
-        source = _journal(request, name)
+        source = await _journal(request, name)
         branch = asked.name or f"{source.name[:180]}.{receipt.token}"
-        if not _was_made(runs, branch, receipt):
+        if not await _was_made(runs, branch, receipt):
             await runs.fork(source, branch, asked.at)
-        return json_reply(run_json(runs.store.journal(branch).info()), 201)
+        return json_reply(run_json(await runs.store.get(branch)), 201)
 
-    return await _receipts(request).once(request, key, make, lambda: _newest_run(runs))
+    return await _receipts(request).once(request, key, make, runs.store.newest_id)
 
 
 @router.post("/runs/{name}/branches", **replies(schemas.Branches, unfinished=True))
@@ -247,7 +248,7 @@ async def _decide(
     request: Request, name: str, choices: dict[str, Any], wait: float | None, key: str | None
 ) -> Response:
     async def decide(receipt: Receipt) -> Response:
-        source, named = _journal(request, name), any(choices.values())
+        source, named = await _journal(request, name), any(choices.values())
         recorded = any(_records(entry, choices) for entry in await _since(source, receipt))
         decisions = Decisions(**choices) if named and not recorded else None
         runs, left = _runs(request), wait
@@ -280,24 +281,19 @@ async def _result(job: Job[Result], wait: float | None, **fields: str) -> Respon
     return json_reply({**fields, **script_json(result)})
 
 
-async def _since(source: SqliteJournal, receipt: Receipt) -> list[Entry]:
+async def _since(source: StoredJournal, receipt: Receipt) -> list[Entry]:
     """What has been recorded since an attempt that was cut off began."""
     return [] if receipt.cut_off_at is None else await source.read(receipt.cut_off_at)
 
 
-def _position(request: Request, name: str) -> int:
-    return _journal(request, name).info().position
+async def _position(request: Request, name: str) -> int:
+    return (await (await _journal(request, name)).info()).position
 
 
-def _newest_run(runs: Runs) -> int:
-    newest: int = runs.store.database.query("SELECT coalesce(max(id), 0) FROM runs")[0][0]
-    return newest
-
-
-def _was_made(runs: Runs, name: str, receipt: Receipt) -> bool:
+async def _was_made(runs: Runs, name: str, receipt: Receipt) -> bool:
     """Whether an attempt that was cut off got as far as making the run."""
     check_name(name)
     try:
-        return receipt.cut_off_at is not None and runs.store.journal(name).id > receipt.cut_off_at
+        return receipt.cut_off_at is not None and (await runs.store.journal(name)).id > receipt.cut_off_at
     except NotFoundError:
         return False

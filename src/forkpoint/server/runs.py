@@ -19,7 +19,7 @@ from forkpoint.server.replies import is_refusal
 from forkpoint.server.views import Views
 from forkpoint.server.watcher import POLL_SECONDS
 from forkpoint.server.work import Work, finishes, outcome
-from forkpoint.store.sqlite import RunInfo, SqliteJournal, SqliteStore
+from forkpoint.store.base import RunInfo, Store, StoredJournal
 from forkpoint.tools.toolbox import Toolbox
 
 _KEPT_RUNS = 1024
@@ -64,24 +64,20 @@ class _Open:
 
 
 class Runs:
-    def __init__(self, store: SqliteStore, setup: Setup, work: Work) -> None:
+    def __init__(self, store: Store, setup: Setup, work: Work) -> None:
         self.store, self.views = store, Views()
         self._setup, self._work, self._world = setup, work, World()
         self._open: OrderedDict[int, _Open] = OrderedDict()
         """By id, since another process may delete a run and give its name to a new one."""
         self._exploring: dict[int, Job[list[Branch]]] = {}
 
-    def create(self, name: str) -> None:
-        with self.store.database.transaction(fsync=self.store.fsync):
-            self.store.insert(name, None, 0)
-
-    def delete(self, source: SqliteJournal) -> None:
+    async def delete(self, source: StoredJournal) -> None:
         if self._opened(source).jobs:
             raise BusyError(f"The run {source.name!r} is running. Cancel its script first.")
-        self.store.delete(source.name)
+        await self.store.delete(source.name)
         self._open.pop(source.id).run.close()
 
-    async def script(self, source: SqliteJournal, code: str, id: str) -> Job[Result]:
+    async def script(self, source: StoredJournal, code: str, id: str) -> Job[Result]:
         current = (await self.views.of(source)).ledger.script if self._opened(source).jobs else None
         if ended := await source.find(id):
             require_same(id, ended[0].source, code)
@@ -105,7 +101,7 @@ class Runs:
 
     def resume(
         self,
-        source: SqliteJournal,
+        source: StoredJournal,
         decisions: Decisions | None,
         *,
         counted: bool = True,
@@ -127,13 +123,13 @@ class Runs:
             return await _with_tools(source, run.resume())
 
         async def is_under_way() -> bool:
-            return decided and source.info().status == "running"
+            return decided and (await source.info()).status == "running"
 
         job = self._start(source, carry_on, counted=counted)
         job.is_under_way = is_under_way
         return job
 
-    async def await_turn(self, source: SqliteJournal, seconds: float) -> None:
+    async def await_turn(self, source: StoredJournal, seconds: float) -> None:
         """Decisions are recorded only between turns, and one that is queued could not be answered in time."""
         await self.settled(source, seconds)
         if self._opened(source).jobs:
@@ -142,7 +138,7 @@ class Runs:
                 "Repeat this when it has paused, or leave out `wait`."
             )
 
-    async def cancel(self, source: SqliteJournal) -> Result:
+    async def cancel(self, source: StoredJournal) -> Result:
         opened = self._opened(source)
         if opened.jobs:
             job = opened.jobs[0]
@@ -154,10 +150,10 @@ class Runs:
                 return await outcome(job.task)
         return await outcome(self._start(source, Run.cancel, counted=False).task)
 
-    async def fork(self, source: SqliteJournal, name: str, at: int | None) -> None:
+    async def fork(self, source: StoredJournal, name: str, at: int | None) -> None:
         self.adopt(await outcome(self._work.start(self._opened(source).run.fork(name, at))))
 
-    def branches(self, source: SqliteJournal) -> Job[list[Branch]]:
+    def branches(self, source: StoredJournal) -> Job[list[Branch]]:
         jobs: list[Job[Result]] = []
 
         async def is_under_way() -> bool:
@@ -178,33 +174,33 @@ class Runs:
             self._exploring[source.id] = Job(self._work.start(explore()), is_under_way)
         return self._exploring[source.id]
 
-    async def settled(self, source: SqliteJournal, seconds: float) -> RunInfo:
+    async def settled(self, source: StoredJournal, seconds: float) -> RunInfo:
         """The run once nobody, here or elsewhere, is advancing it, or else after that long."""
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(seconds):
-                while self.info(source).status == "running" and not self._work.stopping:
+                while (await self.info(source)).status == "running" and not self._work.stopping:
                     opened = self._open.get(source.id)
                     if opened and opened.jobs:
                         await finishes(opened.jobs[-1].task, None)
                     else:
                         await asyncio.sleep(POLL_SECONDS)
-        return self.info(source)
+        return await self.info(source)
 
-    def info(self, source: SqliteJournal) -> RunInfo:
-        info, opened = source.info(), self._open.get(source.id)
+    async def info(self, source: StoredJournal) -> RunInfo:
+        info, opened = await source.info(), self._open.get(source.id)
         return info._replace(status="running") if opened and opened.jobs else info
 
     async def recover(self) -> None:
         """Carries on the runs that were cut off, as many at a time as the server may run."""
         after = 0
-        while page := self.store.runs(after=after, limit=100):
+        while page := await self.store.runs(after=after, limit=100):
             after = page[-1].id
             for info in page:
                 if info.status == "interrupted":
                     while self._work.full:
                         await asyncio.sleep(POLL_SECONDS)
                     with contextlib.suppress(ForkpointError):  # deleted or damaged meanwhile
-                        await self._recover(self.store.journal(info.name))
+                        await self._recover(await self.store.journal(info.name))
             await asyncio.sleep(0)
 
     async def stop(self) -> None:
@@ -220,15 +216,15 @@ class Runs:
 
     def adopt(self, run: Run) -> None:
         """Keeps a new branch, whose memory is shared with its parent, in place of replaying it."""
-        assert isinstance(run.journal, SqliteJournal)
+        assert isinstance(run.journal, StoredJournal)
         self._open.setdefault(run.journal.id, _Open(run))
 
-    async def _recover(self, source: SqliteJournal) -> None:
+    async def _recover(self, source: StoredJournal) -> None:
         def report(task: asyncio.Future[Result]) -> None:
             if not task.cancelled() and (error := task.exception()) and is_refusal(error):
                 log.warning("Could not carry on the run %r: %s", source.name, error)
 
-        info = source.info()
+        info = await source.info()
         if info.status != "interrupted":
             return
         match await source.read(max(info.position - 2, 0)):
@@ -239,7 +235,7 @@ class Runs:
                 return
         self.resume(source, None).task.add_done_callback(report)
 
-    def _opened(self, source: SqliteJournal) -> _Open:
+    def _opened(self, source: StoredJournal) -> _Open:
         opened = self._open.pop(source.id, None) or _Open(Run(source, self._world, self._setup))
         while len(self._open) >= _KEPT_RUNS:
             oldest = next((id for id, each in self._open.items() if not each.jobs), None)
@@ -250,7 +246,7 @@ class Runs:
         return opened
 
     def _start(
-        self, source: SqliteJournal, action: Callable[[Run], Awaitable[Result]], *, counted: bool = True
+        self, source: StoredJournal, action: Callable[[Run], Awaitable[Result]], *, counted: bool = True
     ) -> Job[Result]:
         opened = self._opened(source)
 
@@ -277,16 +273,14 @@ class Runs:
 class _Explorer(Interpreter):
     """Runs each branch as a job, so that it can be awaited and cancelled like any other script."""
 
-    def __init__(self, runs: Runs, source: SqliteJournal, setup: Setup, jobs: list[Job[Result]]) -> None:
-        store, tools = source.store, setup.toolbox.tools.values()
-        super().__init__(
-            source.name, store=store.database.path, tools=tools, limits=setup.limits, fsync=store.fsync
-        )
+    def __init__(self, runs: Runs, source: StoredJournal, setup: Setup, jobs: list[Job[Result]]) -> None:
+        tools = setup.toolbox.tools.values()
+        super().__init__(source.name, store=source.store, tools=tools, limits=setup.limits)
         self._runs, self._jobs = runs, jobs
 
     async def resume(self, **decisions: Any) -> Result:
         self._runs.adopt(self._opened())
-        source = self._runs.store.journal(self.name)
+        source = await self._runs.store.journal(self.name)
         self._jobs.append(job := self._runs.resume(source, Decisions(**decisions), counted=False))
         return await outcome(job.task)
 
@@ -303,11 +297,11 @@ async def _require_ours(run: Run, toolbox: Toolbox) -> None:
             )
 
 
-async def _with_tools(source: SqliteJournal, advancing: Awaitable[Result]) -> Result:
+async def _with_tools(source: StoredJournal, advancing: Awaitable[Result]) -> Result:
     try:
         return await advancing
     except NotFoundError as error:
-        source.store.journal(source.name)  # raises if it is the run that is missing
+        await source.store.journal(source.name)  # raises if it is the run that is missing
         raise ToolMissing(str(error)) from error
 
 

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 from fastapi import Header, Query
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
-from forkpoint.store.sqlite import MAX_NAME_CHARS
+from forkpoint.store.names import MAX_NAME_CHARS
 from forkpoint.values import well_formed
 
 MAX_POSITION = 2**32 - 1

@@ -16,7 +16,7 @@ from forkpoint.server.guard import Guard
 from forkpoint.server.runs import Runs
 from forkpoint.server.sandboxes import Sandboxes
 from forkpoint.server.work import Work
-from forkpoint.store.sqlite import SqliteStore
+from forkpoint.store.base import Store
 
 MAX_CONNECTIONS = 2048
 
@@ -50,7 +50,7 @@ class Server(uvicorn.Server):
     def __init__(
         self,
         *,
-        store: SqliteStore,
+        store: Store,
         setup: Setup,
         make_sandbox: Callable[..., Sandbox],
         token: str,

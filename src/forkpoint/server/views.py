@@ -12,7 +12,7 @@ from forkpoint.driver.ledger import Ledger
 from forkpoint.errors import NotFoundError
 from forkpoint.journal import BRANCH_TOOL, Calls, Decided, End, Entry, Fork, Results
 from forkpoint.server import printing
-from forkpoint.store.sqlite import RunInfo, SqliteJournal
+from forkpoint.store.base import RunInfo, StoredJournal
 
 _KEPT_VIEWS = 32
 # How much is held at once, and done between two turns of the event loop.
@@ -23,7 +23,7 @@ _KEPT_CHARS_OF_A_CALL = 500
 class View:
     """Its size follows the number of calls and not what they carried, which is read again when wanted."""
 
-    def __init__(self, source: SqliteJournal) -> None:
+    def __init__(self, source: StoredJournal) -> None:
         self.ledger = Ledger()
         self._source = source
         self._timeline = Timeline()
@@ -127,7 +127,7 @@ class Views:
     def __init__(self) -> None:
         self._views: OrderedDict[int, View] = OrderedDict()
 
-    async def of(self, source: SqliteJournal) -> View:
+    async def of(self, source: StoredJournal) -> View:
         view = self._views.pop(source.id, None) or View(source)
         self._views[source.id] = view
         if len(self._views) > _KEPT_VIEWS:
@@ -144,7 +144,9 @@ def _calls_in(entry: Entry) -> list[int]:
 
 
 def run_json(info: RunInfo) -> dict[str, Any]:
-    return {name: value for name, value in info._asdict().items() if name != "id"}
+    return {
+        name: value for name, value in info._asdict().items() if name not in ("id", "labels", "family", "due")
+    }
 
 
 def _previews(call: CallRecord) -> dict[str, str | None]:

@@ -8,7 +8,7 @@ from forkpoint.errors import NotFoundError
 from forkpoint.server.replies import EventStream, Refusal, event
 from forkpoint.server.views import View, run_json
 from forkpoint.server.work import Work
-from forkpoint.store.sqlite import RunInfo, SqliteJournal, SqliteStore
+from forkpoint.store.base import RunInfo, Store, StoredJournal
 
 POLL_SECONDS = 0.1
 MAX_STREAMS = 256
@@ -16,7 +16,7 @@ _KEEP_ALIVE_SECONDS = 15
 
 
 class Watcher:
-    def __init__(self, store: SqliteStore, work: Work) -> None:
+    def __init__(self, store: Store, work: Work) -> None:
         self._store, self._work = store, work
         self._runs: dict[int, RunInfo] = {}
         """Replaced and never changed, so a stream can keep the one that it last sent."""
@@ -45,19 +45,19 @@ class Watcher:
 
         return self._stream(news, seconds)
 
-    def one_run(self, source: SqliteJournal, after: int, seconds: float | None) -> EventStream:
+    def one_run(self, source: StoredJournal, after: int, seconds: float | None) -> EventStream:
         view, sent = View(source), None
 
         async def news() -> str | None:
             nonlocal after, sent
             try:
                 await view.catch_up()
+                info = await source.info()
             except NotFoundError:
                 return None
             moments = view.moments(after, view.ledger.position)
             after += len(moments)
             events = [event("moment", moment, moment["position"]) for moment in moments]
-            info = source.info()
             if info != sent and info.position <= after:
                 events.append(event("run", run_json(sent := info)))
             return "".join(events)
@@ -75,16 +75,16 @@ class Watcher:
     async def _look(self) -> None:
         # A writer that dies changes a run's status without writing anything.
         stale, runs = set(self._unsettled), self._runs
-        revision, heads = self._store.revision(), self._heads
+        revision, heads = await self._store.revision(), self._heads
         if revision != self._revision:
-            heads = self._store.heads()
+            heads = await self._store.heads()
             stale |= {id for id, head in heads.items() if self._heads.get(id) != head}
             if gone := {run.name for id, run in runs.items() if id not in heads}:
                 stale |= {id for id, run in runs.items() if run.parent in gone}
                 runs = {id: run for id, run in runs.items() if id in heads}
         changed = {}
         for count, id in enumerate(sorted(stale), 1):
-            for info in self._store.runs(after=id - 1, limit=1):
+            for info in await self._store.runs(after=id - 1, limit=1):
                 if info.id == id and info != runs.get(id):
                     changed[id] = info
             if count % 100 == 0:

@@ -1,8 +1,13 @@
-"""What a host supplies so that a run's entries have somewhere to go."""
+"""What every store offers. Code above this folder knows these protocols, and no database.
 
-from collections.abc import Sequence
-from contextlib import AbstractContextManager
-from typing import NamedTuple, Protocol
+A *journal* is one run's entries. It is all that the driver needs, so a host that keeps entries in a place
+of its own, such as a LangGraph checkpointer, supplies only that. A *store* keeps many journals by name.
+Nothing here waits on the event loop's thread. Times are milliseconds since the epoch.
+"""
+
+from collections.abc import Mapping, Sequence
+from contextlib import AbstractAsyncContextManager
+from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 from forkpoint.journal import End, Entry, Script
 
@@ -12,6 +17,31 @@ class Snapshot(NamedTuple):
     base: int | None
     """The position of the snapshot that this one holds changes to."""
     blob: bytes
+
+
+class Message(NamedTuple):
+    id: int
+    body: str
+
+
+class Inbox(Protocol):
+    """What others want of a run while it has an owner, such as a cancel. Branches do not inherit it.
+
+    A message stays until it is removed, so the owner acts on it first and removes it then. After a crash
+    between the two, the next owner sees it again: a message must say exactly what it refers to.
+    """
+
+    async def post(self, body: str) -> int:
+        """From any process. Returns the message's id once it is stored."""
+
+    async def read(self) -> list[Message]:
+        """The messages that have not been removed, oldest first."""
+
+    async def wait(self) -> list[Message]:
+        """`read`, once there is a message. Commits do no work for this, and it can be cancelled."""
+
+    async def remove(self, ids: Sequence[int]) -> None:
+        """Ignores those that have gone."""
 
 
 class Journal(Protocol):
@@ -26,8 +56,11 @@ class Journal(Protocol):
     async def find(self, script_id: str) -> tuple[Script, End] | None:
         """A script that has ended."""
 
-    def lock(self) -> AbstractContextManager[object]:
-        """Held while entries are written. Raises BusyError at once if another writer has it."""
+    def own(self) -> AbstractAsyncContextManager[Inbox | None]:
+        """Held while entries are written. Raises BusyError if the run has an owner who is alive.
+
+        It gives the run's inbox, or None if nobody else can reach this journal.
+        """
 
     async def snapshots(self, upto: int | None) -> list[Snapshot]:
         """The latest snapshot at or before `upto`, after those that it builds on. See `chain`."""
@@ -37,6 +70,148 @@ class Journal(Protocol):
 
     async def fork(self, name: str | None, at: int, entries: Sequence[Entry]) -> "Journal":
         """All or nothing: a journal with this one's entries up to `at`, and then `entries`."""
+
+
+class RunInfo(NamedTuple):
+    id: int
+    """Grows with each new run, and is never reused."""
+    name: str
+    parent: str | None
+    """The nearest ancestor that has not been deleted."""
+    forked_at: int | None
+    position: int
+    status: str
+    """One of new, running, interrupted, paused, done, error, and damaged."""
+    created: int
+    updated: int
+    labels: Mapping[str, str]
+    family: int
+    """The id of its first ancestor, even if that has been deleted, or else its own."""
+    due: int | None
+    """When a paused run next has something to do without a decision."""
+
+
+@runtime_checkable
+class StoredJournal(Journal, Protocol):
+    """A journal with a name. It stays with its run: if that is deleted, it raises NotFoundError."""
+
+    @property
+    def store(self) -> "Store": ...
+    @property
+    def id(self) -> int: ...
+    @property
+    def name(self) -> str: ...
+    @property
+    def parent_id(self) -> int | None:
+        """The run that it was forked from, which may have been deleted."""
+
+    @property
+    def labels(self) -> Mapping[str, str]: ...
+    @property
+    def inbox(self) -> Inbox: ...
+
+    async def info(self) -> RunInfo: ...
+
+    async def fork(self, name: str | None, at: int, entries: Sequence[Entry]) -> "StoredJournal":
+        """The branch has this run's labels. Raises ConflictError if the name is taken."""
+
+
+class Record(NamedTuple):
+    key: str
+    fields: Mapping[str, Any]
+    """JSON data."""
+    blob: bytes | None = None
+    about: str | None = None
+    """The name of a run whose data this holds, so that erasing that run can find it."""
+    time: int = 0
+    """When it was added. The store sets this and `id`."""
+    id: int = 0
+
+
+class Records(Protocol):
+    """Small things of one kind that are kept beside the runs, each under a key."""
+
+    async def get(self, key: str) -> Record | None: ...
+
+    async def list(
+        self, *, after: int = 0, limit: int | None = None, about: str | None = None
+    ) -> list[Record]:
+        """Oldest first. `after` is the id of the last record on the previous page."""
+
+    async def add(self, *records: Record) -> bool:
+        """All of them, or none and False if a key is taken."""
+
+    async def update(self, record: Record) -> None:
+        """Replaces the fields, blob and `about` of the record with that key, if there is one."""
+
+    async def delete(self, *keys: str) -> None: ...
+
+    async def prune(self, *, before: int, max_blob_bytes: int) -> None:
+        """Deletes records added before a time. Then drops blobs, oldest first, until the rest fit."""
+
+    def own(self, key: str) -> AbstractAsyncContextManager[object]:
+        """As `Journal.own`, for the work that a record stands for. Raises NotFoundError if it has gone."""
+
+    async def is_owned(self, key: str) -> bool:
+        """Only looks, and so turns no owner away."""
+
+
+@runtime_checkable
+class Store(Protocol):
+    """Get one from `forkpoint.store.open_store`. Any thread and any event loop may use it."""
+
+    @property
+    def location(self) -> str | None:
+        """For messages, so without a password. None if the store is in memory."""
+
+    async def journal(
+        self, name: str, *, create: bool = False, labels: Mapping[str, str] | None = None
+    ) -> StoredJournal:
+        """Raises NotFoundError unless the run exists or is to be created. Only a new run takes `labels`."""
+
+    async def create(
+        self, name: str, *, labels: Mapping[str, str] | None = None, entries: Sequence[Entry] = ()
+    ) -> StoredJournal:
+        """All or nothing. Raises ConflictError if the name is taken."""
+
+    async def get(self, name: str) -> RunInfo:
+        """Raises NotFoundError."""
+
+    async def runs(
+        self,
+        *,
+        after: int = 0,
+        limit: int | None = None,
+        status: str | None = None,
+        labels: Mapping[str, str] | None = None,
+        family: int | None = None,
+        updated_before: int | None = None,
+        due_by: int | None = None,
+    ) -> list[RunInfo]:
+        """The runs that meet every condition, oldest first. `after` is the last id on the previous page."""
+
+    async def delete(self, *names: str) -> None:
+        """All, or none if one is unknown or has an owner. Their branches keep what they inherited."""
+
+    async def scrub(self) -> None:
+        """Makes sure, as far as the database can, that what has been deleted is in none of its files."""
+
+    async def newest_id(self) -> int:
+        """Every run that is made from now on has a greater id."""
+
+    async def revision(self) -> object:
+        """Cheap. Differs from its last value if any process has written to the store since."""
+
+    async def heads(self) -> dict[int, int]:
+        """Each run's id and latest position: a quick way to find which runs have changed."""
+
+    def records(self, kind: str) -> Records: ...
+
+    def share(self) -> "Store":
+        """Another handle on this store, which keeps it open until that is closed too."""
+
+    def close(self) -> None:
+        """Never waits, since the garbage collector may call it."""
 
 
 def chain(bases: dict[int, int | None], upto: int | None) -> list[int]:

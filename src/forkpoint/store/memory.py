@@ -1,11 +1,11 @@
 """A journal that lives as long as its process. On Temporal, workflow history rebuilds it."""
 
 from collections.abc import Sequence
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractAsyncContextManager, nullcontext
 
 from forkpoint.errors import BusyError, NotFoundError, StoreError
 from forkpoint.journal import End, Entry, Script
-from forkpoint.store.base import Snapshot, chain
+from forkpoint.store.base import Inbox, Snapshot, chain
 
 
 class MemoryJournal:
@@ -59,7 +59,7 @@ class MemoryJournal:
                 return script, end
         return None
 
-    def lock(self) -> AbstractContextManager[object]:
+    def own(self) -> AbstractAsyncContextManager[Inbox | None]:
         return nullcontext()
 
     async def snapshots(self, upto: int | None) -> list[Snapshot]:
@@ -81,14 +81,17 @@ class MemoryJournal:
         return True
 
     async def fork(self, name: str | None, at: int, entries: Sequence[Entry]) -> "MemoryJournal":
-        if at < self.start:
-            raise NotFoundError(f"Position {at} is before the start of this journal.")
         child = MemoryJournal()
-        child.start, child._parent, child._inherited = self.start, self, at
-        child._snapshots = {position: kept for position, kept in self._snapshots.items() if position <= at}
-        for position, entry in enumerate(entries, at + 1):
-            await child.append(position, entry)
+        child._inherit(self, at, entries)
         return child
+
+    def _inherit(self, parent: "MemoryJournal", at: int, entries: Sequence[Entry]) -> None:
+        if at < parent.start:
+            raise NotFoundError(f"Position {at} is before the start of this journal.")
+        self.start, self._parent, self._inherited = parent.start, parent, at
+        self._snapshots = {position: kept for position, kept in parent._snapshots.items() if position <= at}
+        for position, entry in enumerate(entries, at + 1):
+            self.add(position, entry)
 
     def _lineage(self, limit: int | None) -> "list[tuple[MemoryJournal, int | None]]":
         """This journal and its ancestors, each with the last position that counts."""

@@ -10,7 +10,7 @@ import sys
 from pathlib import Path
 
 from forkpoint import Interpreter, Limits, current_call, tool
-from forkpoint.store.sqlite import SqliteStore
+from forkpoint.store import open_store
 
 SETUP = """```ts
 enum Kind { Small = 1, Large }
@@ -72,8 +72,8 @@ async def record(store):
         paying = asyncio.create_task(js.resume(approve=[call.id]))
         await asyncio.gather(paying, return_exceptions=True)
 
-    with contextlib.closing(SqliteStore(store)) as opened:
-        opened.delete("deleted")
+    with contextlib.closing(await open_store(store)) as opened:
+        await opened.delete("deleted")
     with contextlib.closing(sqlite3.connect(store)) as database:
         database.execute("VACUUM")
     Path(f"{store}-lock").unlink()

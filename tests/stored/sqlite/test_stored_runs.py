@@ -11,7 +11,7 @@ import pytest
 from forkpoint import Interpreter
 from forkpoint.driver import checkpoints
 from forkpoint.driver.world import current_world
-from forkpoint.store.sqlite import SqliteStore
+from forkpoint.store import open_store
 from tests.stored.sqlite.record import ORDER, SETUP, make_tools
 
 STORES = ["format-1.sqlite"]
@@ -67,5 +67,5 @@ async def test_the_history_is_whole_and_can_be_forked(store):
 @pytest.mark.parametrize("name", STORES)
 async def test_the_snapshots_still_restore(name, tmp_path):
     """One that did not would be rebuilt silently, but a base snapshot cannot be."""
-    with contextlib.closing(SqliteStore(shutil.copy(Path(__file__).with_name(name), tmp_path))) as store:
-        assert await checkpoints.restore(store.journal("paused"), current_world(), None)
+    with contextlib.closing(await open_store(shutil.copy(Path(__file__).with_name(name), tmp_path))) as store:
+        assert await checkpoints.restore(await store.journal("paused"), current_world(), None)

@@ -20,7 +20,7 @@ from forkpoint.errors import UsageError
 from forkpoint.langchain.branching import notes
 from forkpoint.langchain.branching.hints import check_hint
 from forkpoint.langchain.branching.runner import Budget
-from forkpoint.store.sqlite import check_name
+from forkpoint.store.names import check_name
 from forkpoint.values import well_formed
 
 _COUNT = click.IntRange(1)

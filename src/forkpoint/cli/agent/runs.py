@@ -3,7 +3,6 @@
 A name is given only once its thread is whole, so a fork that is cut off leaves no run behind.
 """
 
-import asyncio
 import contextlib
 import os
 import sqlite3
@@ -15,21 +14,14 @@ import aiosqlite
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.sqlite.aio import AsyncSqliteSaver
 
-from forkpoint.errors import BusyError, ConflictError, NotFoundError, StoreError
-from forkpoint.store.database import Database
-from forkpoint.store.sqlite import SqliteStore, check_name
+from forkpoint.errors import ConflictError, NotFoundError, StoreError
+from forkpoint.store import open_store
+from forkpoint.store.base import Record, Store
+from forkpoint.store.names import check_name
+from forkpoint.store.sqlite.database import BUSY_SECONDS, explain_foreign
+from forkpoint.store.sqlite.guard import protected
 
 _FORMAT = 1
-_BUSY_SECONDS = 30
-_FIRST_LOCK = 2**30  # the bytes below it are those of script runs
-
-_SCHEMA = """CREATE TABLE IF NOT EXISTS agent_runs (
-    id INTEGER PRIMARY KEY AUTOINCREMENT,
-    format INTEGER NOT NULL,
-    name TEXT UNIQUE NOT NULL,
-    thread TEXT UNIQUE NOT NULL,
-    origin TEXT,                  -- of a branch: where it was forked, and with what hint
-    shared INTEGER NOT NULL)      -- how many of its messages are from before the cut"""
 
 
 class AgentRun(NamedTuple):
@@ -44,28 +36,25 @@ class AgentRun(NamedTuple):
 
 
 class AgentRuns:
-    """Its queries leave the event loop, which the checkpointer may need to end a transaction."""
-
-    def __init__(self, database: Database, saver: AsyncSqliteSaver) -> None:
-        self._database, self.saver = database, saver
-        self._locks: set[int] = set()
+    def __init__(self, store: Store, saver: AsyncSqliteSaver, stack: contextlib.AsyncExitStack) -> None:
+        self._store, self.saver, self._stack = store, saver, stack
+        self._records = store.records("agent-runs")
+        self._owned: set[str] = set()
 
     async def find(self, name: str) -> AgentRun | None:
         check_name(name)
-        query = "SELECT format, name, thread, origin, shared FROM agent_runs WHERE name = ?"
-        for version, *fields in await asyncio.to_thread(self._database.query, query, [name]):
-            if version > _FORMAT:
-                raise StoreError(f"The run {name!r} is from a newer release of forkpoint. Upgrade forkpoint.")
-            return AgentRun(*fields)
-        return None
+        if (record := await self._records.get(name)) is None:
+            return None
+        if record.fields["format"] > _FORMAT:
+            raise StoreError(f"The run {name!r} is from a newer release of forkpoint. Upgrade forkpoint.")
+        return AgentRun(name, record.fields["thread"], record.fields["origin"], record.fields["shared"])
 
     async def get(self, name: str) -> AgentRun:
         if run := await self.find(name):
             return run
-        query = "SELECT name FROM agent_runs ORDER BY id DESC LIMIT 20"
-        known = ", ".join(each for (each,) in await asyncio.to_thread(self._database.query, query))
+        known = ", ".join(each.key for each in (await self._records.list())[:-21:-1])
         advice = f"The latest are: {known}." if known else "Give it a TASK to start it."
-        raise NotFoundError(f"There is no agent run named {name!r} in {self._database.path}. {advice}")
+        raise NotFoundError(f"There is no agent run named {name!r} in {self._store.location}. {advice}")
 
     async def find_or_add(self, name: str) -> AgentRun:
         if await self.find(name) is None:
@@ -75,29 +64,22 @@ class AgentRuns:
 
     async def add(self, runs: Sequence[AgentRun]) -> None:
         """All of them or none."""
-
-        def insert() -> None:
-            with self._database.transaction(fsync=False):
-                for run in runs:
-                    if self._database.query("SELECT 1 FROM agent_runs WHERE name = ?", [run.name]):
-                        raise ConflictError(f"There is already an agent run named {run.name!r}.")
-                    self._database.query(
-                        "INSERT INTO agent_runs VALUES (NULL, ?, ?, ?, ?, ?)", [_FORMAT, *run]
-                    )
-
-        await asyncio.to_thread(insert)
+        records = [
+            Record(
+                run.name,
+                {"format": _FORMAT, "thread": run.thread, "origin": run.origin, "shared": run.shared},
+            )
+            for run in runs
+        ]
+        if not await self._records.add(*records):
+            taken = [run.name for run in runs if await self._records.get(run.name)] or [runs[-1].name]
+            raise ConflictError(f"There is already an agent run named {taken[0]!r}.")
 
     async def lock(self, run: AgentRun) -> None:
         """Until the store is closed, or this process dies."""
-        query = "SELECT id FROM agent_runs WHERE name = ?"
-        [(id,)] = await asyncio.to_thread(self._database.query, query, [run.name])
-        if id not in self._locks and not self._database.locks.acquire(_FIRST_LOCK + id):
-            raise BusyError(f"Another process is running {run.name!r}. Wait for it, or stop it.")
-        self._locks.add(id)
-
-    def _unlock(self) -> None:
-        while self._locks:
-            self._database.locks.release(_FIRST_LOCK + self._locks.pop())
+        if run.name not in self._owned:
+            await self._stack.enter_async_context(self._records.own(run.name))
+            self._owned.add(run.name)
 
 
 def new_thread() -> str:
@@ -106,17 +88,15 @@ def new_thread() -> str:
 
 @contextlib.asynccontextmanager
 async def open_runs(path: Path, *, create: bool) -> AsyncIterator[AgentRuns]:
-    with contextlib.closing(SqliteStore(path, create=create)) as store:
-        database = store.database
-        database.query(_SCHEMA)
+    with contextlib.closing(await open_store(path, create=create)) as store:
+        file = str(store.location)
         try:
-            async with aiosqlite.connect(database.path, timeout=_BUSY_SECONDS) as connection:
+            async with aiosqlite.connect(file, timeout=BUSY_SECONDS) as connection:
                 await connection.execute("PRAGMA synchronous = NORMAL")
-                runs = AgentRuns(database, AsyncSqliteSaver(connection))
-                await runs.saver.setup()
-                try:
-                    yield runs
-                finally:
-                    runs._unlock()
+                saver = AsyncSqliteSaver(connection)
+                await saver.setup()
+                async with contextlib.AsyncExitStack() as stack:
+                    stack.enter_context(protected(file))
+                    yield AgentRuns(store, saver, stack)
         except sqlite3.Error as error:
-            raise database.explain(error) from error
+            raise explain_foreign(error, file) from error

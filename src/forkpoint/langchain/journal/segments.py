@@ -3,7 +3,7 @@
 import json
 import re
 from collections.abc import Awaitable, Callable, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractAsyncContextManager, nullcontext
 from typing import NamedTuple, Self
 
 from forkpoint import journal, values
@@ -172,7 +172,7 @@ class SegmentJournal:
                 return script, end
         return None
 
-    def lock(self) -> AbstractContextManager[object]:
+    def own(self) -> AbstractAsyncContextManager[None]:
         return nullcontext()
 
     async def snapshots(self, upto: int | None) -> list[Snapshot]:

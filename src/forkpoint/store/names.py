@@ -1,0 +1,70 @@
+"""What a name, a label and a location may be, and what every store says when it refuses one."""
+
+import os
+from collections.abc import Mapping
+
+from forkpoint.errors import BusyError, ConflictError, NotFoundError, UsageError
+from forkpoint.store.base import Store
+
+MAX_NAME_CHARS = 200
+MAX_LABELS = 32
+
+
+def check_name(name: object) -> None:
+    if not _is_name(name):
+        raise UsageError(f"A run's name is 1 to {MAX_NAME_CHARS} printable characters, not {name!r:.80}.")
+
+
+def check_labels(labels: object) -> None:
+    if labels is None:
+        return
+    if not isinstance(labels, Mapping) or len(labels) > MAX_LABELS:
+        raise UsageError(f"labels is a dict of up to {MAX_LABELS} strings, not {labels!r:.80}.")
+    for key, value in labels.items():
+        if not (_is_name(key) and (value == "" or _is_name(value))):
+            raise UsageError(
+                f"A label's key and value are strings of up to {MAX_NAME_CHARS} printable characters, "
+                f"and the key is not empty. This one is {key!r:.80}: {value!r:.80}."
+            )
+
+
+def check_location(location: object) -> None:
+    if not isinstance(location, str | os.PathLike) and isinstance(location, Store):
+        return
+    text = os.fsdecode(location) if isinstance(location, str | os.PathLike) else ""
+    if text in ("", ":memory:") or "\0" in text:
+        raise UsageError(
+            f"A store is the path of a file, not {location!r:.80}. Leave it out to keep the run in memory."
+        )
+
+
+def unknown(name: str, location: str | None) -> NotFoundError:
+    return NotFoundError(f"There is no run named {name!r}{f' in {location}' if location else ''}.")
+
+
+def deleted(name: str) -> NotFoundError:
+    return NotFoundError(f"The run {name!r} has been deleted.")
+
+
+def taken(name: str) -> ConflictError:
+    return ConflictError(f"A run named {name!r} already exists. Choose another name, or delete it.")
+
+
+def owned(name: str) -> BusyError:
+    return BusyError(f"Another writer is advancing the run {name!r}. Wait for it to stop, or fork the run.")
+
+
+def overtaken() -> BusyError:
+    return BusyError("Another writer has advanced this run, so this write was refused. Try again.")
+
+
+def unknown_record(key: str) -> NotFoundError:
+    return NotFoundError(f"There is no record of {key!r}.")
+
+
+def owned_record(key: str) -> BusyError:
+    return BusyError(f"Another process is working on {key!r}. Wait for it, or stop it.")
+
+
+def _is_name(text: object) -> bool:
+    return isinstance(text, str) and 0 < len(text) <= MAX_NAME_CHARS and text.isprintable()
