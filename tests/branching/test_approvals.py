@@ -9,7 +9,7 @@ from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.types import Command
 
 from forkpoint import ConflictError
-from forkpoint.langchain import CodeInterpreterMiddleware, fork_agent
+from forkpoint.langchain import CodeInterpreterMiddleware, HintMiddleware, fork_agent
 from forkpoint.langchain.branching import activity
 from forkpoint.langchain.journal import copies
 from tests.branching.rig import Rig, calls, results, thread, until
@@ -20,7 +20,7 @@ DELEGATE = ("task", {"description": "inner", "subagent_type": "general-purpose"}
 SPAWN = ("eval", {"code": "await task({description: 'inner'})"})
 
 
-def rig_for(mode, outer, inner=None):
+def rig_for(mode, outer, inner=None, *, scripts=True):
     def echo() -> str:
         """Needs no approval."""
         rig.echoes += 1
@@ -32,7 +32,7 @@ def rig_for(mode, outer, inner=None):
 
     def middleware():
         return [
-            CodeInterpreterMiddleware(ptc=["step", "echo"]),
+            CodeInterpreterMiddleware(ptc=["step", "echo"]) if scripts else HintMiddleware(),
             HumanInTheLoopMiddleware(GUARDED, interrupt_mode=mode),
         ]
 
@@ -101,8 +101,18 @@ async def test_no_earlier_checkpoint_spends_an_approval_again():
     assert rig.ran == {0: 1}
 
 
-async def test_a_fork_that_could_ask_only_by_repeating_a_call_is_refused(monkeypatch):
+async def test_a_branch_asks_again_about_one_call_of_a_step_and_keeps_the_others(monkeypatch):
     rig = rig_for("batched", [("echo", {}), STEP])
+    await approve_and_cut_off(rig, monkeypatch, "cancelled")
+    config = (await fork_agent(rig.agent, thread(), ["child"]))["child"]
+    [question] = (await rig.agent.ainvoke(None, config))["__interrupt__"]
+    assert (question.value["name"], rig.ran) == ("step", {0: 1})
+    assert "r0" in await rig.finish(config, decide(question, "approve"))
+    assert (rig.ran, rig.echoes) == ({0: 2}, 1)
+
+
+async def test_a_fork_that_could_ask_only_by_repeating_a_call_is_refused(monkeypatch):
+    rig = rig_for("batched", [("echo", {}), STEP], scripts=False)
     await approve_and_cut_off(rig, monkeypatch, "cancelled")
     with pytest.raises(ConflictError, match="a call to step was approved"):
         await fork_agent(rig.agent, thread(), ["child"])

@@ -5,7 +5,7 @@ import contextlib
 import copy
 import difflib
 import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -54,6 +54,8 @@ class Calls:
         self, toolbox: Toolbox, limits: SandboxLimits, numbering: Numbering, cut: Cut | None = None
     ) -> None:
         self.toolbox = toolbox
+        self.listener: Callable[[Entry], None] | None = None
+        """Told of each entry of the dispatcher's, once the ledger has it."""
         self._max_calls = limits.max_calls
         self._numbering = numbering
         self._world = world = World()
@@ -77,6 +79,8 @@ class Calls:
 
     async def _commit(self, entry: Entry) -> None:
         self.ledger.apply(entry)
+        if self.listener:
+            self.listener(entry)
 
     @property
     def idle(self) -> bool:

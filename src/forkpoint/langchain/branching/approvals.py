@@ -1,6 +1,8 @@
 """An approval counts once, so a branch asks again about a call that its parent had approved and not finished.
 
-The driver's ledger sees to that for a script's calls. This does it for those that a model makes itself.
+The driver's ledger sees to that for every call that has a journal. This covers the approvals that no ledger
+has yet: between a guard's question and the start of the call, in a Temporal workflow, and in an agent without
+a script middleware. LangGraph keeps those in its checkpoints, so the copy goes back to the question.
 """
 
 import itertools

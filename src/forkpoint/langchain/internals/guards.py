@@ -1,6 +1,7 @@
 """Finding an agent's guards: the middleware that asks a person, or a judge, before a tool runs."""
 
 import copy
+import functools
 import inspect
 from collections.abc import Sequence
 from typing import Any
@@ -10,8 +11,13 @@ from langchain.agents.middleware import (
     AutoModeMiddleware,
     HumanInTheLoopMiddleware,
     InterruptOnConfig,
+    ToolCallRequest,
 )
+from langchain.agents.middleware.human_in_the_loop import _EDITED_TOOL_CALLS_KEY, _decision_schema
+from langchain_core.messages import ToolCall
+from langchain_core.tools import BaseTool
 from langgraph.prebuilt import ToolNode
+from pydantic import TypeAdapter
 
 from forkpoint.errors import UsageError
 
@@ -23,13 +29,19 @@ _BATCH_HOOKS = ("after_model", "aafter_model", "_should_interrupt")
 
 def middleware_of(node: ToolNode) -> list[object]:
     """Those that wrap the node's tool calls, outermost first."""
-    return _middleware_in(getattr(node, "_awrap_tool_call", None))
+    wrapper = getattr(node, "_awrap_tool_call", NotImplemented)
+    return [] if wrapper is None else _middleware_in(wrapper)
 
 
 def rules_for(chain: Sequence[object], tool: str) -> list[tuple[Guard, InterruptOnConfig]]:
     """Each guard that names a tool, with its rule for it."""
     guards = (each for each in chain if isinstance(each, HumanInTheLoopMiddleware))
     return [(each, each.interrupt_on[tool]) for each in guards if tool in each.interrupt_on]
+
+
+def is_once(chain: Sequence[object], tool: BaseTool) -> bool:
+    """Whether a call must not be retried unasked. Unless the tool says, that is if it is guarded."""
+    return bool((tool.metadata or {}).get("once", bool(rules_for(chain, tool.name))))
 
 
 def unseeing(chain: Sequence[object], ours: Middleware) -> list[Middleware]:
@@ -88,3 +100,30 @@ def cannot_tell() -> UsageError:
         "call any. Pass the middleware itself to create_agent or create_deep_agent, and install the "
         "releases of langchain and langgraph that forkpoint[langchain] asks for."
     )
+
+
+def asks_about(guard: Guard, rule: InterruptOnConfig, request: ToolCallRequest) -> bool:
+    """Whether a guard asks about this very call. Its rule's `when` gets what the guard itself would give."""
+    if guard.interrupt_mode == "batched":
+        runtime: Any = request.runtime
+        return guard._should_interrupt(request.tool_call, rule, request.state, runtime)
+    return "when" not in rule or rule["when"] is None or rule["when"](request)
+
+
+def as_edited(call: ToolCall, state: Any) -> ToolCall:
+    """The call that will run, if a reviewer has edited it at a guard that asks after the model."""
+    edits = state.get(_EDITED_TOOL_CALLS_KEY) if isinstance(state, dict) else None
+    if not (edit := (edits or {}).get(call["id"])):
+        return call
+    return {**call, "name": edit["name"], "args": edit["args"]}
+
+
+def without_edits(state: Any) -> Any:
+    is_edited = isinstance(state, dict) and state.get(_EDITED_TOOL_CALLS_KEY)
+    return state | {_EDITED_TOOL_CALLS_KEY: {}} if is_edited else state
+
+
+@functools.lru_cache(maxsize=256)
+def answer_schema(allowed: tuple[Any, ...], name: str) -> dict[str, Any]:
+    """The `response_schema` that a guard would publish for a call."""
+    return TypeAdapter(_decision_schema(allowed, name)).json_schema()

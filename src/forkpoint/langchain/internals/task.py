@@ -2,6 +2,7 @@
 
 import asyncio
 import concurrent.futures
+import dataclasses
 import functools
 import itertools
 from collections.abc import Callable, Mapping, Sequence
@@ -14,9 +15,11 @@ from langgraph._internal._scratchpad import PregelScratchpad
 from langgraph.channels import BaseChannel
 from langgraph.prebuilt import ToolNode
 from langgraph.pregel._algo import PregelTaskWrites, local_read
+from langgraph.pregel._loop import SyncPregelLoop
+from langgraph.types import Command
 
 from forkpoint.errors import StoreError
-from forkpoint.langchain.internals import guards
+from forkpoint.langchain.internals import guards, loops
 from forkpoint.langchain.internals.checkpointer import Checkpointer
 from forkpoint.langchain.internals.layout import task_id
 
@@ -24,6 +27,7 @@ Write = tuple[str, Any]
 
 _CONTROL = (keys.RESUME, keys.ERROR, keys.INTERRUPT)
 _CALL_NAMESPACE = f"{keys.NS_SEP}call{keys.NS_END}"
+_UNDER_SCRIPT = "__forkpoint_under_script"
 _ERASED = "_forkpoint_erased"
 _PATIENCE_SECONDS = 5
 
@@ -31,25 +35,30 @@ _PATIENCE_SECONDS = 5
 class GraphTask:
     """The LangGraph task that is running: a model call, or one tool call."""
 
-    def __init__(self, config: RunnableConfig, *, sync: bool) -> None:
+    def __init__(self, config: RunnableConfig, *, sync: bool, node: ToolNode | None = None) -> None:
+        """`node` is the graph's tool node, by default the one that `create_agent` makes."""
         self._settings = settings = config.get("configurable", {})
         self.sync = sync
         try:
             call = settings[keys.CONFIG_KEY_CALL]
-            self._loop = call.keywords["schedule_task"].__self__
+            self._loops = loops.around(config)
+            self._loop = self._loops[0]
             self._futures = call.keywords["futures"]
-            self._node: ToolNode = self._loop.nodes["tools"].bound
-            self.tools: Mapping[str, BaseTool] = self._node.tools_by_name
+            self.node: ToolNode = node or self._loop.nodes["tools"].bound
+            self.tools: Mapping[str, BaseTool] = self.node.tools_by_name
             self._scratchpad, channels, self._managed = settings[keys.CONFIG_KEY_READ].args[:3]
-        except (KeyError, AttributeError, ValueError) as error:
+        except (LookupError, AttributeError, ValueError) as error:
             raise guards.cannot_tell() from error
         self.channels: Mapping[str, BaseChannel[Any, Any, Any]] = channels
         self.id: str = settings[keys.CONFIG_KEY_TASK_ID]
         self.namespace: str = settings[keys.CONFIG_KEY_CHECKPOINT_NS]
+        self.graph = self.namespace.rpartition(keys.NS_SEP)[0]
+        """The namespace of the graph that it is a task of."""
+        self.thread = str(settings.get("thread_id"))
         self.send: Callable[[Sequence[Write]], None] = settings[keys.CONFIG_KEY_SEND]
         # Not the one in the config, which is the parent's even where this graph has opted out.
         saver = self._loop.checkpointer
-        self.checkpointer = saver and Checkpointer(saver, str(settings.get("thread_id")), sync=sync)
+        self.checkpointer = saver and Checkpointer(saver, self.thread, sync=sync)
         self._shown_before: set[str] = set()
 
     @property
@@ -59,7 +68,32 @@ class GraphTask:
     @property
     def under_script(self) -> bool:
         """In a sub-agent that a script has called."""
-        return _CALL_NAMESPACE in self.namespace
+        return bool(self._settings.get(_UNDER_SCRIPT))
+
+    @property
+    def is_one_call(self) -> bool:
+        """The task is a tool node's, with one call to make. In a graph made by hand it may do more."""
+        task = self._loop.tasks.get(self.id)
+        if task is None or task.config[keys.CONF][keys.CONFIG_KEY_CHECKPOINT_NS] != self.namespace:
+            return False
+        if getattr(self._loop.nodes.get(task.name), "bound", None) is not self.node:
+            return False
+        return len(self.node._parse_input(task.input)[0]) == 1
+
+    @property
+    def replayed_from(self) -> str | None:
+        """The id of the checkpoint that this invocation was told to go back to."""
+        replay = self._loops[-1].config[keys.CONF].get(keys.CONFIG_KEY_REPLAY_STATE)
+        return str(replay.checkpoint_id) if replay else None
+
+    @functools.cached_property
+    def abandonments(self) -> "list[concurrent.futures.Future[None]]":
+        """One of these is done after Ctrl-C under `invoke`. Under `ainvoke` the task is cancelled instead."""
+        return [loops.abandonment(loop) for loop in self._loops if isinstance(loop, SyncPregelLoop)]
+
+    @property
+    def abandoned(self) -> bool:
+        return any(each.done() for each in self.abandonments)
 
     @property
     def superseded(self) -> bool:
@@ -69,13 +103,12 @@ class GraphTask:
     @property
     def middleware(self) -> list[object]:
         """Those that wrap tool calls, outermost first."""
-        return guards.middleware_of(self._node)
+        return guards.middleware_of(self.node)
 
     # Approval
 
     def is_once(self, tool: BaseTool) -> bool:
-        """Whether a call must not be retried unasked. Unless the tool says, that is if it is guarded."""
-        return bool((tool.metadata or {}).get("once", bool(guards.rules_for(self.middleware, tool.name))))
+        return guards.is_once(self.middleware, tool)
 
     def unseeing_guards(self, ours: guards.Middleware) -> list[guards.Middleware]:
         return guards.unseeing(self.middleware, ours)
@@ -101,11 +134,8 @@ class GraphTask:
         """LangGraph keeps an answer that came without an id, and would give it to the next question too."""
         if not self.checkpointer or self._loop.durability == "exit":
             return
-        outermost = self._loop
-        while call := outermost.config[keys.CONF].get(keys.CONFIG_KEY_CALL):
-            outermost = call.keywords["schedule_task"].__self__
         # Every script of this invocation sees the answer. Only the first will find it stored.
-        marks, root = vars(outermost), self._settings[keys.CONFIG_KEY_CHECKPOINT_MAP][""]
+        marks, root = vars(self._loops[-1]), self._settings[keys.CONFIG_KEY_CHECKPOINT_MAP][""]
 
         def arrived(write: Any) -> bool:
             return _ERASED in marks or (
@@ -126,12 +156,15 @@ class GraphTask:
         if (storing := getattr(self._loop, "_put_checkpoint_fut", None)) is not None:
             await _ended(storing)
             storing.result()
-        graph = self.namespace.rpartition(keys.NS_SEP)[0]
-        for namespace, id in self._settings[keys.CONFIG_KEY_CHECKPOINT_MAP].items():
-            if namespace != graph:
-                await self._until_stored(namespace, id, None)
+        for outer in self._loops[1:]:
+            # It may be on another event loop, even one that this graph blocks, so give up in the end.
+            storing, delay = getattr(outer, "_put_checkpoint_fut", None), 0.002
+            await asyncio.sleep(0)
+            while storing is not None and not storing.done() and delay < _PATIENCE_SECONDS / 2:
+                await asyncio.sleep(delay)
+                delay *= 2
 
-    async def _until_stored(self, namespace: str, id: str, write: Callable[[Any], bool] | None) -> None:
+    async def _until_stored(self, namespace: str, id: str, write: Callable[[Any], bool]) -> None:
         """Gives up in the end, since an outer graph may be one that stores nothing."""
         if self.checkpointer is None:
             raise StoreError("There is no checkpointer to wait for.")
@@ -139,7 +172,7 @@ class GraphTask:
         while delay < _PATIENCE_SECONDS / 2:
             await asyncio.sleep(delay)
             stored = await self.checkpointer.get(namespace, id)
-            if stored and (write is None or any(map(write, stored.pending_writes or ()))):
+            if stored and any(map(write, stored.pending_writes or ())):
                 return
             delay = 2 * delay or 0.002
 
@@ -204,6 +237,7 @@ class GraphTask:
         answered: list[Any],
         answers: dict[str, Any],
         resuming: bool,
+        by_script: bool,
     ) -> dict[str, Any]:
         """`configurable` for a call that is, to LangGraph, a task of its own.
 
@@ -214,8 +248,8 @@ class GraphTask:
             writes: Receives what the call writes to the graph's state.
             answered: The answers to the call's own interrupts, in order.
             answers: By id, for the interrupts of a graph that it runs.
-            resuming: Whether such a graph goes on from its latest checkpoint, and ignores its input. One
-                that keeps its memory between calls has a checkpoint even at a call's first attempt.
+            resuming: Whether such a graph goes on from its latest checkpoint, and ignores its input.
+            by_script: Whether a script makes the call, rather than a model.
         """
         scratchpad = PregelScratchpad(
             step=self._scratchpad.step,
@@ -235,12 +269,38 @@ class GraphTask:
             keys.CONFIG_KEY_RESUME_MAP: answers,
             keys.CONFIG_KEY_RESUMING: resuming,
             keys.CONFIG_KEY_REPLAY_STATE: None,
+            _UNDER_SCRIPT: by_script or self.under_script,
+        }
+
+    def first_settings(self, writes: list[Write], answered: list[Any]) -> dict[str, Any]:
+        """`configurable` for the first attempt at a call that is the whole task.
+
+        The task may have paused before it had a journal, so LangGraph's own answers hold. `answered` receives
+        those that the call uses, and `writes` what it writes.
+        """
+        answered += self._scratchpad.resume
+        scratchpad = dataclasses.replace(self._scratchpad, resume=answered)
+        own = PregelTaskWrites((), "tools", writes, ())
+        return self._settings | {
+            keys.CONFIG_KEY_SCRATCHPAD: scratchpad,
+            keys.CONFIG_KEY_SEND: writes.extend,
+            keys.CONFIG_KEY_READ: functools.partial(
+                local_read, scratchpad, self.channels, self._managed, own
+            ),
         }
 
 
 def answers_taken(writes: Sequence[Write]) -> int:
     """How many of its `answered` a call has used so far, going by its `writes`."""
     return max((len(taken) for key, taken in writes if key == keys.RESUME), default=0)
+
+
+def without_answers(writes: Sequence[Write]) -> list[Write]:
+    return [write for write in writes if write[0] != keys.RESUME]
+
+
+def writes_in(command: Command[Any]) -> Sequence[Write]:
+    return command._update_as_tuples()
 
 
 def _raised(writes: Sequence[tuple[str, str, Any]]) -> set[str]:

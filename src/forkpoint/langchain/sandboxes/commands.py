@@ -8,12 +8,13 @@ import asyncio
 import contextvars
 import dataclasses
 import json
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Coroutine, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from forkpoint import journal
 from forkpoint.driver.decisions import Decisions
-from forkpoint.driver.ledger import Ledger
+from forkpoint.driver.ledger import Ledger, OpenCall
 from forkpoint.driver.world import World
 from forkpoint.errors import BusyError
 from forkpoint.langchain.sandboxes import loop
@@ -36,9 +37,14 @@ class Address(NamedTuple):
     namespace: str
 
 
+Announce = Callable[[Ledger, Sequence[OpenCall]], None]
+"""Told of calls as soon as they are held."""
+
+
 @dataclass
 class Visit:
     toolbox: Toolbox
+    announce: Announce
     loop: asyncio.AbstractEventLoop = field(default_factory=asyncio.get_running_loop)
     context: contextvars.Context = field(default_factory=contextvars.copy_context)
 
@@ -95,9 +101,11 @@ class AgentCommand:
         self._visit: Visit | None = None
         self._door = asyncio.Event()
 
-    def visit(self, toolbox: Toolbox, decisions: Decisions) -> Coroutine[Any, Any, CommandResult]:
+    def visit(
+        self, toolbox: Toolbox, decisions: Decisions, announce: Announce
+    ) -> Coroutine[Any, Any, CommandResult]:
         """Starts it or carries it on, until it ends or pauses. Cancelling that ends it."""
-        return loop.run(self._attend(Visit(toolbox), decisions))
+        return loop.run(self._attend(Visit(toolbox, announce), decisions))
 
     async def give_up(self) -> None:
         if self._execution and not self._visit:
@@ -137,6 +145,14 @@ class AgentCommand:
     def _start(self, toolbox: Toolbox) -> Execution[CommandResult]:
         lent = [dataclasses.replace(tool, invoke=self._invoke) for tool in toolbox.tools.values()]
         calls = Calls(SandboxToolbox(lent, shortcuts=()), self._limits, Numbering())
+
+        def listen(entry: journal.Entry) -> None:
+            if (visit := self._visit) and isinstance(entry, journal.Calls) and entry.held:
+                ledger = calls.ledger.clone()
+                held = [ledger.calls[hold.id] for hold in entry.held]
+                visit.loop.call_soon_threadsafe(visit.announce, ledger, held, context=visit.context.copy())
+
+        calls.listener = listen
         printed = Capture(self._limits.max_output_bytes)
 
         async def call_tool(name: str, input: str) -> Any:

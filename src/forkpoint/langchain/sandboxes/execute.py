@@ -14,7 +14,7 @@ from forkpoint.langchain.sandboxes.commands import Address, AgentCommand
 from forkpoint.langchain.sandboxes.loss import files_lost
 from forkpoint.langchain.sandboxes.protocol import InteractiveBackend
 from forkpoint.langchain.sandboxes.trail import Mark, Trail
-from forkpoint.langchain.scripts import pauses, subagents
+from forkpoint.langchain.scripts import pauses, stopping, subagents
 from forkpoint.langchain.scripts.calls import InnerCalls
 from forkpoint.langchain.scripts.exposed import Exposed
 from forkpoint.sandbox import CommandResult, SandboxError, SandboxLimits, SandboxUnavailableError
@@ -76,11 +76,14 @@ async def execute(
     calls.restore(effects)
     calls.keep = lambda _, effect: effects.append(effect)
     answers = await task.answers([each.id for each in pauses.interrupts(calls, command.ledger)])
-    decisions = pauses.decisions(calls, command.ledger, answers)
+    with pauses.keeping_questions_open():
+        decisions = pauses.decisions(calls, command.ledger, answers)
     if mark and answers:
         await trail.add(mark._replace(waiting=[]))  # from here on, they may have run
+    announcer = pauses.Announcer(calls, calls.request.runtime, command.ledger)
     try:
-        result = await command.visit(_toolbox(calls, exposed, limits), decisions)
+        with stopping.when_abandoned(task, stopping.canceller()), pauses.keeping_questions_open():
+            result = await command.visit(_toolbox(calls, exposed, limits), decisions, announcer.tell)
     except SandboxUnavailableError:
         raise
     except SandboxError as error:

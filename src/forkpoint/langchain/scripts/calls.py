@@ -1,44 +1,42 @@
 """A script's calls, made as LangChain tool calls. Nothing here knows what kind of script it is."""
 
 import asyncio
-import base64
 import dataclasses
 import functools
 import json
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Any, NamedTuple
 
-from langchain.agents.middleware import AgentMiddleware, HumanInTheLoopMiddleware, ToolCallRequest
+from langchain.agents.middleware import AgentMiddleware, ToolCallRequest
 from langchain_core.messages import ToolCall, ToolMessage, convert_to_messages
 from langchain_core.runnables import RunnableConfig
 from langchain_core.runnables.config import var_child_runnable_config
 from langchain_core.tools import BaseTool
-from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 from langgraph.errors import GraphBubbleUp, GraphInterrupt, ParentCommand, is_invalid_resume
-from langgraph.types import Command, Interrupt
+from langgraph.types import Command
 
 from forkpoint import values
-from forkpoint.langchain.internals import GraphTask, Write, answers_taken, interrupt_id
-from forkpoint.langchain.scripts import batched
+from forkpoint.driver.dispatcher import needs_approval
+from forkpoint.driver.ledger import Ledger, OpenCall
+from forkpoint.driver.world import current_world
+from forkpoint.langchain.internals import GraphTask, Write, answers_taken, guards, interrupt_id
+from forkpoint.langchain.internals.hooks import Halt
+from forkpoint.langchain.internals.task import writes_in
+from forkpoint.langchain.scripts import pauses, scope
+from forkpoint.langchain.scripts.attempts import Calls, Waiting
 from forkpoint.langchain.scripts.exposed import NOTHING, Exposed, Observed, observed
 from forkpoint.langchain.scripts.overlay import Overlay
+from forkpoint.langchain.scripts.scope import Scope
 from forkpoint.tools import signatures
 from forkpoint.tools.functions import describe_invalid
-from forkpoint.tools.tool import AbortRun, Attempt, CallFailed, CallPaused, Tool
+from forkpoint.tools.tool import AbortRun, Attempt, CallFailed, Tool
 
 Handler = Callable[[ToolCallRequest], Any]
 """The middleware after ours, and then the tool. Async, unless the task is sync."""
 
+TASK = "task"
+
 _SCALARS = (str, int, float, type(None))
-
-
-class Waiting(NamedTuple):
-    """What is kept about a call that has paused itself."""
-
-    namespace: str
-    interrupts: list[Interrupt]
-    answered: list[Any]
-    """The answers to its own earlier interrupts, which it gets again when it runs again."""
 
 
 class Reply(NamedTuple):
@@ -56,7 +54,7 @@ class _Request(ToolCallRequest):
         return super().override(**changes)
 
 
-class InnerCalls:
+class InnerCalls(Calls):
     def __init__(
         self,
         ours: AgentMiddleware[Any, Any, Any],
@@ -66,20 +64,12 @@ class InnerCalls:
         config: RunnableConfig,
     ) -> None:
         """`request` and `handler` are those of the script's own tool call, and `config` is that tool's."""
-        self.task, self.request, self._config = task, request, config
+        super().__init__(task, task.middleware, task.checkpointer)
+        self.request, self._config = request, config
+        self._scope = scope.current.get() or Scope(None, task, task.namespace)
         self.overlay = Overlay(task, request.state)
         self.keep: Callable[[int, str], None] | None = None
         """Takes a call's id and its packed writes, to store them with its result."""
-        self.refused: Exception | None = None
-        """Why an answer did not fit its question. The call is still waiting."""
-        self._serde = task.checkpointer.saver.serde if task.checkpointer else JsonPlusSerializer()
-        guards = [each for each in task.middleware if isinstance(each, HumanInTheLoopMiddleware)]
-        self._batched = {
-            name: rule["allowed_decisions"]
-            for guard in guards
-            if guard.interrupt_mode == "batched"
-            for name, rule in guard.interrupt_on.items()
-        }
         for guard in reversed(task.unseeing_guards(ours)):
             wrap = guard.wrap_tool_call if task.sync else guard.awrap_tool_call
             handler = functools.partial(wrap, handler=handler)
@@ -87,37 +77,62 @@ class InnerCalls:
 
     def tool(self, exposed: Exposed, *, as_text: bool) -> Tool:
         """The driver's tool for one of the agent's."""
+        described = with_once(describe(exposed, as_text=as_text), exposed.tool, self.middleware)
+        rules = guards.rules_for(self.middleware, exposed.tool.name)
+        # A person is asked once: by the guard if that asks about every call, and else by the driver first.
+        if any(rule.get("when") is None for _, rule in rules):
+            described = dataclasses.replace(described, approval=False)
 
         async def invoke(args: dict[str, Any], attempt: Attempt) -> Any:
-            reply = await self.call(exposed, args, attempt)
+            approved = bool(rules and described.approval) and needs_approval(described, args)
+            reply = await self.call(exposed, args, attempt, approved=approved)
             return reply.text if as_text else reply.value
 
-        return dataclasses.replace(
-            describe(exposed, as_text=as_text),
-            invoke=invoke,
-            once=self.task.is_once(exposed.tool),
-        )
+        return dataclasses.replace(described, invoke=invoke)
 
-    def call_id(self, attempt: Attempt) -> str:
-        return f"{self.request.tool_call['id']}-{attempt.id}"
+    def tool_call_id(self, call: int) -> str:
+        return f"{self.request.tool_call['id']}-{call}"
+
+    def question_id(self, ledger: Ledger, call: OpenCall) -> str:
+        name = f"{call.reason}-{call.id}"
+        if call.reason == "approval" and ledger.script and ledger.script.id:
+            return interrupt_id(f"{ledger.script.id}|{name}", 0)  # which outlasts `update_state`
+        return interrupt_id(self.task.call_namespace(name), 0)
+
+    def revisits(self, ledger: Ledger, waiting: Waiting) -> bool:
+        # A branch takes back an answer that was being acted on, but the sub-agent's copy may be further on.
+        is_new_branch = ledger.reseed and not waiting.asks_itself
+        return (is_new_branch or not waiting.interrupts) and not current_world().deterministic
 
     async def call(
-        self, exposed: Exposed, args: dict[str, Any], attempt: Attempt, extra: dict[str, Any] | None = None
+        self,
+        exposed: Exposed,
+        args: dict[str, Any],
+        attempt: Attempt,
+        extra: dict[str, Any] | None = None,
+        *,
+        approved: bool = False,
     ) -> Reply:
-        """Raises what `Tool.invoke` may. `extra` is added to `configurable` in the tool's runtime alone."""
-        before = self.waiting(attempt.detail) if attempt.detail else None
-        namespace = before.namespace if before else self.task.call_namespace(attempt.key)
-        answers = self.unpack(values.decode(attempt.answer)) if attempt.answer else {}
-        answered = list(before.answered) if before else []
+        """Raises what `Tool.invoke` may.
+
+        Args:
+            extra: Is added to `configurable` in the tool's runtime alone.
+            approved: The driver has asked about this call, so no guard need.
+        """
+        if self.task.abandoned:
+            raise AbortRun(Halt(KeyboardInterrupt()))
+        resumed = self.resume(attempt, self.task.call_namespace(attempt.key))
+        before, namespace, answered, answers = resumed
         writes: list[Write] = []
         admit = None
-        for question in before.interrupts if before else ():
-            if question.id in answers and question.id == interrupt_id(namespace, len(answered)):
-                answered.append(batched.decision(question, answers.pop(question.id)))
-                if batched.is_approval(question):
-                    admit = functools.partial(_require_heeded, exposed.tool.name, answered, writes)
+        if (
+            before
+            and len(answered) > len(before.answered)
+            and any(map(pauses.is_approval, before.interrupts))
+        ):
+            admit = functools.partial(_require_heeded, exposed.tool.name, answered, writes)
 
-        id, state = self.call_id(attempt), self.overlay.state
+        id, state = self.tool_call_id(attempt.id), self.overlay.state
         config = self._config.copy()
         config["metadata"] = {**config.get("metadata", {}), "lc_tool_call_id": id}
         config["configurable"] = settings = self.task.call_settings(
@@ -127,6 +142,7 @@ class InnerCalls:
             answered=answered,
             answers=answers,
             resuming=not attempt.is_first,
+            by_script=True,
         )
         shown: RunnableConfig = {**config, "configurable": settings | extra} if extra else config
         request = _Request(
@@ -138,16 +154,25 @@ class InnerCalls:
         # Each call is an asyncio task, so these are its own.
         var_child_runnable_config.set(config)
         observed.set(seen := Observed(config, attempt.world, asyncio.get_running_loop(), admit))
+        rules = guards.rules_for(self.middleware, exposed.tool.name)
+        if approved and not before:
+            answered += [{"type": "approve"} for _, rule in rules if rule["when"](request)]
+        inner = self._scope.inner(self.task, namespace, state)
         try:
-            if self.task.sync:
-                output = await attempt.world.call_blocking(self._handler, request)
-            else:
-                output = await self._handler(request)
+            with inner.entered():
+                if self.task.sync:
+                    output = await attempt.world.call_blocking(self._handler, request)
+                else:
+                    output = await self._handler(request)
         except GraphInterrupt as pause:
-            asked, own = list(pause.args[0]), interrupt_id(namespace, len(answered))
-            if allowed := self._batched.get(exposed.tool.name):
-                asked = [batched.question(each, allowed) if each.id == own else each for each in asked]
-            raise CallPaused(self._pack_waiting(Waiting(namespace, asked, answered))) from None
+            waiting = resumed.paused(pause.args[0])
+            if batched := [rule for guard, rule in rules if guard.interrupt_mode == "batched"]:
+                allowed = batched[-1]["allowed_decisions"]
+                waiting.interrupts[:] = [
+                    pauses.as_batch_of_one(each, allowed) if each.id == waiting.own_id else each
+                    for each in waiting.interrupts
+                ]
+            raise self.pause(waiting) from None
         except ParentCommand:
             raise CallFailed(f"{exposed.tool.name} hands over to another agent. Call it directly.") from None
         except GraphBubbleUp as signal:
@@ -155,38 +180,23 @@ class InnerCalls:
         except Exception as error:
             if before and is_invalid_resume(error):
                 self.refused = error
-                raise CallPaused(self._pack_waiting(before)) from None
-            self._record(attempt, writes)
+                raise self.pause(before) from None
+            self._record(attempt, writes + await self._remembered(inner, attempt))
             raise
         message, updates = _unwrap(output, id, state)
-        self._record(attempt, writes + updates)
+        self._record(attempt, writes + updates + await self._remembered(inner, attempt))
         return _reply(exposed, message, seen, answered)
 
-    def waiting(self, detail: str) -> Waiting:
-        namespace, interrupts, answered = self.unpack(values.decode(detail))
-        return Waiting(
-            namespace,
-            [Interrupt(value, id, response_schema=schema) for id, value, schema in interrupts],
-            answered,
-        )
+    async def _remembered(self, inner: Scope, attempt: Attempt) -> list[Write]:
+        try:
+            return await inner.remembered(self._scope, resumed=not attempt.is_first)
+        except Exception as error:  # the checkpointer's, so not for the script to catch
+            raise AbortRun(Halt(error)) from None
 
     def restore(self, effects: Sequence[str]) -> None:
         """Takes what `keep` was given before a pause or a crash."""
         for effect in effects:
             self.overlay.apply([(key, value) for key, value in self.unpack(effect)])
-
-    def pack(self, value: object) -> str:
-        """Whatever a checkpoint could hold, as text."""
-        kind, data = self._serde.dumps_typed(value)
-        return f"{kind}:{base64.b64encode(data).decode()}"
-
-    def unpack(self, text: str) -> Any:
-        kind, _, data = text.rpartition(":")
-        return self._serde.loads_typed((kind, base64.b64decode(data)))
-
-    def _pack_waiting(self, waiting: Waiting) -> str:
-        interrupts = [[each.id, each.value, each.response_schema] for each in waiting.interrupts]
-        return self.pack([waiting.namespace, interrupts, waiting.answered])
 
     def _record(self, attempt: Attempt, writes: list[Write]) -> None:
         if writes := self.overlay.relevant(writes):
@@ -207,6 +217,18 @@ def describe(exposed: Exposed, *, as_text: bool) -> Tool:
     )
 
 
+def with_once(described: Tool, tool: BaseTool, middleware: Sequence[object]) -> Tool:
+    """A guarded tool is not retried unasked. A sub-agent is, since each of its calls has its own journal."""
+    if is_task_tool(tool):
+        return described
+    return dataclasses.replace(described, once=described.once or guards.is_once(middleware, tool))
+
+
+def is_task_tool(tool: BaseTool | None) -> bool:
+    fields = getattr(tool and tool.args_schema, "model_fields", {})
+    return tool is not None and tool.name == TASK and {"description", "subagent_type"} <= fields.keys()
+
+
 def uncallable(args: Any, attempt: Attempt) -> Awaitable[Any]:
     raise CallFailed(f"{attempt.tool} can be called only from a running script.")
 
@@ -216,8 +238,7 @@ def _require_heeded(tool: str, answered: list[Any], writes: list[Write]) -> None
 
     If it no longer holds, LangChain skips the reviewer's answer and runs the tool.
     """
-    approved = isinstance(answered[-1], dict) and answered[-1].get("type") == "approve"
-    if not approved and answers_taken(writes) < len(answered):
+    if pauses.verb_of(answered[-1]) != "approve" and answers_taken(writes) < len(answered):
         raise CallFailed(f"The user did not approve this call to {tool} as it stands.", "RejectedError")
 
 
@@ -229,7 +250,7 @@ def _unwrap(output: Any, id: str, state: dict[str, Any]) -> tuple[ToolMessage | 
         elif isinstance(part, Command):
             if part.graph == Command.PARENT:
                 raise CallFailed("This tool hands over to another agent, which a script cannot do.")
-            for key, value in part._update_as_tuples():
+            for key, value in writes_in(part):
                 if key == "messages":
                     every = convert_to_messages(value if isinstance(value, list) else [value])
                     ours = (m for m in every if isinstance(m, ToolMessage) and m.tool_call_id == id)
@@ -249,7 +270,7 @@ def _reply(exposed: Exposed, message: ToolMessage | None, seen: Observed, answer
     if message is None:
         return Reply("", None)
     text = message.content if isinstance(message.content, str) else str(message.text)
-    decisions = [answer.get("type") for answer in answered if isinstance(answer, dict)]
+    decisions = [pauses.verb_of(answer) for answer in answered]
     if message.status == "error":
         if seen.invalid:
             signature = signatures.signature(exposed.tool.name, exposed.arguments, None)

@@ -35,7 +35,7 @@ from forkpoint.langchain.blocking import block_on
 from forkpoint.langchain.branching.hints import HintMiddleware, Placement
 from forkpoint.langchain.internals import GraphTask, Write
 from forkpoint.langchain.journal import copies
-from forkpoint.langchain.scripts import pauses
+from forkpoint.langchain.scripts import pauses, seam, stopping
 from forkpoint.langchain.scripts.calls import Handler, InnerCalls
 from forkpoint.langchain.scripts.exposed import Exposed
 from forkpoint.langchain.scripts.overlay import DEFERRED
@@ -63,6 +63,7 @@ def _merged(old: dict[str, Any], new: dict[str, Any]) -> dict[str, Any]:
 class ScriptState(AgentState[Any]):
     _forkpoint_head: NotRequired[Annotated[str, PrivateStateAttr, _latest]]
     _forkpoint_deferred: NotRequired[Annotated[dict[str, Any], PrivateStateAttr, _merged]]
+    _forkpoint_memories: NotRequired[Annotated[dict[str, str], PrivateStateAttr, _merged]]
     _forkpoint_withheld: NotRequired[Annotated[list[str], PrivateStateAttr]]
     """Tools that earlier middleware took out of the latest model request. Scripts do not get them either."""
     _quickjs_slot_id: NotRequired[Annotated[str, PrivateStateAttr, _latest]]
@@ -110,6 +111,8 @@ class ScriptMiddleware(HintMiddleware):
         super().__init__(hint_placement=hint_placement)
         self._tool_name, self._limits, self._mode = tool_name, limits, mode
         self._sessions, self._capture_console = sessions, capture_console
+        self.claim = seam.Claim(tool_name, sessions._key)
+        seam.install()
         self._known: dict[int, Exposed] = {}
         self._prompts: dict[tuple[int, ...], str] = {}
 
@@ -283,9 +286,13 @@ async def _advance(session: Session, calls: InnerCalls, code: str) -> tuple[Resu
     with copies.running(task.checkpointer.thread, run) if findable else contextlib.nullcontext():
         ledger = await run.ledger()
         answers = await task.answers([each.id for each in pauses.interrupts(calls, ledger)])
-        if answers:
-            await run.decide(pauses.decisions(calls, ledger, answers))
-        result = await run.script(code, session.script_id)
+        announcer = pauses.Announcer(calls, calls.request.runtime, ledger)
+        run.setup = dataclasses.replace(run.setup, listener=announcer.listen)
+        if ledger.held():
+            with pauses.keeping_questions_open():
+                await run.decide(pauses.decisions(calls, ledger, answers))
+        with stopping.when_abandoned(task, lambda: stopping.stop_run(run)):
+            result = await run.script(code, session.script_id)
         waiting = pauses.interrupts(calls, await run.ledger()) if result.status == "paused" else None
     head = session.close()
     if waiting is not None:

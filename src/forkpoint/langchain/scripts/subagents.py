@@ -8,24 +8,19 @@ from typing import Any
 
 from deepagents.middleware.subagents import SUBAGENT_RESPONSE_FORMAT_CONFIG_KEY
 from langchain.agents.structured_output import AutoStrategy
-from langchain_core.tools import BaseTool
 
+from forkpoint.langchain.scripts.calls import TASK as TASK
 from forkpoint.langchain.scripts.calls import InnerCalls, uncallable
+from forkpoint.langchain.scripts.calls import is_task_tool as is_task_tool
 from forkpoint.langchain.scripts.exposed import Exposed
 from forkpoint.tools.signatures import Schema
 from forkpoint.tools.tool import Attempt, BadArguments, CallFailed, CallPaused, Tool, schema_validator
 
-TASK = "task"
 DEFAULT_TYPE = "general-purpose"
 
 _MAX_SCHEMA_CHARS = 20_000
 # The tool returns these as if they were answers.
 _REFUSALS = ("We cannot invoke subagent ", "You are a subagent and cannot delegate ")
-
-
-def is_task_tool(tool: BaseTool | None) -> bool:
-    fields = getattr(tool and tool.args_schema, "model_fields", {})
-    return tool is not None and tool.name == TASK and {"description", "subagent_type"} <= fields.keys()
 
 
 def signature(name: str, type_field: str, *, with_schema: bool) -> Tool:
@@ -103,7 +98,7 @@ class Subagents:
     def _tell(self, attempt: Attempt, phase: str, **fields: object) -> None:
         """The events that front ends made for langchain-quickjs read from the custom stream."""
         request = self._calls.request
-        ids = {"id": self._calls.call_id(attempt), "eval_id": request.tool_call["id"]}
+        ids = {"id": self._calls.tool_call_id(attempt.id), "eval_id": request.tool_call["id"]}
         request.runtime.stream_writer({"type": "subagent", "phase": phase, **ids, **fields})
 
 

@@ -1,0 +1,213 @@
+"""The one place through which every tool call of a model passes: our agent's, or a sub-agent's at any depth.
+
+An agent is ours if it has a script middleware. The calls of any other go on untouched, unless one of our
+calls is running it. There are three ways on from here:
+
+- A script runs as it is. It has a journal of its own.
+- A sub-agent's call gets a journal (`model_calls`). So does a direct call that needs one: to `task`, or to a
+  tool that is guarded or has options.
+- Any other direct call only gets its idempotency key, which costs no write.
+"""
+
+import contextlib
+import functools
+import weakref
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from langchain_core.messages import AIMessage
+from langgraph.config import get_config
+from langgraph.prebuilt import ToolNode
+
+from forkpoint.driver.world import current_world
+from forkpoint.errors import BusyError, StoreError, UsageError
+from forkpoint.langchain.blocking import block_on
+from forkpoint.langchain.internals import GraphTask, guards, hooks, memory
+from forkpoint.langchain.internals.hooks import Halt, NodeCall
+from forkpoint.langchain.scripts import pauses, scope
+from forkpoint.langchain.scripts.calls import describe, is_task_tool, uncallable, with_once
+from forkpoint.langchain.scripts.exposed import Exposed
+from forkpoint.langchain.scripts.model_calls import ModelCall
+from forkpoint.langchain.scripts.scope import Scope, digest
+from forkpoint.tools.tool import CurrentCall, Tool, serving
+
+
+class Claim(NamedTuple):
+    """A middleware makes its agent ours by having one of these as `claim`."""
+
+    script_tool: str
+    signing_key: bytes | None
+
+
+@functools.cache
+def install() -> None:
+    hooks.around_tool_calls(_serve, _aserve)
+    hooks.halt_when_checkpointer_fails(lambda: scope.current.get() is not None)
+    hooks.fit_answers_to_guards(_in_our_agent, pauses.fit_to_guard)
+    hooks.notice_ctrl_c()
+    memory.follow_timelines()
+
+
+@dataclass
+class _Node:
+    """What never changes about a tool node."""
+
+    middleware: list[object]
+    claim: Claim | None
+    tools: dict[str, Tool] = field(default_factory=dict)
+
+
+_nodes: weakref.WeakKeyDictionary[ToolNode, _Node] = weakref.WeakKeyDictionary()
+
+
+def _about(node: ToolNode) -> _Node:
+    if (known := _nodes.get(node)) is None:
+        try:
+            chain = guards.middleware_of(node)
+        except UsageError:  # a node made by hand. An agent of ours is refused before its model is called
+            chain = []
+        claims = (getattr(each, "claim", None) for each in chain)
+        known = _nodes[node] = _Node(chain, next((each for each in claims if isinstance(each, Claim)), None))
+    return known
+
+
+def _in_our_agent() -> bool:
+    if scope.current.get():
+        return True
+    try:
+        return _about(GraphTask(get_config(), sync=False).node).claim is not None
+    except (UsageError, RuntimeError, TypeError):
+        return False
+
+
+def _serve(arrived: NodeCall) -> Any:
+    if (call := _Call.of(arrived, sync=True)) is None:
+        return arrived.proceed(arrived.call, arrived.runtime)
+    with call.halting():
+        if call.is_script:
+            with call.around_script():
+                return arrived.proceed(arrived.call, arrived.runtime)
+        if journalled := call.journalled():
+            return block_on(journalled.run())
+        with call.keyed(block_on(call.key())) as inner:
+            output = arrived.proceed(arrived.call, arrived.runtime)
+        if inner.memories and inner.memories.loops:
+            call.task.send(block_on(inner.remembered(call.outer, resumed=True)))
+        return output
+
+
+async def _aserve(arrived: NodeCall) -> Any:
+    if (call := _Call.of(arrived, sync=False)) is None:
+        return await arrived.proceed(arrived.call, arrived.runtime)
+    with call.halting():
+        if call.is_script:
+            with call.around_script():
+                return await arrived.proceed(arrived.call, arrived.runtime)
+        if journalled := call.journalled():
+            return await journalled.run()
+        with call.keyed(await call.key()) as inner:
+            output = await arrived.proceed(arrived.call, arrived.runtime)
+        if inner.memories and inner.memories.loops:
+            call.task.send(await inner.remembered(call.outer, resumed=True))
+        return output
+
+
+class _Call:
+    def __init__(
+        self, arrived: NodeCall, node: _Node, task: GraphTask, outer: Scope, *, direct: bool
+    ) -> None:
+        """`direct` is false for a sub-agent's call."""
+        self._arrived, self._node, self._direct = arrived, node, direct
+        self.task, self.outer = task, outer
+        self._effective = guards.as_edited(arrived.call, arrived.runtime.state)
+        self.is_script = node.claim is not None and node.claim.script_tool == self._effective["name"]
+
+    @classmethod
+    def of(cls, arrived: NodeCall, *, sync: bool) -> "_Call | None":
+        """None for a call that is none of our business."""
+        node, outer = _about(arrived.node), scope.current.get()
+        if outer is None and node.claim is None:
+            return None
+        try:
+            task = GraphTask(arrived.runtime.config, sync=sync, node=arrived.node)
+        except UsageError:
+            if node.claim:
+                raise
+            return None  # a tool node that is called by itself, in no graph
+        # An agent of ours that a tool runs in a thread of its own is no sub-agent.
+        if node.claim and (outer is None or task.is_root):
+            return cls(arrived, node, task, Scope(node.claim.signing_key, task, task.namespace), direct=True)
+        assert outer is not None
+        return cls(arrived, node, task, outer, direct=False)
+
+    @contextlib.contextmanager
+    def halting(self) -> Iterator[None]:
+        try:
+            if self.task.abandoned:
+                raise Halt(KeyboardInterrupt())
+            yield
+        except Halt as halt:
+            # Whoever abandoned the invocation is raising already, and an event loop would stop at that cause.
+            if self._direct and isinstance(halt.cause, Exception):
+                raise halt.cause from halt.cause.__cause__
+            raise
+
+    @contextlib.contextmanager
+    def around_script(self) -> Iterator[None]:
+        try:
+            with self.outer.entered():
+                yield
+        except (BusyError, StoreError) as error:
+            raise Halt(error) from None
+
+    def journalled(self) -> ModelCall | None:
+        tool, own = self._tool(), self._arrived.node.tools_by_name.get(self._effective["name"])
+        has_options = bool(tool.approval) or tool.timeout is not None
+        if current_world().deterministic:  # a workflow's history already records each call once
+            needs_journal = has_options
+        elif self._direct:
+            is_guarded = bool(guards.rules_for(self._node.middleware, self._arrived.call["name"]))
+            needs_journal = has_options or tool.once or is_guarded or is_task_tool(own)
+        else:
+            needs_journal = has_options or tool.once or not self.task.is_root
+        if not needs_journal:
+            return None
+        return ModelCall(self._arrived, self.task, self.outer, tool, self._node.middleware)
+
+    async def key(self) -> str:
+        """For a call with no journal. Like a task's id, it lasts once the task's checkpoint is stored."""
+        task, call = self.task, self._arrived.call
+        if current_world().deterministic:  # where a task's id changes at each replay
+            state = self._arrived.runtime.state
+            messages = state.get("messages", ()) if isinstance(state, dict) else ()
+            place = next((str(each.id) for each in reversed(messages) if isinstance(each, AIMessage)), "")
+        elif task.checkpointer:
+            await task.checkpoint_stored()
+            place = [task.id, *await task.former_ids(call["id"])][-1]
+        elif not self._direct:
+            keeper = self.outer.keeper
+            return digest(keeper.thread, self.outer.name_for(call["name"], ascii(call["args"])))
+        else:
+            place = task.id
+        return digest(task.thread, place, str(call["id"]))
+
+    @contextlib.contextmanager
+    def keyed(self, key: str) -> Iterator[Scope]:
+        inner = self.outer.inner(self.task, self.task.namespace, self._arrived.runtime.state)
+        token = serving.set(CurrentCall(id=str(self._arrived.call["id"]), idempotency_key=key))
+        try:
+            with inner.entered():
+                yield inner
+        finally:
+            with contextlib.suppress(ValueError):  # a coroutine that is collected ends in another context
+                serving.reset(token)
+
+    def _tool(self) -> Tool:
+        name, node = self._effective["name"], self._node
+        if (own := self._arrived.node.tools_by_name.get(name)) is None:
+            # Middleware may yet supply it. If none does, the tool node tells the model.
+            return Tool(name=name if name.isprintable() and name else ascii(name), invoke=uncallable)
+        if name not in node.tools:
+            node.tools[name] = with_once(describe(Exposed(own), as_text=False), own, node.middleware)
+        return node.tools[name]
