@@ -24,7 +24,8 @@ class Audit(AgentMiddleware):
 
 
 def build(options):
-    names = [each.name for each in desk.TOOLS]
+    tools = desk.MORE_TOOLS if options.get("more_tools") else desk.TOOLS
+    names = [each.name for each in tools]
     kind, arguments = options.get("kind", "interpreter"), options.get("arguments", {})
     if kind == "interpreter":
         ours = CodeInterpreterMiddleware(ptc=[*names, "write_file", "read_file"], **arguments)
@@ -43,7 +44,7 @@ def build(options):
     }
     return create_temporal_deep_agent(
         model="scripted",
-        tools=desk.TOOLS,
+        tools=tools,
         system_prompt="x" * options.get("prompt_size", 0),
         middleware=[ours, TodoListMiddleware(), *extra],
         subagents=[coder] if options.get("coder") else None,

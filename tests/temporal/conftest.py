@@ -1,6 +1,5 @@
 import pytest
 from temporalio.client import Client
-from temporalio.worker._workflow import _WorkflowWorker
 
 from tests.temporal import harness, server, shop
 
@@ -25,16 +24,3 @@ def agents(client):
     return lambda **options: harness.deployed(
         client, agent_workflows.WORKFLOWS, plugin=desk.plugin(), **options
     )
-
-
-@pytest.fixture(autouse=True)
-def patience(request, monkeypatch):
-    """On a starved machine any task can take two seconds. Only one test of a limit is held to it."""
-    create = _WorkflowWorker.__init__
-
-    def patient(self, **options):
-        create(self, **options)
-        self._deadlock_timeout_seconds = 30
-
-    if "to_the_limit" not in request.node.name:
-        monkeypatch.setattr(_WorkflowWorker, "__init__", patient)

@@ -127,3 +127,8 @@ TOOLS = [
     activity_as_tool(shop.text, start_to_close_timeout=MINUTE),
     ask,
 ]
+MORE_TOOLS = [
+    activity_as_tool(shop.photo, start_to_close_timeout=MINUTE),
+    activity_as_tool(shop.declined, name="pay", start_to_close_timeout=MINUTE, summary="Takes a payment"),
+]
+"""Not in TOOLS, since the committed histories were recorded without them."""

@@ -18,6 +18,7 @@ from temporalio.api.history.v1 import History
 from temporalio.client import Client, WorkflowHistory
 
 from forkpoint.temporal import ForkpointPlugin
+from forkpoint.temporal.wire import names
 from forkpoint.temporal.workflows import jobs
 from tests.temporal import agent_workflows, desk, script_workflows, shop, worker_tools
 from tests.temporal.harness import QUICK, deployed, pending
@@ -77,7 +78,7 @@ async def agents(temporal, keep):
 
 async def command_line(temporal, keep):
     code = f"[await tools.lookUp({{order: 7}}), await tools.refund({{order: 7}}), {CHANCE}]"
-    run = await temporal.start(jobs.NAME, jobs.Job(code=code, id="job"))
+    run = await temporal.start(names.JOB_WORKFLOW, jobs.Job(code=code, id="job"))
     [call] = await pending(run)
     await keep("job-paused", run, paused=True)
     await run.execute_update("forkpoint.decide", {"approve": [call["id"]]})

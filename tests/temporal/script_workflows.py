@@ -70,4 +70,28 @@ class Scripts:
                 await runner.continue_as_new()
 
 
-WORKFLOWS = [Plain, WhatIf, Misconfigured, Forgetful, Scripts]
+@workflow.defn
+class Awkward:
+    """Has the tools whose results or timeouts are out of the ordinary."""
+
+    @workflow.run
+    async def run(self, code: str) -> str:
+        async with Interpreter(tools=shop.MORE_TOOLS) as js:
+            return str(await js.run(code))
+
+
+@workflow.defn
+class Fan:
+    """Runs a script, and then forks itself many times. Each fork runs another."""
+
+    @workflow.run
+    async def run(self, first: str, then: str, forks: int, state: bytes | None = None) -> list:
+        runner = ScriptRunner(Interpreter(), state=state, restart_args=lambda: [first, then, 0])
+        if not forks:
+            return [(await runner.run(then)).value]
+        await runner.run(first)
+        children = [await runner.fork(f"{workflow.info().workflow_id}-{n}") for n in range(forks)]
+        return [(await child)[0] for child in children]
+
+
+WORKFLOWS = [Plain, WhatIf, Misconfigured, Forgetful, Scripts, Awkward, Fan]

@@ -2,10 +2,11 @@
 
 import asyncio
 from dataclasses import dataclass
+from datetime import timedelta
 from typing import Annotated, Any
 
-from pydantic import AfterValidator
-from temporalio import activity
+from pydantic import AfterValidator, BaseModel, model_serializer
+from temporalio import activity, workflow
 
 from forkpoint import current_call, tool
 
@@ -85,6 +86,46 @@ async def text(size: int) -> str:
     return "x" * size
 
 
+@activity.defn
+async def picture() -> dict:
+    executions.append(("picture", None))
+    return {"data": b"\x89PNG", "ratio": float("nan"), "id": 2**60, "half": "\ud83d"}
+
+
+@activity.defn
+async def photo(name: str) -> dict:
+    return await picture()
+
+
+@activity.defn
+async def declined(card: str) -> None:
+    executions.append(("declined", card))
+    raise ValueError("the card was declined")
+
+
+class Stubborn(BaseModel):
+    @model_serializer
+    def refuse(self):
+        raise ValueError("not today")
+
+
+@activity.defn
+async def odd(kind: str) -> Any:
+    executions.append(("odd", kind))
+    return Stubborn() if kind == "serialiser" else object()
+
+
+async def through_workflow() -> Any:
+    """Workflow code that calls an activity itself, and so gets its result through the SDK's converter."""
+    return await workflow.execute_activity(odd, "nested", start_to_close_timeout=timedelta(minutes=1))
+
+
+@tool(timeout=7200)
+@activity.defn
+async def patient() -> float:
+    return activity.info().start_to_close_timeout.total_seconds()
+
+
 async def in_workflow(value: int) -> int:
     return value
 
@@ -106,4 +147,6 @@ class Orders:
 
 _FUNCTIONS = [echo, ticket, wait, held, slow, refund, broken, charge, text]
 TOOLS = [*_FUNCTIONS, Orders.lookup, in_workflow, ship]
-ACTIVITIES = [*_FUNCTIONS, Orders(40).lookup]
+MORE_TOOLS = [picture, odd, through_workflow, patient]
+"""Not in TOOLS, since the committed histories were recorded without them."""
+ACTIVITIES = [*_FUNCTIONS, Orders(40).lookup, picture, photo, declined, odd, patient]

@@ -7,10 +7,13 @@ import pytest
 from temporalio.client import WorkflowFailureError
 from temporalio.exceptions import CancelledError
 
+from forkpoint import Interpreter
+from forkpoint.languages import registry
 from forkpoint.temporal import ForkpointPlugin
+from forkpoint.tools.tool import BadArguments
 from tests.temporal import shop
 from tests.temporal.harness import QUICK, count, deployed, until
-from tests.temporal.script_workflows import Misconfigured, Plain, WhatIf
+from tests.temporal.script_workflows import Awkward, Misconfigured, Plain, WhatIf
 
 
 async def test_activities_are_tools_with_typed_values(client):
@@ -153,3 +156,46 @@ async def test_a_sync_function_that_is_no_activity_fails_the_workflow(client):
         with pytest.raises(WorkflowFailureError) as failure:
             await temporal.execute(Misconfigured)
     assert "@activity.defn" in failure.value.cause.message
+
+
+async def test_an_activitys_result_is_what_any_other_host_gives(client):
+    code = "const {half, ...rest} = await tools.picture(); [rest, half.charCodeAt(0)]"
+    async with Interpreter(tools=[shop.picture]) as js:
+        expected = str(await js.run(code))
+    shop.executions.clear()
+    async with deployed(client) as temporal:
+        assert await temporal.execute(Awkward, code) == expected
+    assert "Uint8Array" in expected and len(shop.ran("picture")) == 1
+
+
+async def test_a_result_that_cannot_be_encoded_does_not_run_its_tool_again(client):
+    code = """
+        const calls = [tools.odd({kind: "object"}), tools.odd({kind: "serialiser"}), tools.throughWorkflow()];
+        (await Promise.allSettled(calls)).map(each => each.reason.message.includes(" ran, but its result"))
+    """
+    async with deployed(client) as temporal:
+        assert await temporal.execute(Awkward, code) == "<result>[true, true, true]</result>"
+    assert sorted(shop.ran("odd")) == ["nested", "object", "serialiser"]
+
+
+async def test_a_result_that_external_storage_refuses_does_not_run_its_tool_again(client, tmp_path):
+    (tmp_path / "a file").touch()
+    async with deployed(client, storage=tmp_path / "a file") as temporal:
+        [text] = await temporal.execute(Plain, ["await tools.text({size: 1e6}).catch(String)"], {})
+    assert "text may have run, but external storage failed" in text and len(shop.ran("text")) == 1
+
+
+async def test_a_timeout_of_more_than_an_hour_is_not_cut_short(client):
+    async with deployed(client) as temporal:
+        assert await temporal.execute(Awkward, "await tools.patient() > 7200") == "<result>true</result>"
+
+
+async def test_a_replay_needs_neither_the_rewriter_nor_the_wording_of_an_error(client, monkeypatch):
+    code = "await tools.lookup({order: 'seven'}).catch(error => error.message)"
+    async with deployed(client) as temporal:
+        handle = await temporal.start(Plain, [code, "let ="], {})
+        results = await handle.result()
+        monkeypatch.setattr(BadArguments, "__str__", lambda self: "other words")
+        monkeypatch.setattr(type(registry.runtime(registry.latest())), "rewrite", lambda self, source: "0")
+        assert (await temporal.replay(handle))["result"] == results
+    assert "valid integer" in results[0] and "SyntaxError" in results[1]

@@ -116,3 +116,19 @@ async def test_cancelling_the_workflow_cancels_calls_and_subagents(agents):
             await asyncio.wait_for(handle.result(), 30)
         assert isinstance(failure.value.cause, CancelledError)
         await until(lambda: len(shop.ran("cancelled")) == 2)
+
+
+async def test_a_wrapped_activity_gives_a_script_bytes(agents):
+    async with agents() as temporal:
+        code = "[...(await tools.photo({name: 'a'})).data]"
+        assert await temporal.execute(Ask, [code], {"more_tools": True}) == [
+            "<result>[137, 80, 78, 71]</result>"
+        ]
+    assert len(shop.ran("picture")) == 1
+
+
+async def test_the_models_own_call_to_an_activity_with_a_summary_is_not_retried_for_ever(agents):
+    async with agents(seconds=30) as temporal:
+        with pytest.raises(WorkflowFailureError):
+            await temporal.execute(Ask, ['do [["pay", {"card": "a"}]]'], {"more_tools": True})
+    assert shop.ran("declined") == ["a"] * 3

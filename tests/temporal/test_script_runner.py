@@ -58,13 +58,6 @@ async def test_an_update_to_a_cold_worker_finds_the_call_and_the_clock_as_they_w
     """
     async with deployed(client, max_cached_workflows=0) as temporal:
         handle = await temporal.start(Scripts, [code], {})
-
-        async def is_recorded():
-            return is_idle(await handle.fetch_history())
-
-        # A query can run ahead of the workflow task, and then has the clock of the task before.
-        await pending(handle)
-        await until(is_recorded)
         [call] = await pending(handle)
         await handle.execute_update("forkpoint.decide", {"approve": [call["id"]]})
         order = call["args"]["order"]
@@ -283,3 +276,11 @@ def test_state_that_is_foreign_cut_short_or_newer():
         State.load(whole, "interpreter")
     with pytest.raises(StoreError, match="newer release"):
         State.load(whole.replace(b"state-1", b"state-2"), "agent")
+
+
+async def test_a_replay_does_not_depend_on_how_well_the_state_compresses(client, monkeypatch):
+    async with deployed(client) as temporal:
+        handle = await temporal.start(Scripts, ["let kept = 1", "kept"], {"between": True})
+        result = await handle.result()
+        monkeypatch.setattr(State, "dump", lambda self, dump=State.dump: dump(self) + bytes(2 * 2**20))
+        assert (await temporal.replay(handle))["result"] == result

@@ -13,9 +13,8 @@ from forkpoint.driver.history import moments
 from forkpoint.driver.results import Result
 from forkpoint.errors import StoreError, UsageError
 from forkpoint.store.names import check_name
-from forkpoint.temporal.client.run import FORKED_AT_MEMO, RemoteRun, connect
-from forkpoint.temporal.workflows import jobs
-from forkpoint.temporal.workflows.runner import PARENT_MEMO
+from forkpoint.temporal.client.run import RemoteRun, connect
+from forkpoint.temporal.wire.names import FORKED_AT_MEMO, JOB_WORKFLOW, PARENT_MEMO
 
 _EXECUTIONS_SEARCHED = 5000
 
@@ -81,7 +80,7 @@ class TemporalBackend:
     async def _family(self, name: str) -> list[Relative]:
         """A branch's memo names its parent. The server cannot search memos, so this reads the recent ones."""
         memos = {name: await (await self._run(name).describe()).memo()}
-        query = f"WorkflowType = '{jobs.NAME}' AND ExecutionStatus != 'ContinuedAsNew'"
+        query = f"WorkflowType = '{JOB_WORKFLOW}' AND ExecutionStatus != 'ContinuedAsNew'"
         async for each in self._client.list_workflows(query, limit=_EXECUTIONS_SEARCHED):
             memos.setdefault(each.id, await each.memo())
         line = [name]

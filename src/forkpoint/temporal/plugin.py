@@ -3,24 +3,29 @@
 import asyncio
 import contextlib
 import logging
+import os
 import sys
-import threading
-from collections.abc import AsyncIterator, Callable, Iterable, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Sequence
 from typing import Any, cast
 
 from temporalio.deepagents._plugin import DeepAgentsPlugin
-from temporalio.worker import ReplayerConfig, WorkerConfig
+from temporalio.worker import ReplayerConfig, Worker, WorkerConfig
 
-from forkpoint.driver.world import load_runtime
+from forkpoint.driver.limits import Limits
+from forkpoint.driver.run import Run, Setup
+from forkpoint.driver.world import World, load_runtime
 from forkpoint.errors import ConflictError, NotFoundError, UsageError
-from forkpoint.interpreter import Interpreter
 from forkpoint.languages import registry
-from forkpoint.temporal.agents import stock
+from forkpoint.temporal.agents import loading, stock
 from forkpoint.temporal.interceptor import ForkpointInterceptor
 from forkpoint.temporal.wire import journals
+from forkpoint.temporal.wire.state import State
+from forkpoint.temporal.workers import eviction, services
 from forkpoint.temporal.workers.toolhost import ToolHost
 from forkpoint.temporal.workflows.jobs import ScriptWorkflow
+from forkpoint.tools.functions import as_tool
 from forkpoint.tools.tool import Tool
+from forkpoint.tools.toolbox import Toolbox
 
 _logger = logging.getLogger("forkpoint")
 
@@ -44,6 +49,8 @@ _PASSED_THROUGH = (
 # Trying again cannot cure these. A StoreError only fails the task, which a newer worker may then take.
 _FINAL_ERRORS = (UsageError, ConflictError, NotFoundError)
 
+_AGENT_OPTIONS = ("model_provider", "model_activity_options", "backends", "streaming_topic")
+
 
 class ForkpointPlugin(DeepAgentsPlugin):
     """Lets interpreters and agents run in workflows. Add it to a client, a worker or a replayer.
@@ -64,10 +71,13 @@ class ForkpointPlugin(DeepAgentsPlugin):
         super().__init__(passthrough_modules=[*_PASSED_THROUGH, *(passthrough_modules or ())], **options)
         self._name = "forkpoint.ForkpointPlugin"
         self._host = None if tools is None else ToolHost(tools)
+        self._has_agents = any(options.get(each) for each in _AGENT_OPTIONS)
 
     def configure_worker(self, config: WorkerConfig) -> WorkerConfig:
-        if self._host:
-            config["activities"] = [*(config.get("activities") or ()), *self._host.activities]
+        ours = [*services.ACTIVITIES, *(self._host.activities if self._host else ())]
+        config["activities"] = [*(config.get("activities") or ()), *ours]
+        if config.get("tuner") is None and config.get("max_concurrent_workflow_tasks") is None:
+            config["max_concurrent_workflow_tasks"] = _workflow_task_slots(config.get("max_cached_workflows"))
         storage = config["client"].data_converter.external_storage
         config = cast(WorkerConfig, super().configure_worker(config))
         self._configure(config, external_storage=storage is not None)
@@ -78,6 +88,13 @@ class ForkpointPlugin(DeepAgentsPlugin):
         self._configure(config, external_storage=False)  # history says what the worker had
         return config
 
+    async def run_worker(self, worker: Worker, next: Callable[[Worker], Awaitable[None]]) -> None:
+        async def run(worker: Worker) -> None:
+            await next(worker)
+            await eviction.evict_all(worker)
+
+        await super().run_worker(worker, run)
+
     def _configure(self, config: WorkerConfig | ReplayerConfig, *, external_storage: bool) -> None:
         """Leaves one of everything, even if the plugin is on both the client and the worker."""
         others = [each for each in config.get("interceptors") or () if type(each) is not ForkpointInterceptor]
@@ -86,51 +103,38 @@ class ForkpointPlugin(DeepAgentsPlugin):
         config["workflow_failure_exception_types"] = [*failures, *_FINAL_ERRORS]
         if self._host and ScriptWorkflow not in (workflows := config.get("workflows") or ()):
             config["workflows"] = [*workflows, ScriptWorkflow]
+        self._has_agents = self._has_agents or loading.is_used_by(config.get("workflows") or ())
 
     @contextlib.asynccontextmanager
     async def _run_context(self) -> AsyncIterator[None]:
-        try:
-            await asyncio.to_thread(_warm)
-        except Exception:  # raised from here, it would make `async with Worker` hang without a word
-            _logger.exception("Warming up failed, so this worker's first workflow tasks may be too slow.")
-        async with _patches.held(super()._run_context):
+        with loading.patches.held():
+            try:
+                await asyncio.to_thread(_warm, agents=self._has_agents or loading.is_used_by(()))
+            except Exception:  # raised from here, it would make `async with Worker` hang without a word
+                _logger.exception("Warming up failed, so this worker's first workflow tasks may be too slow.")
             yield
 
 
-class _Patches:
-    """They are the whole process's, so the first worker to start applies them and the last removes them."""
+def _workflow_task_slots(cached: int | None) -> int:
+    """Scripts compute in workflow tasks, and the SDK fails one that takes two seconds.
 
-    def __init__(self) -> None:
-        self._holders = 0
-        self._applied = contextlib.AsyncExitStack()
-        self._mutex = threading.Lock()  # nothing under it suspends
-
-    @contextlib.asynccontextmanager
-    async def held(
-        self, theirs: Callable[[], contextlib.AbstractAsyncContextManager[None]]
-    ) -> AsyncIterator[None]:
-        with self._mutex:
-            if not self._holders:
-                await self._applied.enter_async_context(theirs())
-                self._applied.enter_context(stock.inline_workers())
-            self._holders += 1
-        try:
-            yield
-        finally:
-            with self._mutex:
-                self._holders -= 1
-                if not self._holders:
-                    await self._applied.aclose()
+    It would run a hundred side by side, each that much slower. Those that we do not take wait on the server,
+    where no such clock runs. More cores help only so far, since an agent's steps hold Python's global lock.
+    """
+    if cached == 0:  # it holds one workflow at a time, and a second would evict one that is recording
+        return 1
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return min(max(2 * cores, 4), 8)
 
 
-_patches = _Patches()
-
-
-def _warm() -> None:
+def _warm(*, agents: bool) -> None:
     """Does all that is slow the first time, since a workflow task that takes two seconds is failed."""
     for id in registry.known():
         load_runtime(id)
     asyncio.run(_rehearse())
+    if agents:
+        loading.patches.load()
+        from forkpoint.temporal.agents import tool_calls  # noqa: F401 (a workflow must find it loaded)
     if "forkpoint.langchain" in sys.modules or "langchain_quickjs" in sys.modules:
         from forkpoint.temporal.agents import rehearsal
 
@@ -142,7 +146,9 @@ async def _rehearse() -> None:
     async def echo(value: int) -> int:
         return value
 
-    async with Interpreter(tools=[echo]) as interpreter:
-        await interpreter.run("const value: number = await tools.echo({value: 1})")
-        async with interpreter._opened().quiet() as replica:
+    setup = Setup(toolbox=Toolbox([as_tool(echo)]), limits=Limits())
+    run = Run(journals.CarriedJournal(State(kind=journals.KIND)), World(), setup)
+    with contextlib.closing(run):
+        await run.script("const value: number = await tools.echo({value: 1})")
+        async with run.quiet() as replica:
             journals.CarriedJournal(await journals.pack_heap(replica))

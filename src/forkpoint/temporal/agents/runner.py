@@ -210,7 +210,12 @@ class AgentRunner(Runner):
         scripts = [task for task, tool in open_calls(head).items() if tool in guarded]
         return not asking.issuperset(scripts[1:])
 
-    async def _state(self, hint: str | None, *, branch: bool) -> State:
+    async def _around(self, interpreter: State) -> State | None:
+        if not (self._script_advances() and set(self._running.values()) <= {"script"}):
+            return None
+        return await self._state(None, branch=False, heap=interpreter)
+
+    async def _state(self, hint: str | None, *, branch: bool, heap: State | None = None) -> State:
         fields = {
             "in_turn": self._in_turn,
             "paused": self._paused,
@@ -219,12 +224,13 @@ class AgentRunner(Runner):
             "effects": self._home.effects,
         }
         blobs = [await conversations.pack(self._agent, self._saver, self._thread, hint=hint, branch=branch)]
-        if self._quiet is not None:
+        if heap is None and self._quiet is not None:
             heap = await journals.pack_heap(self._quiet)
+        if heap is not None:
             blobs.append((await journals.as_branch(heap, self._world) if branch else heap).dump())
         return State(kind=_KIND, fields=fields, blobs=blobs)
 
-    def _weight(self, args: list[Any]) -> int:
+    def _weight(self, size: int) -> int:
         return 2**19 - 2**13  # two fit in a task. The true size varies with LangGraph's random ids
 
     def _has_advanced(self) -> bool:
@@ -239,6 +245,12 @@ class AgentRunner(Runner):
 
     def _pending(self) -> list[dict[str, Any]]:
         return self._applicable(self._decisions).pending()
+
+    def _newest_question(self) -> int:
+        return max((int(each["id"]) for each in self._questions.pending()), default=0)
+
+    def _interpreter(self) -> Run | None:
+        return self._home.run
 
     def _applicable(self, decisions: Sequence[dict[str, Any]]) -> Questions:
         questions = self._questions

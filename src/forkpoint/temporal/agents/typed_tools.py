@@ -12,7 +12,7 @@ from temporalio.deepagents._tools import get_registered_tool
 from forkpoint import values
 from forkpoint.driver.world import World
 from forkpoint.langchain.scripts.exposed import NOTHING, Exposed, Observed, observed
-from forkpoint.temporal.workers.toolhost import encode_result, failure
+from forkpoint.temporal.wire.payloads import encode_result, failure
 
 
 @dataclass
@@ -44,6 +44,6 @@ async def invoke_typed(call: ToolActivityInput) -> TypedOutput:
         value: Any = seen.value[0] if tool.response_format == "content_and_artifact" else seen.value
         try:
             return TypedOutput(values.encode(value))
-        except values.UnrepresentableError:
+        except Exception:  # from the value's own serialiser, too
             pass  # as outside a workflow, the script gets the text
     return TypedOutput(encode_result(name, reply.content))

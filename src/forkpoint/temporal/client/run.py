@@ -23,13 +23,11 @@ from forkpoint.driver.run import Run, Setup
 from forkpoint.driver.world import World
 from forkpoint.errors import BusyError, ConflictError, NotFoundError, StoreError, UsageError
 from forkpoint.journal import Entry
-from forkpoint.temporal.wire import journals, payloads
+from forkpoint.temporal.wire import journals, names, payloads
 from forkpoint.temporal.wire.state import State
 from forkpoint.temporal.wire.storage import FolderDriver
-from forkpoint.temporal.workflows import jobs, runner, scripts
+from forkpoint.temporal.workflows import jobs
 from forkpoint.tools.toolbox import Toolbox
-
-FORKED_AT_MEMO = "forkpoint_forked_at"
 
 _CONNECT_SECONDS = 20
 _QUERY_TIMEOUT = timedelta(seconds=20)
@@ -76,7 +74,7 @@ class RemoteRun:
             if error.status == RPCStatusCode.NOT_FOUND and "namespace" not in error.message.lower():
                 return None
             raise
-        if found.workflow_type != jobs.NAME:
+        if found.workflow_type != names.JOB_WORKFLOW:
             raise ConflictError(f"{self._name!r} is a {found.workflow_type} workflow, not a forkpoint run.")
         return found
 
@@ -132,9 +130,9 @@ class RemoteRun:
         if given and found.status != Status.RUNNING:
             raise ConflictError(f"The run {self._name!r} has ended, so no call is waiting for a decision.")
         if given:
-            await self._ask(jobs.JOB)  # an update would wait for a worker in silence
+            await self._ask(names.JOB)  # an update would wait for a worker in silence
             try:
-                await self._handle.execute_update(runner.DECIDE, given)
+                await self._handle.execute_update(names.DECIDE, given)
             except client.WorkflowUpdateFailedError as error:
                 raise _ours(error.cause) from None
 
@@ -169,7 +167,7 @@ class RemoteRun:
     async def cancel(self) -> Result:
         found = await self.describe()
         if found.status == Status.RUNNING:
-            await self._ask(jobs.JOB)
+            await self._ask(names.JOB)
             await self._handle.cancel()
             return await self._outcome()
         carried = await self.journal()  # it may have been terminated, or have failed, in mid-script
@@ -182,7 +180,7 @@ class RemoteRun:
     async def fork(self, branch: str, at: int | None) -> None:
         """The same driver cuts the journal here, so the parent may have ended, and is not disturbed."""
         source, carried = self, await self.journal()
-        job: jobs.Job = await self._ask(jobs.JOB)
+        job: jobs.Job = await self._ask(names.JOB)
         while (
             at is not None and at < carried.start and (source := await source.previous() or self) is not self
         ):
@@ -191,7 +189,7 @@ class RemoteRun:
         ledger = await child.ledger()
         if at is not None and not (ledger.script and ledger.script.id == job.get("id")):
             job = jobs.Job(code=None, limits=job.get("limits", {}))
-        memo = {runner.PARENT_MEMO: self._name, FORKED_AT_MEMO: at or carried.ledger.quiet_position}
+        memo = {names.PARENT_MEMO: self._name, names.FORKED_AT_MEMO: at or carried.ledger.quiet_position}
         state = await journals.pack_whole(child.journal)
         await RemoteRun(self._client, branch)._start(job, state, memo, again=False)
 
@@ -248,7 +246,7 @@ class RemoteRun:
         policy = common.WorkflowIDReusePolicy
         try:
             await self._client.start_workflow(
-                jobs.NAME,
+                names.JOB_WORKFLOW,
                 args=args,
                 id=self._name,
                 task_queue=task_queue(),
@@ -269,7 +267,7 @@ class RemoteRun:
         return first.workflow_execution_started_event_attributes
 
     async def _page(self, after: int | None, most_chars: int = 2**20) -> State:
-        return State.load(await self._ask(scripts.JOURNAL, after, most_chars), journals.KIND)
+        return State.load(await self._ask(names.JOURNAL, after, most_chars), journals.KIND)
 
     async def _ask(self, query: str, *args: Any) -> Any:
         try:

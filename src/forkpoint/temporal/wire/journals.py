@@ -1,7 +1,7 @@
 """An interpreter's journal as it travels between workflows, and to a client."""
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import zstandard
@@ -86,8 +86,13 @@ async def as_branch(state: State, world: World) -> State:
 
 def has_results(store: Journal) -> bool:
     """Whether a call has ended, or a timer has fired, since the journal came to this workflow."""
+    return any(isinstance(entry, journal.Results) for entry in _added(store))
+
+
+def has_grown(store: Journal) -> bool:
+    return any(True for _ in _added(store))
+
+
+def _added(store: Journal) -> Iterator[Entry]:
     assert isinstance(store, MemoryJournal)
-    brought = store.brought if isinstance(store, CarriedJournal) else 0
-    return any(
-        isinstance(entry, journal.Results) for entry in itertools.islice(store._entries, brought, None)
-    )
+    return itertools.islice(store._entries, store.brought if isinstance(store, CarriedJournal) else 0, None)

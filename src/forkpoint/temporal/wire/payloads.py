@@ -1,16 +1,27 @@
-"""Temporal's limit on a payload. Left to itself, the SDK retries an oversized one for ever."""
+"""Values and failures as payloads, and Temporal's limit on their size.
 
+Left to itself, the SDK retries an oversized payload for ever, and runs an activity again if its result
+cannot be encoded.
+"""
+
+import json
 from collections.abc import Sequence
 from typing import Any
 
-from temporalio import workflow
+import zstandard
+from temporalio.api.common.v1 import Payload
+from temporalio.common import RawValue
 from temporalio.converter import PayloadConverter
 from temporalio.exceptions import ApplicationError
 
-from forkpoint.temporal.workflows.world import workflow_world
+from forkpoint import values
+from forkpoint.temporal.wire import names
 
 LIMIT_BYTES = 2 * 2**20 - 16 * 2**10
 """The server's default, less room for a codec's envelope."""
+
+_IS_VALUE = "forkpoint-value"
+"""In a payload's metadata: its JSON is in the journal's encoding, which has bytes, NaN and wide integers."""
 
 
 def size_of(converter: PayloadConverter, values: Sequence[Any]) -> int:
@@ -27,8 +38,49 @@ def too_large(what: str, size: int) -> ApplicationError:
     )
 
 
-def require_room(what: str, values: Sequence[Any]) -> None:
-    """In a workflow, before `values` go into a command."""
-    size = size_of(workflow.payload_converter(), values)
-    if size > LIMIT_BYTES and not workflow_world().has_external_storage():
-        raise too_large(what, size)
+def failure(message: str, name: str = "ToolError", *, retry: bool = False) -> ApplicationError:
+    """For an activity to raise. The script gets an error with this name."""
+    message = values.well_formed(message[:20_000])
+    return ApplicationError(message, type=names.ERROR_PREFIX + name, non_retryable=not retry)
+
+
+def unencodable(tool: str, error: Exception) -> ApplicationError:
+    """Never retried: the tool has had its effect, and would return the same kind of value again."""
+    if isinstance(error, values.UnrepresentableError):
+        return failure(f"{tool} ran, but its {error}.")
+    return failure(f"{tool} ran, but its result cannot be encoded: {error}")
+
+
+def encode_result(tool: str, value: Any) -> str:
+    try:
+        return values.encode(value, "result")
+    except Exception as error:  # a value's own serialiser may raise anything
+        raise unencodable(tool, error) from error
+
+
+def json_payload(text: str) -> Payload:
+    return Payload(metadata={"encoding": b"json/plain"}, data=text.encode())
+
+
+def of_text(text: str) -> RawValue:
+    """A value that is in the journal's encoding already, which the SDK then leaves alone."""
+    payload = json_payload(text)
+    payload.metadata[_IS_VALUE] = b"1"
+    return RawValue(payload)
+
+
+def is_value(raw: RawValue) -> bool:
+    return _IS_VALUE in raw.payload.metadata
+
+
+def value_of(raw: RawValue) -> Any:
+    return values.decode(raw.payload.data.decode())
+
+
+def squeeze(data: Any) -> bytes:
+    """JSON data, lone surrogates included, as few bytes."""
+    return zstandard.compress(values.dump_json(data).encode())
+
+
+def unsqueeze(data: bytes) -> Any:
+    return json.loads(zstandard.decompress(data))

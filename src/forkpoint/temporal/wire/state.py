@@ -20,6 +20,14 @@ def is_state(value: object) -> TypeGuard[bytes]:
     return isinstance(value, bytes) and value.startswith(_MAGIC)
 
 
+AWAITED = _MAGIC + b"awaited"
+"""Stands in for the state of a fork that will be sent it. See `workflows/handover.py`."""
+
+
+def is_awaited(value: object) -> bool:
+    return is_state(value) and value == AWAITED
+
+
 @dataclass(kw_only=True)
 class State:
     kind: str
@@ -33,7 +41,7 @@ class State:
 
     @classmethod
     def load(cls, data: bytes | None, kind: str) -> "State":
-        if data is None:
+        if data is None or is_awaited(data):
             return cls(kind=kind)
         try:
             if not is_state(data):

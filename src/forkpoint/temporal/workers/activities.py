@@ -1,48 +1,58 @@
-"""The activity's side of a script's call: its idempotency key, its heartbeat, and the size of its result."""
+"""The activity's side of a script's call: its idempotency key, its heartbeat, and its result."""
 
 import asyncio
 import json
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from temporalio import activity
-from temporalio.deepagents._activity import INVOKE_TOOL
+from temporalio.common import RawValue
 from temporalio.worker import ActivityInboundInterceptor, ActivityOutboundInterceptor, ExecuteActivityInput
 
-from forkpoint.temporal.wire import payloads
-from forkpoint.temporal.workflows import calls
+from forkpoint.temporal.wire import names, payloads
 from forkpoint.tools.tool import CurrentCall, serving
 
 
 class CallInterceptor(ActivityInboundInterceptor):
-    def __init__(self, next: ActivityInboundInterceptor, *, external_storage: bool) -> None:
+    def __init__(
+        self,
+        next: ActivityInboundInterceptor,
+        *,
+        external_storage: bool,
+        typed: Mapping[str, Callable[..., Any]],
+    ) -> None:
+        """`typed` has, by an activity's name, the function that serves a script's call in its place."""
         super().__init__(next)
-        self._external_storage = external_storage
+        self._external_storage, self._typed = external_storage, typed
 
     def init(self, outbound: ActivityOutboundInterceptor) -> None:
         self._heart = _Heart(outbound)
         super().init(self._heart)
 
     async def execute_activity(self, input: ExecuteActivityInput) -> Any:
-        if calls.HEADER not in input.headers:
+        if names.CALL_HEADER not in input.headers:
             return await super().execute_activity(input)
-        call = json.loads(input.headers[calls.HEADER].data)
+        call = json.loads(input.headers[names.CALL_HEADER].data)
         if "key" in call:
             serving.set(CurrentCall(id=call["id"], idempotency_key=call["key"]))
-            if activity.info().activity_type == INVOKE_TOOL:
-                from forkpoint.temporal.agents.typed_tools import invoke_typed  # loads LangChain
-
-                input.fn = invoke_typed
+            if not call.get("by_model"):
+                input.fn = self._typed.get(activity.info().activity_type, input.fn)
         self._heart.start()
         try:
-            return self._checked(call["tool"], await super().execute_activity(input))
+            result = await super().execute_activity(input)
         finally:
             self._heart.stop()
+        if call.get("as_value") and not isinstance(result, RawValue):
+            result = payloads.of_text(payloads.encode_result(call["tool"], result))
+        return self._checked(call["tool"], result)
 
     def _checked(self, tool: str, result: Any) -> Any:
-        if not self._external_storage:
+        try:
             size = payloads.size_of(activity.payload_converter(), [result])
-            if size > payloads.LIMIT_BYTES:
-                raise payloads.too_large(f"{tool} ran, but its result", size)
+        except Exception as error:
+            raise payloads.unencodable(tool, error) from error
+        if size > payloads.LIMIT_BYTES and not self._external_storage:
+            raise payloads.too_large(f"{tool} ran, but its result", size)
         return result
 
 

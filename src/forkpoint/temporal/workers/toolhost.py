@@ -1,137 +1,102 @@
-"""A worker's own tools, behind three activities.
+"""A worker's own tools, behind a few activities.
 
 The workflow never imports them. It learns their names from history, and even validation and approval
 predicates run in activities, so the tools file can be edited while runs are paused.
 """
 
-import asyncio
-from collections.abc import Callable, Iterable
+from collections.abc import Awaitable, Callable, Iterable
 from typing import Any
 
-from temporalio import activity, workflow
+from temporalio import activity
 from temporalio.common import RawValue
 from temporalio.exceptions import ApplicationError
-from typing_extensions import TypedDict
 
-from forkpoint import values
 from forkpoint.driver.dispatcher import describe_exception, needs_approval
 from forkpoint.driver.world import World
-from forkpoint.temporal.wire import payloads
-from forkpoint.temporal.workflows import calls
-from forkpoint.temporal.workflows.world import workflow_world
+from forkpoint.temporal.wire import names, payloads
+from forkpoint.temporal.wire.listings import Listing
+from forkpoint.temporal.wire.payloads import failure
 from forkpoint.tools.functions import as_tool
 from forkpoint.tools.tool import Attempt, BadArguments, CallFailed, Tool, current_call
 from forkpoint.tools.toolbox import Toolbox
-
-_LIST, _SCREEN, _CALL = "forkpoint.list_tools", "forkpoint.screen_call", "forkpoint.call_tool"
-_SCREENINGS_AT_ONCE = 32
-
-
-class Listing(TypedDict):
-    name: str
-    gated: bool
-    once: bool
-    timeout: float | None
-    hidden: bool
 
 
 class ToolHost:
     def __init__(self, tools: Iterable[Callable[..., Any] | Tool]) -> None:
         self._toolbox = Toolbox(map(as_tool, tools))
-        self.activities: list[Callable[..., Any]] = [self._list, self._screen, self._call]
+        self.activities: list[Callable[..., Any]] = [
+            *(self._list, self._screen, self._call, self._stand_in, self._revert)
+        ]
 
-    @activity.defn(name=_LIST)
+    @activity.defn(name=names.LIST_TOOLS)
     async def _list(self) -> list[Listing]:
         return [
             Listing(
-                name=name, gated=bool(tool.approval), once=tool.once, timeout=tool.timeout, hidden=tool.hidden
+                name=name,
+                gated=bool(tool.approval or tool.screen),
+                once=tool.once,
+                timeout=tool.timeout,
+                hidden=tool.hidden,
+                read_only=tool.read_only,
+                has_revert=tool.revert is not None,
+                has_stand_in=tool.stand_in is not None,
             )
             for name, tool in self._toolbox.tools.items()
         ]
 
-    @activity.defn(name=_SCREEN)
+    @activity.defn(name=names.SCREEN_CALL)
     async def _screen(self, name: str, args: RawValue) -> bool:
         tool, arguments = self._validated(name, args)
+        if tool.screen:
+            return await tool.screen(arguments)
         return bool(tool.approval) and needs_approval(tool, arguments)
 
-    @activity.defn(name=_CALL)
+    @activity.defn(name=names.CALL_TOOL)
     async def _call(self, name: str, args: RawValue) -> RawValue:
         tool, arguments = self._validated(name, args)
-        call = current_call()
-        owner = call.idempotency_key.removesuffix(f"-{call.id}")
-        try:
-            value = await tool.invoke(
-                arguments, Attempt(int(call.id), name, args.payload.data.decode(), owner, World())
-            )
-        except ApplicationError:
-            raise
-        except CallFailed as error:
-            raise failure(str(error), error.name) from error
-        except (Exception, SystemExit) as error:
-            raise failure(describe_exception(error), retry=True) from error
-        return RawValue(calls.json_payload(encode_result(name, value)))
+        return await _served(name, tool.invoke(arguments, _attempt(name, args)))
 
-    def _validated(self, name: str, args: RawValue) -> tuple[Tool, Any]:
+    @activity.defn(name=names.STAND_IN)
+    async def _stand_in(self, name: str, args: RawValue) -> RawValue:
+        tool, arguments = self._validated(name, args)
+        if tool.stand_in is None:
+            raise failure(f"The worker's tool {name} has no stand_in any more.", retry=True)
+        return await _served(name, tool.stand_in(arguments, _attempt(name, args)))
+
+    @activity.defn(name=names.REVERT_CALL)
+    async def _revert(self, name: str, args: RawValue, result: RawValue) -> RawValue:
+        if (revert := self._tool(name).revert) is None:
+            raise failure(f"The worker's tool {name} has no revert any more.", retry=True)
+        arguments = payloads.value_of(args) or {}
+        return await _served(name, revert(arguments, payloads.value_of(result), _attempt(name, args)))
+
+    def _tool(self, name: str) -> Tool:
         if (tool := self._toolbox.tools.get(name)) is None:
             raise failure(f"The worker has no tool named {name!r} any more.", "ReferenceError", retry=True)
+        return tool
+
+    def _validated(self, name: str, args: RawValue) -> tuple[Tool, Any]:
+        tool = self._tool(name)
         try:
-            return tool, tool.validate(values.decode(args.payload.data.decode()) or {})
+            return tool, tool.validate(payloads.value_of(args) or {})
         except BadArguments as error:
             message = f"Bad arguments for {name}: {error}.\n{self._toolbox.signature(name)}"
             raise failure(message, "TypeError") from None
 
 
-def encode_result(tool: str, value: Any) -> str:
+def _attempt(name: str, args: RawValue) -> Attempt:
+    call = current_call()
+    owner = call.idempotency_key.removesuffix(f"-{call.id}")
+    return Attempt(int(call.id), name, args.payload.data.decode(), owner, World())
+
+
+async def _served(name: str, call: Awaitable[Any]) -> RawValue:
     try:
-        return values.encode(value, "result")
-    except values.UnrepresentableError as error:
-        raise failure(f"{tool} ran, but its {error}.") from None
-
-
-def failure(message: str, name: str = "ToolError", *, retry: bool = False) -> ApplicationError:
-    message = values.well_formed(message[:20_000])
-    return ApplicationError(message, type=calls.ERROR_PREFIX + name, non_retryable=not retry)
-
-
-async def list_tools() -> list[Listing]:
-    """In a workflow. It waits for as long as no worker has tools."""
-    listed: list[Listing] = await workflow.execute_activity(_LIST, start_to_close_timeout=calls.HEARTBEAT)
-    return listed
-
-
-def remote_toolbox(listed: Iterable[Listing]) -> Toolbox:
-    """In a workflow."""
-    world, slots = workflow_world(), asyncio.Semaphore(_SCREENINGS_AT_ONCE)
-
-    def remote(listing: Listing) -> Tool:
-        name = listing["name"]
-
-        async def screen(arguments: dict[str, Any]) -> bool:
-            text = values.encode(arguments)
-            args = [name, RawValue(calls.json_payload(text))]
-
-            async def ask() -> Any:
-                payloads.require_room(f"The input of {name}", args)
-                await world.breathe_for(len(text))
-                return await workflow.execute_activity(
-                    _SCREEN, args=args, start_to_close_timeout=calls.HEARTBEAT, retry_policy=calls.RETRY
-                )
-
-            async with slots:
-                return bool(await calls.explained(ask(), name))
-
-        async def invoke(arguments: dict[str, Any], attempt: Attempt) -> Any:
-            args = [name, RawValue(calls.json_payload(attempt.args))]
-            result: RawValue = await calls.start_activity(name, _CALL, args, RawValue)
-            return values.decode(result.payload.data.decode())
-
-        return Tool(
-            name=name,
-            invoke=invoke,
-            screen=screen if listing["gated"] else None,
-            once=listing["once"],
-            timeout=listing["timeout"],
-            hidden=listing["hidden"],
-        )
-
-    return Toolbox(world.adapt(remote(listing)) for listing in listed)
+        value = await call
+    except ApplicationError:
+        raise
+    except CallFailed as error:
+        raise failure(str(error), error.name) from error
+    except (Exception, SystemExit) as error:
+        raise failure(describe_exception(error), retry=True) from error
+    return payloads.of_text(payloads.encode_result(name, value))

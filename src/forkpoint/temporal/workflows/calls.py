@@ -11,31 +11,31 @@ from datetime import timedelta
 from typing import Any, NamedTuple
 
 from temporalio import activity, exceptions, workflow
-from temporalio.api.common.v1 import Payload
-from temporalio.common import RetryPolicy
-from temporalio.deepagents._activity import INVOKE_MODEL, INVOKE_MODEL_STREAMING, INVOKE_TOOL
+from temporalio.common import RawValue, RetryPolicy
 from temporalio.deepagents._tools import _resolve_tool_options, get_registered_tool
 from temporalio.worker import StartActivityInput
 
 from forkpoint import values
 from forkpoint.errors import UsageError
-from forkpoint.temporal.wire import payloads
+from forkpoint.temporal.wire import names, payloads
 from forkpoint.temporal.workflows.world import workflow_world
 from forkpoint.tools.functions import as_tool
 from forkpoint.tools.tool import Attempt, CallFailed, CallPaused, Tool
 
-HEADER = "forkpoint-call"
-"""Tells an activity which tool it is, and which call of a script it is serving, if any."""
-
-ERROR_PREFIX = "forkpoint."
-"""Starts the type of an ApplicationError that chooses the name of the script's error."""
-
 RETRY = RetryPolicy(maximum_attempts=3)
 TIMEOUT = timedelta(hours=1)
 HEARTBEAT = timedelta(seconds=20)
+_LONGEST_SECONDS = 10**9
 
 _SHUT_DOWN = "WorkerShutdown"
 """The type of the SDK's error for an activity that its worker cut off as it stopped."""
+
+_NOT_STORED = "ExternalStorageError"
+"""The type of the SDK's error for a payload that external storage did not take, or did not give back."""
+
+
+class Value:
+    """As an activity's result type: its result as any other host would give it to a script."""
 
 
 class Serving(NamedTuple):
@@ -61,13 +61,21 @@ def adapt(tool: Tool) -> Tool:
             "with @activity.defn and register it on the worker, or make it async if it is workflow code."
         )
 
-    async def invoke(arguments: Any, attempt: Attempt) -> Any:
-        task = graph_task()
-        await workflow_world().breathe_for(len(attempt.args), _weight(tool) if task else 1)
-        serving.set(Serving(tool, attempt, task))
-        return await explained(tool.invoke(arguments, attempt), tool.name, once=tool.once)
+    def served(function: Callable[..., Awaitable[Any]]) -> Callable[..., Awaitable[Any]]:
+        async def serve(*args: Any) -> Any:
+            attempt, task = args[-1], graph_task()
+            await workflow_world().breathe_for(len(attempt.args), _weight(tool) if task else 1)
+            serving.set(Serving(tool, attempt, task))
+            return await explained(function(*args), tool.name, once=tool.once)
 
-    return dataclasses.replace(tool, invoke=invoke)
+        return serve
+
+    return dataclasses.replace(
+        tool,
+        invoke=served(tool.invoke),
+        revert=tool.revert and served(tool.revert),
+        stand_in=tool.stand_in and served(tool.stand_in),
+    )
 
 
 def _weight(tool: Tool) -> int:
@@ -79,18 +87,6 @@ def is_once(name: str) -> bool:
     """`tool_as_activity` leaves a tool's metadata behind, in its registry."""
     registered = get_registered_tool(name)
     return bool(registered and (registered.metadata or {}).get("once"))
-
-
-def _agent_says_once(name: str) -> bool:
-    from langgraph.config import get_config  # a graph is running, so LangChain is loaded
-
-    from forkpoint.langchain.internals import GraphTask
-
-    try:
-        task = GraphTask(get_config(), sync=False)
-        return name in task.tools and task.is_once(task.tools[name])
-    except UsageError:  # a graph that is no agent
-        return False
 
 
 def graph_task() -> str | None:
@@ -106,42 +102,52 @@ def start_activity(tool: str, name: str, args: list[Any], result_type: Any) -> A
     return workflow.start_activity(name, args=args, result_type=result_type, **options)  # type: ignore[call-overload,no-any-return]
 
 
-def prepare(request: StartActivityInput) -> None:
-    """Makes sure that a tool's activity ends, and tells it which call of a script it serves, if any."""
-    call, task = serving.get(), graph_task()
-    if request.activity in (INVOKE_MODEL, INVOKE_MODEL_STREAMING):
-        payloads.require_room("The request to the model", request.args)
-    elif call and call.graph_task == task:
-        tool, attempt, _ = call
-        _bound(request, tool.name, once=tool.once)
-        # JSON may grow sixfold when it is encoded again. Anything smaller is not worth converting twice.
-        if len(attempt.args) > payloads.LIMIT_BYTES // 8:
-            payloads.require_room(f"The input of {tool.name}", request.args)
-        about = {"tool": tool.name, "id": str(attempt.id), "key": attempt.key}
-        request.headers = {**request.headers, HEADER: json_payload(values.dump_json(about))}
-        if request.activity == INVOKE_TOOL:
-            from forkpoint.temporal.agents.typed_tools import TypedOutput  # loads LangChain
-
-            request.ret_type = TypedOutput
-    elif task and (request.summary or "").startswith("tool:"):  # a model's own call to a tool
-        name = str(request.summary).removeprefix("tool:")
-        _bound(request, name, once=is_once(name) or _agent_says_once(name))
-        payloads.require_room(f"The input of {name}", request.args)
-        request.headers = {**request.headers, HEADER: json_payload(values.dump_json({"tool": name}))}
+def current() -> Serving | None:
+    """The call of a script that the running code is serving. A sub-agent's own calls are not that."""
+    call = serving.get()
+    return call if call and call.graph_task == graph_task() else None
 
 
-def _bound(request: StartActivityInput, tool: str, *, once: bool) -> None:
+def prepare(request: StartActivityInput, call: Serving) -> None:
+    """For an activity that serves a script's call."""
+    tool, attempt, _ = call
+    about: dict[str, Any] = {"tool": tool.name, "id": str(attempt.id), "key": attempt.key}
+    if request.ret_type is Value:
+        request.ret_type, about["as_value"] = RawValue, True
+    # JSON may grow sixfold when it is encoded again. Anything smaller is not worth converting twice.
+    if len(attempt.args) > payloads.LIMIT_BYTES // 8 or request.activity == names.REVERT_CALL:
+        workflow_world().require_room(f"The input of {tool.name}", request.args)
+    bound(request, about, once=tool.once, timeout=tool.timeout)
+
+
+def bound(request: StartActivityInput, about: dict[str, Any], *, once: bool, timeout: float | None) -> None:
+    """Makes sure that a tool's activity ends, and tells it `about` the call that it serves."""
+    request.headers = {**request.headers, names.CALL_HEADER: payloads.json_payload(values.dump_json(about))}
     # A tool that was wrapped before the plugin was made lacks the plugin's options.
-    defaults = _resolve_tool_options(tool, None)
+    defaults = _resolve_tool_options(about["tool"], None)
     policy = request.retry_policy or defaults.get("retry_policy") or RETRY
-    request.retry_policy = dataclasses.replace(policy, maximum_attempts=1) if once else policy
+    request.retry_policy = dataclasses.replace(
+        policy,
+        maximum_attempts=1 if once else policy.maximum_attempts,
+        non_retryable_error_types=[*(policy.non_retryable_error_types or ()), _NOT_STORED],
+    )
+    if timeout and request.start_to_close_timeout:
+        # The driver ends the call when the tool's own timeout says, and the server must not do so earlier.
+        enough = timedelta(seconds=min(timeout, _LONGEST_SECONDS)) + HEARTBEAT
+        request.start_to_close_timeout = max(request.start_to_close_timeout, enough)
     if request.heartbeat_timeout is None and request.task_queue is None:
         # Only on our own queue: another's workers may lack the plugin, which beats.
         request.heartbeat_timeout = defaults.get("heartbeat_timeout", HEARTBEAT)
 
 
-def json_payload(text: str) -> Payload:
-    return Payload(metadata={"encoding": b"json/plain"}, data=text.encode())
+async def as_value(tool: str, result: Awaitable[RawValue], declared: Any) -> Any:
+    """Awaits an activity whose result type was `Value`. `declared` is the type that it says it returns."""
+    if payloads.is_value(raw := await result):
+        return payloads.value_of(raw)
+    try:  # from a worker without the plugin, or of the first release
+        return workflow.payload_converter().from_payload(raw.payload, declared)
+    except Exception as error:
+        raise CallFailed(f"{tool} ran, but its result cannot be decoded: {error}") from error
 
 
 async def explained(call: Awaitable[Any], tool: str, *, once: bool = False) -> Any:
@@ -166,9 +172,13 @@ def _meaning(cause: BaseException, tool: str, once: bool) -> BaseException:
         return CallFailed(
             f"{tool} timed out, or its worker stopped. It may still take effect.", "TimeoutError"
         )
+    if kind == _NOT_STORED:
+        if once:
+            return CallPaused(reason="uncertain")
+        return CallFailed(f"{tool} may have run, but external storage failed: {cause}")
     if isinstance(cause, exceptions.ApplicationError):
-        if kind.startswith(ERROR_PREFIX):
-            return CallFailed(cause.message, kind.removeprefix(ERROR_PREFIX))
+        if kind.startswith(names.ERROR_PREFIX):
+            return CallFailed(cause.message, kind.removeprefix(names.ERROR_PREFIX))
         return CallFailed(f"{kind}: {cause.message}" if kind == "KeyError" else cause.message or kind)
     return CallFailed(str(cause))
 
@@ -188,6 +198,6 @@ def _as_activity(tool: Tool, function: Callable[..., Any], definition: activity.
     async def invoke(arguments: Mapping[str, Any], attempt: Attempt) -> Any:
         given = {**fixed.keywords, **arguments}
         args = [*fixed.args[unbound:], *(given.get(each.name, each.default) for each in parameters)]
-        return await start_activity(tool.name, name, args, definition.ret_type)
+        return await as_value(tool.name, start_activity(tool.name, name, args, Value), definition.ret_type)
 
     return dataclasses.replace(tool, invoke=invoke)

@@ -10,12 +10,11 @@ from typing_extensions import TypedDict  # pydantic, which decodes it, refuses P
 from forkpoint.driver.limits import Limits
 from forkpoint.driver.results import result_json
 from forkpoint.interpreter import Interpreter
-from forkpoint.temporal.wire import payloads
-from forkpoint.temporal.workers import toolhost
+from forkpoint.temporal.wire import names
+from forkpoint.temporal.wire.listings import Listing
+from forkpoint.temporal.workflows import remote_tools
 from forkpoint.temporal.workflows.scripts import ScriptRunner
-
-NAME = "forkpoint.script"
-JOB = "forkpoint.job"
+from forkpoint.temporal.workflows.world import workflow_world
 
 
 class Job(TypedDict):
@@ -25,11 +24,11 @@ class Job(TypedDict):
     limits: NotRequired[dict[str, Any]]
     earlier: NotRequired[list[str]]
     """The ids of this run's scripts that have ended, since continue-as-new forgets their entries."""
-    tools: NotRequired[list[toolhost.Listing]]
+    tools: NotRequired[list[Listing]]
     """Listed once for each script, so that its tools stay the same to its end."""
 
 
-@workflow.defn(name=NAME)
+@workflow.defn(name=names.JOB_WORKFLOW)
 class ScriptWorkflow:
     @workflow.init
     def __init__(self, job: Job, state: bytes | None = None) -> None:
@@ -37,14 +36,14 @@ class ScriptWorkflow:
         self._runner = ScriptRunner(
             Interpreter(limits=Limits(**job.get("limits", {}))), state=state, restart_args=lambda: [job]
         )
-        workflow.set_query_handler(JOB, lambda: {**job, "code": None})
+        workflow.set_query_handler(names.JOB, lambda: {**job, "code": None})
 
     @workflow.run
     async def run(self, job: Job, state: bytes | None = None) -> dict[str, Any] | None:
         job, run, ledger = self._job, self._runner._run, self._runner._journal.ledger
         if "tools" not in job:
-            job["tools"] = await toolhost.list_tools()
-        run.setup = dataclasses.replace(run.setup, toolbox=toolhost.remote_toolbox(job["tools"]))
+            job["tools"] = await remote_tools.list_tools()
+        run.setup = dataclasses.replace(run.setup, toolbox=remote_tools.toolbox(job["tools"]))
         if job["code"] is None and ledger.script is None and ledger.last_end is None:
             return None
         try:
@@ -57,5 +56,5 @@ class ScriptWorkflow:
             raise
         assert ledger.last_end is not None
         outcome = {**result_json(result), "text": ledger.last_end.text, "id": ledger.last_end.id}
-        payloads.require_room("The script has ended, but its result", [outcome])
+        workflow_world().require_room("The script has ended, but its result", [outcome])
         return outcome

@@ -13,15 +13,17 @@ from temporalio.common import WorkflowIDReusePolicy
 from temporalio.exceptions import WorkflowAlreadyStartedError
 
 from forkpoint.checks import check_number
+from forkpoint.driver.run import Run
 from forkpoint.errors import ConflictError, UsageError
-from forkpoint.temporal.wire import payloads
-from forkpoint.temporal.wire.state import ADVICE, State, is_state
+from forkpoint.temporal.wire import journals, payloads
+from forkpoint.temporal.wire.names import DECIDE, FORK, PARENT_MEMO, PENDING
+from forkpoint.temporal.wire.state import ADVICE, AWAITED, State, is_state
+from forkpoint.temporal.workflows import handover
+from forkpoint.temporal.workflows.notices import Notices
+from forkpoint.temporal.workflows.replay_budget import LONG_TASK_TIMEOUT, ReplayBudget
 from forkpoint.temporal.workflows.world import workflow_world
 
 T = TypeVar("T")
-
-PENDING, DECIDE, FORK = "forkpoint.pending", "forkpoint.decide", "forkpoint.fork"
-PARENT_MEMO = "forkpoint_parent"
 
 _VERBS = ("approve", "reject", "edit", "results", "retry")
 
@@ -44,14 +46,18 @@ class Runner(abc.ABC):
         self._work: asyncio.Task[Any] | None = None
         self._forks = 0
         self._forks_starting = 0
-        workflow.set_query_handler(PENDING, self._pending)
+        self._has_served_forks = False
+        self._is_supervising = False
+        self._budget = ReplayBudget(self._world)
+        self._notices = Notices(self._world, self._newest_question)
+        workflow.set_query_handler(PENDING, lambda: self._notices.shown(self._pending()))
         workflow.set_update_handler(DECIDE, self._accept, validator=self._check_decisions)
         workflow.set_update_handler(FORK, self._fork_on_request, validator=self._check_fork)
         workflow.set_signal_handler(DECIDE, self._accept_if_valid)
 
     async def continue_as_new(self) -> NoReturn:
         """Between two `run` calls: goes on in a new history, with `restart_args()` and the state."""
-        if self._work is not None:
+        if self._is_supervising:
             raise ConflictError("`run` is in progress, and continues as new by itself when it must.")
         while True:
             await self._try_continuing()
@@ -69,25 +75,31 @@ class Runner(abc.ABC):
         self._check_fork({"id": workflow_id, "decisions": decisions, "hint": hint})
         self._forks += 1
         try:
-            args = await self._branch_args([dict(decisions)] if decisions else [], hint)
-            return await self._start_fork(workflow_id, args)
+            args, size = await self._branch_args([dict(decisions)] if decisions else [], hint)
+            return await self._start_fork(workflow_id, args, size)
         finally:
             self._forks -= 1
 
-    async def _start_fork(self, id: str, args: list[Any]) -> workflow.ChildWorkflowHandle[Any, Any]:
+    async def _start_fork(
+        self, id: str, args: list[Any], size: int
+    ) -> workflow.ChildWorkflowHandle[Any, Any]:
         self._forks_starting += 1
         try:
-            await self._world.breathe_for(self._weight(args))
+            await self._world.breathe_for(self._weight(size))
+            send_later = handover.is_needed()
             info = workflow.info()
-            return await workflow.start_child_workflow(
+            child = await workflow.start_child_workflow(
                 info.workflow_type,
-                args=args,
+                args=[*args[:-1], AWAITED] if send_later else args,
                 id=id,
                 id_reuse_policy=WorkflowIDReusePolicy.REJECT_DUPLICATE,
                 parent_close_policy=workflow.ParentClosePolicy.ABANDON,
                 cancellation_type=workflow.ChildWorkflowCancellationType.ABANDON,
                 memo={PARENT_MEMO: info.workflow_id},
             )
+            if send_later:
+                await handover.send(child, args[-1])
+            return child
         except WorkflowAlreadyStartedError:
             raise ConflictError(f"There is a workflow {id!r} already. Choose another id.") from None
         finally:
@@ -95,6 +107,13 @@ class Runner(abc.ABC):
 
     @abc.abstractmethod
     def _pending(self) -> list[dict[str, Any]]: ...
+
+    @abc.abstractmethod
+    def _newest_question(self) -> int:
+        """The highest id that a pending call has, or 0."""
+
+    @abc.abstractmethod
+    def _interpreter(self) -> Run | None: ...
 
     @abc.abstractmethod
     def _check(self, decisions: dict[str, Any], earlier: Sequence[dict[str, Any]]) -> None:
@@ -120,36 +139,54 @@ class Runner(abc.ABC):
     async def _capture_branch(self, hint: str | None) -> State:
         """While still: the state for a fork."""
 
-    def _weight(self, args: list[Any]) -> int:
+    @abc.abstractmethod
+    async def _around(self, interpreter: State) -> State | None:
+        """While a script computes: the whole state, given its interpreter's. None if more is going on."""
+
+    def _weight(self, size: int) -> int:
         """How many bytes a fork's arguments count for. A replay must come to the same number."""
-        return payloads.size_of(workflow.payload_converter(), args)
+        return size
 
     async def _supervise(self, work: Coroutine[Any, Any, T]) -> T:
-        """Awaits `work`, unless history grows too long first."""
+        """Awaits `work`, unless history grows too long, or too costly to replay, first."""
         try:
-            if self._work is not None:
+            if self._is_supervising:
                 raise ConflictError("Another `run` is in progress. Await it first.")
             self._args()  # now, and not days later when they are first needed
+            self._is_supervising = True
+            try:
+                if self._world.is_revised() and (
+                    self._is_costly() or (self._is_long() and self._has_moved())
+                ):
+                    await self._try_continuing(
+                        if_it_fits=True
+                    )  # a script without calls gives no other chance
+            finally:
+                self._is_supervising = False
         except BaseException:
             work.close()
             raise
-        task: asyncio.Task[T] = asyncio.ensure_future(work)
-        self._work = task
+        with self._notices.kept_up():
+            return await self._watch(asyncio.ensure_future(work))
+
+    async def _watch(self, task: asyncio.Task[T]) -> T:
+        self._work, self._is_supervising = task, True
         try:
             while not task.done():
                 await workflow.wait_condition(lambda: task.done() or self._is_due())
                 if not task.done():
-                    await self._try_continuing()
+                    await self._try_leaving_a_long_step()
+                    await self._try_continuing(if_it_fits=not (self._is_long() and self._has_advanced()))
             if self._forks_starting:  # the workflow may end as soon as this returns
                 await workflow.wait_condition(lambda: not self._forks_starting)
             return task.result()
         except BaseException as error:
-            # A workflow that a stopped worker left behind is collected, and can await nothing.
+            # A workflow that is collected without having been evicted can await nothing.
             if not isinstance(error, GeneratorExit) and task.cancel():
                 await asyncio.wait([task])
             raise
         finally:
-            self._work = None
+            self._work, self._is_supervising = None, False
 
     def _args(self) -> Sequence[Any]:
         """Checked, since a workflow that does not find its state starts again, and repeats its calls."""
@@ -171,30 +208,76 @@ class Runner(abc.ABC):
         return args
 
     def _is_due(self) -> bool:
+        return (self._is_long() and (self._has_advanced() or self._has_served_forks)) or self._is_costly()
+
+    def _is_long(self) -> bool:
         info = workflow.info()
         too_long = self._most_events is not None and info.get_current_history_length() >= self._most_events
-        return (too_long or info.is_continue_as_new_suggested()) and self._has_advanced()
+        return too_long or info.is_continue_as_new_suggested()
 
-    async def _try_continuing(self) -> None:
+    def _is_costly(self) -> bool:
+        return self._budget.is_spent(self._interpreter()) and self._has_moved() and self._world.is_revised()
+
+    def _has_moved(self) -> bool:
+        """Like `_has_advanced`, but a script that only computes counts too."""
+        run = self._interpreter()
+        return self._has_advanced() or (run is not None and journals.has_grown(run.journal))
+
+    async def _try_continuing(self, *, if_it_fits: bool = False) -> None:
+        """With `if_it_fits`, a state that is too large to carry is no error, and this history goes on."""
         await workflow.wait_condition(lambda: not self._forks)
         async with self._still(forking=False) as midway:
             if midway:
                 state = await self._capture()  # first, since signals may change the arguments meanwhile
+                size = await self._size(self._args(), state, self._decisions)
                 if self._forks:  # one was asked for meanwhile, and must not be left unanswered
                     return
-                if self._work:
-                    self._work.cancel()  # before it is free to start another call
-                workflow.continue_as_new(args=_with_state(self._args(), state, self._decisions))
+                if self._world.has_room(size):
+                    self._continue(state)
+                if not if_it_fits:
+                    raise _too_large(state, size)
+                self._budget.renew()
+                self._has_served_forks = False
+                return
         await self._until_returned(lambda work: work.done())
 
-    async def _branch_args(self, decisions: list[dict[str, Any]], hint: str | None) -> list[Any]:
+    async def _try_leaving_a_long_step(self) -> None:
+        """A heap cannot be taken in mid-step, and the step alone may outlast the task timeout when replayed.
+
+        So this goes on from the journal, as after a crash, in a history whose tasks may take longer.
+        """
+        run = self._interpreter()
+        if not (run and self._is_costly() and self._budget.needs_longer_tasks()):
+            return
+        if not (replica := run._replica) or not (ledger := replica.ledger).script or ledger.running:
+            return
+        position = ledger.position
+        if state := await self._around(await journals.pack_whole(run.journal)):
+            size = await self._size(self._args(), state, self._decisions)
+            if self._world.has_room(size) and ledger.position == position and not self._forks:
+                self._continue(state, task_timeout=LONG_TASK_TIMEOUT)
+
+    def _continue(self, state: State, **options: Any) -> NoReturn:
+        if self._work:
+            self._work.cancel()  # before it is free to start another call
+        workflow.continue_as_new(args=_with_state(self._args(), state, self._decisions), **options)
+
+    async def _size(self, args: Sequence[Any], state: State, decisions: list[dict[str, Any]]) -> int:
+        """Recorded, since another release of zstd may compress the state to another size."""
+        size = payloads.size_of(workflow.payload_converter(), _with_state(args, state, decisions))
+        return await self._world.recorded(size)
+
+    async def _branch_args(self, decisions: list[dict[str, Any]], hint: str | None) -> tuple[list[Any], int]:
         while True:
             async with self._still(forking=True) as midway:
                 if midway:
                     for each in decisions:
                         self._check(each, [])
                     args = copy.deepcopy(self._args())  # this workflow goes on, and may change them
-                    return _with_state(args, await self._capture_branch(hint), decisions)
+                    state = await self._capture_branch(hint)
+                    if not self._world.has_room(size := await self._size(args, state, decisions)):
+                        raise _too_large(state, size)
+                    return _with_state(args, state, decisions), size
             await self._until_returned(lambda work: work is not self._work)
 
     async def _until_returned(self, returned: Callable[[asyncio.Task[Any]], bool]) -> None:
@@ -226,14 +309,17 @@ class Runner(abc.ABC):
     async def _fork_on_request(self, request: Any) -> str:
         self._check_fork(request)
         child = await self.fork(request["id"], decisions=request.get("decisions"), hint=request.get("hint"))
+        self._has_served_forks = self._world.is_revised()
         return child.id
 
 
 def _with_state(args: Sequence[Any], state: State, decisions: list[dict[str, Any]]) -> list[Any]:
     state.fields["decisions"] = decisions
-    whole = [*args, state.dump()]
-    payloads.require_room(f"The state of this workflow's {state.kind}", whole)
-    return whole
+    return [*args, state.dump()]
+
+
+def _too_large(state: State, size: int) -> Exception:
+    return payloads.too_large(f"The state of this workflow's {state.kind}", size)
 
 
 def _as_decisions(value: Any) -> dict[str, Any]:

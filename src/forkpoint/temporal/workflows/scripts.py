@@ -14,12 +14,10 @@ from forkpoint.driver.results import Result, pending_json
 from forkpoint.driver.run import Run
 from forkpoint.errors import ConflictError, ForkpointError, NotFoundError, UsageError
 from forkpoint.interpreter import Interpreter
-from forkpoint.temporal.wire import journals
+from forkpoint.temporal.wire import journals, names, payloads
 from forkpoint.temporal.wire.state import State
 from forkpoint.temporal.workflows.runner import Runner
 from forkpoint.temporal.workflows.world import workflow_world
-
-JOURNAL = "forkpoint.journal"
 
 _PAGE_CHARS = 2**20
 
@@ -53,7 +51,8 @@ class ScriptRunner(Runner):
         self._position_before_work = self._journal.ledger.position
         self._quiet: Replica | None = None
         super().__init__(carried, restart_args, continue_as_new_after)
-        workflow.set_query_handler(JOURNAL, self._page)
+        workflow.set_query_handler(names.JOURNAL, self._page)
+        workflow.set_query_handler(names.ENTRY, self._piece)
 
     async def run(self, code: str) -> Result:
         """Runs a script to its end, waiting for decisions on the way. The result is never "paused".
@@ -92,6 +91,12 @@ class ScriptRunner(Runner):
     def _pending(self) -> list[dict[str, Any]]:
         return pending_json(call.pending() for call in self._decided(self._decisions).held())
 
+    def _newest_question(self) -> int:
+        return max((call.id for call in self._journal.ledger.held()), default=0)
+
+    def _interpreter(self) -> Run:
+        return self._run
+
     def _check(self, decisions: dict[str, Any], earlier: Sequence[dict[str, Any]]) -> None:
         self._apply(decisions, self._decided(earlier))
 
@@ -126,20 +131,35 @@ class ScriptRunner(Runner):
     async def _capture_branch(self, hint: str | None) -> State:
         return await journals.as_branch(await self._capture(), self._world)
 
+    async def _around(self, interpreter: State) -> State:
+        return interpreter
+
     def _page(self, after: int | None = None, most_chars: int = _PAGE_CHARS) -> bytes:
-        """For the command line: the entries after a position, or with None, only the base."""
+        """For the command line: the entries after a position, or with None, only the base.
+
+        An entry that is too large for any answer is left out. The client then asks for it in pieces.
+        """
         store, lines = self._journal, []
         first = store.start if after is None else max(after, store.start)
-        for entry in () if after is None else store.since(first):
-            if most_chars <= 0:
+        for entry in store.since(first) if after is not None and most_chars > 0 else ():
+            most_chars -= len(line := journal.dump(entry))
+            if most_chars < 0 and lines:
                 break
-            lines.append(journal.dump(entry))
-            most_chars -= len(lines[-1])
-        return journals.pack(
-            store.base if after is None else [],
-            lines,
-            start=store.start,
-            next=first + len(lines),
-            position=store.ledger.position,
-            waiting=store.ledger.paused and not self._decisions,
-        ).dump()
+            lines.append(line)
+
+        def page(lines: list[str]) -> bytes:
+            return journals.pack(
+                store.base if after is None else [],
+                lines,
+                start=store.start,
+                next=first + len(lines),
+                position=store.ledger.position,
+                waiting=store.ledger.paused and not self._decisions and self._notices.are_all_shown(),
+            ).dump()
+
+        whole = page(lines)
+        return whole if len(whole) <= payloads.LIMIT_BYTES else page([])
+
+    def _piece(self, position: int, offset: int) -> str:
+        """Part of one entry's text. Empty at its end."""
+        return journal.dump(self._journal.since(position - 1)[0])[offset : offset + _PAGE_CHARS // 2]

@@ -1,18 +1,23 @@
 """A workflow as the driver's world: its clock, its randomness, and its short tasks."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, NoReturn
+from datetime import timedelta
+from typing import Any, NoReturn, TypeVar
 
-from temporalio import workflow
+from temporalio import exceptions, workflow
 from temporalio.worker import ExecuteWorkflowInput
 
 from forkpoint.driver import world
 from forkpoint.errors import UsageError
+from forkpoint.journal import Entry, Failure, Results
 from forkpoint.languages import registry
 from forkpoint.languages.protocol import Runtime
+from forkpoint.temporal.wire import names, payloads
 from forkpoint.tools.tool import Tool
+
+T = TypeVar("T")
 
 TASK_FUEL = 500_000_000
 """What one workflow task may burn: a tenth of a nominal second, where the SDK allows two real ones.
@@ -21,7 +26,7 @@ It decides where a history has its timers, so it can change only behind a `workf
 """
 
 _COMMAND_FUEL = 2_000_000
-_CLOCK_MEMO = "forkpoint_clock"
+_LOCAL_TIMEOUT = timedelta(minutes=1)
 
 SETTINGS = "__forkpoint_settings"
 """The name of the extern function through which the plugin tells a workflow about its worker."""
@@ -44,8 +49,20 @@ class WorkflowWorld(world.World):
         self._task_time = 0
         self._resting: list[asyncio.Future[None]] = []
         self._pinned_at = self._commanded_at = 0
+        self._one_local_activity = asyncio.Lock()
+        self.burnt = 0
+        """What replaying this history would cost, as fuel."""
         self.start: ExecuteWorkflowInput | None = None
         """The workflow's method and its arguments, once it has been called."""
+
+    @property
+    def is_resting(self) -> bool:
+        """Some work has used up this workflow task, and goes on in the next."""
+        return bool(self._resting)
+
+    def is_revised(self) -> bool:
+        """False for the rest of a history that forkpoint's first release began."""
+        return workflow.patched(names.REVISION_2)
 
     def now(self) -> int:
         self.pin_task()
@@ -69,7 +86,7 @@ class WorkflowWorld(world.World):
             await workflow.wait_condition(lambda: self._pinned_at > self._commanded_at)
             await workflow.wait_condition(lambda: True)  # whatever else woke may yet make a command
             if self._pinned_at > self._commanded_at:
-                workflow.upsert_memo({_CLOCK_MEMO: self.now()})
+                workflow.upsert_memo({names.CLOCK_MEMO: self.now()})
                 self.note_command()
 
     def token(self) -> str:
@@ -84,14 +101,54 @@ class WorkflowWorld(world.World):
     async def runtime(self, id: str) -> Runtime:
         return registry.runtime(id)  # the plugin has loaded them all
 
+    async def rewrite(self, runtime: Runtime, source: str) -> str | Failure:
+        if not self.is_revised():
+            return runtime.rewrite(source)
+        code = payloads.unsqueeze(await self.run_locally(names.REWRITE, runtime.id, payloads.squeeze(source)))
+        return code if isinstance(code, str) else Failure(*code)
+
+    async def as_recorded(self, entry: Entry) -> Entry:
+        """A script can read an error's message, and a newer pydantic may word it otherwise."""
+        if not isinstance(entry, Results):
+            return entry
+        errors = {str(each.id): each.value for each in entry.outcomes if not each.ok}
+        if not errors:
+            return entry
+        errors = await self.recorded(errors)
+        outcomes = [each._replace(value=errors.get(str(each.id), each.value)) for each in entry.outcomes]
+        return entry._replace(outcomes=outcomes)
+
+    async def recorded(self, data: T) -> T:
+        """JSON data as it was when this point was first reached, whatever a replay makes of it now."""
+        if not self.is_revised():
+            return data
+        kept: T = payloads.unsqueeze(await self.run_locally(names.RECORD, payloads.squeeze(data)))
+        return kept
+
+    async def run_locally(self, activity: str, *args: Any) -> Any:
+        """Runs an activity within this workflow task. History keeps its result, but not its arguments."""
+        # Several that ran side by side would end one by one, but a replay would get their results together.
+        async with self._one_local_activity:
+            self._spent = self._spent_in_task() + _COMMAND_FUEL
+            self.note_command()
+            try:
+                return await workflow.execute_local_activity(
+                    activity, args=args, start_to_close_timeout=_LOCAL_TIMEOUT
+                )
+            except exceptions.FailureError as error:
+                if exceptions.is_cancelled_exception(error):
+                    raise asyncio.CancelledError from error
+                raise
+            finally:
+                self._task_time = workflow.time_ns()  # the clock has moved, but the task is the same
+
     async def breathe(self, fuel: int) -> None:
-        while self._spent_in_task() and self._spent + fuel > TASK_FUEL:
-            await self._next_task()
-        self._spent += fuel
+        await self._spend(fuel)
+        self.burnt += fuel
 
     async def breathe_for(self, size: int, weight: int = 1) -> None:
         """Before a command with `size` bytes of payload. All of one task's must fit in a gRPC message."""
-        await self.breathe(weight * _COMMAND_FUEL + size * TASK_FUEL // 2**20)
+        await self._spend(weight * _COMMAND_FUEL + size * TASK_FUEL // 2**20)
 
     async def call_blocking(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         return function(*args, **kwargs)
@@ -99,10 +156,22 @@ class WorkflowWorld(world.World):
     def adapt(self, tool: Tool) -> Tool:
         return self._settings.adapt(tool)
 
-    def has_external_storage(self) -> bool:
-        """Recorded in history, so that a replay decides alike on a worker that is set up otherwise."""
+    def has_room(self, size: int) -> bool:
+        """For a payload. Recorded in history, so that a worker that is set up otherwise replays it alike."""
+        if size <= payloads.LIMIT_BYTES:
+            return True
         asked = self._settings.external_storage or workflow.unsafe.is_replaying()
         return asked and workflow.patched("forkpoint-external-storage")
+
+    def require_room(self, what: str, values: Sequence[Any]) -> None:
+        """Before `values` go into a command."""
+        if not self.has_room(size := payloads.size_of(workflow.payload_converter(), values)):
+            raise payloads.too_large(what, size)
+
+    async def _spend(self, fuel: int) -> None:
+        while self._spent_in_task() and self._spent + fuel > TASK_FUEL:
+            await self._next_task()
+        self._spent += fuel
 
     def _spent_in_task(self) -> int:
         if (time := workflow.time_ns()) != self._task_time:

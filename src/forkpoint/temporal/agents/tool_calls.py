@@ -1,0 +1,55 @@
+"""The activities that an agent's tools start, whether a script or the model called the tool."""
+
+from collections.abc import Callable
+from typing import Any, cast
+
+from langchain_core.tools import BaseTool
+from langgraph.config import get_config
+from temporalio import activity, workflow
+from temporalio.deepagents._activity import INVOKE_TOOL
+from temporalio.deepagents._tools import _ROUTED_TOOL_NAMES
+from temporalio.worker import StartActivityInput
+
+from forkpoint.errors import UsageError
+from forkpoint.langchain.internals.task import GraphTask
+from forkpoint.temporal.agents.typed_tools import TypedOutput
+from forkpoint.temporal.workflows import calls
+from forkpoint.temporal.workflows.world import workflow_world
+
+Handle = workflow.ActivityHandle[Any]
+
+
+def start(request: StartActivityInput, schedule: Callable[[StartActivityInput], Handle]) -> Handle:
+    """In a task of a graph."""
+    try:
+        task = GraphTask(get_config(), sync=False)
+    except UsageError:  # a graph that is no agent
+        task = None
+    wrappers = [each for each in (task.tools.values() if task else ()) if _wraps(each, request.activity)]
+
+    if call := calls.current():
+        declared, is_wrapped = request.ret_type, any(each.name == call.tool.name for each in wrappers)
+        if request.activity == INVOKE_TOOL:
+            request.ret_type = TypedOutput
+        elif is_wrapped:
+            request.ret_type = calls.Value
+        calls.prepare(request, call)
+        handle = schedule(request)
+        # `activity_as_tool` only awaits the handle, so a coroutine can stand in for it.
+        return cast(Handle, calls.as_value(call.tool.name, handle, declared)) if is_wrapped else handle
+
+    # The model's own call. Its summary names the tool, unless `activity_as_tool` was given another.
+    summary = request.summary or ""
+    named = [summary.removeprefix("tool:")] if summary.startswith("tool:") else []
+    if names := named or [each.name for each in wrappers]:
+        known = [task.is_once(task.tools[name]) for name in names if task and name in task.tools]
+        workflow_world().require_room(f"The input of {names[0]}", request.args)
+        calls.bound(request, {"tool": names[0]}, once=any(known) or calls.is_once(names[0]), timeout=None)
+    return schedule(request)
+
+
+def _wraps(tool: BaseTool, name: str) -> bool:
+    """Whether `activity_as_tool` made this tool of the activity with this name."""
+    function = getattr(tool, "coroutine", None)
+    definition = activity._Definition.from_callable(function) if function else None
+    return tool.name in _ROUTED_TOOL_NAMES and definition is not None and definition.name == name

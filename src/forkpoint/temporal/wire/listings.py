@@ -1,0 +1,16 @@
+"""What a workflow knows of a worker's tool. Histories keep it, so a new field must be optional."""
+
+from typing import NotRequired
+
+from typing_extensions import TypedDict  # pydantic, which decodes it, refuses Python 3.11's own
+
+
+class Listing(TypedDict):
+    name: str
+    gated: bool
+    once: bool
+    timeout: float | None
+    hidden: bool
+    read_only: NotRequired[bool]
+    has_revert: NotRequired[bool]
+    has_stand_in: NotRequired[bool]

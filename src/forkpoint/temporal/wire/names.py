@@ -1,0 +1,30 @@
+"""The names that histories, clients and workers of other releases know. None may ever change."""
+
+# The workflow behind the command line, and its queries.
+JOB_WORKFLOW = "forkpoint.script"
+JOB = "forkpoint.job"
+
+# What a runner answers to.
+PENDING, DECIDE, FORK = "forkpoint.pending", "forkpoint.decide", "forkpoint.fork"
+JOURNAL, ENTRY = "forkpoint.journal", "forkpoint.entry"
+STATE = "forkpoint.state"
+"""The signal that brings its state to a fork that was started without it."""
+
+# The activities in front of a worker's own tools.
+LIST_TOOLS, SCREEN_CALL, CALL_TOOL = "forkpoint.list_tools", "forkpoint.screen_call", "forkpoint.call_tool"
+REVERT_CALL, STAND_IN = "forkpoint.revert_call", "forkpoint.stand_in"
+
+# The activities that every worker with the plugin has.
+RECORD, REWRITE = "forkpoint.record", "forkpoint.rewrite"
+SEND_STATE, AWAIT_FORK = "forkpoint.send_state", "forkpoint.await_fork"
+
+PARENT_MEMO, FORKED_AT_MEMO, CLOCK_MEMO = "forkpoint_parent", "forkpoint_forked_at", "forkpoint_clock"
+
+CALL_HEADER = "forkpoint-call"
+"""Tells an activity which tool it is, and which call it is serving, if any."""
+
+ERROR_PREFIX = "forkpoint."
+"""Starts the type of an ApplicationError that chooses the name of the script's error."""
+
+REVISION_2 = "forkpoint-revision-2"
+"""The patch that marks a history in which forkpoint makes the commands that its first release did not."""

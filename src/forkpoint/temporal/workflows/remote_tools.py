@@ -1,0 +1,74 @@
+"""A worker's own tools, as a workflow calls them. `workers/toolhost.py` is the other side."""
+
+import asyncio
+from collections.abc import Iterable
+from typing import Any
+
+from temporalio import workflow
+from temporalio.common import RawValue
+
+from forkpoint import values
+from forkpoint.temporal.wire import names, payloads
+from forkpoint.temporal.wire.listings import Listing
+from forkpoint.temporal.workflows import calls
+from forkpoint.temporal.workflows.world import workflow_world
+from forkpoint.tools.tool import Attempt, Tool
+from forkpoint.tools.toolbox import Toolbox
+
+_SCREENINGS_AT_ONCE = 32
+
+
+async def list_tools() -> list[Listing]:
+    """Waits for as long as no worker has tools."""
+    listed: list[Listing] = await workflow.execute_activity(
+        names.LIST_TOOLS, start_to_close_timeout=calls.HEARTBEAT
+    )
+    return listed
+
+
+def toolbox(listed: Iterable[Listing]) -> Toolbox:
+    slots = asyncio.Semaphore(_SCREENINGS_AT_ONCE)
+    return Toolbox(workflow_world().adapt(_remote(listing, slots)) for listing in listed)
+
+
+def _remote(listing: Listing, slots: asyncio.Semaphore) -> Tool:
+    name, world = listing["name"], workflow_world()
+
+    async def screen(arguments: dict[str, Any]) -> bool:
+        text = values.encode(arguments)
+        args = [name, payloads.of_text(text)]
+
+        async def ask() -> Any:
+            world.require_room(f"The input of {name}", args)
+            await world.breathe_for(len(text))
+            return await workflow.execute_activity(
+                names.SCREEN_CALL, args=args, start_to_close_timeout=calls.HEARTBEAT, retry_policy=calls.RETRY
+            )
+
+        async with slots:
+            return bool(await calls.explained(ask(), name))
+
+    async def call(activity: str, *texts: str) -> Any:
+        args = [name, *map(payloads.of_text, texts)]
+        return payloads.value_of(await calls.start_activity(name, activity, args, RawValue))
+
+    async def invoke(arguments: Any, attempt: Attempt) -> Any:
+        return await call(names.CALL_TOOL, attempt.args)
+
+    async def stand_in(arguments: Any, attempt: Attempt) -> Any:
+        return await call(names.STAND_IN, attempt.args)
+
+    async def revert(arguments: dict[str, Any], result: Any, attempt: Attempt) -> Any:
+        return await call(names.REVERT_CALL, values.encode(arguments), values.encode(result))
+
+    return Tool(
+        name=name,
+        invoke=invoke,
+        screen=screen if listing["gated"] else None,
+        once=listing["once"],
+        timeout=listing["timeout"],
+        read_only=listing.get("read_only", False),
+        revert=revert if listing.get("has_revert") else None,
+        stand_in=stand_in if listing.get("has_stand_in") else None,
+        hidden=listing["hidden"],
+    )
