@@ -14,13 +14,12 @@ from langgraph.types import Interrupt
 from pydantic_core import to_jsonable_python
 
 from forkpoint import values
-from forkpoint.driver.decisions import Decisions
+from forkpoint.driver.decisions import TYPES, Decision, Decisions, require_fit
 from forkpoint.driver.ledger import Ledger, OpenCall
-from forkpoint.errors import ConflictError, UsageError
+from forkpoint.errors import UsageError
 from forkpoint.tools.tool import BadArguments, schema_validator
 
-_TYPES = {"approve": "approve", "edit": "edit", "reject": "reject", "results": "respond", "retry": "retry"}
-_VERBS = {type: verb for verb, type in _TYPES.items()}
+_VERBS = {type: verb for verb, type in TYPES.items()}
 
 
 @dataclass(kw_only=True)
@@ -32,7 +31,7 @@ class Question:
     tool: str
     args: dict[str, Any]
     reason: str
-    verbs: list[str] = field(default_factory=lambda: list(_TYPES))
+    verbs: list[str] = field(default_factory=lambda: list(TYPES))
     schema: dict[str, Any] | None = None
     batched: bool = False
     """One of several that LangGraph takes answers to only all at once."""
@@ -94,11 +93,11 @@ class Questions:
     def _decide(self, decisions: Mapping[str, Any]) -> None:
         undecided = {each.id: each for each in self._open if not each.answer}
         held = {id: OpenCall(id, each.tool, "{}", "held", each.reason) for id, each in undecided.items()}
-        Decisions(**decisions).entry(0, Ledger(calls=held, next_call_id=self._next_id), None)
-        for verb, given in decisions.items():
-            for id in given or ():
-                question = undecided[int(id)]
-                question.answer = [_answer(question, verb, given[id] if isinstance(given, Mapping) else None)]
+        given = Decisions(**decisions)
+        given.entry(0, Ledger(calls=held, next_call_id=self._next_id), None)
+        for id, decision in given.each():
+            question = undecided[int(id)]
+            question.answer = [_answer(question, decision, given.by)]
 
 
 def _questions_in(interrupt: Interrupt) -> Iterator[Question]:
@@ -134,35 +133,28 @@ def _questions_in(interrupt: Interrupt) -> Iterator[Question]:
             )
 
 
-def _answer(question: Question, verb: str, given: Any) -> Any:
+def _answer(question: Question, decision: Decision, by: str | None) -> Any:
+    """The decision in the form that the interrupt takes."""
+    verb, answer = decision
+    require_fit(verb, question.id, question.reason, question.verbs)
+    if is_about_a_call := question.reason not in ("branch", "interrupt"):
+        if verb == "results" and question.reason == "approval" and not isinstance(answer, str):
+            decision = Decision(verb, values.dump_json(answer))  # LangChain takes only text
+        answer = decision.as_answer(question.tool)
     call = f"call {question.id} to {question.tool}"
-    if verb not in question.verbs:
-        raise ConflictError(f"The {call} cannot be decided with {verb}, only {', '.join(question.verbs)}.")
-    answer: Any = {"type": _TYPES[verb]}
-    if question.reason in ("branch", "interrupt"):
-        answer = given
-    elif verb == "edit":
-        answer["edited_action"] = {"name": question.tool, "args": given}
-    elif verb == "results":
-        is_text = question.reason == "approval" and not isinstance(given, str)
-        answer["message"] = values.dump_json(given) if is_text else given
-    elif given:
-        answer["message"] = str(given)
     if answer is None:
         raise UsageError(f"LangGraph does not take null as the answer to {call}.")
     if question.schema:
         try:
-            schema_validator(_for_type(question.schema, _TYPES[verb], call))(answer)
+            schema_validator(_for_type(question.schema, question, verb))(answer)
         except BadArguments as error:
             raise UsageError(f"This decision does not fit {call}: {error}") from None
-    return answer
+    return {**answer, "by": by} if by and is_about_a_call and not question.batched else answer
 
 
-def _for_type(schema: dict[str, Any], type: str, call: str) -> dict[str, Any]:
+def _for_type(schema: dict[str, Any], question: Question, verb: str) -> dict[str, Any]:
     """Only the alternative that was meant, so that an error is about that one."""
     if (alternatives := schema.get("discriminator", {}).get("mapping")) is None:
         return schema
-    if type not in alternatives:
-        verbs = ", ".join(_VERBS.get(each, each) for each in alternatives)
-        raise ConflictError(f"The {call} cannot be decided with {_VERBS[type]}, only {verbs}.")
-    return {"$ref": alternatives[type], "$defs": schema.get("$defs", {})}
+    require_fit(verb, question.id, question.reason, [_VERBS.get(each, each) for each in alternatives])
+    return {"$ref": alternatives[TYPES[verb]], "$defs": schema.get("$defs", {})}

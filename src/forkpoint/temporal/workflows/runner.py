@@ -13,6 +13,7 @@ from temporalio.common import WorkflowIDReusePolicy
 from temporalio.exceptions import WorkflowAlreadyStartedError
 
 from forkpoint.checks import check_number
+from forkpoint.driver.decisions import TYPES
 from forkpoint.driver.run import Run
 from forkpoint.errors import ConflictError, UsageError
 from forkpoint.temporal.wire import journals, payloads
@@ -24,8 +25,6 @@ from forkpoint.temporal.workflows.replay_budget import LONG_TASK_TIMEOUT, Replay
 from forkpoint.temporal.workflows.world import workflow_world
 
 T = TypeVar("T")
-
-_VERBS = ("approve", "reject", "edit", "results", "retry")
 
 
 class Runner(abc.ABC):
@@ -324,8 +323,8 @@ def _too_large(state: State, size: int) -> Exception:
 
 def _as_decisions(value: Any) -> dict[str, Any]:
     decisions = _an_object(value, "The decisions")
-    if unknown := decisions.keys() - _VERBS:
-        raise UsageError(f"A decision is one of {', '.join(_VERBS)}, not {min(unknown)!r:.80}.")
+    if unknown := decisions.keys() - {*TYPES, "by"}:
+        raise UsageError(f"A decision is one of {', '.join(TYPES)}, not {min(unknown)!r:.80}.")
     return decisions
 
 

@@ -139,7 +139,8 @@ class ScriptRunner(Runner):
 
         An entry that is too large for any answer is left out. The client then asks for it in pieces.
         """
-        store, lines = self._journal, []
+        store = self._journal
+        lines: list[str] = []
         first = store.start if after is None else max(after, store.start)
         for entry in store.since(first) if after is not None and most_chars > 0 else ():
             most_chars -= len(line := journal.dump(entry))
