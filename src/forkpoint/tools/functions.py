@@ -1,34 +1,27 @@
 """Python functions as tools: the `@tool` decorator, and validation from annotations."""
 
+import dataclasses
 import functools
 import inspect
 import itertools
 import sys
 from collections.abc import AsyncIterator, Callable, Iterator
-from dataclasses import dataclass
 from typing import Annotated, Any, NotRequired, TypeVar, cast, overload
 
-from forkpoint.checks import check_number
 from forkpoint.errors import UsageError
 from forkpoint.tools.annotations import checkable
+from forkpoint.tools.models import accepted_schema, describe_problems, restored
+from forkpoint.tools.names import Names
+from forkpoint.tools.options import OPTIONS, Options, Parameters, is_async, layers, make_tool, options_of
+from forkpoint.tools.schemas import tidy
 from forkpoint.tools.signatures import Schema
-from forkpoint.tools.tool import Attempt, BadArguments, CallFailed, Tool, field_path
+from forkpoint.tools.tool import Attempt, BadArguments, CallFailed, Tool
 from forkpoint.tools.toolbox import camel_case
 
 F = TypeVar("F", bound=Callable[..., Any])
 
-_OPTIONS = "__forkpoint_tool__"
 _EMPTY = inspect.Parameter.empty
 _MAX_ITEMS = 1_000_000
-_MAX_LAYERS = 50
-
-
-@dataclass(frozen=True)
-class _Options:
-    name: str | None = None
-    approval: bool | Callable[..., bool] = False
-    once: bool | None = None
-    timeout: float | None = None
 
 
 @overload
@@ -40,6 +33,9 @@ def tool(
     approval: bool | Callable[..., bool] = False,
     once: bool | None = None,
     timeout: float | None = None,
+    read_only: bool | None = None,
+    revert: Callable[[dict[str, Any], Any], object] | None = None,
+    stand_in: Callable[..., object] | None = None,
 ) -> Callable[[F], F]: ...
 def tool(
     function: F | None = None,
@@ -49,6 +45,9 @@ def tool(
     approval: bool | Callable[..., bool] = False,
     once: bool | None = None,
     timeout: float | None = None,
+    read_only: bool | None = None,
+    revert: Callable[[dict[str, Any], Any], object] | None = None,
+    stand_in: Callable[..., object] | None = None,
 ) -> F | Callable[[F], F]:
     """Sets a tool's options. The function can still be called as before.
 
@@ -59,13 +58,23 @@ def tool(
         approval: Whether a call waits for a person. A predicate takes the validated arguments that it
             names, as in `lambda amount: amount > 100`, or else one dict of them all.
         once: Never retry a call that was running at a crash without asking. By default, true for a tool
-            that has `approval`.
+            that has `approval` and is not `read_only`.
         timeout: Seconds after which a call fails. A sync function cannot be stopped, and runs on.
+        read_only: The tool has no effect, so it is free to run in a preview, in a staged branch, or again.
+        revert: Takes a call back. It gets a dict of the call's arguments and the call's result, both with
+            the types that the tool declares. It may be async.
+        stand_in: Gives the result that a preview goes on with, without the effect. It takes the tool's
+            arguments, as a predicate does. It may be async.
     """
-    if not isinstance(approval, bool) and (not callable(approval) or inspect.iscoroutinefunction(approval)):
-        raise UsageError(f"approval is True, False or a sync function of the arguments, not {approval!r}.")
-    if timeout is not None:
-        check_number("timeout", timeout, 0.001, whole=False)
+    given = Options(
+        name=name,
+        approval=approval,
+        once=once,
+        timeout=timeout,
+        read_only=read_only,
+        revert=revert,
+        stand_in=stand_in,
+    )
 
     def decorate(target: F) -> F:
         if not callable(target):
@@ -80,24 +89,17 @@ def tool(
         async def awaiting(*args: Any, **kwargs: Any) -> Any:
             return await target(*args, **kwargs)
 
-        wrapper = functools.wraps(target)(awaiting if _is_async(target) else plain)
+        wrapper = functools.wraps(target)(awaiting if is_async(target) else plain)
         if not hasattr(target, "__name__"):  # a partial, or an object
             wrapper.__name__, wrapper.__doc__ = _name_of(target) or "<lambda>", _unwrap(target).__doc__
-        earlier = _options_of(target)
-        options = _Options(
-            name or earlier.name,
-            approval or earlier.approval,
-            earlier.once if once is None else once,
-            timeout or earlier.timeout,
-        )
-        setattr(wrapper, _OPTIONS, options)
+        setattr(wrapper, OPTIONS, given.over(options_of(target)))
         return cast(F, wrapper)
 
     return decorate if function is None else decorate(function)
 
 
 def is_decorated(function: object) -> bool:
-    return hasattr(function, _OPTIONS)
+    return hasattr(function, OPTIONS)
 
 
 def as_tool(function: Tool | Callable[..., Any]) -> Tool:
@@ -110,48 +112,36 @@ def as_tool(function: Tool | Callable[..., Any]) -> Tool:
         )
     if not callable(function):
         raise UsageError(f"A tool is a function, not {function!r:.80}.")
-    options = _options_of(function)
+    options = options_of(function)
     name = options.name or _name_of(function)
     if not name:
         raise UsageError(f"{function!r:.80} has no name. Give it one with tool(name=...)(function).")
     parameters = _Parameters(name, function)
-    is_async = _is_async(function)
+    awaits = is_async(function)
 
     async def invoke(arguments: dict[str, Any], attempt: Attempt) -> Any:
         positional = parameters.take_positional(arguments) if parameters.positional else ()
-        if is_async:
+        if awaits:
             return await function(*positional, **arguments)
         result = await attempt.world.call_blocking(_call_and_drain, function, *positional, **arguments)
         if isinstance(result, AsyncIterator):
             return await _drain(result)
         return await result if inspect.isawaitable(result) else result
 
-    return Tool(
-        name=name,
-        invoke=invoke,
-        validate=parameters.validate,
-        description=inspect.getdoc(_unwrap(function)) or "",
-        schemas=parameters.schemas,
-        approval=options.approval
-        if isinstance(options.approval, bool)
-        else parameters.bind(options.approval),
-        once=options.approval is not False if options.once is None else options.once,
-        timeout=options.timeout,
-        source=function,
-    )
+    made = make_tool(name, inspect.getdoc(_unwrap(function)) or "", parameters, invoke, options)
+    return dataclasses.replace(made, source=function, validate_as_0_1=parameters.validate_as_0_1)
 
 
-class _Parameters:
+class _Parameters(Parameters):
     def __init__(self, name: str, function: Callable[..., Any]) -> None:
-        self._name = name
         try:
             self._signature = inspect.signature(function)
         except (TypeError, ValueError) as error:
             raise UsageError(f"The tool {name} has no signature to read. Wrap it in a function.") from error
         every = self._signature.parameters.values()
-        layers = _layers(function)
+        wrapped = layers(function)
         fixed: dict[str, Any] = {}
-        for layer in layers:
+        for layer in wrapped:
             fixed = layer.keywords | fixed if isinstance(layer, functools.partial) else fixed
         self._named = {
             p.name: p
@@ -160,16 +150,21 @@ class _Parameters:
         }
         self._fixed = fixed
         self._takes_any = any(p.kind is p.VAR_KEYWORD for p in every)
-        self._from_camel = {camel_case(own): own for own in self._named if camel_case(own) not in self._named}
         self.positional = [p for p in every if p.kind is p.POSITIONAL_ONLY]
-        module = sys.modules.get(getattr(layers[-1], "__module__", None) or "")
-        self._namespace = getattr(layers[-1], "__globals__", None) or getattr(module, "__dict__", {})
+        module = sys.modules.get(getattr(wrapped[-1], "__module__", None) or "")
+        self._namespace = getattr(wrapped[-1], "__globals__", None) or getattr(module, "__dict__", {})
 
-    def validate(self, args: dict[str, Any]) -> dict[str, Any]:
-        if self._from_camel:
-            args = {
-                key if (own := self._from_camel.get(key, key)) in args else own: v for key, v in args.items()
-            }
+    def own_names(self, args: dict[str, Any]) -> dict[str, Any]:
+        for name, value in args.items():
+            if name not in self._named or type(value) in (dict, list):
+                return self._names.convert(args)
+        return args  # as for most calls, which thus never need a schema
+
+    def validate_as_0_1(self, args: dict[str, Any]) -> dict[str, Any]:
+        own = {camel_case(name): name for name in self._named if camel_case(name) not in self._named}
+        return self.check({key if own.get(key, key) in args else own[key]: v for key, v in args.items()})
+
+    def check(self, args: dict[str, Any]) -> dict[str, Any]:
         if self._fixed and (taken := self._fixed.keys() & args):
             raise BadArguments(f"{min(taken)}: no such argument")
         validator = self._adapter.validator
@@ -182,20 +177,14 @@ class _Parameters:
     def take_positional(self, arguments: dict[str, Any]) -> list[Any]:
         return [arguments.pop(parameter.name, parameter.default) for parameter in self.positional]
 
-    def bind(self, predicate: Callable[..., bool]) -> Callable[[dict[str, Any]], bool]:
-        defaults = {name: p.default for name, p in self._named.items() if p.default is not _EMPTY}
-        defaults |= self._fixed
-        known = self._named.keys() | self._fixed.keys()
-        every = inspect.signature(predicate).parameters.values()
-        if any(p.kind is p.VAR_KEYWORD for p in every):
-            return lambda arguments: predicate(**defaults | arguments)
-        wanted = {p.name for p in every if p.name in known or p.default is _EMPTY}
-        if wanted <= known and (wanted or not every):
-            return lambda arguments: predicate(**{name: (defaults | arguments)[name] for name in wanted})
-        if len(wanted) <= 1:
-            return lambda arguments: predicate(defaults | arguments)
-        unknown = ", ".join(sorted(wanted - known))
-        raise UsageError(f"The approval predicate of {self._name} takes {unknown}, which the tool does not.")
+    def known(self) -> set[str]:
+        return self._named.keys() | self._fixed.keys()
+
+    def defaults(self) -> dict[str, Any]:
+        return {name: p.default for name, p in self._named.items() if p.default is not _EMPTY} | self._fixed
+
+    def typed_result(self, value: Any) -> Any:
+        return restored(checkable(self._signature.return_annotation, self._namespace), value)
 
     def schemas(self) -> tuple[Schema, Schema | None]:
         from pydantic import TypeAdapter
@@ -211,6 +200,15 @@ class _Parameters:
         except Exception:
             returns = None
         return arguments, returns or None
+
+    @functools.cached_property
+    def _names(self) -> Names:
+        adapter = self._adapter
+        try:
+            return Names(tidy(accepted_schema(adapter)))
+        except Exception:  # from a type's own `__get_pydantic_json_schema__`
+            listed = {name: True for name in self._named}
+            return Names(tidy({"properties": listed, "additionalProperties": self._takes_any}))
 
     @functools.cached_property
     def _adapter(self) -> Any:
@@ -233,11 +231,7 @@ class _Parameters:
 def describe_invalid(error: ValueError) -> str:
     """A pydantic ValidationError in one line that names the fields."""
     problems = error.errors() if hasattr(error, "errors") else [{"loc": (), "type": "", "msg": str(error)}]
-    return "; ".join(
-        f"{field_path(problem['loc']):.100}: "
-        f"{'no such argument' if problem['type'] == 'extra_forbidden' else problem['msg']}"
-        for problem in problems[:5]
-    )
+    return describe_problems(problems)
 
 
 def _call_and_drain(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
@@ -261,27 +255,6 @@ def _bounded(items: list[Any]) -> list[Any]:
     return items
 
 
-def _layers(function: Any) -> list[Any]:
-    """A callable and what it calls in turn, through partials, decorators and `__call__`."""
-    layers = [function]
-    while len(layers) < _MAX_LAYERS:
-        if isinstance(outer := layers[-1], functools.partial):
-            layers.append(outer.func)
-        elif hasattr(outer, "__wrapped__"):
-            layers.append(outer.__wrapped__)
-        elif inspect.isfunction(method := type(outer).__call__) and not inspect.isclass(outer):
-            layers.append(method)
-        else:
-            break
-    return layers
-
-
-def _options_of(function: Callable[..., Any]) -> _Options:
-    """However a tool has been wrapped, it must keep its need for approval."""
-    found = (getattr(layer, _OPTIONS, None) for layer in _layers(function))
-    return next((options for options in found if isinstance(options, _Options)), _Options())
-
-
 def _unwrap(function: Callable[..., Any]) -> Callable[..., Any]:
     while isinstance(function, functools.partial):
         function = function.func
@@ -291,7 +264,3 @@ def _unwrap(function: Callable[..., Any]) -> Callable[..., Any]:
 def _name_of(function: Callable[..., Any]) -> str | None:
     name = getattr(_unwrap(function), "__name__", None)
     return None if name == "<lambda>" else name
-
-
-def _is_async(function: Callable[..., Any]) -> bool:
-    return inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(type(function).__call__)

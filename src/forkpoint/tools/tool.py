@@ -93,6 +93,11 @@ class Tool:
     invoke: Callable[[Any, Attempt], Awaitable[Any]]
     """Takes what `validate` returned. Any other exception than those above is the script's to catch."""
     validate: Callable[[dict[str, Any]], Any] = lambda args: args
+    """From a script's arguments to those of `invoke`. Raises BadArguments."""
+    own_names: Callable[[dict[str, Any]], dict[str, Any]] = lambda args: args
+    """The first step of `validate`: the same values under the tool's own names. A person is shown these."""
+    validate_as_0_1: Callable[[dict[str, Any]], Any] | None = None
+    """The laxer `validate` of release 0.1.0, for replaying a Temporal history that it wrote."""
     description: str = ""
     schemas: Callable[[], tuple[Schema, Schema | None]] = lambda: ({"type": "object"}, None)
     """Of the arguments, and of the result if that is known."""
@@ -108,6 +113,8 @@ class Tool:
     """Takes a call back, given the arguments that it ran with and its result, both as they were recorded."""
     stand_in: Callable[[Any, Attempt], Awaitable[Any]] | None = None
     """Like `invoke`, but without the effect: the result that a preview goes on with."""
+    alias: str | None = None
+    """Another name by which it is found, but not listed."""
     hidden: bool = False
     """Reached through a shortcut such as `task()`, and not listed in `tools`."""
     source: Any = field(default=None, repr=False)
@@ -115,7 +122,7 @@ class Tool:
 
 
 def schema_validator(schema: Schema) -> Callable[[Any], Any]:
-    """A `Tool.validate` that checks against a JSON schema. References never leave the schema."""
+    """Checks a value exactly against a schema that is known to be sound. For a tool's, see `schema_tool`."""
     import jsonschema  # slow to import
     import referencing
     from referencing.exceptions import Unresolvable

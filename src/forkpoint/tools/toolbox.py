@@ -33,12 +33,18 @@ class Toolbox:
             self.tools[tool.name] = tool
         self._shown = _shown_names(sorted(name for name, tool in self.tools.items() if not tool.hidden))
         self._own = {shown: own for own, shown in self._shown.items()}
+        self._aliases = {
+            spelling: name
+            for name, tool in self.tools.items()
+            if tool.alias
+            for spelling in (tool.alias, camel_case(tool.alias))
+        }
         gated = tuple(sorted(name for name, tool in self.tools.items() if tool.approval is True))
         self.surface = Surface(self._own, list(shortcuts), gated)
 
     def get(self, name: str) -> Tool | None:
         """By its own name, or by the name shown to the model."""
-        return self.tools.get(name) or self.tools.get(self._own.get(name, ""))
+        return self.tools.get(name) or self.tools.get(self._own.get(name) or self._aliases.get(name, ""))
 
     def callee(self, name: str) -> str:
         """How a script writes the function that calls a tool."""
