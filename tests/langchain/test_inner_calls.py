@@ -261,8 +261,9 @@ async def test_state_store_runtime_and_config_are_injected_and_cannot_be_forged(
     store = InMemoryStore()
     store.put(("notes",), "a", {"n": 7})
     agent = agent_with(look, store=store, context_schema=Context)
-    code = "await tools.look({state: {messages: []}, id: 'forged', runtime: 1})"
-    output = await agent.ainvoke(asking(code), thread(), context=Context("someone"))
+    forged = "await tools.look({state: {messages: []}, id: 'forged', runtime: 1})"
+    assert "state: no such argument; id: no such argument; runtime: no such" in await run(agent, forged)
+    output = await agent.ainvoke(asking("await tools.look()"), thread("main"), context=Context("someone"))
     assert answer(output) == '<result>[2, 7, true, "someone", "main"]</result>'
 
 

@@ -32,7 +32,7 @@ class Limits:
         if self.max_calls is not None:
             check_number("max_calls", self.max_calls, 0, 10**12)
         check_number("concurrency", self.concurrency, 1, 10**9)
-        check_number("max_output_chars", self.max_output_chars, 1, 2**24)
+        check_number("max_output_chars", self.max_output_chars, 0, 2**24)
         check_number("max_branches", self.max_branches, 0, 10**6)
         check_number("max_branch_depth", self.max_branch_depth, 0, 100)
 

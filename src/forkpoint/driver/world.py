@@ -5,15 +5,14 @@ fixed order. That is what lets it run unchanged as Temporal workflow code.
 """
 
 import asyncio
-import contextvars
 import functools
 import os
 import threading
 import time
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from typing import TYPE_CHECKING, Any
 
+from forkpoint.driver.threads import threads
 from forkpoint.journal import Entry, Failure
 from forkpoint.languages import registry
 from forkpoint.languages.protocol import SLICE_FUEL, Runtime
@@ -66,15 +65,7 @@ class World:
             await asyncio.sleep(0)
 
     async def call_blocking(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-        def call() -> Any:
-            try:
-                return function(*args, **kwargs)
-            except StopIteration as error:  # a future refuses to hold it, and would never finish
-                raise RuntimeError(f"The tool ended with {error!r}.") from error
-
-        return await asyncio.get_running_loop().run_in_executor(
-            _threads(), contextvars.copy_context().run, call
-        )
+        return await threads.run(functools.partial(function, *args, **kwargs))
 
     def adapt(self, tool: "Tool") -> "Tool":
         """A tool as it must be called from here."""
@@ -98,14 +89,7 @@ def load_runtime(id: str | None = None) -> Runtime:
         return registry.runtime(id or registry.latest())
 
 
-@functools.cache
-def _threads() -> ThreadPoolExecutor:
-    # The loop's own pool has only a few threads, which would undercut `Limits.concurrency`.
-    return ThreadPoolExecutor(max_workers=512, thread_name_prefix="forkpoint")
-
-
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_threads.cache_clear)
     os.register_at_fork(
         before=_loading.acquire, after_in_parent=_loading.release, after_in_child=_loading.release
     )

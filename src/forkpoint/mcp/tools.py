@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import dataclasses
 import functools
 import json
 from collections.abc import AsyncIterator, Callable, Iterable, Sequence
@@ -16,9 +15,11 @@ from forkpoint.errors import UsageError
 from forkpoint.mcp.config import Config, ServerConfig, read_servers
 from forkpoint.mcp.connection import Connection
 from forkpoint.tools.catalog import with_search
+from forkpoint.tools.described import SchemaParameters
 from forkpoint.tools.functions import as_tool
-from forkpoint.tools.patterns import gated, matches, require_matches
-from forkpoint.tools.tool import Attempt, BadArguments, CallFailed, Tool, schema_validator
+from forkpoint.tools.options import Options, make_tool
+from forkpoint.tools.patterns import gated, matches, reading, require_matches
+from forkpoint.tools.tool import Attempt, BadArguments, CallFailed, Tool
 
 
 @contextlib.asynccontextmanager
@@ -26,6 +27,7 @@ async def mcp_tools(
     *configs: Config,
     tools: Iterable[Callable[..., Any] | Tool] = (),
     approval: Iterable[str] = (),
+    read_only: Iterable[str] = (),
     timeout: float = 120,
 ) -> AsyncIterator[list[Tool]]:
     """Starts MCP servers, and yields their tools and a `search_tools` to pass as `tools=`.
@@ -36,13 +38,15 @@ async def mcp_tools(
         configs: Each the path of an `mcpServers` file, or its content as a mapping.
         tools: Your own tools, to be included in the list and in the search.
         approval: Patterns such as `"github.create_*"`. Calls to tools that match wait for a person.
+        read_only: Patterns for tools that have no effect, besides those whose server says so.
         timeout: Seconds after which a call fails, for servers that do not set their own.
     """
-    if isinstance(approval, str):
-        raise UsageError(f"approval takes a list of patterns, as in approval=[{approval!r}].")
+    for option, given in (("approval", approval), ("read_only", read_only)):
+        if isinstance(given, str) or not isinstance(given, Iterable):
+            raise UsageError(f"{option} takes a list of patterns, as in {option}=[{given!r}].")
     check_number("timeout", timeout, 0.001, whole=False)
-    patterns = list(approval)
-    found = [gated(as_tool(each), patterns) for each in tools]
+    asking, readers = list(approval), list(read_only)
+    found = [gated(reading(as_tool(each), readers), asking) for each in tools]
     connections = [Connection(server) for server in _servers(configs)]
     try:
         listings = await asyncio.gather(*(connection.list_tools() for connection in connections))
@@ -51,10 +55,9 @@ async def mcp_tools(
             if listing is None:
                 absent.append(connection.config.name)
             for listed in filter(functools.partial(_is_wanted, connection.config), listing or ()):
-                tool = _tool(connection, listed, connection.config.timeout or timeout)
-                # The server's word on whether a retry is safe holds with or without approval.
-                found.append(dataclasses.replace(gated(tool, patterns), once=tool.once))
-        require_matches(found, [pattern for pattern in patterns if not _may_mean(pattern, absent)])
+                found.append(_tool(connection, listed, connection.config.timeout or timeout, asking, readers))
+        for what, patterns in (("approval", asking), ("read-only", readers)):
+            require_matches(found, [pattern for pattern in patterns if not _may_mean(pattern, absent)], what)
         yield with_search(found)
     finally:
         await asyncio.gather(*(connection.close() for connection in connections))
@@ -81,34 +84,31 @@ def _may_mean(pattern: str, servers: list[str]) -> bool:
     return any(matches(name, prefix) for name in servers for prefix in prefixes)
 
 
-def _tool(connection: Connection, listed: types.Tool, timeout: float) -> Tool:
-    checker = functools.cache(lambda: schema_validator(listed.input_schema))
-
-    def validate(args: dict[str, Any]) -> Any:
+class _Parameters(SchemaParameters):
+    def check(self, args: dict[str, Any]) -> dict[str, Any]:
         plain = values.to_json(args)
         text = json.dumps(plain, ensure_ascii=False)
         if values.well_formed(text) != text:
             raise BadArguments("they hold half of a surrogate pair, which MCP cannot carry")
-        try:
-            return checker()(plain)
-        except BadArguments:
-            raise
-        except Exception:  # a schema that Python cannot apply, such as a pattern in JavaScript's dialect
-            return plain
+        return super().check(plain)
 
+
+def _tool(
+    connection: Connection, listed: types.Tool, timeout: float, asking: list[str], readers: list[str]
+) -> Tool:
     async def invoke(arguments: dict[str, Any], attempt: Attempt) -> Any:
         return _value(await connection.call(listed.name, arguments, attempt.key))
 
-    hints = listed.annotations
-    return Tool(
-        name=f"{connection.config.name}.{listed.name}",
-        invoke=invoke,
-        validate=validate,
-        description=listed.description or listed.title or "",
-        schemas=lambda: (listed.input_schema, listed.output_schema),
-        once=not (hints and (hints.read_only_hint or hints.idempotent_hint)),
+    name, hints = f"{connection.config.name}.{listed.name}", listed.annotations or types.ToolAnnotations()
+    read_only = bool(hints.read_only_hint) or any(matches(name, pattern) for pattern in readers)
+    options = Options(
+        approval=any(matches(name, pattern) for pattern in asking),
+        once=not (read_only or hints.idempotent_hint),  # with or without approval
         timeout=timeout,
+        read_only=read_only,
     )
+    parameters = _Parameters(listed.input_schema, listed.output_schema)
+    return make_tool(name, listed.description or listed.title or "", parameters, invoke, options)
 
 
 def _value(result: types.CallToolResult) -> Any:

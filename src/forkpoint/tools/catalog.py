@@ -1,5 +1,6 @@
 """Finding a tool among hundreds, so that a prompt need not list them."""
 
+import dataclasses
 import math
 import re
 from collections import Counter
@@ -86,7 +87,7 @@ def with_search(tools: Sequence[Tool]) -> list[Tool]:
         """Finds tools by keywords or by name, best first, as {name, signature, approval}."""
         return [catalog.entry(name) for name in catalog.search(query)[: max(limit, 0)]]
 
-    return [as_tool(search_tools), *tools]
+    return [dataclasses.replace(as_tool(search_tools), read_only=True), *tools]
 
 
 def _words(text: str) -> set[str]:

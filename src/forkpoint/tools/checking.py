@@ -35,7 +35,7 @@ def check_values(schema: Schema, args: dict[str, Any]) -> None:
 
 
 def fits(pattern: str, text: str) -> bool | None:
-    """Whether a schema's pattern matches. None if that depends on the language that the tool is written in."""
+    """Whether a schema's pattern matches. None if that depends on the tool's own language."""
     if (search := _compiled(pattern)) is None:
         return None
     if search(text) or search(text.removesuffix("\n")):

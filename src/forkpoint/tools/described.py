@@ -42,7 +42,9 @@ class SchemaParameters(Parameters):
     def defaults(self) -> dict[str, Any]:
         fields = self._schema.get("properties")
         listed = fields.items() if isinstance(fields, dict) else ()
-        return {name: each["default"] for name, each in listed if isinstance(each, dict) and "default" in each}
+        return {
+            name: each["default"] for name, each in listed if isinstance(each, dict) and "default" in each
+        }
 
     def known(self) -> set[str]:
         return set(self._tidy.get("properties", ()))

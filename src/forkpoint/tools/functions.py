@@ -10,7 +10,7 @@ from typing import Annotated, Any, NotRequired, TypeVar, cast, overload
 
 from forkpoint.errors import UsageError
 from forkpoint.tools.annotations import checkable
-from forkpoint.tools.models import accepted_schema, describe_problems, restored
+from forkpoint.tools.models import accepted_schema, describe_problems, restored, returned_schema
 from forkpoint.tools.names import Names
 from forkpoint.tools.options import OPTIONS, Options, Parameters, is_async, layers, make_tool, options_of
 from forkpoint.tools.schemas import tidy
@@ -187,19 +187,12 @@ class _Parameters(Parameters):
         return restored(checkable(self._signature.return_annotation, self._namespace), value)
 
     def schemas(self) -> tuple[Schema, Schema | None]:
-        from pydantic import TypeAdapter
-
         # A type that has no schema only makes the signature less exact.
         try:
             arguments = self._adapter.json_schema()
         except Exception:
             arguments = {"type": "object", "properties": {name: {} for name in self._named}}
-        try:
-            returned = checkable(self._signature.return_annotation, self._namespace)
-            returns = TypeAdapter(returned).json_schema(mode="serialization")
-        except Exception:
-            returns = None
-        return arguments, returns or None
+        return arguments, returned_schema(checkable(self._signature.return_annotation, self._namespace))
 
     @functools.cached_property
     def _names(self) -> Names:
@@ -207,7 +200,7 @@ class _Parameters(Parameters):
         try:
             return Names(tidy(accepted_schema(adapter)))
         except Exception:  # from a type's own `__get_pydantic_json_schema__`
-            listed = {name: True for name in self._named}
+            listed = dict.fromkeys(self._named, True)
             return Names(tidy({"properties": listed, "additionalProperties": self._takes_any}))
 
     @functools.cached_property

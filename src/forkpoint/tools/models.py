@@ -10,9 +10,27 @@ from forkpoint.tools.tool import field_path
 
 
 def accepted_schema(adapter: Any) -> Schema:
-    """The schema of a `TypeAdapter`, with every name that it accepts. The usual one has one for each field."""
+    """The schema of a `TypeAdapter`, with every name that it accepts. The usual one omits aliases."""
     schema: Schema = adapter.json_schema(schema_generator=_generator())
     return schema
+
+
+def returned_schema(annotation: Any) -> Schema | None:
+    """None for a type that says nothing, or has no schema. That only makes a signature less exact."""
+    from pydantic import TypeAdapter
+    from pydantic.json_schema import GenerateJsonSchema
+
+    class Generator(GenerateJsonSchema):
+        def decimal_schema(self, schema: Any) -> Schema:
+            return {"type": "string", "format": "decimal"}
+
+        def timedelta_schema(self, schema: Any) -> Schema:
+            return {"type": "number"}  # `values.encode` gives seconds
+
+    try:
+        return TypeAdapter(annotation).json_schema(mode="serialization", schema_generator=Generator) or None
+    except Exception:
+        return None
 
 
 def restored(annotation: Any, value: Any) -> Any:

@@ -168,7 +168,11 @@ class Names:
         for index, item in enumerate(value):
             if isinstance(item, dict | list) and (schemas := shape.of_item(index)):
                 inner = self._read(item, schemas, seen)
-                result[index], misfits, renamed = inner.value, misfits + inner.misfits, renamed + inner.renamed
+                result[index], misfits, renamed = (
+                    inner.value,
+                    misfits + inner.misfits,
+                    renamed + inner.renamed,
+                )
                 problems += _under(index, inner)
         return _Reading(result, misfits, problems, renamed)
 

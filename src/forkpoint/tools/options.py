@@ -36,7 +36,9 @@ class Options:
     def __post_init__(self) -> None:
         approval = self.approval
         if not isinstance(approval, bool) and (not callable(approval) or is_async(approval)):
-            raise UsageError(f"approval is True, False or a sync function of the arguments, not {approval!r}.")
+            raise UsageError(
+                f"approval is True, False or a sync function of the arguments, not {approval!r}."
+            )
         if self.timeout is not None:
             check_number("timeout", self.timeout, 0.001, whole=False)
         if not isinstance(self.read_only, bool | None):
@@ -50,7 +52,9 @@ class Options:
                     f"Remove read_only if the tool changes anything, and otherwise remove {option}."
                 )
         if self.revert is not None and not _takes_two(self.revert):
-            raise UsageError("revert must take two arguments: a dict of the call's arguments, and its result.")
+            raise UsageError(
+                "revert must take two arguments: a dict of the call's arguments, and its result."
+            )
 
     def over(self, earlier: "Options") -> "Options":
         """These options, and the earlier ones that they do not replace. A need for approval always stays."""

@@ -139,7 +139,9 @@ def _kind(schema: Schema) -> str:
 
 def _number(schema: Schema, *, whole: bool) -> int | float:
     """The allowed number that is nearest to 1, which is safe to divide by."""
-    limits = {key: Fraction(str(schema[key])) for key in schema if key.lower().endswith(("minimum", "maximum"))}
+    limits = {
+        key: Fraction(str(schema[key])) for key in schema if key.lower().endswith(("minimum", "maximum"))
+    }
     low = max((each for key, each in limits.items() if key.endswith("inimum")), default=None)
     high = min((each for key, each in limits.items() if key.endswith("aximum")), default=None)
     step = Fraction(str(schema.get("multipleOf", 1)))

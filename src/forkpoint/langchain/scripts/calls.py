@@ -4,7 +4,7 @@ import asyncio
 import dataclasses
 import functools
 import json
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from langchain.agents.middleware import AgentMiddleware, ToolCallRequest
@@ -208,13 +208,9 @@ class InnerCalls(Calls):
 
 def describe(exposed: Exposed, *, as_text: bool) -> Tool:
     """A tool that can be listed but not called."""
-    return Tool(
-        name=exposed.tool.name,
-        invoke=uncallable,
-        validate=lambda args: exposed.validate(args),
-        description=exposed.tool.description,
-        schemas=lambda: (exposed.arguments, {"type": "string"} if as_text else exposed.returns),
-    )
+    if not as_text:
+        return exposed.described
+    return dataclasses.replace(exposed.described, schemas=lambda: (exposed.arguments, {"type": "string"}))
 
 
 def with_once(described: Tool, tool: BaseTool, middleware: Sequence[object]) -> Tool:
@@ -227,10 +223,6 @@ def with_once(described: Tool, tool: BaseTool, middleware: Sequence[object]) -> 
 def is_task_tool(tool: BaseTool | None) -> bool:
     fields = getattr(tool and tool.args_schema, "model_fields", {})
     return tool is not None and tool.name == TASK and {"description", "subagent_type"} <= fields.keys()
-
-
-def uncallable(args: Any, attempt: Attempt) -> Awaitable[Any]:
-    raise CallFailed(f"{attempt.tool} can be called only from a running script.")
 
 
 def _require_heeded(tool: str, answered: list[Any], writes: list[Write]) -> None:

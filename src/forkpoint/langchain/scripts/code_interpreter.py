@@ -1,6 +1,7 @@
 """The middleware that takes the place of langchain-quickjs's."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
 from langchain_core.tools import BaseTool
 
@@ -15,7 +16,10 @@ from forkpoint.langchain.scripts.exposed import Exposed
 from forkpoint.langchain.scripts.middleware import Mode, ScriptMiddleware
 from forkpoint.langchain.scripts.sessions import Sessions
 from forkpoint.langchain.scripts.subagents import TASK, Subagents
+from forkpoint.langchain.scripts.wrapped import Wrapped
 from forkpoint.tools.catalog import SEARCH_TOOL, Catalog
+from forkpoint.tools.functions import as_tool, is_decorated
+from forkpoint.tools.tool import Tool
 from forkpoint.tools.toolbox import BRANCH, Toolbox
 
 _TASK = subagents.signature(TASK, "subagentType", with_schema=True)
@@ -38,7 +42,8 @@ class CodeInterpreterMiddleware(ScriptMiddleware):
         capture_console: Whether the model is shown printed output.
         subagents: Whether scripts get `task()`, if the agent has sub-agents.
         max_subagent_concurrency: How many of a script's sub-agents run at once.
-        ptc: The tools that scripts can call: names of the agent's tools, or tool objects.
+        ptc: The tools that scripts can call: names of the agent's tools, LangChain tools, functions with
+            `@forkpoint.tool`, or what `mcp_tools` gives.
         mode: How long variables last: the `"thread"` (the default), a `"turn"` or one `"call"`.
         max_snapshot_bytes: A larger snapshot is not stored, so restoring takes longer. Nothing is lost.
         snapshot_signing_key: Signs the journal and its snapshots. What is not signed with it never runs.
@@ -56,7 +61,7 @@ class CodeInterpreterMiddleware(ScriptMiddleware):
         capture_console: bool = True,
         subagents: bool = True,
         max_subagent_concurrency: int = 32,
-        ptc: Sequence[str | BaseTool] | None = None,
+        ptc: Sequence[str | BaseTool | Tool | Callable[..., Any]] | None = None,
         mode: Mode | None = None,
         max_snapshot_bytes: int | None = None,
         snapshot_signing_key: str | bytes | None = None,
@@ -68,7 +73,7 @@ class CodeInterpreterMiddleware(ScriptMiddleware):
             raise UsageError(f"tool_name must be a name, not {tool_name!r:.80}.")
         check_number("memory_limit", memory_limit, 4 * 2**20, 2**31)
         check_number("timeout", timeout, 0.001, 10**6, whole=False)
-        check_number("max_result_chars", max_result_chars, 1, 2**24)
+        check_number("max_result_chars", max_result_chars, 0, 2**24)
         check_number("max_subagent_concurrency", max_subagent_concurrency, 1, 10**9)
         if max_ptc_calls is not None:
             check_number("max_ptc_calls", max_ptc_calls, 1, 10**12)
@@ -93,14 +98,15 @@ class CodeInterpreterMiddleware(ScriptMiddleware):
         )
 
     def _select(self, tools: Mapping[str, BaseTool]) -> list[BaseTool]:
-        options.require_known([name for name, tool in self._ptc.items() if tool is None], tools)
-        for name, tool in self._ptc.items():
-            if tool is not None and name in tools and not _same(tool, tools[name]):
+        chosen: dict[str, BaseTool] = {}
+        for name, given in self._ptc.items():
+            tool = options.named(name, tools) if given is None else given
+            if (own := tools.get(tool.name, tool)) is not tool and not _same(tool, own):
                 raise UsageError(f"Two tools are named {name!r}: the agent's, and one in ptc. Rename one.")
-        chosen = [tool or tools[name] for name, tool in self._ptc.items()]
-        return (
-            [*chosen, tools[TASK]] if self._subagents and subagents.is_task_tool(tools.get(TASK)) else chosen
-        )
+            chosen.setdefault(tool.name, own if isinstance(tool, Wrapped) else tool)
+        if self._subagents and subagents.is_task_tool(tools.get(TASK)):
+            chosen[TASK] = tools[TASK]
+        return list(chosen.values())
 
     def _toolbox(self, exposed: Sequence[Exposed], calls: InnerCalls | None) -> Toolbox:
         tools, shortcuts = [], [BRANCH]
@@ -123,12 +129,14 @@ class CodeInterpreterMiddleware(ScriptMiddleware):
         return f"{text}\n\n{prompts.functions('Scripts can call these.', listed)}" if listed else text
 
 
-def _checked(ptc: Sequence[str | BaseTool], own_name: str) -> dict[str, BaseTool | None]:
+def _checked(ptc: Sequence[Any], own_name: str) -> dict[str, BaseTool | None]:
     """By name: the tool, or None for one of the agent's."""
     if not isinstance(ptc, list | tuple):
         raise UsageError(f"ptc is a list of tool names or tools, not {ptc!r:.80}.")
     found: dict[str, BaseTool | None] = {}
-    for entry in ptc:
+    for given in ptc:
+        is_ours = isinstance(given, Tool) or is_decorated(given)
+        entry = Wrapped.of(as_tool(given)) if is_ours else given
         if isinstance(entry, str):
             found.setdefault(entry, None)
         elif not isinstance(entry, BaseTool):
@@ -145,5 +153,11 @@ def _checked(ptc: Sequence[str | BaseTool], own_name: str) -> dict[str, BaseTool
 
 def _same(one: BaseTool, other: BaseTool) -> bool:
     """Deep Agents copies a tool to change its description."""
-    functions = [(getattr(tool, "func", None), getattr(tool, "coroutine", None)) for tool in (one, other)]
-    return type(one) is type(other) and functions[0] == functions[1]
+    if isinstance(one, Wrapped):
+        theirs = [other.made.source] if isinstance(other, Wrapped) else _functions(other)
+        return one.made.source is not None and one.made.source in theirs
+    return type(one) is type(other) and _functions(one) == _functions(other)
+
+
+def _functions(tool: BaseTool) -> list[Any]:
+    return [getattr(tool, "func", None), getattr(tool, "coroutine", None)]

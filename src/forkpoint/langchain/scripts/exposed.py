@@ -1,27 +1,39 @@
-"""A LangChain tool as scripts see it: its schemas, and a twin that shows us its raw result."""
+"""A LangChain tool as scripts see it: a `Tool` with its options, and a twin that shows us its raw result."""
 
 import asyncio
 import contextlib
 import contextvars
 import copy
+import dataclasses
 import functools
 import inspect
 import typing
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import Any
 
-from langchain_core.messages import ToolMessage
+from langchain_core.messages import ToolMessage, convert_to_messages
 from langchain_core.runnables import RunnableConfig
 from langchain_core.tools import BaseTool, StructuredTool, Tool
-from langchain_core.utils.pydantic import model_json_schema
 from langgraph.prebuilt.tool_node import msg_content_output
-from pydantic import PydanticUserError, TypeAdapter, ValidationError
+from langgraph.types import Command
+from pydantic import ValidationError
 
+from forkpoint.errors import UsageError
+from forkpoint.langchain.scripts.parameters import parameters_of
+from forkpoint.langchain.scripts.wrapped import Wrapped
+from forkpoint.tools import tool as ours
+from forkpoint.tools.options import Options, make_tool, options_of
 from forkpoint.tools.signatures import Schema
-from forkpoint.tools.tool import Surroundings, schema_validator
+from forkpoint.tools.tool import Attempt, CallFailed, Surroundings
 
 NOTHING: Any = object()
+
+_METADATA_KEYS = ("once", "read_only", "revert", "stand_in")
+_FILE_READERS = ("ls", "read_file", "glob", "grep")
+
+originals: list[Callable[[BaseTool], BaseTool | None]] = []
+"""A host whose tools are proxies adds a function that returns the tool behind one, for its options."""
 
 
 @dataclass(slots=True)
@@ -48,34 +60,38 @@ class Exposed:
         self.tool = tool
 
     @functools.cached_property
-    def arguments(self) -> Schema:
-        if isinstance(self.tool, Tool) and self.tool.args_schema is None:  # it takes one string
-            return {"type": "object", "properties": self.tool.args, "required": list(self.tool.args)}
-        schema = self.tool.tool_call_schema
+    def options(self) -> Options:
+        """What `@forkpoint.tool` and the tool's metadata say. Raises UsageError."""
+        original = next((found for find in originals if (found := find(self.tool))), self.tool)
         try:
-            return schema if isinstance(schema, dict) else model_json_schema(schema)
-        except PydanticUserError:
-            return {"type": "object"}
+            return _options(self.tool).over(_options(original))
+        except UsageError as error:
+            raise UsageError(f"The tool {self.tool.name} has options that cannot work. {error}") from None
 
     @functools.cached_property
-    def returns(self) -> Schema | None:
+    def described(self) -> ours.Tool:
+        """The tool with all but an `invoke`. Its `validate` returns plain arguments, for a tool call."""
         tool = self.tool
-        function = getattr(tool, "coroutine", None) or getattr(tool, "func", None) or tool._run
-        try:
-            returned = typing.get_type_hints(function).get("return", Any)
-            if tool.response_format == "content_and_artifact":
-                returned = typing.get_args(returned)[0]
-            if any(_is_envelope(each) for each in (returned, *typing.get_args(returned))):
-                return {"type": "string"}
-            return TypeAdapter(returned).json_schema(mode="serialization") or None
-        except (PydanticUserError, NameError, TypeError, IndexError):
-            return None
+        if isinstance(tool, Wrapped):
+            return dataclasses.replace(tool.with_plain_arguments(), invoke=uncallable)
+        made = make_tool(tool.name, tool.description, parameters_of(tool), uncallable, self.options)
+        alias = None if made.name == tool.name else tool.name
+        return dataclasses.replace(made, alias=alias, validate_as_0_1=self._validate_as_0_1)
 
-    @functools.cached_property
-    def validate(self) -> Callable[[dict[str, Any]], Any]:
-        """LangChain checks arguments against a model itself, but not against a JSON schema."""
+    @property
+    def arguments(self) -> Schema:
+        return self.described.schemas()[0]
+
+    @property
+    def returns(self) -> Schema | None:
+        return self.described.schemas()[1]
+
+    def validate(self, args: dict[str, Any]) -> Any:
+        return self.described.validate(args)
+
+    def _validate_as_0_1(self, args: dict[str, Any]) -> Any:
         schema = self.tool.args_schema
-        return schema_validator(schema) if isinstance(schema, dict) else lambda args: args
+        return ours.schema_validator(schema)(args) if isinstance(schema, dict) else args
 
     @functools.cached_property
     def twin(self) -> BaseTool:
@@ -110,7 +126,7 @@ class Exposed:
             if only_async and not only_sync:
                 return asyncio.run_coroutine_threadsafe(ainvoke(input, **kwargs), seen.loop).result()
             try:
-                return _noted(seen, type(tool).invoke(twin, input, seen.config, **kwargs))
+                return _noted(seen, input, type(tool).invoke(twin, input, seen.config, **kwargs))
             except ValidationError as error:
                 seen.invalid = None if seen.entered else error
                 raise
@@ -123,13 +139,41 @@ class Exposed:
                 # LangChain would use the loop's own pool, whose few threads would undo `Promise.all`.
                 return await seen.world.call_blocking(invoke, input, **kwargs)
             try:
-                return _noted(seen, await type(tool).ainvoke(twin, input, seen.config, **kwargs))
+                return _noted(seen, input, await type(tool).ainvoke(twin, input, seen.config, **kwargs))
             except ValidationError as error:
                 seen.invalid = None if seen.entered else error
                 raise
 
         vars(twin).update(_run=run, _arun=arun, invoke=invoke, ainvoke=ainvoke)
         return twin
+
+
+def uncallable(args: Any, attempt: Attempt) -> Awaitable[Any]:
+    raise CallFailed(f"{attempt.tool} can be called only from a running script.")
+
+
+def _options(tool: BaseTool) -> Options:
+    functions = [getattr(tool, name, None) for name in ("func", "coroutine", "_run", "_arun")]
+    options = Options()
+    for function in functions:
+        found = options_of(function)
+        # A name that LangChain was given is the later word, unless it is only the function's own.
+        if isinstance(tool, StructuredTool | Tool) and tool.name != getattr(function, "__name__", None):
+            found = dataclasses.replace(found, name=None)
+        options = found.over(options)
+    metadata = tool.metadata or {}
+    given = {key: metadata[key] for key in _METADATA_KEYS if metadata.get(key) is not None}
+    if "once" in given:
+        given["once"] = bool(given["once"])
+    options = Options(**given).over(options)
+    # langchain-mcp-adapters copies a server's hints into the metadata.
+    reads = metadata.get("readOnlyHint") is True or (
+        tool.name in _FILE_READERS
+        and getattr(functions[0], "__module__", None) == "deepagents.middleware.filesystem"
+    )
+    if reads and options.read_only is None and not (options.revert or options.stand_in):
+        return dataclasses.replace(options, read_only=True)
+    return options
 
 
 def _bare(tool: BaseTool) -> BaseTool:
@@ -156,7 +200,9 @@ def _posing_as(tool: BaseTool, method: Callable[..., Any]) -> Callable[[Any], Ca
     return decorate
 
 
-def _noted(seen: Observed, output: Any) -> Any:
+def _noted(seen: Observed, request: Any, output: Any) -> Any:
+    if isinstance(request, dict) and request.get("type") == "tool_call":
+        output = _addressed(output, request["id"])
     # A copy, since middleware may redact a block in place.
     is_message = isinstance(output, ToolMessage)
     seen.content = copy.deepcopy(msg_content_output(output.content)) if is_message else NOTHING
@@ -167,6 +213,26 @@ def _inherits_async(tool: BaseTool) -> bool:
     return all(getattr(type(tool), name) is getattr(BaseTool, name) for name in ("_arun", "arun", "ainvoke"))
 
 
-def _is_envelope(annotation: Any) -> bool:
-    """A `Command` or a message, of which a script gets the text."""
-    return getattr(annotation, "__name__", "") in ("Command", "ToolMessage")
+def _addressed(output: Any, id: str) -> Any:
+    """A reply that answers this call. The tool node refuses one with a made-up id, or with none."""
+    parts = output if isinstance(output, list) else [output]
+    if not all(isinstance(part, ToolMessage | Command) for part in parts):
+        return output
+    messages = [message for part in parts for message in _messages(part)]
+    replies = [each for each in messages if isinstance(each, ToolMessage)]
+    if any(each.tool_call_id == id for each in replies) or any(getattr(p, "graph", None) for p in parts):
+        return output
+    if replies:
+        reply = replies[-1].model_copy(update={"tool_call_id": id})
+    else:
+        reply = ToolMessage(messages[-1].content if messages else "", tool_call_id=id)
+    commands = [part for part in parts if isinstance(part, Command)]
+    return [*commands, reply] if commands else reply
+
+
+def _messages(part: ToolMessage | Command[Any]) -> list[Any]:
+    if isinstance(part, ToolMessage):
+        return [part]
+    update = part.update
+    found = update.get("messages") if isinstance(update, dict) else getattr(update, "messages", None)
+    return convert_to_messages(found if isinstance(found, list) else [found] if found else [])

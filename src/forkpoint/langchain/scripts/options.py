@@ -1,9 +1,12 @@
 """Checks and defaults that both middlewares' arguments share."""
 
 import difflib
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
+
+from langchain_core.tools import BaseTool
 
 from forkpoint.errors import UsageError
+from forkpoint.langchain.scripts.exposed import Exposed
 
 CONCURRENCY = 256
 """How many of a script's calls run at once."""
@@ -15,6 +18,14 @@ def require_known(names: Iterable[str], tools: Collection[str]) -> None:
             nearest = difflib.get_close_matches(name, list(tools), n=1)
             advice = f"Did you mean {nearest[0]!r}?" if nearest else f"It has: {', '.join(tools):.500}."
             raise UsageError(f"ptc names the tool {name!r:.100}, which this agent does not have. {advice}")
+
+
+def named(name: str, tools: Mapping[str, BaseTool]) -> BaseTool:
+    """One of the agent's tools, by LangChain's name for it or by the one that `@forkpoint.tool` gave it."""
+    if name not in tools:
+        tools = {Exposed(tool).options.name or own: tool for own, tool in tools.items()}
+        require_known([name], tools)
+    return tools[name]
 
 
 def signing_key(key: str | bytes | None) -> bytes | None:

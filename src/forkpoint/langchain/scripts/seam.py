@@ -26,8 +26,8 @@ from forkpoint.langchain.blocking import block_on
 from forkpoint.langchain.internals import GraphTask, guards, hooks, memory
 from forkpoint.langchain.internals.hooks import Halt, NodeCall
 from forkpoint.langchain.scripts import pauses, scope
-from forkpoint.langchain.scripts.calls import describe, is_task_tool, uncallable, with_once
-from forkpoint.langchain.scripts.exposed import Exposed
+from forkpoint.langchain.scripts.calls import describe, is_task_tool, with_once
+from forkpoint.langchain.scripts.exposed import Exposed, uncallable
 from forkpoint.langchain.scripts.model_calls import ModelCall
 from forkpoint.langchain.scripts.scope import Scope, digest
 from forkpoint.tools.tool import CurrentCall, Tool, serving

@@ -10,9 +10,9 @@ from deepagents.middleware.subagents import SUBAGENT_RESPONSE_FORMAT_CONFIG_KEY
 from langchain.agents.structured_output import AutoStrategy
 
 from forkpoint.langchain.scripts.calls import TASK as TASK
-from forkpoint.langchain.scripts.calls import InnerCalls, uncallable
+from forkpoint.langchain.scripts.calls import InnerCalls
 from forkpoint.langchain.scripts.calls import is_task_tool as is_task_tool
-from forkpoint.langchain.scripts.exposed import Exposed
+from forkpoint.langchain.scripts.exposed import Exposed, uncallable
 from forkpoint.tools.signatures import Schema
 from forkpoint.tools.tool import Attempt, BadArguments, CallFailed, CallPaused, Tool, schema_validator
 
