@@ -98,8 +98,8 @@ class Threads:
         self._awaited -= 1
         message = (
             f"{reason}, so this call did not run. {self._abandoned:,} earlier calls to sync tools timed out "
-            "or were cancelled, and still hold a thread each. Give those tools a timeout of their own, such as "
-            "their HTTP client's, or make them async. Restarting the process frees the threads."
+            "or were cancelled, and still hold a thread each. Give those tools a timeout of their own, such "
+            "as their HTTP client's, or make them async. Restarting the process frees the threads."
         )
         _deliver(job, None, ForkpointError(message))
 

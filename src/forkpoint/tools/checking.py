@@ -69,7 +69,11 @@ def _validator() -> Any:
         if validator.is_type(value, "number"):
             times = Fraction(str(value)) / Fraction(str(step))
             # A sum such as 0.1 + 0.2 is a little off, and most tools allow for that.
-            slack = 0 if isinstance(value, int) and isinstance(step, int) else max(abs(times), 1) / 10**13
+            slack = (
+                0
+                if isinstance(value, int) and isinstance(step, int)
+                else max(abs(times), Fraction(1)) / 10**13
+            )
             if abs(times - round(times)) > slack:
                 yield jsonschema.ValidationError(f"{value!r} is not a multiple of {step}")
 

@@ -91,7 +91,7 @@ def _generator() -> Any:
             listed = result.setdefault("properties", {})
             for name, field in fields.items():
                 names = list(_aliases(field.get("validation_alias", name), name if self.by_name else None))
-                shown = next((listed[each] for each, whole in names if whole and each in listed), {})
+                shown: Schema = next((listed[each] for each, whole in names if whole and each in listed), {})
                 listed |= {each: shown if whole else {} for each, whole in names}
                 if len(names) > 1 or not names[0][1]:  # no one name is then required
                     either = {name, *(each for each, _ in names)}
