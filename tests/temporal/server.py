@@ -13,12 +13,14 @@ from temporalio.testing import WorkflowEnvironment
 TOOLS = Path(__file__).parents[2] / ".tools"
 
 # By default the server fires a timer up to a second late, hands on tasks only 20 times a second, and lets a
-# workflow continue as new once a second.
+# workflow continue as new once a second. It deletes one only after its queues have noted their progress.
 UNTHROTTLED = [
     *("--dynamic-config-value", 'history.workflowIdReuseMinimalInterval="0s"'),
     *("--dynamic-config-value", 'history.timerProcessorMaxTimeShift="10ms"'),
     *("--dynamic-config-value", "history.timerProcessorMaxPollRPS=1000"),
     *("--dynamic-config-value", "history.transferProcessorMaxPollRPS=1000"),
+    *("--dynamic-config-value", 'history.transferProcessorUpdateAckInterval="500ms"'),
+    *("--dynamic-config-value", 'history.visibilityProcessorUpdateAckInterval="500ms"'),
 ]
 
 

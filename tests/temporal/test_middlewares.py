@@ -132,3 +132,10 @@ async def test_the_models_own_call_to_an_activity_with_a_summary_is_not_retried_
         with pytest.raises(WorkflowFailureError):
             await temporal.execute(Ask, ['do [["pay", {"card": "a"}]]'], {"more_tools": True})
     assert shop.ran("declined") == ["a"] * 3
+
+
+async def test_a_models_own_calls_have_a_key_each(agents):
+    async with agents() as temporal:
+        twice = 'do [["count", {}], ["count", {}]]'
+        await temporal.execute(Ask, [twice, f"await task({{description: {twice!r}}})"], {})
+    assert len(set(shop.ran("count"))) == 4

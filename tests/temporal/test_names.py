@@ -10,5 +10,6 @@ def test_the_names_that_go_over_the_wire():
     dotted += " stand_in record rewrite send_state await_fork"
     assert known >= {f"forkpoint.{name}" for name in dotted.split()}
     assert known >= {"forkpoint_parent", "forkpoint_forked_at", "forkpoint_clock"}
+    assert known >= {"forkpoint_ancestors", "forkpoint_offer"}
     assert known >= {"forkpoint-call", "forkpoint.", "forkpoint-revision-2"}
     assert FolderDriver(".").name() == "forkpoint.folder-1"

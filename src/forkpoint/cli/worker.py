@@ -15,7 +15,7 @@ from forkpoint.cli.loading import ToolSources
 from forkpoint.cli.terminal import say
 from forkpoint.errors import StoreError
 from forkpoint.temporal import ForkpointPlugin
-from forkpoint.temporal.client import run as client
+from forkpoint.temporal.client.connection import connect, task_queue
 from forkpoint.temporal.workflows import calls
 
 _GRACE = timedelta(seconds=30)
@@ -56,7 +56,7 @@ def command(sources: ToolSources, temporal: str | None, attempts: int, heartbeat
 
 
 async def _serve(sources: ToolSources, address: str | None, policy: dict[str, Any]) -> None:
-    connection, queue = await client.connect(address), client.task_queue()
+    connection, queue = await connect(address), task_queue()
     stop = asyncio.Event()
     async with sources.open() as tools:
         plugin = ForkpointPlugin(tools=tools, tool_activity_options=policy)

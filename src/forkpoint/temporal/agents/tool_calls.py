@@ -15,6 +15,7 @@ from forkpoint.langchain.internals.task import GraphTask
 from forkpoint.temporal.agents.typed_tools import TypedOutput
 from forkpoint.temporal.workflows import calls
 from forkpoint.temporal.workflows.world import workflow_world
+from forkpoint.tools.tool import current_call, serving
 
 Handle = workflow.ActivityHandle[Any]
 
@@ -44,7 +45,11 @@ def start(request: StartActivityInput, schedule: Callable[[StartActivityInput], 
     if names := named or [each.name for each in wrappers]:
         known = [task.is_once(task.tools[name]) for name in names if task and name in task.tools]
         workflow_world().require_room(f"The input of {names[0]}", request.args)
-        calls.bound(request, {"tool": names[0]}, once=any(known) or calls.is_once(names[0]), timeout=None)
+        about: dict[str, Any] = {"tool": names[0]}
+        if serving.get(None):
+            own = current_call()
+            about |= {"id": own.id, "key": own.idempotency_key, "by_model": True}
+        calls.bound(request, about, once=any(known) or calls.is_once(names[0]), timeout=None)
     return schedule(request)
 
 

@@ -19,6 +19,9 @@ RECORD, REWRITE = "forkpoint.record", "forkpoint.rewrite"
 SEND_STATE, AWAIT_FORK = "forkpoint.send_state", "forkpoint.await_fork"
 
 PARENT_MEMO, FORKED_AT_MEMO, CLOCK_MEMO = "forkpoint_parent", "forkpoint_forked_at", "forkpoint_clock"
+ANCESTORS_MEMO = "forkpoint_ancestors"
+OFFER_MEMO = "forkpoint_offer"
+"""On a branch that `--branches` made: which `branch([...])` of which run it answers."""
 
 CALL_HEADER = "forkpoint-call"
 """Tells an activity which tool it is, and which call it is serving, if any."""

@@ -1,0 +1,92 @@
+"""Listing, deleting and branching the runs on a server, and reading large ones."""
+
+import contextlib
+import random
+import uuid
+
+import pytest
+
+from forkpoint import BusyError, ConflictError, NotFoundError
+from forkpoint.driver.decisions import Decisions
+from forkpoint.temporal import ForkpointPlugin
+from forkpoint.temporal.client.runs import TemporalRuns
+from tests.temporal import shop, worker_tools
+from tests.temporal.harness import deployed, until
+
+OFFERS = (
+    "await tools.ticket(); const a = await branch(['x', 'y']); a + (a === 'y' ? await branch([1, 2]) : '')"
+)
+
+
+@pytest.fixture
+def site(client, address, monkeypatch):
+    @contextlib.asynccontextmanager
+    async def opened(tools=(shop.ticket, shop.refund, shop.wait, worker_tools.noise)):
+        async with deployed(client, plugin=ForkpointPlugin(tools=tools)) as temporal:
+            monkeypatch.setenv("TEMPORAL_TASK_QUEUE", temporal.queue)
+            async with TemporalRuns.connect(address) as runs:
+                yield runs
+
+    return opened
+
+
+@pytest.fixture
+def name():
+    return f"it's {uuid.uuid4().hex[:8]}"
+
+
+async def test_branches_run_once_and_stay_a_family_when_their_parent_is_deleted(site, name):
+    async def family(size):
+        return (found := await leaf.family())[size - 1 :] and found[:size] == found and found
+
+    async with site() as runs:
+        run = await runs.find_or_create(name)
+        await run.script(OFFERS, "offers")
+        ends = await run.branches()
+        assert [(each.values, each.result.value) for each in ends] == [
+            (["x"], "x"),
+            (["y", 1], "y1"),
+            (["y", 2], "y2"),
+        ]
+        assert await run.branches() == ends and len(shop.ran("ticket")) == 1
+
+        leaf = await runs.find(ends[1].name)
+        await until(lambda: family(5))
+        await runs.delete(f"{name}.2-2-y")
+        left = {each.name: (each.parent, each.status) for each in await until(lambda: family(4))}
+        assert left == {name: (None, "paused")} | {each.name: (name, "done") for each in ends}
+
+        await runs.delete(name)
+        again = await runs.find_or_create(name)
+        await again.script(OFFERS, "offers")
+        with pytest.raises(ConflictError, match="already"):  # those are the deleted run's branches
+            await again.branches()
+
+
+async def test_nothing_is_deleted_if_one_run_is_running_or_unknown(site, name):
+    async with site() as runs:
+        done, busy = await runs.find_or_create(name), await runs.find_or_create(f"{name}-busy")
+        await done.script("1", "one")
+        assert (await busy.script("await tools.wait({ms: 60000})", "long", wait=0.1)).status == "running"
+        with pytest.raises(BusyError):
+            await runs.delete(name, busy.name)
+        with pytest.raises(NotFoundError):
+            await runs.delete(name, "nobody")
+        await busy.cancel()
+        assert (await done.record()).status == "done"
+
+
+async def test_results_near_the_payload_limit_can_be_shown(site, name):
+    async def packed(size: int) -> bytes:
+        """It compresses less well than hexadecimal text."""
+        return random.Random(size).randbytes(size * 3 // 4)
+
+    code = """
+        for (const size of [9e5, 1.9e6]) await tools.packed({size});
+        await tools.refund({order: 1})
+    """
+    async with site([packed, shop.refund]) as runs:
+        run = await runs.find_or_create(name)
+        [call] = (await run.script(code, "large")).pending
+        assert (await run.history())[-1].kind == "paused"
+        assert (await run.resume(Decisions(approve=[call.id]))).value == "refunded 1"
