@@ -4,7 +4,6 @@ import asyncio
 import concurrent.futures
 import contextlib
 import copy
-import re
 import threading
 import weakref
 from collections.abc import AsyncIterator, Callable, Iterable, Mapping
@@ -12,24 +11,23 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 from forkpoint.checks import check_number
+from forkpoint.driver import names
+from forkpoint.driver.branches import run_branches
 from forkpoint.driver.decisions import Decisions
 from forkpoint.driver.history import Moment, moments
 from forkpoint.driver.limits import Limits
-from forkpoint.driver.results import PendingCall, Result
+from forkpoint.driver.results import Result
 from forkpoint.driver.run import FORK_TIMEOUT, Run, Setup
 from forkpoint.driver.world import current_world
-from forkpoint.errors import BusyError, ConflictError, NotFoundError, UsageError
+from forkpoint.errors import BusyError, UsageError
 from forkpoint.languages.registry import check_language
 from forkpoint.store import Location, open_store
 from forkpoint.store.base import Store, StoredJournal
 from forkpoint.store.memory import MemoryJournal
-from forkpoint.store.names import MAX_NAME_CHARS, check_location, check_name
+from forkpoint.store.names import check_location, check_name
 from forkpoint.tools.functions import as_tool
 from forkpoint.tools.tool import Tool
 from forkpoint.tools.toolbox import Toolbox
-
-_BRANCHES_AT_ONCE = 16
-_RANDOM_NAME_CHARS = 16  # two unnamed interpreters that drew one name would share a run
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -95,7 +93,7 @@ class Interpreter:
             raise UsageError("In a workflow, history is the journal. Leave out `store`.")
         toolbox = Toolbox(self._world.adapt(as_tool(each)) for each in tools)
         self._setup = Setup(toolbox=toolbox, limits=limits, redact=redact, language=language)
-        self._name = f"run-{self._world.token()[:_RANDOM_NAME_CHARS]}" if name is None else name
+        self._name = names.new_name(self._world) if name is None else name
         self._location, self._fsync = store, fsync
         self._run: Run | None = None
         self._release: Callable[[], object] | None = None
@@ -155,7 +153,7 @@ class Interpreter:
 
         If calls are running, this holds new ones back and waits up to `timeout` seconds for them.
         """
-        name = self._branch_name(self._world.token()[:_RANDOM_NAME_CHARS]) if name is None else name
+        name = names.new_branch_name(self._world, self._name) if name is None else name
         check_name(name)
         if timeout is not None:
             check_number("timeout", timeout, 0, whole=False)
@@ -165,14 +163,14 @@ class Interpreter:
     async def run_branches(self) -> list[Branch]:
         """Runs every branch that the paused script offers through `branch([...])`, and their branches.
 
-        This interpreter stays paused. With a store, calling this again continues the same branches.
+        This interpreter stays paused. Calling this again continues the same branches.
         """
         async with self._using() as run:
-            ledger = await run.ledger()
-        offers = [call.pending() for call in ledger.held() if call.reason == "branch"]
-        if not offers:
-            raise ConflictError("The script is not paused at a branch([...]).")
-        return await self._explore(offers[0], [], asyncio.Semaphore(_BRANCHES_AT_ONCE))
+            leaves = await run_branches(run, self._name)
+            return [
+                Branch(values=leaf.values, result=leaf.result, interpreter=self._branch(leaf.name, leaf.run))
+                for leaf in leaves
+            ]
 
     async def history(self) -> list[Moment]:
         """Everything that has happened in this run, oldest first."""
@@ -269,46 +267,3 @@ class Interpreter:
         if isinstance(run.journal, StoredJournal):
             child._hold(run.journal.store.share())
         return child
-
-    def _branch_name(self, suffix: str) -> str:
-        return f"{self._name[: MAX_NAME_CHARS - len(suffix) - 1]}.{suffix}"
-
-    async def _explore(self, offer: PendingCall, path: list[Any], slots: asyncio.Semaphore) -> list[Branch]:
-        async def follow(index: int, value: Any) -> list[Branch]:
-            label = value if isinstance(value, str) and re.fullmatch(r"[\w-]{1,30}", value) else ""
-            async with slots:
-                child = await self._find_or_fork(
-                    self._branch_name(f"{offer.id}-{index + 1}-{label}".rstrip("-"))
-                )
-                undecided = int(offer.id) in (await child._opened().ledger()).calls
-                result = await child.resume(results={offer.id: value} if undecided else None)
-            if further := [call for call in result.pending if call.reason == "branch"]:
-                async with child:
-                    return await child._explore(further[0], [*path, value], slots)
-            return [Branch(values=[*path, value], result=result, interpreter=child)]
-
-        offered = offer.args["values"]
-        if (await self._opened().ledger()).branch_width * len(offered) > self._setup.limits.max_branches:
-            raise ConflictError(
-                f"The script offers more than {self._setup.limits.max_branches} branches in all."
-            )
-        # Every branch runs to its end before one's failure is raised, so that none is left cut off.
-        found = await asyncio.gather(*map(follow, range(len(offered)), offered), return_exceptions=True)
-        branches = [branch for each in found if isinstance(each, list) for branch in each]
-        if failures := [each for each in found if isinstance(each, BaseException)]:
-            for branch in branches:
-                await branch.interpreter.close()
-            raise failures[0]
-        return branches
-
-    async def _find_or_fork(self, name: str) -> "Interpreter":
-        ours = self._opened().journal
-        if isinstance(ours, StoredJournal):
-            try:
-                theirs = await ours.store.journal(name)
-            except NotFoundError:
-                pass
-            else:
-                if theirs.parent_id == ours.id:
-                    return self._branch(name, Run(theirs, self._world, self._setup))
-        return await self.fork(name)

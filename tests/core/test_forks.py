@@ -173,3 +173,23 @@ async def test_an_idle_interpreter_is_evicted_and_comes_back(js, desk, monkeypat
     assert js._run._replica is None
     assert (await js.resume(approve=[call.id])).value == 6
     assert desk.counts["stamp"] == 1
+
+
+@pytest.mark.parametrize("close", [False, True])
+async def test_branches_without_a_store_are_continued_not_made_again(desk, close):
+    async with Interpreter(tools=desk.tools) as js:
+        await js.run("await branch([1, 2]) * await branch([3]) * await tools.echo({v: 1})")
+        for _ in range(2):
+            branches = await js.run_branches()
+            assert [branch.result.value for branch in branches] == [3, 6]
+            for branch in branches if close else ():
+                await branch.interpreter.close()
+    assert desk.counts == {"echo": 2}
+
+
+async def test_nested_branches_of_a_run_with_a_long_name_do_not_collide(open_run):
+    async with open_run("n" * 195) as js:
+        await js.run("[await branch([1, 2]), await branch([3, 4]), await branch([5, 6])].join('')")
+        branches = await js.run_branches()
+    assert [each.result.value for each in branches] == [a + b + c for a in "12" for b in "34" for c in "56"]
+    assert len({each.interpreter.name for each in branches}) == 8

@@ -5,8 +5,7 @@ import re
 from typing import Any
 
 from forkpoint.driver.world import World
-
-MAX_NAME_CHARS = 200
+from forkpoint.store.names import MAX_NAME_CHARS
 
 _RANDOM_CHARS = 16  # two unnamed runs that drew one name would be one run
 _DIGEST_CHARS = 16

@@ -52,6 +52,12 @@ class Run:
         self._turn = asyncio.Lock()
         self._cuts = Cuts()
         self._interruption: BaseException | None = None
+        self.offered: dict[str, Run] = {}
+        """With no store to find them in: the branches that its scripts have offered, by name."""
+
+    @property
+    def was_interrupted(self) -> bool:
+        return self._interruption is not None
 
     async def script(self, source: str, id: str | None = None) -> Result:
         """Starts a script. With a known id, continues it or returns its recorded result."""
