@@ -8,11 +8,12 @@ from langgraph.store.memory import InMemoryStore
 from temporalio import workflow
 from temporalio.deepagents import TemporalBackend, create_temporal_deep_agent
 
+from forkpoint import tool
 from forkpoint.langchain import CodeInterpreterMiddleware, SandboxPtcMiddleware
 from forkpoint.temporal import AgentRunner
 
 with workflow.unsafe.imports_passed_through():
-    from tests.temporal import desk
+    from tests.temporal import desk, shop
 
 
 class Audit(AgentMiddleware):
@@ -28,6 +29,7 @@ def build(options):
     names = [each.name for each in tools]
     kind, arguments = options.get("kind", "interpreter"), options.get("arguments", {})
     if kind == "interpreter":
+        names += [tool(shop.ticket)] if options.get("more_tools") else []
         ours = CodeInterpreterMiddleware(ptc=[*names, "write_file", "read_file"], **arguments)
     elif kind == "ptc":
         ours = SandboxPtcMiddleware(**arguments)

@@ -8,8 +8,10 @@ from typing import Any
 from langchain_core.messages import AIMessage, HumanMessage, ToolMessage
 from langchain_core.tools import ToolException, tool
 from langgraph.types import interrupt
+from temporalio import activity
 from temporalio.deepagents import activity_as_tool, tool_as_activity
 
+import forkpoint
 from forkpoint import current_call
 from forkpoint.temporal import ForkpointPlugin
 from tests.langchain.scripted import ScriptedModel, obey
@@ -114,6 +116,14 @@ async def ask(question: str) -> Any:
     return interrupt(question)
 
 
+@tool
+@forkpoint.tool(approval=lambda amount: amount > 5, timeout=7200)
+async def wire(amount: int) -> bool:
+    """Sends money, and says whether its activity may take two hours."""
+    shop.executions.append(("wire", amount))
+    return activity.info().start_to_close_timeout > timedelta(hours=2)
+
+
 failing.handle_tool_error = True
 single.metadata = {"once": True}
 
@@ -128,6 +138,7 @@ TOOLS = [
     ask,
 ]
 MORE_TOOLS = [
+    tool_as_activity(wire, start_to_close_timeout=MINUTE),
     activity_as_tool(shop.photo, start_to_close_timeout=MINUTE),
     activity_as_tool(shop.declined, name="pay", start_to_close_timeout=MINUTE, summary="Takes a payment"),
 ]

@@ -2,8 +2,12 @@
 
 from temporalio import workflow
 
-from forkpoint import Interpreter, Limits
+from forkpoint import Interpreter, Limits, values
 from forkpoint.temporal import ScriptRunner
+from forkpoint.temporal.workflows import remote_tools
+from forkpoint.temporal.workflows.world import workflow_world
+from forkpoint.tools.functions import as_tool
+from forkpoint.tools.tool import Attempt
 
 with workflow.unsafe.imports_passed_through():
     from tests.temporal import shop
@@ -94,4 +98,21 @@ class Fan:
         return [(await child)[0] for child in children]
 
 
-WORKFLOWS = [Plain, WhatIf, Misconfigured, Forgetful, Scripts, Awkward, Fan]
+@workflow.defn
+class Options:
+    """Uses a tool's stand-in and its revert, as the driver does. The tool is ours, or else the worker's."""
+
+    @workflow.run
+    async def run(self, remote: bool) -> list:
+        world = workflow_world()
+        tool = world.adapt(as_tool(shop.book))
+        if remote:
+            tools = remote_tools.toolbox(await remote_tools.list_tools()).tools
+            tool = tools["book"]
+            assert tools["nested"].read_only and not tool.read_only
+        attempt = Attempt(1, "book", '{"room":7}', "owner", world)
+        await tool.revert({"room": 7}, {"id": 7, "total": 80}, attempt)
+        return [values.decode(values.encode(await tool.stand_in({"room": 7}, attempt)))]
+
+
+WORKFLOWS = [Options, Plain, WhatIf, Misconfigured, Forgetful, Scripts, Awkward, Fan]

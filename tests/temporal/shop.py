@@ -103,6 +103,10 @@ async def declined(card: str) -> None:
     raise ValueError("the card was declined")
 
 
+class Options(BaseModel):
+    dry_run: bool = False
+
+
 class Stubborn(BaseModel):
     @model_serializer
     def refuse(self):
@@ -126,6 +130,24 @@ async def patient() -> float:
     return activity.info().start_to_close_timeout.total_seconds()
 
 
+@activity.defn
+async def unbook(args: dict, result: Order) -> None:
+    executions.append(("unbook", (args, result, current_call().idempotency_key)))
+
+
+@tool(revert=unbook, stand_in=lambda room: Order(room, 0))
+@activity.defn
+async def book(room: int, nights: int = 1) -> Order:
+    executions.append(("book", room))
+    return Order(room, 80 * nights)
+
+
+@tool(read_only=True)
+@activity.defn
+async def nested(options: Options) -> bool:
+    return options.dry_run
+
+
 async def in_workflow(value: int) -> int:
     return value
 
@@ -147,6 +169,6 @@ class Orders:
 
 _FUNCTIONS = [echo, ticket, wait, held, slow, refund, broken, charge, text]
 TOOLS = [*_FUNCTIONS, Orders.lookup, in_workflow, ship]
-MORE_TOOLS = [picture, odd, through_workflow, patient]
+MORE_TOOLS = [picture, odd, through_workflow, patient, nested]
 """Not in TOOLS, since the committed histories were recorded without them."""
-ACTIVITIES = [*_FUNCTIONS, Orders(40).lookup, picture, photo, declined, odd, patient]
+ACTIVITIES = [*_FUNCTIONS, Orders(40).lookup, picture, photo, declined, odd, patient, book, unbook, nested]

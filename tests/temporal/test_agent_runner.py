@@ -311,3 +311,15 @@ async def test_what_no_retry_can_cure_fails_the_workflow(agents, options, words)
             with pytest.raises(WorkflowFailureError) as failure:
                 await temporal.execute(*arguments)
             assert words in failure.value.cause.message
+
+
+@pytest.mark.parametrize("prompt", ["await tools.wire({amount: 9})", doing(["wire", {"amount": 9}])])
+async def test_a_tools_own_options_hold_behind_tool_as_activity(agents, prompt):
+    async with agents(seconds=30) as temporal:
+        handle = await temporal.start(Chat, [prompt], {"more_tools": True}, [])
+        [call] = await pending(handle)
+        assert call["args"] == {"amount": 9} and not shop.ran("wire")
+        await decide(handle, approve=[call["id"]], by="a reviewer")
+        assert "true" in (await answers(handle))[0]
+        await temporal.replay(handle)
+    assert shop.ran("wire") == [9]

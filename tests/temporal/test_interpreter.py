@@ -13,7 +13,7 @@ from forkpoint.temporal import ForkpointPlugin
 from forkpoint.tools.tool import BadArguments
 from tests.temporal import shop
 from tests.temporal.harness import QUICK, count, deployed, until
-from tests.temporal.script_workflows import Awkward, Misconfigured, Plain, WhatIf
+from tests.temporal.script_workflows import Awkward, Misconfigured, Options, Plain, WhatIf
 
 
 async def test_activities_are_tools_with_typed_values(client):
@@ -199,3 +199,19 @@ async def test_a_replay_needs_neither_the_rewriter_nor_the_wording_of_an_error(c
         monkeypatch.setattr(type(registry.runtime(registry.latest())), "rewrite", lambda self, source: "0")
         assert (await temporal.replay(handle))["result"] == results
     assert "valid integer" in results[0] and "SyntaxError" in results[1]
+
+
+@pytest.mark.parametrize("remote", [False, True])
+async def test_a_revert_and_a_stand_in_reach_the_workflow(client, remote):
+    async with deployed(client, plugin=ForkpointPlugin(tools=[shop.book, shop.nested])) as temporal:
+        assert await temporal.execute(Options, remote) == [{"id": 7, "total": 0}]
+    assert shop.executions == [("unbook", ({"room": 7, "nights": 1}, shop.Order(7, 80), "owner-1"))]
+
+
+async def test_an_activitys_argument_names_are_converted_or_refused_at_any_depth(client):
+    code = """
+        const call = options => tools.nested({options}).catch(error => error.name);
+        [await call({dryRun: true}), await call({dry: true})]
+    """
+    async with deployed(client) as temporal:
+        assert await temporal.execute(Awkward, code) == '<result>[true, "TypeError"]</result>'

@@ -139,3 +139,11 @@ async def test_a_models_own_calls_have_a_key_each(agents):
         twice = 'do [["count", {}], ["count", {}]]'
         await temporal.execute(Ask, [twice, f"await task({{description: {twice!r}}})"], {})
     assert len(set(shop.ran("count"))) == 4
+
+
+async def test_an_activity_that_is_given_to_scripts_as_a_function_runs_as_an_activity(agents):
+    async with agents() as temporal:
+        assert await temporal.execute(Ask, ["await tools.ticket()"], {"more_tools": True}) == [
+            "<result>1</result>"
+        ]
+    assert len(shop.ran("ticket")) == 1

@@ -67,6 +67,10 @@ class World:
     async def call_blocking(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         return await threads.run(functools.partial(function, *args, **kwargs))
 
+    def is_revised(self) -> bool:
+        """False where a history that release 0.1.0 began goes on. Tools must then behave as they did."""
+        return True
+
     def adapt(self, tool: "Tool") -> "Tool":
         """A tool as it must be called from here."""
         return tool

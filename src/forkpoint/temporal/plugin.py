@@ -134,7 +134,6 @@ def _warm(*, agents: bool) -> None:
     asyncio.run(_rehearse())
     if agents:
         loading.patches.load()
-        from forkpoint.temporal.agents import tool_calls  # noqa: F401 (a workflow must find it loaded)
     if "forkpoint.langchain" in sys.modules or "langchain_quickjs" in sys.modules:
         from forkpoint.temporal.agents import rehearsal
 

@@ -93,6 +93,22 @@ class Parameters:
         return value
 
 
+@dataclasses.dataclass(frozen=True)
+class Revert:
+    """A `Tool.revert` that is made from a user's function. A host that runs those elsewhere replaces it."""
+
+    function: Callable[..., Any]
+    parameters: Parameters
+
+    async def __call__(self, args: dict[str, Any], result: Any, attempt: Attempt) -> Any:
+        parameters = self.parameters
+        typed = (
+            parameters.typed(parameters.check(parameters.own_names(args))),
+            parameters.typed_result(result),
+        )
+        return await _run(functools.partial(self.function, *typed), is_async(self.function), attempt)
+
+
 def make_tool(
     name: str,
     description: str,
@@ -111,13 +127,7 @@ def make_tool(
     if callable(options.approval):
         approval = _by_name(options.approval, parameters, f"approval predicate of {name}")
 
-    revert = stand_in = None
-    if take_back := options.revert:
-
-        async def revert(args: dict[str, Any], result: Any, attempt: Attempt) -> Any:
-            typed = parameters.typed(validate(args)), parameters.typed_result(result)
-            return await _run(functools.partial(take_back, *typed), is_async(take_back), attempt)
-
+    stand_in = None
     if options.stand_in:
         pretend = _by_name(options.stand_in, parameters, f"stand-in of {name}")
 
@@ -135,7 +145,7 @@ def make_tool(
         once=bool(approval and not options.read_only) if options.once is None else options.once,
         timeout=options.timeout,
         read_only=bool(options.read_only),
-        revert=revert,
+        revert=Revert(options.revert, parameters) if options.revert else None,
         stand_in=stand_in,
     )
 

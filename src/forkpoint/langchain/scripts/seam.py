@@ -165,7 +165,7 @@ class _Call:
         tool, own = self._tool(), self._arrived.node.tools_by_name.get(self._effective["name"])
         has_options = bool(tool.approval) or tool.timeout is not None
         if current_world().deterministic:  # a workflow's history already records each call once
-            needs_journal = has_options
+            needs_journal = has_options and current_world().is_revised()
         elif self._direct:
             is_guarded = bool(guards.rules_for(self._node.middleware, self._arrived.call["name"]))
             needs_journal = has_options or tool.once or is_guarded or is_task_tool(own)

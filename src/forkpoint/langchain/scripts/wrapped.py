@@ -6,6 +6,7 @@ from typing import Any
 from langchain_core.tools import StructuredTool
 from pydantic import SkipValidation, create_model
 
+from forkpoint.driver.world import current_world
 from forkpoint.tools.tool import Attempt, BadArguments, CallFailed, Tool, serving
 
 
@@ -26,7 +27,7 @@ class Wrapped(StructuredTool):
                 arguments = tool.validate(args)
             except BadArguments as error:  # middleware or a reviewer has changed them
                 raise CallFailed(f"Bad arguments for {tool.name}: {error}.", "TypeError") from None
-            return await tool.invoke(arguments, attempt)
+            return await current_world().adapt(tool).invoke(arguments, attempt)
 
         return cls(
             name=tool.name,

@@ -61,6 +61,8 @@ class _Patches(importlib.abc.MetaPathFinder):
         """Does what `DeepAgentsPlugin` does when its worker starts. Blocks."""
         from temporalio.deepagents import _model, _plugin, _tools
 
+        from forkpoint.temporal.agents import tool_calls  # noqa: F401 (a workflow must find it loaded)
+
         with self._mutex:
             if self._applied or not self._holders:
                 return

@@ -7,11 +7,12 @@ from langchain_core.tools import BaseTool
 from langgraph.config import get_config
 from temporalio import activity, workflow
 from temporalio.deepagents._activity import INVOKE_TOOL
-from temporalio.deepagents._tools import _ROUTED_TOOL_NAMES
+from temporalio.deepagents._tools import _ROUTED_TOOL_NAMES, get_registered_tool
 from temporalio.worker import StartActivityInput
 
 from forkpoint.errors import UsageError
 from forkpoint.langchain.internals.task import GraphTask
+from forkpoint.langchain.scripts import exposed
 from forkpoint.temporal.agents.typed_tools import TypedOutput
 from forkpoint.temporal.workflows import calls
 from forkpoint.temporal.workflows.world import workflow_world
@@ -29,7 +30,10 @@ def start(request: StartActivityInput, schedule: Callable[[StartActivityInput], 
     wrappers = [each for each in (task.tools.values() if task else ()) if _wraps(each, request.activity)]
 
     if call := calls.current():
-        declared, is_wrapped = request.ret_type, any(each.name == call.tool.name for each in wrappers)
+        declared, is_wrapped = (
+            request.ret_type,
+            any(each.name in (call.tool.name, call.tool.alias) for each in wrappers),
+        )
         if request.activity == INVOKE_TOOL:
             request.ret_type = TypedOutput
         elif is_wrapped:
@@ -43,13 +47,16 @@ def start(request: StartActivityInput, schedule: Callable[[StartActivityInput], 
     summary = request.summary or ""
     named = [summary.removeprefix("tool:")] if summary.startswith("tool:") else []
     if names := named or [each.name for each in wrappers]:
-        known = [task.is_once(task.tools[name]) for name in names if task and name in task.tools]
+        found = ((task and task.tools.get(name)) or get_registered_tool(name) for name in names)
+        tools = [(each, exposed.Exposed(each).described) for each in found if each]
+        once = any(described.once or (task and task.is_once(each)) for each, described in tools)
+        timeout = max((described.timeout or 0 for _, described in tools), default=None)
         workflow_world().require_room(f"The input of {names[0]}", request.args)
         about: dict[str, Any] = {"tool": names[0]}
         if serving.get(None):
             own = current_call()
             about |= {"id": own.id, "key": own.idempotency_key, "by_model": True}
-        calls.bound(request, about, once=any(known) or calls.is_once(names[0]), timeout=None)
+        calls.bound(request, about, once=once, timeout=timeout)
     return schedule(request)
 
 
@@ -58,3 +65,12 @@ def _wraps(tool: BaseTool, name: str) -> bool:
     function = getattr(tool, "coroutine", None)
     definition = activity._Definition.from_callable(function) if function else None
     return tool.name in _ROUTED_TOOL_NAMES and definition is not None and definition.name == name
+
+
+def _behind(tool: BaseTool) -> BaseTool | None:
+    """`tool_as_activity` makes a proxy, and leaves the tool with its options behind in a registry."""
+    is_proxy = getattr(getattr(tool, "coroutine", None), "__module__", None) == get_registered_tool.__module__
+    return get_registered_tool(tool.name) if is_proxy else None
+
+
+exposed.originals.append(_behind)

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 from temporalio import activity, exceptions, workflow
 from temporalio.common import RawValue, RetryPolicy
-from temporalio.deepagents._tools import _resolve_tool_options, get_registered_tool
+from temporalio.deepagents._tools import _resolve_tool_options
 from temporalio.worker import StartActivityInput
 
 from forkpoint import values
@@ -20,6 +20,7 @@ from forkpoint.errors import UsageError
 from forkpoint.temporal.wire import names, payloads
 from forkpoint.temporal.workflows.world import workflow_world
 from forkpoint.tools.functions import as_tool
+from forkpoint.tools.options import Revert
 from forkpoint.tools.tool import Attempt, CallFailed, CallPaused, Tool
 
 RETRY = RetryPolicy(maximum_attempts=3)
@@ -50,16 +51,14 @@ serving: contextvars.ContextVar[Serving | None] = contextvars.ContextVar("workfl
 
 def adapt(tool: Tool) -> Tool:
     """An activity is called as one. Any other async function is workflow code, which may call some."""
-    if tool.source is None and is_once(tool.name):
-        tool = dataclasses.replace(tool, once=True)
     function = tool.source.func if isinstance(tool.source, functools.partial) else tool.source
-    if callable(function) and (definition := activity._Definition.from_callable(function)):
-        tool = _as_activity(tool, function, definition)
-    elif inspect.isroutine(function) and not inspect.iscoroutinefunction(function):
-        raise UsageError(
-            f"The tool {tool.name} is not an activity, so it would run again at every replay. Decorate it "
-            "with @activity.defn and register it on the worker, or make it async if it is workflow code."
-        )
+    if name := _activity_name(function, f"The tool {tool.name}"):
+        tool = _as_activity(tool, function, name)
+    revert = tool.revert
+    if isinstance(revert, Revert) and (name := _activity_name(revert.function, f"The revert of {tool.name}")):
+        elsewhere = functools.partial(_call_activity, tool.name, name, None)
+        tool = dataclasses.replace(tool, revert=dataclasses.replace(revert, function=elsewhere))
+    tool = _as_recorded(tool)
 
     def served(function: Callable[..., Awaitable[Any]]) -> Callable[..., Awaitable[Any]]:
         async def serve(*args: Any) -> Any:
@@ -83,10 +82,35 @@ def _weight(tool: Tool) -> int:
     return 25 if tool.hidden or tool.name == "task" else 5
 
 
-def is_once(name: str) -> bool:
-    """`tool_as_activity` leaves a tool's metadata behind, in its registry."""
-    registered = get_registered_tool(name)
-    return bool(registered and (registered.metadata or {}).get("once"))
+def _activity_name(function: Any, what: str) -> str | None:
+    """None for workflow code."""
+    if callable(function) and (definition := activity._Definition.from_callable(function)):
+        if definition.name is None:
+            raise UsageError(f"{what} is a dynamic activity, which has no name to call it by.")
+        return definition.name
+    if inspect.isroutine(function) and not inspect.iscoroutinefunction(function):
+        raise UsageError(
+            f"{what} is not an activity, so it would run again at every replay. Decorate it "
+            "with @activity.defn and register it on the worker, or make it async if it is workflow code."
+        )
+    return None
+
+
+def _as_recorded(tool: Tool) -> Tool:
+    """A history that release 0.1.0 began must make the calls that it made then."""
+    if (lax := tool.validate_as_0_1) is None:
+        return tool
+    world = workflow_world()
+    if tool.source is None:  # a LangChain tool, whose options that release ignored
+        if world.is_revised():
+            return tool
+        return dataclasses.replace(
+            tool, validate=lax, own_names=lambda args: args, approval=False, timeout=None
+        )
+    # Asked only at a call, since an interpreter may be made before its workflow has started.
+    return dataclasses.replace(
+        tool, validate=lambda args: (tool.validate if world.is_revised() else lax)(args)
+    )
 
 
 def graph_task() -> str | None:
@@ -115,7 +139,7 @@ def prepare(request: StartActivityInput, call: Serving) -> None:
     if request.ret_type is Value:
         request.ret_type, about["as_value"] = RawValue, True
     # JSON may grow sixfold when it is encoded again. Anything smaller is not worth converting twice.
-    if len(attempt.args) > payloads.LIMIT_BYTES // 8 or request.activity == names.REVERT_CALL:
+    if len(attempt.args) > payloads.LIMIT_BYTES // 8 or tool.revert:  # a revert also carries the result
         workflow_world().require_room(f"The input of {tool.name}", request.args)
     bound(request, about, once=tool.once, timeout=tool.timeout)
 
@@ -183,21 +207,23 @@ def _meaning(cause: BaseException, tool: str, once: bool) -> BaseException:
     return CallFailed(str(cause))
 
 
-def _as_activity(tool: Tool, function: Callable[..., Any], definition: activity._Definition) -> Tool:
-    if (name := definition.name) is None:
-        raise UsageError(f"The tool {tool.name} is a dynamic activity, which has no name to call it by.")
+async def _call_activity(tool: str, name: str, declared: Any, *args: Any) -> Any:
+    return await as_value(tool, start_activity(tool, name, list(args), Value), declared)
+
+
+def _as_activity(tool: Tool, function: Callable[..., Any], name: str) -> Tool:
+    declared = activity._Definition.must_from_callable(function).ret_type
     signature = inspect.signature(function)
     fixed = tool.source if isinstance(tool.source, functools.partial) else functools.partial(function)
     unbound = next(iter(signature.parameters), None) == "self"
     if unbound:  # as in `Orders.lookup`: the instance is the worker's
         fixed = functools.partial(fixed, None)
-        method = as_tool(fixed)
-        tool = dataclasses.replace(tool, validate=method.validate, schemas=method.schemas)
+        tool = dataclasses.replace(as_tool(fixed), name=tool.name)
     parameters = list(signature.parameters.values())[len(fixed.args) :]
 
     async def invoke(arguments: Mapping[str, Any], attempt: Attempt) -> Any:
         given = {**fixed.keywords, **arguments}
         args = [*fixed.args[unbound:], *(given.get(each.name, each.default) for each in parameters)]
-        return await as_value(tool.name, start_activity(tool.name, name, args, Value), definition.ret_type)
+        return await _call_activity(tool.name, name, declared, *args)
 
     return dataclasses.replace(tool, invoke=invoke)

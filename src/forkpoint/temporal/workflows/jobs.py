@@ -56,6 +56,7 @@ class ScriptWorkflow:
             raise
         assert ledger.last_end is not None
         outcome = {**result_json(result), "text": ledger.last_end.text, "id": ledger.last_end.id}
-        outcome["position"] = ledger.position
+        if workflow_world().is_revised():
+            outcome["position"] = ledger.position
         workflow_world().require_room("The script has ended, but its result", [outcome])
         return outcome

@@ -50,6 +50,7 @@ class WorkflowWorld(world.World):
         self._resting: list[asyncio.Future[None]] = []
         self._pinned_at = self._commanded_at = 0
         self._one_local_activity = asyncio.Lock()
+        self._is_revised: bool | None = None
         self.burnt = 0
         """What replaying this history would cost, as fuel."""
         self.start: ExecuteWorkflowInput | None = None
@@ -62,7 +63,9 @@ class WorkflowWorld(world.World):
 
     def is_revised(self) -> bool:
         """False for the rest of a history that forkpoint's first release began."""
-        return workflow.patched(names.REVISION_2)
+        if self._is_revised is None:  # kept, since a validator may ask too, and `patched` refuses that
+            self._is_revised = workflow.patched(names.REVISION_2)
+        return self._is_revised
 
     def now(self) -> int:
         self.pin_task()
