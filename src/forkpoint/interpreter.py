@@ -24,7 +24,8 @@ from forkpoint.languages.registry import check_language
 from forkpoint.store import Location, open_store
 from forkpoint.store.base import Store, StoredJournal
 from forkpoint.store.memory import MemoryJournal
-from forkpoint.store.names import check_location, check_name
+from forkpoint.store.locations import check_location
+from forkpoint.store.names import check_name
 from forkpoint.tools.functions import as_tool
 from forkpoint.tools.tool import Tool
 from forkpoint.tools.toolbox import Toolbox

@@ -1,10 +1,8 @@
-"""What a name, a label and a location may be, and what every store says when it refuses one."""
+"""What a name and a label may be, and what every store says when it refuses one."""
 
-import os
 from collections.abc import Mapping
 
 from forkpoint.errors import BusyError, ConflictError, NotFoundError, UsageError
-from forkpoint.store.base import Store
 
 MAX_NAME_CHARS = 200
 MAX_LABELS = 32
@@ -26,16 +24,6 @@ def check_labels(labels: object) -> None:
                 f"A label's key and value are strings of up to {MAX_NAME_CHARS} printable characters, "
                 f"and the key is not empty. This one is {key!r:.80}: {value!r:.80}."
             )
-
-
-def check_location(location: object) -> None:
-    if not isinstance(location, str | os.PathLike) and isinstance(location, Store):
-        return
-    text = os.fsdecode(location) if isinstance(location, str | os.PathLike) else ""
-    if text in ("", ":memory:") or "\0" in text:
-        raise UsageError(
-            f"A store is the path of a file, not {location!r:.80}. Leave it out to keep the run in memory."
-        )
 
 
 def unknown(name: str, location: str | None) -> NotFoundError:

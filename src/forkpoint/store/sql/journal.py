@@ -55,12 +55,12 @@ class SqlJournal:
 
     async def find(self, script_id: str) -> tuple[Script, End] | None:
         def select(query: Query) -> list[tuple[int, int, bytes]]:
-            sql = (
-                f"SELECT key & {LAST}, checksum, body FROM entries WHERE script = ? AND key > ? AND key <= ?"
-            )
+            # An id may be too long for an index of Postgres, which therefore holds its start.
+            sql = f"""SELECT key & {LAST}, checksum, body FROM entries
+                WHERE script = ? AND substr(script, 1, 200) = substr(?, 1, 200) AND key > ? AND key <= ?"""
             self.require_alive(query)
             id, spans = values.dump_json(script_id), self.lineage.spans(query, 0, None)
-            return sorted(row for span in spans for row in query(sql, (id, *span)))
+            return sorted(row for span in spans for row in query(sql, (id, id, *span)))
 
         match [rows.entry_of(*row) for row in await self._database.read(select)]:
             case [Script() as script, End() as end]:
