@@ -23,8 +23,8 @@ from forkpoint.errors import BusyError, UsageError
 from forkpoint.languages.registry import check_language
 from forkpoint.store import Location, open_store
 from forkpoint.store.base import Store, StoredJournal
-from forkpoint.store.memory import MemoryJournal
 from forkpoint.store.locations import check_location
+from forkpoint.store.memory import MemoryJournal
 from forkpoint.store.names import check_name
 from forkpoint.tools.functions import as_tool
 from forkpoint.tools.tool import Tool

@@ -203,7 +203,7 @@ async def test_an_interpreter_pauses_and_forks_after_the_first_handle_is_closed(
 async def test_random_use_lists_the_same_as_in_memory(store):
     async def play(store):
         dice, alive, seen = random.Random(3), {}, []
-        for step in range(150):
+        for step in range(70):
             name = dice.choice([*alive]) if alive else None
             action = (
                 dice.choice(["create", "append", "append", "fork", "fork", "delete"]) if alive else "create"

@@ -156,7 +156,7 @@ async def test_a_page_costs_the_same_in_a_large_store(tmp_path):
             for n in range(size):
                 rare = n % (size // 50) == 0
                 entries = [script(), paused(1) if rare else end()]
-                store.insert(query, str(n), {"tenant": "rare" if rare else "usual"}, entries)
+                store.insert(query, str(n), {"tenant": "rare" if rare else "usual", "all": "yes"}, entries)
 
         with contextlib.closing(await open_store(tmp_path / f"{size}.db")) as store:
             await store.database.write(fill, fsync=False)
@@ -166,11 +166,12 @@ async def test_a_page_costs_the_same_in_a_large_store(tmp_path):
                     {"status": "paused"},
                     {"labels": {"tenant": "rare"}},
                     {"labels": {"tenant": "usual"}, "status": "done"},
+                    {"labels": {"all": "yes"}, "status": "paused"},
                     {"updated_before": 2},
                     {"updated_before": 9},
                 )
             ]
-            assert [len(page) for _, page in pages] == [50] * 5
+            assert [len(page) for _, page in pages] == [50] * 6
             return [cost for cost, _ in pages]
 
     ratios = [large / small for small, large in zip(await costs(1000), await costs(10_000), strict=True)]

@@ -87,17 +87,7 @@ class Listing:
 
 def candidates(query: Query, wanted: status.Conditions, after: int, limit: int) -> list[int]:
     """The next ids that may meet the conditions."""
-    tables, order, tests = "states s", "s.run", []
-    parameters: list[object] = []
-    for index, pair in enumerate((wanted.labels or {}).items()):
-        if index == 0:  # SQLite takes a cross join as an order to start from the label
-            tables, order = "labels l CROSS JOIN states s", "l.run"
-            tests.append("l.key = ? AND l.value = ? AND s.run = l.run")
-        else:
-            tests.append("EXISTS (SELECT 1 FROM labels WHERE key = ? AND value = ? AND run = s.run)")
-        parameters += pair
-    if wanted.family is not None:
-        tests.append(f"s.family = {wanted.family:d}")
+    tests = [] if wanted.family is None else [f"s.family = {wanted.family:d}"]
     for column, test, time in [("changed", "<", wanted.updated_before), ("due", "<=", wanted.due_by)]:
         if time is not None:
             # An index of times is not in the order of ids. It serves if few runs match. If many do, a walk
@@ -105,10 +95,31 @@ def candidates(query: Query, wanted: status.Conditions, after: int, limit: int) 
             few = query(f"SELECT run FROM states WHERE {column} {test} ? LIMIT {_FEW}", (time,))
             among = listed([run for (run,) in few])
             tests.append(f"s.run IN ({among})" if len(few) < _FEW else f"+s.{column} {test} {time:d}")
-    states = [""]
-    if wanted.status not in (None, "damaged"):
-        state = status.ACTIVE if wanted.status in ("running", "interrupted") else wanted.status
-        states = [f"s.state = '{state}' AND", f"s.state = '{UNKNOWN}' AND"]
-    rest = " AND ".join([*tests, f"{order} > ? ORDER BY {order} LIMIT ?"])
-    sqls = [f"SELECT {order} FROM {tables} WHERE {state} {rest}" for state in states]
-    return sorted(run for sql in sqls for (run,) in query(sql, (*parameters, after, limit)))[:limit]
+    labels = [*(wanted.labels or {}).items()]
+    if wanted.status in (None, "damaged"):
+        return _walk(query, tests, labels, bool(labels), after, limit)
+    found = []
+    for state in (status.ACTIVE if wanted.status in ("running", "interrupted") else wanted.status, UNKNOWN):
+        count = f"SELECT count(*) FROM (SELECT 1 FROM states WHERE state = ? AND run > ? LIMIT {_FEW}) AS few"
+        by_label = bool(labels) and query(count, (state, after))[0][0] == _FEW
+        found += _walk(query, [f"s.state = '{state}'", *tests], labels, by_label, after, limit)
+    return sorted(found)[:limit]
+
+
+def _walk(
+    query: Query, tests: list[str], labels: list[tuple[str, str]], by_label: bool, after: int, limit: int
+) -> list[int]:
+    """Follows the index of the first label, or else one of `states`."""
+    tables, order = "states s", "s.run"
+    has = ["EXISTS (SELECT 1 FROM labels WHERE key = ? AND value = ? AND run = s.run)"] * len(labels)
+    if by_label:  # SQLite keeps the order of a cross join
+        tables, order = "labels l CROSS JOIN states s", "l.run"
+        has[0] = "l.key = ? AND l.value = ? AND s.run = l.run"
+    where = " AND ".join([*has, *tests, f"{order} > ?"])
+    parameters = (*(text for label in labels for text in label), after, limit)
+    return [
+        run
+        for (run,) in query(
+            f"SELECT {order} FROM {tables} WHERE {where} ORDER BY {order} LIMIT ?", parameters
+        )
+    ]
