@@ -4,10 +4,12 @@ To use the fixtures in another folder, import them in its conftest.py.
 """
 
 import contextlib
+import itertools
 import os
 import pwd
 import shutil
 import signal
+import socket
 import subprocess
 import tempfile
 import time
@@ -23,9 +25,15 @@ from langgraph.checkpoint.sqlite.aio import AsyncSqliteSaver
 
 @contextlib.asynccontextmanager
 async def open_checkpointer(address):
-    """ "memory", a Postgres connection string, or the path of an SQLite file."""
+    """ "memory", a Postgres connection string, a Redis server's URL, or the path of an SQLite file."""
     if address == "memory":
         yield InMemorySaver()
+        return
+    if address.startswith("unix://"):
+        from langgraph_checkpoint_aws import AsyncValkeySaver  # slow to import, and seldom needed
+
+        async with AsyncValkeySaver.from_conn_string(address) as saver:
+            yield saver
         return
     kind = AsyncPostgresSaver if address.startswith("host=") else AsyncSqliteSaver
     async with kind.from_conn_string(address) as saver:
@@ -69,11 +77,36 @@ def _wait_for(server, address):
     pytest.fail(f"PostgreSQL ended with status {server.returncode}.")
 
 
+@pytest.fixture(scope="session")
+def redis():
+    """A server of our own, which Valkey's saver can talk to. Yields the URLs of its empty databases."""
+    if (program := shutil.which("valkey-server") or shutil.which("redis-server")) is None:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("Neither Valkey nor Redis is installed.")
+    with tempfile.TemporaryDirectory(prefix="redis") as folder:
+        path = f"{folder}/socket"
+        serve = [program, "--port", "0", "--unixsocket", path, "--save", "", "--databases", "1000"]
+        with subprocess.Popen(serve, cwd=folder, stdout=subprocess.DEVNULL) as server:
+            try:
+                while not _is_listening(path):
+                    assert server.poll() is None, f"{program} ended with status {server.returncode}."
+                    time.sleep(0.02)
+                yield (f"unix://{path}?db={number}" for number in itertools.count())
+            finally:
+                server.kill()
+
+
+def _is_listening(path):
+    with socket.socket(socket.AF_UNIX) as client:
+        return client.connect_ex(path) == 0
+
+
 def new_address(kind, request):
     if kind == "memory":
         return kind
     if kind == "sqlite":
         return str(request.getfixturevalue("tmp_path") / "checkpoints.db")
+    if kind == "valkey":
+        return next(request.getfixturevalue("redis"))
     server, name = request.getfixturevalue("postgres"), f"test_{uuid.uuid4().hex}"
     with psycopg.connect(f"{server} dbname=postgres", autocommit=True) as connection:
         connection.execute(f"CREATE SCHEMA {name}")

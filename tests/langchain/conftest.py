@@ -8,6 +8,7 @@ from tests.langchain.checkpointers import (  # noqa: F401
     checkpointer_address,
     durable_address,
     postgres,
+    redis,
 )
 
 

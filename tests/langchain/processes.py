@@ -59,6 +59,7 @@ class Processes:
 
 def _main(*arguments):
     gc.disable()  # a collection would copy every page of the server's heap
+    os.environ["FORKPOINT_LEASE_SECONDS"] = "0.1"  # how long the next process waits if this one is killed
     asyncio.run(_invoke(*arguments))
 
 

@@ -3,6 +3,7 @@
 import re
 
 from forkpoint.langchain.journal import copies
+from forkpoint.langchain.journal.records import CHANNEL
 
 
 def rows(saver):
@@ -12,6 +13,7 @@ def rows(saver):
         for (_, namespace, _), writes in saver.writes.items()
         if copies.is_record(namespace)
         for (id, _), write in writes.items()
+        if write[1] == CHANNEL
     }
 
 
@@ -28,7 +30,8 @@ def rewrite(saver, change):
     for (_, namespace, _), writes in saver.writes.items():
         if not copies.is_record(namespace):
             continue
-        for index, (key, (id, channel, value, path)) in enumerate(list(writes.items())):
+        found = [(key, write) for key, write in writes.items() if write[1] == CHANNEL]
+        for index, (key, (id, channel, value, path)) in enumerate(found):
             if (row := change(namespace, index, saver.serde.loads_typed(value))) is None:
                 del writes[key]
             else:

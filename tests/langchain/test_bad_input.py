@@ -8,7 +8,7 @@ from langchain_core.tools import tool
 from langgraph.checkpoint.memory import InMemorySaver
 
 from forkpoint import UsageError, journal
-from forkpoint.langchain import CodeInterpreterMiddleware, SandboxPtcMiddleware
+from forkpoint.langchain import CodeInterpreterMiddleware, SandboxPtcMiddleware, reset_interpreter
 from forkpoint.langchain.journal import records
 from tests.langchain.agents import APPROVE, counting_tools, deep_agent, plain_agent, resume
 from tests.langchain.scripted import ScriptedModel, answer, asking, run, thread
@@ -104,7 +104,7 @@ DAMAGE = {
     "a flipped bit": (lambda _, index, row: row[:-1] + bytes([row[-1] ^ 1]), "does not match its checksum"),
     "cut short": (lambda _, index, row: row[:5], "does not match its checksum"),
     "a missing row": (lambda _, index, row: None if index == 1 else row, "is missing"),
-    "a missing end": (lambda _, index, row: None if index == 2 else row, "cut short"),
+    "a missing end": (lambda _, index, row: None if index == 2 else row, "is missing"),
     "all rows missing": (lambda _, index, row: None, "is missing"),
     "a newer row": (lambda _, index, row: b"\x09" + row[1:], "version 9.*Upgrade forkpoint"),
     "nonsense": (lambda *row: resealed(*row, b'"', b"'"), "cannot be read"),
@@ -116,13 +116,15 @@ async def lose_the_heap(saver, message, **options):
     agent = plain_agent(saver, [], **options)
     output = await agent.ainvoke(asking("v"), thread())
     assert re.search(message, answer(output)), answer(output)
-    assert "variables from earlier scripts are gone" in answer(output)
+    assert "This script did not run" in answer(output)
     assert len(output["messages"]) == 8
+    assert re.search(message, await run(agent, "typeof v"))
+    await reset_interpreter(agent, thread())
     assert await run(agent, "typeof v") == "<result>undefined</result>"
 
 
 @pytest.mark.parametrize("kind", DAMAGE)
-async def test_a_damaged_journal_costs_the_variables_and_not_the_conversation(kind):
+async def test_a_damaged_journal_stops_scripts_until_it_is_reset(kind):
     saver, (change, message) = InMemorySaver(), DAMAGE[kind]
     await run(plain_agent(saver, []), "let v = 40 + 2; v")
     rewrite(saver, change)

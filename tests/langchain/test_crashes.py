@@ -8,10 +8,10 @@ from langchain_core.tools import tool
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.types import Command
 
-from forkpoint import BusyError, UsageError, current_call
+from forkpoint import UsageError
 from forkpoint.langchain import CodeInterpreterMiddleware
 from tests.langchain.agents import APPROVE, REJECT, deep_agent, pending, resume
-from tests.langchain.checkpointers import new_address, open_checkpointer
+from tests.langchain.checkpointers import new_address
 from tests.langchain.processes import Processes
 from tests.langchain.scripted import SEPARATOR, ScriptedModel, answer, asking, run, thread
 
@@ -117,35 +117,6 @@ def test_durability_exit_loses_the_turn_and_nothing_before_it(on_sqlite):
     on_sqlite.invoke(asking("let v = 1"), durability="exit")
     on_sqlite.crash(asking("v = 2; await tools.stamp()"), at=("stamp", 0), durability="exit")
     assert answer(on_sqlite.invoke(asking("v"), durability="exit")) == "<result>1</result>"
-
-
-async def test_a_second_writer_stops_the_first_at_its_next_entry(durable_address):
-    keys, entered, release = [], asyncio.Event(), asyncio.Event()
-
-    @tool
-    async def step(n: int) -> int:
-        """Blocks the first time that it is called."""
-        keys.append((n, current_call().idempotency_key))
-        if not entered.is_set():
-            entered.set()
-            await release.wait()
-        return n
-
-    def agent(saver):
-        middleware = [CodeInterpreterMiddleware(ptc=[step])]
-        return create_agent(ScriptedModel(), middleware=middleware, checkpointer=saver)
-
-    async with open_checkpointer(durable_address) as one, open_checkpointer(durable_address) as other:
-        code = "let v = await tools.step({n: 1}) + await tools.step({n: 2}); v"
-        stale = asyncio.create_task(run(agent(one), code))
-        await entered.wait()
-        assert answer(await agent(other).ainvoke(None, thread())) == "<result>3</result>"
-        release.set()
-        with pytest.raises(BusyError, match="Another writer"):
-            await stale
-        assert [n for n, _ in keys] == [1, 1, 2]
-        assert keys[0] == keys[1] != keys[2]
-        assert await run(agent(one), "v") == "<result>3</result>"
 
 
 async def test_a_tool_marked_once_is_uncertain_after_a_cancellation():

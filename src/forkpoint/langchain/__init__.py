@@ -15,6 +15,7 @@ from forkpoint.langchain.sandboxes.backend import SandboxBackend
 from forkpoint.langchain.sandboxes.middleware import SandboxPtcMiddleware
 from forkpoint.langchain.sandboxes.protocol import InteractiveBackend
 from forkpoint.langchain.scripts.code_interpreter import CodeInterpreterMiddleware
+from forkpoint.langchain.scripts.resetting import reset_interpreter
 
 __all__ = [
     "CodeInterpreterMiddleware",
@@ -24,6 +25,7 @@ __all__ = [
     "SandboxPtcMiddleware",
     "explore",
     "fork_agent",
+    "reset_interpreter",
     "set_hint",
     "write_record",
 ]

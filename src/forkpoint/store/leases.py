@@ -70,11 +70,6 @@ def lease_seconds() -> float:
     raise UsageError(f"{_SETTING} is a number of seconds from 0.01 to 3600, not {text!r:.80}.")
 
 
-def renewal_seconds() -> float:
-    """How often a live owner adds a mark."""
-    return lease_seconds() / _RENEWALS
-
-
 class Lease:
     """Get one from `hold`."""
 

@@ -46,7 +46,7 @@ async def still(saver: Saver, thread: str, timeout: float) -> AsyncIterator[Cut]
             _require_stored_steps(thread)
             # Scripts are let go between tries, since a running tool may be waiting for one of its own.
             async with copies.hold(
-                thread, round(max(deadline - time.monotonic(), _POLL_SECONDS), 3)
+                saver, thread, round(max(deadline - time.monotonic(), _POLL_SECONDS), 3)
             ) as scripts:
                 if not (running := _running(thread, scripts)):
                     head = await _caught_up(saver, thread)

@@ -23,7 +23,8 @@ from forkpoint.langchain.branching.files import ForkableBackend, forkable_backen
 from forkpoint.langchain.branching.hints import HintMiddleware, check_hint
 from forkpoint.langchain.branching.parts import middleware_of, saver_of, thread_of
 from forkpoint.langchain.branching.threads import Agent, Moment, Saver
-from forkpoint.langchain.journal import copies
+from forkpoint.langchain.journal import copies, fitness
+from forkpoint.langchain.journal.records import Checkpointer
 
 MAX_BRANCHES = 10_000
 MAX_NAME_CHARS = 100
@@ -184,6 +185,8 @@ async def fork(
     attempt = attempts.Attempt(saver, parent.thread, list(targets.values()))
     try:
         moment, scripts, pause_ms = await _read(parent, attempt, timeout)
+        # Only now, since it writes to the thread, which might not have existed.
+        await fitness.require_forks(Checkpointer(saver, parent.thread))
         moment = moment.packed()
         moments = {thread: moment.for_a_branch() for thread in attempt.targets}
         await attempt.begin()

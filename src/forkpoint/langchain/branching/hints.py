@@ -45,7 +45,7 @@ class HintMiddleware(AgentMiddleware[Any, Any, Any]):
         if _applied.get():
             return handler(request)
         call = _ModelCall(request, self._hint_placement)
-        if call.saver and (anchor := call.read(call.saver.get_tuple(notes.place(call.thread)))):
+        if call.saver and (anchor := call.read(call.saver.get_tuple(notes.place(call.thread, call.config)))):
             call.saver.put_writes(*anchor)
         with activity.Call(call.config).tracked(), call.hinted() as hinted:
             return handler(hinted)
@@ -58,7 +58,9 @@ class HintMiddleware(AgentMiddleware[Any, Any, Any]):
         if _applied.get():
             return await handler(request)
         call = _ModelCall(request, self._hint_placement)
-        if call.saver and (anchor := call.read(await call.saver.aget_tuple(notes.place(call.thread)))):
+        if call.saver and (
+            anchor := call.read(await call.saver.aget_tuple(notes.place(call.thread, call.config)))
+        ):
             await call.saver.aput_writes(*anchor)
         async with activity.Call(call.config).atracked():
             with call.hinted() as hinted:

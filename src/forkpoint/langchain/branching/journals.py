@@ -1,4 +1,4 @@
-"""The journals in a thread, whose rows are copied as they are. `forks` explains why that works."""
+"""The journals in a thread, whose rows are copied as they are. `journal.copies` explains why that works."""
 
 from collections.abc import Collection, Iterable, Iterator
 
@@ -7,7 +7,7 @@ from langgraph.checkpoint.base import CheckpointTuple
 from forkpoint.errors import ConflictError
 from forkpoint.langchain.branching.stored import Saver, address, listed, namespace_of
 from forkpoint.langchain.journal import copies
-from forkpoint.langchain.journal.records import PACK, unpack
+from forkpoint.langchain.journal.records import CHANNEL, MAX_WRITE_BYTES, PACK, rows_in, unpack
 
 
 async def has_begun(saver: Saver, thread: str, task: str) -> bool:
@@ -34,11 +34,11 @@ def packed(records: list[CheckpointTuple], live: Collection[str]) -> list[Checkp
     for stored in records:
         namespace = namespace_of(stored)
         done = stored.pending_writes and copies.is_entries(namespace) and not _of_any(namespace, live)
-        (together if done else apart).append(stored)
+        (together if done and _size(stored) <= MAX_WRITE_BYTES else apart).append(stored)
     if not together:
         return records
-    task, channel, _ = (together[0].pending_writes or [])[0]
-    writes = [(task, channel, [namespace_of(stored), _rows(stored)]) for stored in together]
+    task = (together[0].pending_writes or [])[0][0]
+    writes = [(task, CHANNEL, [namespace_of(stored), rows_in(stored)]) for stored in together]
     return [_moved(together[0], PACK)._replace(pending_writes=writes), *apart]
 
 
@@ -46,10 +46,10 @@ async def missing_from(
     saver: Saver, thread: str, records: Iterable[CheckpointTuple]
 ) -> list[CheckpointTuple]:
     """The records of a branch that its parent lacks, in whole or in part."""
-    present = {namespace_of(stored): _rows(stored) for stored in await read_all(saver, thread)}
+    present = {namespace_of(stored): rows_in(stored) for stored in await read_all(saver, thread)}
     missing = []
     for stored in records:
-        ours, theirs = _rows(stored), present.get(namespace_of(stored), {})
+        ours, theirs = rows_in(stored), present.get(namespace_of(stored), {})
         if any(theirs.get(row, content) != content for row, content in ours.items()):
             # A checkpointer never replaces a row, so the adopted heap would silently be the other one.
             raise ConflictError(
@@ -63,8 +63,7 @@ async def missing_from(
 
 def _unpacked(pack: CheckpointTuple) -> Iterator[CheckpointTuple]:
     for namespace, rows in unpack(pack).items():
-        channel = (pack.pending_writes or [])[0][1]
-        yield _moved(pack, namespace)._replace(pending_writes=[(row, channel, rows[row]) for row in rows])
+        yield _moved(pack, namespace)._replace(pending_writes=[(row, CHANNEL, rows[row]) for row in rows])
 
 
 def _moved(stored: CheckpointTuple, namespace: str) -> CheckpointTuple:
@@ -76,5 +75,5 @@ def _of_any(namespace: str, tasks: Collection[str]) -> bool:
     return any(copies.belongs_to(namespace, task) for task in tasks)
 
 
-def _rows(stored: CheckpointTuple) -> dict[str, object]:
-    return {row: content for row, _, content in stored.pending_writes or ()}
+def _size(stored: CheckpointTuple) -> int:
+    return sum(len(row) for row in rows_in(stored).values() if isinstance(row, bytes))

@@ -5,6 +5,7 @@ it at any time, and deleting the thread deletes it.
 """
 
 import uuid
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,6 +14,7 @@ from langgraph.checkpoint.base import BaseCheckpointSaver, CheckpointTuple, empt
 
 from forkpoint.errors import StoreError
 from forkpoint.langchain.branching.stored import address
+from forkpoint.langchain.internals.checkpointer import users_own
 
 NAMESPACE = "forkpoint-branch"
 _FORMAT = 1
@@ -24,8 +26,9 @@ class Note:
     hint: str | None = None
 
 
-def place(thread: str) -> RunnableConfig:
-    return address(thread, NAMESPACE)
+def place(thread: str, settings: Mapping[str, Any] | None = None) -> RunnableConfig:
+    """`settings` is the user's `configurable`. Some savers need a key of it, such as a tenant's id."""
+    return {"configurable": users_own(settings or {}) | address(thread, NAMESPACE)["configurable"]}
 
 
 def note_in(stored: CheckpointTuple | None) -> Note | None:

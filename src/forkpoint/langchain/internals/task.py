@@ -19,7 +19,7 @@ from langgraph.pregel._loop import SyncPregelLoop
 from langgraph.types import Command
 
 from forkpoint.errors import StoreError
-from forkpoint.langchain.internals import guards, loops
+from forkpoint.langchain.internals import guards, loops, rivals
 from forkpoint.langchain.internals.checkpointer import Checkpointer
 from forkpoint.langchain.internals.layout import task_id
 
@@ -58,7 +58,7 @@ class GraphTask:
         self.send: Callable[[Sequence[Write]], None] = settings[keys.CONFIG_KEY_SEND]
         # Not the one in the config, which is the parent's even where this graph has opted out.
         saver = self._loop.checkpointer
-        self.checkpointer = saver and Checkpointer(saver, self.thread, sync=sync)
+        self.checkpointer = saver and Checkpointer(saver, self.thread, sync=sync, settings=settings)
         self._shown_before: set[str] = set()
 
     @property
@@ -139,7 +139,8 @@ class GraphTask:
 
         def arrived(write: Any) -> bool:
             return _ERASED in marks or (
-                write[:2] == (keys.NULL_TASK_ID, keys.RESUME) and write[2] is not None
+                write[:2] == (keys.NULL_TASK_ID, keys.RESUME)
+                and (write[2] is not None or rivals.has_stored_its_input(self))
             )
 
         await self._until_stored("", root, arrived)

@@ -58,20 +58,23 @@ def first_namespaces(task_id: str) -> list[str]:
 
 
 @contextlib.asynccontextmanager
-async def hold(thread: str, timeout: float | None = FORK_TIMEOUT) -> AsyncIterator[Cuts]:
+async def hold(
+    saver: BaseCheckpointSaver[Any], thread: str, timeout: float | None = FORK_TIMEOUT
+) -> AsyncIterator[Cuts]:
     """Waits for the calls of the thread's scripts in this process, and keeps those still meanwhile.
 
     Raises BusyError if calls are still running after `timeout` seconds.
     """
     with _mutex:
         found = [each for each in _running if each.thread == thread]
-    cuts = {}
+    cuts, records = {}, Records(Checkpointer(saver, thread))
     async with contextlib.AsyncExitStack() as stack:
         for each in found:
             store = each.run.journal
-            if isinstance(store, SegmentJournal) and (
-                position := await stack.enter_async_context(_quiet(each, timeout))
-            ):
+            # Another checkpointer may have a thread of this name, and two saver objects may share a database.
+            if not (isinstance(store, SegmentJournal) and await records.exists(f"{store.segment}:0")):
+                continue
+            if position := await stack.enter_async_context(_quiet(each, timeout)):
                 cuts[store.segment] = position
         yield cuts
 
@@ -80,7 +83,7 @@ async def mark(saver: BaseCheckpointSaver[Any], thread: str, cuts: Cuts, *, sync
     """Tells a copy of a thread where `hold` found its scripts."""
     records = Records(Checkpointer(saver, thread, sync=sync))
     for segment, position in cuts.items():
-        await records.write(f"{segment}:cut", 0, b"%d" % position)
+        await records.write(f"{segment}:cut", b"%d" % position)
 
 
 async def marked_cut(checkpointer: Checkpointer, segment: str) -> int | None:

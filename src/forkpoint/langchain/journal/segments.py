@@ -9,10 +9,13 @@ from typing import NamedTuple, Self
 from forkpoint import journal, values
 from forkpoint.errors import BusyError, StoreError, UsageError
 from forkpoint.journal import Calls, End, Entry, Results, Script
-from forkpoint.langchain.journal.records import VERSION, Records, damaged, newer
+from forkpoint.langchain.journal.records import Records, damaged, newer
 from forkpoint.store.base import Journal, Snapshot
+from forkpoint.store.leases import Lease
 
 _ROWS_PER_RECORD = 16
+_HEAD_VERSION = 1
+_NOTE = re.compile(r"(\d{1,9}):(\d{1,15})", re.ASCII)
 _HEAD = re.compile(r"1:([\w.-]+):(\d{1,15}):(?:([\w.-]+):(\d{1,15}))?", re.ASCII)
 
 
@@ -30,14 +33,14 @@ class Head(NamedTuple):
 
     def __str__(self) -> str:
         snapshot = "{}:{}".format(*self.snapshot) if self.snapshot else ""
-        return f"{VERSION}:{self.place.segment}:{self.place.position}:{snapshot}"
+        return f"{_HEAD_VERSION}:{self.place.segment}:{self.place.position}:{snapshot}"
 
     @classmethod
     def parse(cls, text: object) -> Self:
         if match := _HEAD.fullmatch(str(text)):
             return cls(Place(match[1], int(match[2])), Place(match[3], int(match[4])) if match[3] else None)
-        if (match := re.match(r"(\d{1,5}):", str(text), re.ASCII)) and int(match[1]) > VERSION:
-            raise newer(int(match[1]))
+        if (match := re.match(r"(\d{1,5}):", str(text), re.ASCII)) and int(match[1]) > _HEAD_VERSION:
+            raise newer(int(match[1]), _HEAD_VERSION)
         raise damaged("the checkpoint's pointer to it cannot be read")
 
 
@@ -74,7 +77,18 @@ class _Link(NamedTuple):
 
 
 class SegmentJournal:
-    def __init__(self, records: Records, task: str, writer: str, max_snapshot_bytes: int) -> None:
+    """Its lease, from `ownership.owned`, has two jobs. It keeps other writers out, so rows need not be read
+    back. And its note says how far the journal has come, which shows up rows that have gone missing since.
+    """
+
+    def __init__(
+        self, records: Records, task: str, writer: str, max_snapshot_bytes: int, lease: Lease | None = None
+    ) -> None:
+        self.lease = lease
+        self._noted = _reached(lease)
+        """The generation and position that the stored lease is known to vouch for."""
+        self._contested = lease is None or lease.previous is not None
+        """Whether the next row's place may be taken, as by a last write of an owner that had stalled."""
         self._records, self._task, self._writer = records, task, writer
         self._max_snapshot_bytes = max_snapshot_bytes
         self._generation = 0
@@ -103,15 +117,24 @@ class SegmentJournal:
         return [row.entry for row in self._rows]
 
     @property
+    def last_writer(self) -> str:
+        return self._rows[-1].margin.writer
+
+    @property
     def effects(self) -> list[str]:
         return [effect for row in self._rows for effect in row.margin.effects]
 
     async def open(self, head: Head | None) -> None:
-        """Finds what the script has written so far. If nothing, it will go on from `head`."""
+        """Finds what the script has written so far. If nothing, it will go on from `head`.
+
+        Raises StoreError if it has written more than can be read.
+        """
         start = head.place if head else None
         origin, generation = None, 0
         while first := await self._record(f"{self._task}.{generation}", 0, or_packed=False):
             origin, generation = _origin(first), generation + 1
+        if self._noted and self._noted[0] >= generation:
+            raise damaged(f"its part {self._task}.{self._noted[0]} is missing")
         # A script that began from another heap was copied here with its thread, and is the original's.
         if origin is None or origin.before_script != start:
             self._generation, self.snapshot = generation, head.snapshot if head else None
@@ -120,6 +143,10 @@ class SegmentJournal:
         self._generation, self.origin = generation - 1, origin
         self._rows = await self._rows_until(self.segment, None, _position(start))
         self.snapshot = self._rows[-1].margin.snapshot
+        if self._noted and self._noted > (self._generation, self.position):
+            raise damaged(
+                f"its part {self.segment} is cut short, at entry {self.position} of at least {self._noted[1]}"
+            )
 
     def branch(self, position: int) -> None:
         """Leaves the script's record at a position. The next entry, a `Fork`, begins a new generation."""
@@ -159,12 +186,32 @@ class SegmentJournal:
         record, index = divmod(position - _position(self.origin.parent) - 1, _ROWS_PER_RECORD)
         margin = _Margin(self._writer, self.snapshot, effects, None if record or index else self.origin)
         payload = f"{values.dump_json(margin)}\n{journal.dump(entry)}".encode()
-        if not await self._records.write(f"{self.segment}:{record}", index, payload):
+        if self.lease:
+            await self.lease.confirm()
+        contested, self._contested = self._contested, True  # a write that raises may have been stored
+        if not await self._records.append(f"{self.segment}:{record}", index, payload, contested=contested):
             raise BusyError(
                 f"Another writer is running this script in thread {self._records.checkpointer.thread!r}, "
                 "so this one has stopped. Run a thread in one place at a time."
             )
+        if lease := self.lease:
+            self._contested = False
+            # Stubs go with their record, so the lease has to vouch for each record that tells of a call.
+            unknown = self._noted is None or self._noted < (self._generation, position - index)
+            await self._vouch(lease, position, now=unknown and (record > 0 or isinstance(entry, Calls)))
         self._rows.append(_Row(margin, entry))
+
+    async def _vouch(self, lease: Lease, position: int, *, now: bool) -> None:
+        """Raises BusyError if the lease was lost, so that no call starts on the strength of this row."""
+        await lease.confirm()
+        lease.note = f"{self._generation}:{position}"
+        if now:
+            await lease.renew()
+            self._noted = (self._generation, position)
+
+    async def writer_at(self, place: Place) -> str:
+        """Who wrote an entry. Copies of a checkpointer can hold different entries at one place."""
+        return (await self._rows_until(place.segment, place.position, place.position - 1))[-1].margin.writer
 
     async def find(self, script_id: str) -> tuple[Script, End] | None:
         match [row.entry for row in self._rows if isinstance(row.entry, Script | End)]:
@@ -198,7 +245,7 @@ class SegmentJournal:
         place = Place(self.segment, snapshot.position)
         payload = values.dump_json(_Link(snapshot.base, self.snapshot)).encode() + b"\n" + snapshot.blob
         try:
-            if place == self.snapshot or not await self._records.write("{}:s{}".format(*place), 0, payload):
+            if place == self.snapshot or not await self._records.write("{}:s{}".format(*place), payload):
                 return False
         except Exception:  # such as a checkpointer's own limit on size
             return False
@@ -247,6 +294,11 @@ class SegmentJournal:
 def first_record(task: str) -> str:
     """The name of the record that every script writes first."""
     return f"{task}.0:0"
+
+
+def _reached(lease: Lease | None) -> tuple[int, int] | None:
+    match = _NOTE.fullmatch(lease.note) if lease else None
+    return (int(match[1]), int(match[2])) if match else None
 
 
 def _origin(rows: Sequence[_Row]) -> Origin:

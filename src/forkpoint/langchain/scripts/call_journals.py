@@ -14,6 +14,7 @@ from forkpoint.driver.limits import Limits, budget_of
 from forkpoint.driver.world import current_world
 from forkpoint.journal import Ask, Calls, Decided, Entry, Fork, Open, Outcome, Results, Script
 from forkpoint.langchain.internals import GraphTask
+from forkpoint.langchain.journal import ownership
 from forkpoint.langchain.journal.records import Records
 from forkpoint.langchain.journal.segments import SegmentJournal
 
@@ -68,15 +69,18 @@ async def opened(
         yield await _begun(CallJournal(None), name, namespace)
         return
     records, writer = Records(task.checkpointer, signing_key), world.token()
+    leases = contextlib.AsyncExitStack()
 
     async def read(name: str) -> SegmentJournal:
-        found = SegmentJournal(records, name, writer, 0)
+        lease = await leases.enter_async_context(ownership.owned(records.checkpointer, name))
+        found = SegmentJournal(records, name, writer, 0, lease)
         await found.open(None)
         return found
 
-    store = await read(name)
-    async with store.own():
-        forked = False
+    async with ownership.leaving_no_answer(task), leases:
+        store, forked = await read(name), False
+        if name == task.id and CallJournal(store).decided:
+            await ownership.require_no_rival_reply(task, store.lease)
         if store.entries:
             if forked := (cut := _cut(store, task, going_back)) is not None:
                 store.branch(cut)

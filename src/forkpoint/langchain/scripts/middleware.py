@@ -7,7 +7,6 @@ the handler, so that the tool can send the script's own calls down the same way.
 import contextlib
 import contextvars
 import dataclasses
-import logging
 from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from typing import Annotated, Any, Literal, NamedTuple, NotRequired
 
@@ -27,10 +26,10 @@ from langgraph.types import Command, Overwrite
 from pydantic import BaseModel, Field
 
 from forkpoint.driver.limits import Limits
-from forkpoint.driver.results import Failure, Result
+from forkpoint.driver.results import Result
 from forkpoint.driver.run import Setup
 from forkpoint.driver.world import current_world
-from forkpoint.errors import StoreError, UsageError
+from forkpoint.errors import UsageError
 from forkpoint.langchain.blocking import block_on
 from forkpoint.langchain.branching.hints import HintMiddleware, Placement
 from forkpoint.langchain.internals import GraphTask, Write
@@ -39,7 +38,7 @@ from forkpoint.langchain.scripts import pauses, seam, stopping
 from forkpoint.langchain.scripts.calls import Handler, InnerCalls
 from forkpoint.langchain.scripts.exposed import Exposed
 from forkpoint.langchain.scripts.overlay import DEFERRED
-from forkpoint.langchain.scripts.sessions import Session, Sessions, home
+from forkpoint.langchain.scripts.sessions import Session, Sessions, Unreadable, home
 from forkpoint.tools.toolbox import Toolbox
 
 Mode = Literal["thread", "turn", "call"]
@@ -47,8 +46,6 @@ Mode = Literal["thread", "turn", "call"]
 HEAD = "_forkpoint_head"
 _WITHHELD = "_forkpoint_withheld"
 _QUICKJS = "_quickjs_slot_id"
-
-_logger = logging.getLogger("forkpoint")
 
 
 def _latest(old: Any, new: Any) -> Any:
@@ -257,14 +254,12 @@ class ScriptMiddleware(HintMiddleware):
         toolbox = self._toolbox(exposed, calls)
         toolbox.tools = {name: current_world().adapt(tool) for name, tool in toolbox.tools.items()}
         setup = Setup(toolbox=toolbox, limits=self._limits, keep_value=False)
+        head = "" if fresh else state.get(HEAD, "")
         try:
-            session = await self._sessions.open(
-                calls, setup, code, "" if fresh else state.get(HEAD, ""), fresh=fresh
-            )
-            result, head = await _advance(session, calls, code)
-        except StoreError as error:
-            _logger.warning("The interpreter of this thread starts afresh. %s", error)
-            result, head = _lost(error), ""
+            async with self._sessions.open(calls, setup, code, head, self._mode) as session:
+                result, head = await _advance(session, calls, code)
+        except Unreadable as stop:
+            result, head = stop.result, stop.head
 
         outer.writes[:] = calls.overlay.merged() + ([] if fresh else [(HEAD, head)])
         if state.get(_QUICKJS):
@@ -316,14 +311,6 @@ def _serving(outer: Outer) -> Iterator[None]:
             _outer.reset(token)
     # Not a `Command`, which holds one value for each key, and which the tool node would copy whole.
     outer.task.send(outer.writes)
-
-
-def _lost(error: StoreError) -> Result:
-    note = (
-        "The interpreter has been reset, and variables from earlier scripts are gone. This script did not "
-        "finish; any calls that it had made remain in effect. The next one starts afresh."
-    )
-    return Result(status="error", error=Failure(type="StoreError", message=str(error)), notes=[note])
 
 
 def _updating(

@@ -4,26 +4,34 @@ With a checkpointer, the journal is there and `Sessions` only caches live runs. 
 in the graph's state, and is freed with it. A host that keeps the interpreter itself sets `home`.
 """
 
+import contextlib
 import contextvars
+import logging
 import threading
 from collections import OrderedDict
-from collections.abc import Callable, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from langchain_core.messages import AIMessage
+from langgraph.errors import GraphBubbleUp
 
 from forkpoint import journal
 from forkpoint.driver import idle
+from forkpoint.driver.results import Failure, Result
 from forkpoint.driver.run import Run, Setup
 from forkpoint.driver.world import World, current_world
-from forkpoint.journal import End, Fork, Open, Paused, Script
-from forkpoint.langchain.journal import copies
-from forkpoint.langchain.journal.records import Checkpointer, Records, damaged
-from forkpoint.langchain.journal.segments import Head, Place, SegmentJournal
+from forkpoint.errors import StoreError
+from forkpoint.journal import Calls, End, Fork, Open, Paused, Script
+from forkpoint.langchain.internals import rivals
+from forkpoint.langchain.journal import copies, fitness, ownership
+from forkpoint.langchain.journal.records import Checkpointer, Damaged, Records, damaged
+from forkpoint.langchain.journal.segments import Head, Place, SegmentJournal, first_record
 from forkpoint.langchain.scripts.calls import InnerCalls
 from forkpoint.store.base import Snapshot
 from forkpoint.store.memory import MemoryJournal
+
+_logger = logging.getLogger("forkpoint")
 
 
 @dataclass
@@ -67,6 +75,28 @@ class _Cached(NamedTuple):
     run: Run
     head: Head
     saver: object
+    writer: str
+
+
+class Unreadable(Exception):
+    """A script was stopped because its journal cannot be used. The model is told, and the turn goes on."""
+
+    def __init__(self, error: StoreError, head: str, *, begun: bool) -> None:
+        _logger.warning("A script was stopped. To start afresh, call reset_interpreter(). %s", error)
+        self.head = head
+        """For the graph's state. It is the one from before, so that the thread keeps its variables."""
+        note = (
+            "This script was stopped. Calls that it had made remain in effect, and it is not known which. "
+            "Do not run it again: tell the user."
+            if begun
+            else "This script did not run. Scripts will fail until an operator has fixed this: tell the user."
+        )
+        failure = Failure(type="StoreError", message=str(error))
+        self.result = Result(status="error", error=failure, notes=[note])
+
+
+class _ForAnotherWorker(StoreError, GraphBubbleUp):
+    """LangGraph and middleware let this kind of exception pass, and store nothing about it."""
 
 
 class Sessions:
@@ -75,26 +105,38 @@ class Sessions:
         self._cache: OrderedDict[tuple[str, Place], _Cached] = OrderedDict()
         self._mutex = threading.Lock()
 
-    async def open(self, calls: InnerCalls, setup: Setup, code: str, head: str, *, fresh: bool) -> Session:
+    @contextlib.asynccontextmanager
+    async def open(
+        self, calls: InnerCalls, setup: Setup, code: str, head: str, mode: str
+    ) -> AsyncIterator[Session]:
         """The interpreter at `head`, or an empty one, with what this script has done so far.
 
-        A `fresh` one is for this script alone. Raises StoreError if the journal cannot be used.
+        Nobody else advances the script until the block ends. Raises BusyError if another worker is at it. If
+        the journal cannot be used, raises `Unreadable`, or StoreError where another worker might yet use it.
         """
-        task, world = calls.task, current_world()
+        task, world, fresh = calls.task, current_world(), mode == "call"
         if task.is_root and (kept := home.get()) is not None:
-            return await _at_home(kept, calls, world, setup, fresh=fresh)
-        if task.checkpointer is not None:
-            return await self._stored(task.checkpointer, calls, world, setup, code, head, fresh=fresh)
-        if head and not isinstance(head, _InMemory):
-            raise damaged("this agent has no checkpointer to read it from")
-        held = _InMemory("in memory")
-        held.run = head.run if isinstance(head, _InMemory) else Run(MemoryJournal(), world, setup)
-        held.run.move(held.run.journal, setup)
-        return Session(held.run, task.id, lambda: held)
+            try:
+                yield await _at_home(kept, calls, world, setup, fresh=fresh)
+            except StoreError as error:
+                raise Unreadable(error, head, begun=True) from error
+        elif (checkpointer := task.checkpointer) is not None:
+            if mode == "thread" and task.is_root:
+                fitness.require_no_expiry(checkpointer)
+            async with _stopping_cleanly(calls, checkpointer, head), contextlib.AsyncExitStack() as leases:
+                yield await self._stored(checkpointer, leases, calls, world, setup, code, head, fresh=fresh)
+        elif head and not isinstance(head, _InMemory):
+            raise Unreadable(damaged("this agent has no checkpointer to read it from"), "", begun=False)
+        else:
+            held = _InMemory("in memory")
+            held.run = head.run if isinstance(head, _InMemory) else Run(MemoryJournal(), world, setup)
+            held.run.move(held.run.journal, setup)
+            yield Session(held.run, task.id, lambda: held)
 
     async def _stored(
         self,
         checkpointer: Checkpointer,
+        leases: contextlib.AsyncExitStack,
         calls: InnerCalls,
         world: World,
         setup: Setup,
@@ -106,12 +148,17 @@ class Sessions:
         task, records, writer = calls.task, Records(checkpointer, self._key), world.token()
 
         async def opened(task_id: str) -> SegmentJournal:
-            found = SegmentJournal(records, task_id, writer, self._max_snapshot_bytes)
+            lease = await leases.enter_async_context(ownership.owned(checkpointer, task_id))
+            found = SegmentJournal(records, task_id, writer, self._max_snapshot_bytes, lease)
             await found.open(Head.parse(head) if head else None)
             return found
 
         store = await opened(task.id)
         begun = bool(store.entries)
+        if store.lease and not store.lease.note:
+            _require_its_pause(store, calls)
+        if begun and _has_ended(store):
+            await ownership.require_no_rival_reply(task, store.lease)
         cut = await _cut(store, checkpointer, calls, world, setup) if begun else None
         if cut is not None:
             store.branch(cut)
@@ -128,11 +175,13 @@ class Sessions:
         script_id = script.id if (script := _script(store)) else task.id
 
         place = store.head.place if begun else store.origin.parent
-        cached = self._take(checkpointer, place, world) if place and cut is None else None
+        cached = await self._take(checkpointer, store, place, world) if place and cut is None else None
         if cached:
             cached.run.move(store, setup)
             store.snapshot = cached.head.snapshot
         run = cached.run if cached else Run(store, world, setup)
+        if not (begun or cached or world.deterministic) and not store.entries:
+            await run.ledger()  # a worker that cannot read the heap must not leave a row that others cannot
         if store.position == 0:
             await store.append(1, Open(world.now(), journal.FORMAT, world.latest_runtime(), world.token()))
         elif not begun or cut is not None:
@@ -143,23 +192,66 @@ class Sessions:
 
         def close() -> str:
             reached, spent = store.head, fresh and _has_ended(store)
+            cached = _Cached(run, reached, checkpointer.saver, store.last_writer)
             store.release()
             if spent:
                 run.close()
                 return str(reached)
             with self._mutex:
-                self._cache[checkpointer.thread, reached.place] = _Cached(run, reached, checkpointer.saver)
+                self._cache[checkpointer.thread, reached.place] = cached
                 while len(self._cache) > idle.MAX_MACHINES and not world.deterministic:
                     self._cache.popitem(last=False)
             return str(reached)
 
         return Session(run, script_id, close)
 
-    def _take(self, checkpointer: Checkpointer, place: Place, world: World) -> _Cached | None:
+    async def _take(
+        self, checkpointer: Checkpointer, store: SegmentJournal, place: Place, world: World
+    ) -> _Cached | None:
         with self._mutex:
-            cached = self._cache.pop((checkpointer.thread, place), None)
+            cached = self._cache.get((checkpointer.thread, place))
+        # Another saver may be a new connection to the same database, or a copy that has gone its own way.
         # A replayed workflow has a checkpointer of its own, and must not find what an earlier replay left.
-        return None if cached and world.deterministic and cached.saver is not checkpointer.saver else cached
+        if cached is None or (
+            cached.saver is not checkpointer.saver
+            and (world.deterministic or await store.writer_at(place) != cached.writer)
+        ):
+            return None
+        with self._mutex:
+            return cached if self._cache.pop((checkpointer.thread, place), None) is cached else None
+
+
+@contextlib.asynccontextmanager
+async def _stopping_cleanly(calls: InnerCalls, checkpointer: Checkpointer, head: str) -> AsyncIterator[None]:
+    """A worker that cannot read a journal leaves the thread as it was, for one that can."""
+    task = calls.task
+    try:
+        async with ownership.leaving_no_answer(task):
+            yield
+    except StoreError as error:
+        if isinstance(error, GraphBubbleUp):
+            raise
+        ids = [task.id, *await task.former_ids(calls.request.tool_call["id"])]
+        begun = any([await Records(checkpointer).exists(first_record(id)) for id in ids])
+        if begun and not isinstance(error, Damaged):
+            # A reply would end the script half-way, and the model might then make its calls again.
+            raise _ForAnotherWorker(f"{error} The script waits for a worker that can read it.") from error
+        # Its first record may be the very thing that is missing.
+        begun = (
+            begun
+            or await ownership.has_written(checkpointer, ids)
+            or bool(rivals.questions_from_within(task))
+        )
+        raise Unreadable(error, head, begun=begun) from error
+
+
+def _require_its_pause(store: SegmentJournal, calls: InnerCalls) -> None:
+    """Where no lease vouches for a journal, as in a fork, the questions that the thread waits at do."""
+    if asked := rivals.questions_from_within(calls.task):
+        holds = [hold for entry in store.entries if isinstance(entry, Calls) for hold in entry.held]
+        known = {each.id for hold in holds if hold.detail for each in calls.waiting(hold.detail).interrupts}
+        if asked - known and all(hold.detail for hold in holds):
+            raise damaged("it ends before the pause that the thread is waiting at")
 
 
 def _script(store: SegmentJournal) -> Script | None:

@@ -1,0 +1,35 @@
+"""`reset_interpreter`."""
+
+import asyncio
+from typing import Any
+
+from langchain_core.runnables import RunnableConfig
+from langgraph.pregel import Pregel
+
+from forkpoint.errors import ConflictError, NotFoundError, UsageError
+from forkpoint.langchain.branching.parts import saver_of, thread_of
+from forkpoint.langchain.scripts.middleware import HEAD
+
+
+async def reset_interpreter(agent: Pregel[Any, Any, Any, Any], config: RunnableConfig) -> None:
+    """Has a thread's next script start with no variables, as after its journal was damaged.
+
+    The conversation stays, and so does the journal: earlier checkpoints keep their variables.
+    """
+    thread = thread_of(config)
+    is_async = await saver_of(agent, thread) is agent.checkpointer
+    if HEAD not in agent.channels:
+        raise UsageError("This agent has no interpreter to reset. Pass the one with a script middleware.")
+    state = await (agent.aget_state(config) if is_async else asyncio.to_thread(agent.get_state, config))
+    if state.created_at is None:
+        raise NotFoundError(f"Thread {thread!r} has no checkpoint. Check its id.")
+    if state.next:
+        # With other variables the unfinished script would be a new one, and make its calls again.
+        raise ConflictError(
+            f"Thread {thread!r} is in the middle of a turn. Finish the turn, or leave it by sending a new "
+            "message, and then reset the interpreter."
+        )
+    if is_async:
+        await agent.aupdate_state(config, {HEAD: ""})
+    else:
+        await asyncio.to_thread(agent.update_state, config, {HEAD: ""})
