@@ -13,6 +13,7 @@ from forkpoint.errors import (
     UsageError,
 )
 from forkpoint.interpreter import Interpreter
+from forkpoint.runs.public import Runs
 from forkpoint.tools.functions import tool
 from forkpoint.tools.tool import current_call
 
@@ -26,6 +27,7 @@ __all__ = [
     "NotFoundError",
     "ReplayError",
     "Result",
+    "Runs",
     "StoreError",
     "UsageError",
     "current_call",

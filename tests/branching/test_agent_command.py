@@ -82,7 +82,7 @@ def test_decisions_are_by_id_and_all_or_none(agent):
     for wrong, words in (
         (["--reject", "nope"], "No waiting call"),
         (["--reject", one], "more than one decision"),
-        (["--retry", two], "not --retry"),
+        (["--retry", two], "Cannot retry"),
         (["--result", f"{two}=3"], "is text"),
     ):
         assert agent("--ask", "step", "--approve", one, *wrong).is_refusal(words)

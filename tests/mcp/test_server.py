@@ -12,7 +12,7 @@ from mcp import Client, MCPError, types
 
 from forkpoint import Limits, tool
 from forkpoint.mcp import mcp_tools
-from forkpoint.mcp.interpreters import Interpreters
+from forkpoint.mcp.interpreters import open_interpreters
 from forkpoint.mcp.server import server_for
 from forkpoint.tools.functions import as_tool
 from tests.mcp.servers import ask, quirky
@@ -20,6 +20,7 @@ from tests.server.process import Server
 
 STORE = Path("runs.db")
 REFUND = "await tools.refund({order: 7}).catch(e => e.name)"
+SEND = "[await tools.send(), await tools.lookUp({order: 1})]"
 
 either_protocol = pytest.mark.parametrize("mode", ["legacy", "auto"])
 with_or_without_a_store = pytest.mark.parametrize("store", [None, STORE])
@@ -63,10 +64,10 @@ class Shop:
         return answer
 
     @contextlib.asynccontextmanager
-    async def client(self, person=None, *, store=STORE, mode="auto", tools=None):
+    async def client(self, person=None, *, store=STORE, mode="auto", tools=None, wait=60):
         async with (
-            Interpreters(store=store, tools=tools or self.tools(), limits=Limits(), fsync=False) as ours,
-            server_for(ours) as server,
+            open_interpreters(store=store, tools=tools or self.tools(), limits=Limits(), fsync=False) as ours,
+            server_for(ours, wait) as server,
             Client(server, mode=mode, elicitation_callback=person) as client,
         ):
             yield client
@@ -285,19 +286,77 @@ async def test_the_same_code_continues_a_script_after_a_restart(shop):
     assert shop.ran == ["look_up 1", "refund 1"]
 
 
+async def give_up_on(shop, client, code):
+    request = asyncio.create_task(ask(client, code=code, name="a"))
+    await shop.blocked.wait()
+    request.cancel()
+    await asyncio.wait([request])
+
+
+async def until_done(client):
+    while "done" not in await ask(client, "interpreters"):
+        await asyncio.sleep(0.01)
+
+
 @either_protocol
-async def test_a_cancelled_request_leaves_a_script_whose_retry_is_a_persons_choice(shop, mode):
-    async with shop.client(shop.person("retry"), mode=mode) as client:
-        code = "[await tools.lookUp({order: 1}), await tools.send()]"
-        request = asyncio.create_task(ask(client, code=code))
-        await shop.blocked.wait()
-        request.cancel()
-        while "interrupted" not in await ask(client, "interpreters"):
-            await asyncio.sleep(0.01)
+@with_or_without_a_store
+async def test_a_script_goes_on_when_its_client_gives_up(shop, mode, store):
+    async with shop.client(mode=mode, store=store) as client:
+        await give_up_on(shop, client, SEND)
+        assert await ask(client, "interpreters") == '"a": running'
         shop.go.set()
-        assert await ask(client, "resume") == '<result>[10, "sent"]</result>'
+        await until_done(client)
+        assert await ask(client, "resume", name="a") == '<result>["sent", 10]</result>'
+        assert shop.ran == ["send", "look_up 1"]
+        await ask(client, code=SEND, name="a")  # its result has been given, so this is meant
+    assert shop.ran == ["send", "look_up 1"] * 2
+
+
+async def test_a_script_whose_result_was_never_given_is_not_started_again_even_after_a_restart(shop):
+    async with shop.client() as client:
+        await give_up_on(shop, client, SEND)
+        shop.go.set()
+        await until_done(client)
+        assert await ask(client, code="1", name="a") == "<result>1</result>"
+    async with shop.client() as client:
+        reply = await ask(client, code=SEND, name="a")
+        assert reply.startswith('<result>["sent", 10]</result>') and "not started again" in reply
+        assert shop.ran == ["send", "look_up 1"]
+        assert await ask(client, code=SEND, name="a") == '<result>["sent", 10]</result>'
+    assert shop.ran == ["send", "look_up 1"] * 2
+
+
+async def test_a_long_script_answers_that_it_is_still_running(shop):
+    async with shop.client(wait=0.01) as client:
+        for _ in range(2):
+            reply = await ask(client, code=SEND, name="a")
+            assert "still running" in reply and 'Call `resume` with the name "a"' in reply
+        assert "was not started" in await ask(client, code="1", name="a", failed=True)
+        assert "still running" in await ask(client, "resume", name="a")
+        shop.go.set()
+        while "still running" in (reply := await ask(client, "resume", name="a")):
+            pass
+    assert (reply, shop.ran) == ('<result>["sent", 10]</result>', ["send", "look_up 1"])
+
+
+async def test_a_script_that_is_still_running_can_be_cancelled(shop):
+    async with shop.client(wait=0.01) as client:
+        await ask(client, code=SEND, name="a")
+        await shop.blocked.wait()
+        reply = await ask(client, "cancel", name="a")
+    assert "Cancelled" in reply and "may have taken effect: send" in reply and shop.ran == ["send"]
+
+
+@either_protocol
+async def test_a_call_that_a_restart_cut_off_is_retried_only_by_a_persons_choice(shop, mode, monkeypatch):
+    monkeypatch.setattr("forkpoint.mcp.interpreters._SECONDS_TO_STOP", 0)
+    async with shop.client(mode=mode) as client:
+        await give_up_on(shop, client, SEND)
+    shop.go.set()
+    async with shop.client(shop.person("retry"), mode=mode) as client:
+        assert await ask(client, "resume", name="a") == '<result>["sent", 10]</result>'
     assert "may already have taken effect" in shop.forms[0].message
-    assert shop.ran == ["look_up 1", "send", "send"]
+    assert shop.ran == ["send", "send", "look_up 1"]
 
 
 @with_or_without_a_store

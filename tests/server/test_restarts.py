@@ -17,8 +17,7 @@ from concurrent.futures import ThreadPoolExecutor
 import httpx
 import pytest
 
-from forkpoint import Interpreter, tool
-from forkpoint.driver.decisions import Decisions
+from forkpoint import Interpreter, Runs, tool
 from forkpoint.driver.history import Timeline
 from forkpoint.store import open_store
 from tests.server.process import COMMAND, PLAIN, Server, environment, error_of, run_path, until
@@ -93,7 +92,8 @@ async def leave_a_run_of_another_program(store):
 
     async with Interpreter("theirs", store=store, tools=[refund, audit]) as js:
         await js.run("await tools.refund({order: 6})")
-        await js._opened().decide(Decisions(approve=["1"]))
+    async with Runs(store) as runs:
+        await runs.decide("theirs", approve=["1"])
 
 
 def test_what_a_kill_leaves_and_what_a_retry_then_does(tmp_path):

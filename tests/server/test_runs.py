@@ -8,7 +8,7 @@ import httpx
 import pytest
 
 from forkpoint import Interpreter
-from forkpoint.server.views import View
+from forkpoint.runs.views import View
 from forkpoint.store import open_store
 from tests.server import tools
 from tests.server.process import error_of, run_path, until
@@ -110,13 +110,11 @@ def test_of_many_who_approve_at_once_one_succeeds(server):
     assert len(server.calls("refund", order=21)) == 1
 
 
-def test_a_decision_does_not_wait_in_line_for_longer_than_asked(server):
-    run = server.new_run("await Promise.all([tools.refund({order: 22}), tools.gate({name: 'slow'})])", wait=0)
-    until(lambda: server.calls("gate", name="slow"))
-    assert error_of(server.post(f"{run}/approve", {"calls": ["1"]}, wait=0)) == (409, "busy")
-    server.open_gate("slow")
-    assert server.get(run, wait=90)["status"] == "paused"
-    assert server.post(f"{run}/approve", {"calls": ["1"]}).json()["value"] == ["refunded 22", "slow"]
+def test_nested_branches_of_a_long_name_do_not_collide(server):
+    for last in "ab":
+        run = server.new_run("await branch([1, 2]) + await branch([10, 20])", name="n" * 194 + last)
+        found = server.post(f"{run}/branches").json()["branches"]
+        assert [each["result"]["value"] for each in found] == [11, 21, 12, 22]
 
 
 def test_fork_now_and_at_every_position(server):
@@ -258,7 +256,7 @@ async def test_a_view_does_not_keep_what_calls_carried(tmp_path):
         paused = await js.run("await Promise.all([...Array(20)].map(() => tools.fetch({letter: 'a'}))); 1")
         await js.resume(edit={call.id: {"letter": call.id[-1]} for call in paused.pending})
     with contextlib.closing(await open_store(tmp_path / "runs.db")) as store:
-        view = View(await store.journal("large"))
+        view = View((await store.journal("large")).read)
         tracemalloc.start()
         try:
             await view.catch_up()

@@ -154,7 +154,6 @@ def test_cancelling_puts_the_variables_back(job, cli, name):
 
 def test_bad_input(cli, local):
     assert cli("show", "nobody").is_refusal("no run named 'nobody'")
-    assert cli("resume", "nobody", "--branches").is_refusal("--branches needs a store")
     assert local("show", "nobody", "--temporal", "not an address").is_refusal("Cannot reach Temporal")
 
 

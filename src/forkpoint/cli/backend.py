@@ -1,18 +1,23 @@
 """Where the commands find runs: in a store on this machine, or on a Temporal server."""
 
+import asyncio
 import contextlib
+import importlib
 from collections.abc import AsyncIterator, Callable
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Protocol
 
 from forkpoint.cli.app import needs_extra
 from forkpoint.cli.loading import ToolSources
-from forkpoint.driver.decisions import Decisions
-from forkpoint.driver.history import Moment
 from forkpoint.driver.limits import Limits
-from forkpoint.driver.results import Result
+from forkpoint.driver.run import Setup
 from forkpoint.journal import Entry
+from forkpoint.runs.agents import OpenThreads, Threads
+from forkpoint.runs.kinds import Kind
+from forkpoint.runs.stored import StoredRuns
+from forkpoint.store import open_store
+from forkpoint.store.base import Store
+from forkpoint.tools.toolbox import Toolbox
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -26,59 +31,37 @@ class Settings:
     limits: Limits = field(default_factory=Limits)
     fsync: bool = False
     watch: Callable[[Entry], None] | None = None
-    """For live progress: a backend that sees entries as they are committed passes each to this."""
-
-
-@dataclass(frozen=True, kw_only=True)
-class Relative:
-    """A run in a tree of branches."""
-
-    name: str
-    status: str
-    parent: str | None = None
-    forked_at: int | None = None
-
-
-@dataclass(frozen=True, kw_only=True)
-class Description:
-    status: str
-    """One of new, running, interrupted, paused, done and error."""
-    result: Result | None
-    """Of the latest script, if it has ended or is paused."""
-    history: list[Moment]
-    family: list[Relative]
-    """The run and every run related to it by forks, parents first."""
-
-
-class Backend(Protocol):
-    """Each method raises a `ForkpointError` for an unknown run or a request that is refused."""
-
-    async def run(self, name: str, code: str, id: str) -> Result:
-        """Creates the run if need be. A known id continues that script, or returns its recorded result."""
-
-    async def resume(self, name: str, decisions: Decisions) -> Result:
-        """Records the decisions, which may be none, and carries on to the end or the next pause."""
-
-    async def decide(self, name: str, decisions: Decisions) -> Result | None:
-        """Like `resume`, with no tools given. None if the decisions could only be recorded."""
-
-    async def cancel(self, name: str) -> Result: ...
-
-    async def fork(self, name: str, branch: str, at: int | None) -> None: ...
-
-    async def describe(self, name: str) -> Description: ...
+    """For live progress: it is given each entry as that is committed."""
 
 
 @contextlib.asynccontextmanager
-async def open_backend(settings: Settings) -> AsyncIterator[Backend]:
-    """Each backend is made from the settings, and is an async context manager that yields itself."""
-    if settings.temporal is None:
-        from forkpoint.cli.local import LocalBackend
-
-        async with LocalBackend(settings) as local:
-            yield local
-    else:
+async def open_runs(settings: Settings, *, create: bool = False) -> AsyncIterator[Kind]:
+    if settings.temporal is not None:
         with needs_extra("temporal"):
-            from forkpoint.cli.temporal import TemporalBackend
-        async with TemporalBackend(settings) as remote:
+            from forkpoint.cli.temporal import temporal_runs
+        async with temporal_runs(settings) as remote:
             yield remote
+        return
+    watch = settings.watch
+    async with settings.sources.open() as tools:
+        listener = (lambda _, entry: watch(entry)) if watch else None
+        setup = Setup(toolbox=Toolbox(tools), limits=settings.limits, listener=listener)
+        store = await open_store(settings.store, create=create, fsync=settings.fsync)
+        runs = StoredRuns(store, setup, threads=threads_in(store))
+        try:
+            yield runs
+        finally:
+            await runs.close()
+
+
+def threads_in(store: Store) -> OpenThreads:
+    """LangChain takes seconds to import, so that is left until an agent's thread has to be read."""
+
+    @contextlib.asynccontextmanager
+    async def opened() -> AsyncIterator[Threads]:
+        with needs_extra("langchain"):
+            module = await asyncio.to_thread(importlib.import_module, "forkpoint.cli.agent.threads")
+        async with module.open_threads(store) as threads:
+            yield threads
+
+    return opened

@@ -1,6 +1,7 @@
 """Takes a script to its end or its next pause, and reports. The commands differ only in the first step."""
 
 import asyncio
+import contextlib
 import dataclasses
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
@@ -10,71 +11,86 @@ import click
 
 from forkpoint import values
 from forkpoint.cli import report
-from forkpoint.cli.backend import Backend, Settings, open_backend
+from forkpoint.cli.backend import Settings, open_runs
 from forkpoint.cli.exits import Exit
-from forkpoint.cli.local import LocalBackend
 from forkpoint.cli.options import DEFAULT_STORE
 from forkpoint.cli.progress import live_progress
 from forkpoint.cli.terminal import inert_line, reserved_stdout, say, write_json
 from forkpoint.driver.results import Result, result_json
-from forkpoint.errors import ForkpointError, UsageError
-from forkpoint.interpreter import Branch
+from forkpoint.errors import ForkpointError, NotFoundError
+from forkpoint.runs.advancing import ScriptRun, ToolMissing
+from forkpoint.runs.kinds import BranchEnd, Handle, Progress, Unfinished
+from forkpoint.runs.stored import StoredRuns
+from forkpoint.store import open_store
 
-Step = Callable[[Backend], Awaitable[Result | None]]
+Step = Callable[[Handle], Awaitable[Progress]]
 
 
 @dataclass
 class _Job:
     name: str
     settings: Settings
-    result: Result | None = None
-    """None if decisions were only recorded."""
-    branches: list[Branch] = field(default_factory=list)
+    kind: str = "script"
+    progress: Progress = field(init=False)
+    branches: list[BranchEnd] = field(default_factory=list)
     resumable: bool = False
 
-    async def perform(self, step: Step, *, all_branches: bool) -> None:
+    async def perform(self, step: Step, *, create: bool, all_branches: bool) -> None:
         with live_progress() as watch:
-            async with open_backend(dataclasses.replace(self.settings, watch=watch)) as backend:
-                self.resumable = bool(self.settings.store or self.settings.temporal)
+            async with open_runs(dataclasses.replace(self.settings, watch=watch), create=create) as runs:
+                run = await (runs.find_or_create if create else runs.find)(self.name)
+                self.kind, self.resumable = run.kind, bool(self.settings.store or self.settings.temporal)
+                if watch and isinstance(run, ScriptRun):
+                    for entry in await run.unfinished_entries():
+                        watch(entry)
                 try:
-                    self.result = await step(backend)
+                    self.progress = await step(run)
+                except ToolMissing as error:
+                    if self.settings.sources:
+                        raise
+                    raise NotFoundError(f"{error} This command has no --tools or --mcp.") from error
                 except asyncio.CancelledError:
-                    if self.resumable and isinstance(backend, LocalBackend):
-                        self.resumable = await backend.is_unfinished(self.name)
-                    else:
-                        await self._keep(backend)
+                    if isinstance(runs, StoredRuns) and isinstance(run, ScriptRun):
+                        await runs.scripts.close()  # so that nothing more is written
+                        self.resumable = self.resumable and await run.unfinished() is not None
+                        await self._keep(run)
                     raise
-                pending = self.result.pending if self.result else []
+                pending = self.progress.pending if isinstance(self.progress, Result) else []
                 if all_branches and any(call.reason == "branch" for call in pending):
-                    assert isinstance(backend, LocalBackend)
-                    self.branches = await backend.run_branches(self.name)
+                    self.branches = await run.branches() or []
                 elif pending:
-                    await self._keep(backend)
+                    await self._keep(run)
 
     def results(self) -> list[tuple[str, Result]]:
-        ours = [(self.name, self.result)] if self.result else []
-        return [(branch.interpreter.name, branch.result) for branch in self.branches] or ours
+        ours = [(self.name, self.progress)] if isinstance(self.progress, Result) else []
+        return [(branch.name, branch.result) for branch in self.branches] or ours
 
-    async def _keep(self, backend: Backend) -> None:
+    async def _keep(self, run: Handle) -> None:
         """Starting again would repeat the calls of an unfinished run, so one in memory is given a store."""
-        if self.resumable or not isinstance(backend, LocalBackend):
+        if self.settings.store or self.settings.temporal or len(entries := await run.read(0)) < 2:
             return
         try:
-            self.resumable = await backend.save(self.name, DEFAULT_STORE)
+            with contextlib.closing(await open_store(DEFAULT_STORE)) as store:
+                await store.create(self.name, entries=entries)
+            self.resumable = True
         except ForkpointError as error:
             say(f"This unfinished run could not be kept. Next time, give it a --store. {error}")
         self.settings = dataclasses.replace(self.settings, store=DEFAULT_STORE)
 
 
 def drive(
-    name: str, settings: Settings, step: Step, *, as_json: bool, all_branches: bool = False
+    name: str,
+    settings: Settings,
+    step: Step,
+    *,
+    as_json: bool,
+    create: bool = False,
+    all_branches: bool = False,
 ) -> NoReturn:
-    if all_branches and settings.temporal:
-        raise UsageError("--branches needs a store. On Temporal, fork the run and give each a --result.")
     job = _Job(name, settings)
     with reserved_stdout() as out:
         try:
-            asyncio.run(job.perform(step, all_branches=all_branches))
+            asyncio.run(job.perform(step, create=create, all_branches=all_branches))
         except KeyboardInterrupt:
             if not job.resumable:
                 raise
@@ -85,9 +101,8 @@ def drive(
             write_json(_as_json(job), out)
         else:
             _print(job, out)
-    if job.result is None:
-        again = report.command_line(settings, "resume", name)
-        say(f"Recorded. To carry on, add the run's --tools, --mcp and --ask to:\n  {again}")
+    if isinstance(job.progress, Unfinished):
+        report.say_recorded(name, job.kind, job.progress, settings)
     for each, result in job.results():
         if result.pending and job.resumable:
             report.say_next_steps(each, result.pending, job.settings)
@@ -96,12 +111,12 @@ def drive(
 
 
 def _as_json(job: _Job) -> dict[str, Any]:
-    if job.result is None:
+    if isinstance(job.progress, Unfinished):
         return {"name": job.name, **result_json(Result(status="paused")), "status": "recorded"}
-    data = {"name": job.name, **result_json(job.result)}
+    data = {"name": job.name, **result_json(job.progress)}
     if job.branches:
         data["branches"] = [
-            {"name": each.interpreter.name, "values": values.to_json(each.values), **result_json(each.result)}
+            {"name": each.name, "values": values.to_json(each.values), **result_json(each.result)}
             for each in job.branches
         ]
     return data
@@ -110,11 +125,7 @@ def _as_json(job: _Job) -> dict[str, Any]:
 def _print(job: _Job, out: TextIO) -> None:
     for branch in job.branches:
         label = " > ".join(map(report.compact, branch.values))
-        print(
-            inert_line(f"== {label} ({branch.interpreter.name}): {branch.result.status}"),
-            file=out,
-            flush=True,
-        )
+        print(inert_line(f"== {label} ({branch.name}): {branch.result.status}"), file=out, flush=True)
         report.print_result(branch.result, out)
-    if job.result and not job.branches:
-        report.print_result(job.result, out)
+    if isinstance(job.progress, Result) and not job.branches:
+        report.print_result(job.progress, out)

@@ -12,8 +12,8 @@ from forkpoint.cli import options
 from forkpoint.cli.loading import ToolSources
 from forkpoint.cli.terminal import log_as_lines, reserved_stdout
 from forkpoint.driver.limits import Limits
-from forkpoint.mcp.interpreters import Interpreters
-from forkpoint.mcp.server import serve
+from forkpoint.mcp.interpreters import open_interpreters
+from forkpoint.mcp.server import WAIT_SECONDS, serve
 
 
 @click.command("mcp")
@@ -23,18 +23,26 @@ from forkpoint.mcp.server import serve
     metavar="FILE",
     help="The SQLite file that holds the interpreters. Without it they end with the server.",
 )
+@click.option(
+    "--wait",
+    type=click.FloatRange(0, 86_400),
+    default=WAIT_SECONDS,
+    show_default=True,
+    metavar="SECONDS",
+    help="How long a request waits for a script before it answers that the script is still running.",
+)
 @options.tool_sources
 @options.fsync
 @options.limits
-def command(store: Path | None, sources: ToolSources, fsync: bool, limits: Limits) -> None:
+def command(store: Path | None, wait: float, sources: ToolSources, fsync: bool, limits: Limits) -> None:
     """Be an MCP server on stdin and stdout, whose `eval` runs durable scripts over the tools."""
 
     async def run(requests: TextIO, replies: TextIO) -> None:
         async with (
             sources.open() as tools,
-            Interpreters(store=store, tools=tools, limits=limits, fsync=fsync) as interpreters,
+            open_interpreters(store=store, tools=tools, limits=limits, fsync=fsync) as interpreters,
         ):
-            await serve(interpreters, requests, replies)
+            await serve(interpreters, requests, replies, wait)
 
     # The thread that reads requests cannot be interrupted, and a run loses nothing by a sudden end.
     signal.signal(signal.SIGINT, signal.SIG_DFL)

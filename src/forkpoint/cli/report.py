@@ -13,6 +13,7 @@ from forkpoint.cli.backend import Settings
 from forkpoint.cli.terminal import inert, inert_line, say
 from forkpoint.driver.limits import Limits
 from forkpoint.driver.results import PendingCall, Result
+from forkpoint.runs.kinds import Unfinished
 
 _MAX_CALLS = 20
 _MAX_ARGUMENT_CHARS = 2000
@@ -36,14 +37,30 @@ def print_result(result: Result, out: TextIO) -> None:
         say(f"Note: {note}")
 
 
-def pause_lines(name: str, pending: list[PendingCall]) -> list[str]:
-    lines = [f"{name} is paused."]
+def pause_lines(name: str, pending: list[PendingCall], status: str = "paused") -> list[str]:
+    lines = [f"{name} is paused." if status == "paused" else f"{name} is {status}, and has calls that wait."]
     for call in pending[:_MAX_CALLS]:
         reason = _REASONS.get(call.reason, call.reason)
         lines.append(inert_line(f"  Call {call.id} {reason}: {call.tool} {_arguments(call.args)}"))
     if len(pending) > _MAX_CALLS:
         lines.append(f"  {len(pending) - _MAX_CALLS:,} more calls wait: `forkpoint show --json` lists them.")
     return lines
+
+
+def say_recorded(name: str, kind: str, progress: Unfinished, settings: Settings) -> None:
+    """After a decision that this command did not act on: what will."""
+    if progress.status == "running":
+        say(f"Recorded. {progress.note}")
+    elif kind == "agent":
+        again = command_line(settings, "agent", flags=naming(name))
+        say(f"Recorded. To carry on, add the run's --model, and any tools that are missing, to:\n  {again}")
+    else:
+        again = command_line(settings, "resume", name)
+        say(f"Recorded. To carry on, add the run's --tools, --mcp and --ask to:\n  {again}")
+
+
+def naming(name: str) -> tuple[str, ...]:
+    return (f"--name={name}",) if name.startswith("-") else ("--name", name)
 
 
 def say_next_steps(name: str, pending: list[PendingCall], settings: Settings) -> None:
@@ -63,8 +80,7 @@ def say_next_steps(name: str, pending: list[PendingCall], settings: Settings) ->
     for id in ids("branch")[:1]:
         [first, *_] = next(call.args["values"] for call in pending if call.id == id)
         choice = ("--result", f"{id}={json.dumps(values.to_json(first))}")
-        if settings.temporal is None:
-            steps.append(("To run them all", command_line(settings, "resume", name, flags=("--branches",))))
+        steps.append(("To run them all", command_line(settings, "resume", name, flags=("--branches",))))
         steps.append(("To take one", command_line(settings, "resume", name, flags=choice)))
     say("\n".join([*pause_lines(name, pending), *(f"{label}:\n  {line}" for label, line in steps)]))
 

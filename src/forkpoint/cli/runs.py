@@ -1,23 +1,23 @@
 """The commands that work on whole runs: fork, ls, show and rm."""
 
 import asyncio
-import contextlib
-import os
+import textwrap
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from datetime import UTC, datetime
+from collections.abc import Awaitable, Callable, Iterator, Sequence
+from datetime import datetime
 from pathlib import Path
+from typing import TypeVar
 
 import click
 
 from forkpoint.cli import options, report
-from forkpoint.cli.backend import Description, Relative, Settings, open_backend
-from forkpoint.cli.terminal import inert_line, write_json
+from forkpoint.cli.backend import Settings, open_runs
+from forkpoint.cli.terminal import inert, inert_line, write_json
 from forkpoint.driver.history import Moment
-from forkpoint.driver.results import result_json
-from forkpoint.store import open_store
-from forkpoint.store.base import RunInfo
-from forkpoint.store.names import MAX_NAME_CHARS
+from forkpoint.driver.results import Result, result_json
+from forkpoint.runs.kinds import Kind, RunRecord, record_json
+
+T = TypeVar("T")
 
 _FIRST_MOMENTS, _LAST_MOMENTS = 10, 30
 
@@ -36,13 +36,11 @@ def fork(
 
     The branch has the same variables and the same waiting calls, and repeats no call.
     """
-    new = f"{name[: MAX_NAME_CHARS - 13]}.{os.urandom(6).hex()}" if branch is None else branch
 
-    async def copy() -> None:
-        async with open_backend(Settings(store=store, temporal=temporal)) as backend:
-            await backend.fork(name, new, at)
+    async def copy(runs: Kind) -> str:
+        return await (await runs.find(name)).fork(branch, at)
 
-    asyncio.run(copy())
+    new = _using(store, temporal, copy)
     if as_json:
         write_json({"name": new, "parent": name})
     else:
@@ -51,35 +49,20 @@ def fork(
 
 @click.command()
 @options.store
+@options.temporal
 @options.as_json
-def ls(store: Path, as_json: bool) -> None:
-    """List the runs in a store, oldest first."""
-
-    async def find() -> list[RunInfo]:
-        with contextlib.closing(await open_store(store, create=False)) as opened:
-            return await opened.runs()
-
-    runs = asyncio.run(find())
+def ls(store: Path, temporal: str | None, as_json: bool) -> None:
+    """List runs, oldest first, with how many of their calls wait for a decision."""
+    runs = _using(store, temporal, lambda runs: runs.list())
     if as_json:
-        fields = ("name", "status", "parent", "forked_at", "position")
-        write_json(
-            [
-                {field: getattr(run, field) for field in fields}
-                | {"created": _time(run.created).isoformat(), "updated": _time(run.updated).isoformat()}
-                for run in runs
-            ]
-        )
+        write_json([record_json(run) for run in runs])
         return
     rows = [
-        (
-            run.name,
-            run.status,
-            _local(_time(run.updated)),
-            f"{run.parent} at {run.forked_at}" if run.parent else "",
-        )
+        (run.name, run.status, run.kind, str(len(run.pending) or ""), _local(run.updated), _origin(run))
         for run in runs
     ]
-    print("\n".join(_columns([("NAME", "STATUS", "UPDATED", "FORKED FROM"), *rows])), flush=True)
+    heading = ("NAME", "STATUS", "KIND", "WAITING", "UPDATED", "FORKED FROM")
+    print("\n".join(_columns([heading, *rows])), flush=True)
 
 
 @click.command()
@@ -91,45 +74,57 @@ def ls(store: Path, as_json: bool) -> None:
 def show(name: str, every: bool, store: Path, temporal: str | None, as_json: bool) -> None:
     """Show the history of the run NAME, its tree of branches, and what it waits for."""
 
-    async def describe() -> Description:
-        async with open_backend(Settings(store=store, temporal=temporal)) as backend:
-            return await backend.describe(name)
+    async def describe(runs: Kind) -> tuple[RunRecord, Result | None, list[Moment], list[RunRecord]]:
+        found = await runs.find(name)
+        return await found.record(), await found.result(), await found.history(), await found.family()
 
-    run = asyncio.run(describe())
+    run, result, history, family = _using(store, temporal, describe)
     if as_json:
+        fields = ("name", "status", "parent", "forked_at")
         write_json(
             {
-                "name": name,
-                "status": run.status,
-                "result": run.result and result_json(run.result),
-                "history": [vars(moment) | {"time": moment.time.isoformat()} for moment in run.history],
-                "family": [vars(relative) for relative in run.family],
+                **record_json(run),
+                "result": result and result_json(result),
+                "history": [vars(moment) | {"time": moment.time.isoformat()} for moment in history],
+                "family": [{field: getattr(each, field) for field in fields} for each in family],
             }
         )
         return
-    lines = [inert_line(f"{name}: {run.status}"), "", "History", *_history(run.history, every)]
-    if len(run.family) > 1:
-        lines += ["", "Branches", *_tree(run.family, name)]
-    if run.result and run.result.pending:
-        lines += ["", *report.pause_lines(name, run.result.pending)]
+    lines = [inert_line(f"{name}: {run.status}"), "", "History", *_history(history, every)]
+    if len(family) > 1:
+        lines += ["", "Branches", *_tree(family, name)]
+    if run.kind == "agent" and result and result.status == "done":
+        lines += ["", "Answer", textwrap.indent(inert(result.value or ""), "  | ", lambda _: True)]
+    if run.pending:
+        lines += ["", *report.pause_lines(name, run.pending, run.status)]
     print("\n".join(lines), flush=True)
 
 
 @click.command()
 @click.argument("names", nargs=-1, required=True, metavar="NAME...")
 @options.store
+@options.temporal
 @options.as_json
-def rm(names: tuple[str, ...], store: Path, as_json: bool) -> None:
+def rm(names: tuple[str, ...], store: Path, temporal: str | None, as_json: bool) -> None:
     """Delete runs. Their branches live on. If one is unknown or running, none is deleted."""
     doomed = list(dict.fromkeys(names))
-
-    async def delete() -> None:
-        with contextlib.closing(await open_store(store, create=False)) as opened:
-            await opened.delete(*doomed)
-
-    asyncio.run(delete())
+    _using(store, temporal, lambda runs: runs.delete(*doomed))
     if as_json:
         write_json({"deleted": doomed})
+
+
+def _using(store: Path, temporal: str | None, action: Callable[[Kind], Awaitable[T]]) -> T:
+    async def act() -> T:
+        async with open_runs(Settings(store=store, temporal=temporal)) as runs:
+            return await action(runs)
+
+    return asyncio.run(act())
+
+
+def _origin(run: RunRecord) -> str:
+    return (
+        f"{run.parent} at {run.forked_at}" if run.parent and run.forked_at is not None else run.parent or ""
+    )
 
 
 def _history(history: list[Moment], every: bool) -> list[str]:
@@ -142,9 +137,9 @@ def _history(history: list[Moment], every: bool) -> list[str]:
     return lines
 
 
-def _tree(family: list[Relative], shown: str) -> Iterator[str]:
+def _tree(family: list[RunRecord], shown: str) -> Iterator[str]:
     names = {run.name for run in family}
-    children: dict[str | None, list[Relative]] = defaultdict(list)
+    children: dict[str | None, list[RunRecord]] = defaultdict(list)
     for run in family:
         children[run.parent if run.parent in names else None].append(run)
     # A stack, since a chain of branches can be deeper than Python lets a function recurse.
@@ -162,10 +157,6 @@ def _columns(rows: Sequence[Sequence[str]]) -> list[str]:
     cells = [[inert_line(cell) for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in cells]
-
-
-def _time(milliseconds: int) -> datetime:
-    return datetime.fromtimestamp(milliseconds / 1000, UTC)
 
 
 def _local(time: datetime) -> str:

@@ -3,7 +3,6 @@
 import dataclasses
 import functools
 import hashlib
-import os
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -12,13 +11,16 @@ import click
 from click.core import ParameterSource
 
 from forkpoint.cli import options
-from forkpoint.cli.backend import Backend, Settings
+from forkpoint.cli.backend import Settings
 from forkpoint.cli.driving import drive
 from forkpoint.cli.exits import Exit
 from forkpoint.cli.loading import STDIN, read_script
+from forkpoint.cli.terminal import say
+from forkpoint.driver import names
 from forkpoint.driver.decisions import Decisions
-from forkpoint.driver.results import Result
+from forkpoint.driver.world import World
 from forkpoint.errors import ConflictError, UsageError
+from forkpoint.runs.kinds import Handle, Progress
 
 _Decorator = Callable[[options.Command], options.Command]
 
@@ -35,8 +37,8 @@ def _settings(limits: _Decorator) -> _Decorator:
         @limits
         @functools.wraps(command)
         def wrapper(**given: Any) -> Any:
-            names = ("store", "temporal", "sources", "limits", "fsync")
-            return command(settings=Settings(**{name: given.pop(name) for name in names}), **given)
+            shared = ("store", "temporal", "sources", "limits", "fsync")
+            return command(settings=Settings(**{name: given.pop(name) for name in shared}), **given)
 
         return wrapper
 
@@ -68,16 +70,18 @@ def run(
         no_store = click.get_current_context().get_parameter_source("store") is ParameterSource.DEFAULT
         name = "stdin" if script == STDIN else script.stem
         if no_store:
-            name = f"{''.join(filter(str.isprintable, name))[:100]}-{os.urandom(6).hex()}"
+            name = names.new_name(World(), "".join(filter(str.isprintable, name))[:100])
         if no_store and not branches:  # branches are runs, to be found later by their names
             settings = dataclasses.replace(settings, store=None)
-    drive(
-        name,
-        settings,
-        lambda backend: backend.run(name, code, script_id),
-        as_json=as_json,
-        all_branches=branches,
-    )
+
+    async def step(run: Handle) -> Progress:
+        recorded = await run.has_ended(script_id)
+        progress = await run.script(code, script_id)
+        if recorded:  # or an old result would pass for a new one
+            say("This is the recorded result. To run the script again, give it a new --id.")
+        return progress
+
+    drive(name, settings, step, as_json=as_json, create=True, all_branches=branches)
 
 
 @click.command()
@@ -112,10 +116,10 @@ def resume(
         retry=retry,
     )
 
-    async def step(backend: Backend) -> Result | None:
-        if settings.sources or not (approve or reject or edit or result or retry):
-            return await backend.resume(name, decisions)
-        return await backend.decide(name, decisions)
+    async def step(run: Handle) -> Progress:
+        if not any(decisions.each()):
+            return await run.resume()
+        return await (run.resume if settings.sources else run.decide)(decisions)
 
     drive(name, settings, step, as_json=as_json, all_branches=branches)
 
@@ -158,13 +162,13 @@ def reject(
 @options.as_json
 @options.fsync
 def cancel(name: str, store: Path, temporal: str | None, as_json: bool, fsync: bool) -> None:
-    """Give up the paused or interrupted script of the run NAME.
+    """Give up the running, paused or interrupted script of the run NAME.
 
     Variables are as they were before it. The effects of calls that ran remain.
     """
     settings = Settings(store=store, temporal=temporal, fsync=fsync)
     try:
-        drive(name, settings, lambda backend: backend.cancel(name), as_json=as_json)
+        drive(name, settings, lambda run: run.cancel(), as_json=as_json)
     except click.exceptions.Exit as ending:
         if ending.exit_code != Exit.ERROR:  # here, a failed script is the job done
             raise
@@ -181,13 +185,12 @@ def _decide(
     if every == bool(ids):
         raise UsageError("Give either the ids of calls or --all. `forkpoint show` lists the waiting calls.")
 
-    async def step(backend: Backend) -> Result | None:
+    async def step(run: Handle) -> Progress:
         chosen = list(ids)
         if every:
-            paused = (await backend.describe(name)).result
-            chosen = [call.id for call in (paused.pending if paused else ()) if call.reason == "approval"]
+            chosen = [call.id for call in (await run.record()).pending if call.reason == "approval"]
             if not chosen:
                 raise ConflictError(f"No call of the run {name!r} is waiting for approval.")
-        return await (backend.resume if settings.sources else backend.decide)(name, decisions_for(chosen))
+        return await (run.resume if settings.sources else run.decide)(decisions_for(chosen))
 
     drive(name, settings, step, as_json=as_json)

@@ -14,6 +14,7 @@ from pathlib import Path
 import click
 
 from forkpoint.cli import options
+from forkpoint.cli.backend import threads_in
 from forkpoint.cli.loading import ToolSources
 from forkpoint.cli.terminal import say
 from forkpoint.driver.limits import Limits
@@ -92,6 +93,7 @@ def command(
             with contextlib.closing(await open_store(store, fsync=fsync)) as opened:
                 await Server(
                     store=opened,
+                    threads=threads_in(opened),
                     setup=setup,
                     make_sandbox=functools.partial(
                         Sandbox, tools=tools, python=sandbox_python, network=sandbox_network

@@ -2,16 +2,19 @@
 
 import json
 from collections.abc import Sequence
-from typing import Any
 
 from mcp import types
 
 from forkpoint import values
+from forkpoint.driver.decisions import VERBS, Decision, Decisions
 from forkpoint.driver.results import PendingCall
 
 _CALLS_PER_FORM = 10
 _MAX_ARGUMENT_CHARS = 20_000
-_CHOICES = {"approval": ["approve", "reject"], "uncertain": ["retry", "reject"]}
+_CHOICES = {
+    reason: [verb for verb in VERBS[reason] if verb not in ("edit", "results")]  # those need a value
+    for reason in ("approval", "uncertain")
+}
 
 
 def can_ask(capabilities: types.ClientCapabilities | None) -> bool:
@@ -46,16 +49,16 @@ def form(name: str, calls: Sequence[PendingCall]) -> types.ElicitRequestFormPara
     )
 
 
-def decisions(calls: Sequence[PendingCall], answer: types.ElicitResult) -> dict[str, Any]:
-    """Arguments for `Interpreter.resume`. Only an explicit choice lets a call run."""
-    chosen: dict[str, list[str]] = {}
+def decisions(calls: Sequence[PendingCall], answer: types.ElicitResult) -> Decisions | None:
+    """None if nothing was chosen. Only an explicit choice lets a call run."""
+    chosen = []
     for call in calls:
         choice = (answer.content or {}).get(_field(call)) if answer.action == "accept" else None
         if answer.action == "decline" and call.reason == "approval":
             choice = "reject"
         if isinstance(choice, str) and choice in _CHOICES[call.reason]:
-            chosen.setdefault(choice, []).append(call.id)
-    return chosen
+            chosen.append((call.id, Decision(choice)))
+    return Decisions.of(chosen) if chosen else None
 
 
 def _field(call: PendingCall) -> str:

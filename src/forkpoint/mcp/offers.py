@@ -24,13 +24,14 @@ def offers(overview: str) -> list[types.Tool]:
         _offer("eval", _EVAL + overview, ["code"], code={"type": "string"}, name=_NAME),
         _offer(
             "resume",
-            "Carry on with a script that was interrupted or that a person has decided on. "
+            "Wait for a script that is still running, or carry on with one that was interrupted or that a "
+            "person has decided on. "
             "No finished call runs again. If the script has ended, returns its result.",
             name=_NAME,
         ),
         _offer(
             "cancel",
-            "Give up a paused or interrupted script. Variables are as they were before it.",
+            "Give up a running, paused or interrupted script. Variables are as they were before it.",
             name=_NAME,
         ),
         _offer(

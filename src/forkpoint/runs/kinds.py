@@ -5,6 +5,8 @@ verb, add a method to `Handle` that refuses, and override it in the kinds that c
 """
 
 import abc
+import asyncio
+import contextlib
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
@@ -12,9 +14,13 @@ from typing import Any, Literal, NoReturn
 
 from forkpoint.driver.decisions import Decisions
 from forkpoint.driver.history import Moment, moments
-from forkpoint.driver.results import PendingCall, Result
+from forkpoint.driver.results import PendingCall, Result, pending_json
 from forkpoint.errors import ConflictError
 from forkpoint.journal import Entry
+from forkpoint.runs.views import View
+from forkpoint.runs.work import POLL_SECONDS
+
+STATUSES = ("new", "running", "interrupted", "paused", "done", "error", "damaged", "unknown")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -25,7 +31,7 @@ class RunRecord:
     kind: str = "script"
     """`"script"`, or `"agent"` for a run of `forkpoint agent`. There may be more in future."""
     status: str
-    """One of new, running, interrupted, paused, done, error and damaged. There may be more in future."""
+    """One of `STATUSES`. There may be more in future."""
     pending: list[PendingCall] = field(default_factory=list)
     """The calls that wait for a decision. A run can have some while it is running others."""
     parent: str | None = None
@@ -68,6 +74,7 @@ class Handle(abc.ABC):
     """
 
     name: str
+    kind = "script"
 
     @abc.abstractmethod
     async def record(self) -> RunRecord: ...
@@ -88,8 +95,26 @@ class Handle(abc.ABC):
         """The entries of its journal, from position `after + 1`."""
         self.refuse("show the scripts of")
 
+    async def has_ended(self, script_id: str) -> bool:
+        """Whether `script` would only give a recorded result. False if that is not known."""
+        return False
+
     async def history(self) -> list[Moment]:
         return list(moments(await self.read(0)))
+
+    async def view(self) -> View:
+        """Its scripts and their calls."""
+        view = View(self.read)
+        await view.catch_up()
+        return view
+
+    async def settled(self, seconds: float | None) -> RunRecord:
+        """The run once no process is advancing it, or else after that long."""
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(seconds):
+                while (await self.record()).status == "running":
+                    await asyncio.sleep(POLL_SECONDS)
+        return await self.record()
 
     async def script(self, code: str, id: str, *, wait: float | None = None) -> Progress:
         """Runs a script. A known id continues that script, or gives its recorded result."""
@@ -136,6 +161,13 @@ class Kind(abc.ABC):
 
     async def close(self) -> None:  # noqa: B027 (most kinds have nothing to end)
         """Ends the work that this process is doing for its runs, as a crash would."""
+
+
+def record_json(run: RunRecord) -> dict[str, Any]:
+    """Strict JSON data, the same on the command line and over HTTP but for how each writes a time."""
+    fields = {name: value for name, value in vars(run).items() if not name.startswith("_")}
+    times = {"created": run.created.isoformat(), "updated": run.updated.isoformat()}
+    return {**fields, **times, "pending": pending_json(run.pending)}
 
 
 def moment_of(milliseconds: int) -> datetime:

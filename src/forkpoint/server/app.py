@@ -1,6 +1,7 @@
 """Puts the routes, the page and their state together."""
 
 import importlib.metadata
+import logging
 from pathlib import Path
 from typing import Any
 
@@ -11,14 +12,16 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
 from forkpoint.errors import ForkpointError, NotFoundError
+from forkpoint.runs.stored import StoredRuns
+from forkpoint.runs.work import Work
 from forkpoint.server import run_routes, sandbox_routes, schemas
 from forkpoint.server.receipts import Receipts
 from forkpoint.server.replies import error_reply, json_reply
-from forkpoint.server.runs import Runs, log
 from forkpoint.server.sandboxes import Sandboxes
 from forkpoint.server.watcher import Watcher
-from forkpoint.server.work import Work
 from forkpoint.store.memory_store import MemoryStore
+
+log = logging.getLogger("forkpoint.server")
 
 # Stated here because the system's own table may call JavaScript plain text, which browsers refuse to run.
 _MEDIA_TYPES = {".html": "text/html", ".js": "text/javascript", ".css": "text/css", ".svg": "image/svg+xml"}
@@ -53,7 +56,7 @@ async def static(name: str) -> Response:
     return Response(path.read_bytes(), media_type=_MEDIA_TYPES[path.suffix])
 
 
-def create_app(runs: Runs, sandboxes: Sandboxes, work: Work) -> FastAPI:
+def create_app(runs: StoredRuns, sandboxes: Sandboxes, work: Work) -> FastAPI:
     """The caller wraps this in a `Guard`."""
     app = FastAPI(
         title="forkpoint",
@@ -66,7 +69,7 @@ def create_app(runs: Runs, sandboxes: Sandboxes, work: Work) -> FastAPI:
         telemetry={"logs": False, "operation_spans": False},  # its logs would hold parts of requests
     )
     app.state.runs, app.state.sandboxes, app.state.work = runs, sandboxes, work
-    app.state.watcher = Watcher(runs.store, work)
+    app.state.watcher = Watcher(runs, work)
     app.state.run_receipts = Receipts(runs.store, work)
     # A sandbox ends with the process, and so must the memory of what was done to it.
     app.state.sandbox_receipts = Receipts(MemoryStore(), work)

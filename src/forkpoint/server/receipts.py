@@ -1,11 +1,13 @@
 """Answers a repeated `Idempotency-Key` with the first reply, instead of acting again.
 
-A receipt is written before the action and completed after it. One that is incomplete and that no task is
-working on was cut off by a crash. The action then runs again, with the `mark` that it noted beforehand, from
-which it can tell whether it took effect.
+A receipt is a record in the store, so all servers on that store share it. Whoever acts owns the record, and
+a repeat waits for that. The owner notes a `mark` before the action and the reply after it. A record with a
+mark, no reply and no owner was cut off by a crash. The action then runs again with the mark, from which it
+can tell whether it took effect.
 """
 
 import asyncio
+import contextlib
 import hashlib
 import secrets
 import time
@@ -15,14 +17,16 @@ from dataclasses import dataclass, field
 from starlette.requests import Request
 from starlette.responses import Response
 
-from forkpoint.errors import ConflictError, UsageError
+from forkpoint.errors import BusyError, ConflictError, NotFoundError, UsageError
+from forkpoint.runs.kinds import RunRecord, moment_of
+from forkpoint.runs.work import POLL_SECONDS, Work, outcome
 from forkpoint.server.replies import is_refusal
-from forkpoint.server.work import Work, outcome
 from forkpoint.store.base import Record, Store
 
 KEEP_SECONDS = 24 * 3600
 MAX_KEPT_BYTES = 64 * 2**20
 _ROW_BYTES = 256
+_KIND = "http-receipts"
 
 
 @dataclass(frozen=True)
@@ -31,68 +35,84 @@ class Receipt:
     """For a name that the client left to us. It is the same on every attempt."""
     cut_off_at: int | None = None
     """The mark of an earlier attempt that never replied."""
+    began: int = 0
+
+    def is_older_than(self, run: RunRecord) -> bool:
+        """Where the mark is the store's newest id: whether the run was made after a cut-off attempt began."""
+        if self.cut_off_at is None:
+            return False
+        return run._id > self.cut_off_at if run.kind == "script" else run.created > moment_of(self.began)
 
 
 Action = Callable[[Receipt], Awaitable[Response]]
+Mark = Callable[[], Awaitable[int]]
 
 
 class Receipts:
     def __init__(self, store: Store, work: Work) -> None:
-        self._records, self._work = store.records("http-receipts"), work
-        self._acting: dict[str, asyncio.Task[Response]] = {}
-        self._written = MAX_KEPT_BYTES  # so that the first request prunes
+        self._store, self._records, self._work = store, store.records(_KIND), work
+        self._written = 0
 
     async def once(
-        self,
-        request: Request,
-        key: str | None,
-        action: Action,
-        mark: Callable[[], Awaitable[int]] | None = None,
+        self, request: Request, key: str | None, action: Action, mark: Mark | None = None
     ) -> Response:
         if key is None:
             return await action(Receipt())
-        if self._written > MAX_KEPT_BYTES // 8:
-            self._written = 0
-            before = int((time.time() - KEEP_SECONDS) * 1000)
-            await self._records.prune(before=before, max_blob_bytes=MAX_KEPT_BYTES)
         digest = hashlib.sha256(f"{request.method} {request.scope['path']}\n".encode())
         digest.update(await request.body())
-        ours = False
-        while (record := await self._records.get(key)) is None:
-            fields = {"request": digest.hexdigest(), "mark": await mark() if mark else 0, "status": None}
-            ours = await self._records.add(Record(key, fields))
-        if record.fields["request"] != digest.hexdigest():
-            raise UsageError(f"The Idempotency-Key {key!r} was used for another request. Use a new key.")
-        if record.fields["status"] is not None:
-            return _replayed(record.fields["status"], record.blob)
-        if key not in self._acting:
-            token = hashlib.sha256(f"{record.time // 1000} {key}".encode()).hexdigest()[:10]
-            receipt = Receipt(token, None if ours else record.fields["mark"])
-            self._acting[key] = self._work.start(self._act(record, action, receipt), counted=False)
-        reply = await outcome(self._acting[key])
-        return _reply(reply.status_code, bytes(reply.body))
+        blank = Record(key, {"request": digest.hexdigest(), "mark": None, "status": None})
+        return await outcome(self._work.start(self._first_reply(blank, action, mark), counted=False))
 
-    async def _act(self, record: Record, action: Action, receipt: Receipt) -> Response:
+    async def _first_reply(self, blank: Record, action: Action, mark: Mark | None) -> Response:
+        while True:
+            await self._records.add(blank)
+            seen = await self._records.get(blank.key)
+            async with contextlib.AsyncExitStack() as stack:
+                try:
+                    await stack.enter_async_context(self._records.own(blank.key))
+                    owned = True
+                except (BusyError, NotFoundError):  # somebody is acting, or has just been refused
+                    owned = False
+                if record := await self._records.get(blank.key):
+                    if record.fields["request"] != blank.fields["request"]:
+                        raise UsageError(
+                            f"The Idempotency-Key {blank.key!r} was used for another request. Use a new key."
+                        )
+                    if record.fields["status"] is not None:
+                        return _replayed(record)
+                    if owned and seen and seen.id == record.id:
+                        return await self._act(record, action, mark)
+            await asyncio.sleep(POLL_SECONDS)
+
+    async def _act(self, record: Record, action: Action, mark: Mark | None) -> Response:
+        token = hashlib.sha256(f"{record.time // 1000} {record.key}".encode()).hexdigest()[:10]
+        receipt = Receipt(token, record.fields["mark"], record.time)
         try:
+            if receipt.cut_off_at is None:
+                record = record._replace(fields={**record.fields, "mark": await mark() if mark else 0})
+                await self._records.update(record)
             reply = await action(receipt)
         except Exception as error:
             if receipt.cut_off_at is None and is_refusal(error):  # so the key is as good as unused
                 await self._records.delete(record.key)
             raise
-        else:
-            fields = {**record.fields, "status": reply.status_code}
-            await self._records.update(Record(record.key, fields, bytes(reply.body)))
-        finally:
-            del self._acting[record.key]
+        fields = {**record.fields, "status": reply.status_code}
+        await self._records.update(record._replace(fields=fields, blob=bytes(reply.body)))
         self._written += len(reply.body) + _ROW_BYTES
+        if self._written > MAX_KEPT_BYTES // 8:
+            self._written = 0
+            await prune(self._store)
         return reply
 
 
-def _replayed(status: int, body: bytes | None) -> Response:
-    if body is None:
+async def prune(store: Store) -> None:
+    oldest = int(time.time() - KEEP_SECONDS) * 1000
+    await store.records(_KIND).prune(before=oldest, max_blob_bytes=MAX_KEPT_BYTES)
+
+
+def _replayed(record: Record) -> Response:
+    if record.blob is None:
         raise ConflictError("This request was carried out, but its reply is no longer kept.")
-    return _reply(status, body)
-
-
-def _reply(status: int, body: bytes) -> Response:
-    return Response(body, status, media_type="application/json" if body else None)
+    return Response(
+        record.blob, record.fields["status"], media_type="application/json" if record.blob else None
+    )

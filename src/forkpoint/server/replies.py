@@ -12,6 +12,9 @@ from starlette.responses import Response, StreamingResponse
 
 from forkpoint.driver.results import Result, result_json
 from forkpoint.errors import BusyError, ConflictError, ForkpointError, NotFoundError, StoreError, UsageError
+from forkpoint.runs.advancing import ToolMissing
+from forkpoint.runs.kinds import RunRecord, record_json
+from forkpoint.runs.work import Stopping, TooMuchWork
 from forkpoint.sandbox import SandboxUnavailableError
 from forkpoint.tools.tool import field_path
 
@@ -26,6 +29,9 @@ class Refusal(ForkpointError):
 
 _STATUSES: list[tuple[type[Exception], int, str]] = [
     (UsageError, 422, "invalid"),
+    (TooMuchWork, 429, "too_many"),
+    (Stopping, 503, "stopping"),
+    (ToolMissing, 409, "conflict"),
     (NotFoundError, 404, "not_found"),
     (BusyError, 409, "busy"),
     (ConflictError, 409, "conflict"),
@@ -95,6 +101,11 @@ def _problem(problem: dict[str, Any]) -> str:
     if problem["type"] == "json_invalid":
         return f"The body is not JSON: {problem['ctx']['error']} at character {problem['loc'][-1]}."
     return f"{field_path(problem['loc']):.200}: {problem['msg'].removeprefix('Value error, ')}."
+
+
+def run_json(run: RunRecord) -> dict[str, Any]:
+    times = {name: round(getattr(run, name).timestamp() * 1000) for name in ("created", "updated")}
+    return {**record_json(run), **times}
 
 
 def script_json(result: Result) -> dict[str, Any]:

@@ -1,26 +1,27 @@
 """The routes under /v1/runs, and the stream of all runs."""
 
+import contextlib
 import secrets
-import time
+from collections.abc import Awaitable
 from typing import Annotated, Any
 from urllib.parse import unquote
 
 from fastapi import APIRouter, Depends, Header, Path, Query, Request, Response
 
 from forkpoint import values
+from forkpoint.driver import names
 from forkpoint.driver.decisions import Decisions
-from forkpoint.driver.results import Result, result_of
+from forkpoint.driver.results import result_of
 from forkpoint.errors import NotFoundError, UsageError
 from forkpoint.journal import Decided, End, Entry, Stopped
+from forkpoint.runs.advancing import ToolMissing
+from forkpoint.runs.kinds import Handle, Progress, Unfinished
+from forkpoint.runs.stored import StoredRuns
 from forkpoint.server import schemas
 from forkpoint.server.receipts import Receipt, Receipts
-from forkpoint.server.replies import EventStream, json_reply, script_json, unfinished_json
-from forkpoint.server.runs import Job, Runs, ToolMissing
+from forkpoint.server.replies import EventStream, json_reply, run_json, script_json, unfinished_json
 from forkpoint.server.schemas import After, Key, Wait, replies
-from forkpoint.server.views import run_json
 from forkpoint.server.watcher import Watcher
-from forkpoint.store.base import StoredJournal
-from forkpoint.store.names import check_name
 
 router = APIRouter(prefix="/v1", tags=["runs"])
 
@@ -34,8 +35,8 @@ Name = Annotated[str, Path(description="The run's name, percent-encoded.")]
 Limit = Annotated[int, Query(ge=1, le=1000)]
 
 
-def _runs(request: Request) -> Runs:
-    runs: Runs = request.app.state.runs
+def _runs(request: Request) -> StoredRuns:
+    runs: StoredRuns = request.app.state.runs
     return runs
 
 
@@ -49,29 +50,25 @@ def _watcher(request: Request) -> Watcher:
     return watcher
 
 
-async def _journal(request: Request, name: str) -> StoredJournal:
+async def _find(request: Request, name: Name) -> Handle:
     name = _DOTS.get(name) or unquote(name)
     try:
-        return await _runs(request).store.journal(name)
+        return await _runs(request).find(name)
     except (NotFoundError, UsageError):
         raise NotFoundError(f"There is no run named {name!r:.220}.") from None
 
 
-async def _source(request: Request, name: Name) -> StoredJournal:
-    return await _journal(request, name)
-
-
-Source = Annotated[StoredJournal, Depends(_source)]
+Source = Annotated[Handle, Depends(_find)]
 """Not for a route that keeps receipts, since a repeat gets its reply even if the run has gone."""
 
 
 @router.get("/runs", **replies(schemas.RunPage))
 async def list_runs(
-    request: Request, cursor: Annotated[str, Query(pattern=r"^[0-9]{1,15}$")] = "0", limit: Limit = 100
+    request: Request, cursor: Annotated[str, Query(pattern=r"^[0-9]{1,20}$")] = "0", limit: Limit = 100
 ) -> Response:
     """The runs in the store, oldest first."""
-    runs = await _runs(request).store.runs(after=int(cursor), limit=limit + 1)
-    following = str(runs[limit - 1].id) if len(runs) > limit else None
+    runs = await _runs(request).list(after=int(cursor), limit=limit + 1)
+    following = str(runs[limit - 1]._id) if len(runs) > limit else None
     return json_reply({"runs": [run_json(run) for run in runs[:limit]], "next": following})
 
 
@@ -82,24 +79,22 @@ async def create_run(request: Request, body: schemas.NewRun | None = None, key: 
 
     async def create(receipt: Receipt) -> Response:
         name = (body and body.name) or f"run-{receipt.token}"
-        if not await _was_made(runs, name, receipt):
-            await runs.store.create(name)
-        return json_reply(run_json(await runs.store.get(name)), 201)
+        made = await _made_earlier(runs, name, receipt) or await runs.scripts.create(name)
+        return json_reply(run_json(await made.record()), 201)
 
     return await _receipts(request).once(request, key, create, runs.store.newest_id)
 
 
 @router.get("/runs/{name}", **replies(schemas.RunWithResult))
-async def get_run(request: Request, source: Source, wait: Wait = None) -> Response:
+async def get_run(source: Source, wait: Wait = None) -> Response:
     """A run and the result of its latest script. With `wait`, waits while that is running."""
-    runs = _runs(request)
-    info = await runs.settled(source, wait) if wait else await runs.info(source)
-    result = None
-    if info.status in ("done", "error", "paused"):
-        ledger = (await runs.views.of(source)).ledger
-        info = info if ledger.position == info.position else await runs.info(source)
-        result = ledger.result()
-    return json_reply({**run_json(info), "result": result and script_json(result)})
+    run, result = await source.settled(wait or 0), None
+    while run.status in ("done", "error", "paused"):
+        before, result, run = run, await source.result(), await source.record()
+        if (run.status, run.position) == (before.status, before.position):
+            break
+        result = None  # it has moved on meanwhile
+    return json_reply({**run_json(run), "result": result and script_json(result)})
 
 
 @router.delete("/runs/{name}", status_code=204)
@@ -109,37 +104,35 @@ async def delete_run(request: Request, name: Name, key: Key = None) -> Response:
 
     async def delete(receipt: Receipt) -> Response:
         try:
-            source = await _journal(request, name)
+            run = await (await _find(request, name)).record()
         except NotFoundError:
             if receipt.cut_off_at is None:
                 raise
         else:
-            if receipt.cut_off_at is None or source.id <= receipt.cut_off_at:
-                await runs.delete(source)
+            if not receipt.is_older_than(run):  # else the first attempt did it, and the name is in use again
+                await runs.delete(run.name)
         return Response(status_code=204)
 
     return await _receipts(request).once(request, key, delete, runs.store.newest_id)
 
 
 @router.post("/runs/{name}/scripts", **replies(schemas.ScriptResult, unfinished=True))
-async def run_script(
-    request: Request, source: Source, body: schemas.NewScript, wait: Wait = None, key: Key = None
-) -> Response:
+async def run_script(source: Source, body: schemas.NewScript, wait: Wait = None, key: Key = None) -> Response:
     """Runs a script until it ends or pauses. The Idempotency-Key is its `id`, unless the body has one."""
     id = body.id or key or secrets.token_hex(16)
-    return await _result(await _runs(request).script(source, body.code, id), wait, id=id)
+    return await _reply(source.script(body.code, id, wait=wait), id=id)
 
 
 @router.get("/runs/{name}/scripts", **replies(schemas.Scripts))
-async def list_scripts(request: Request, source: Source, after: After = 0) -> Response:
+async def list_scripts(source: Source, after: After = 0) -> Response:
     """The run's scripts with their calls. With `after`, only those that have changed since."""
-    return json_reply(await (await _runs(request).views.of(source)).scripts(after))
+    return json_reply(await (await source.view()).scripts(after))
 
 
 @router.get("/runs/{name}/calls/{id}", **replies(schemas.CallDetail))
-async def get_call(request: Request, source: Source, id: str) -> Response:
+async def get_call(source: Source, id: str) -> Response:
     """One call, with its whole arguments and result."""
-    return json_reply(await (await _runs(request).views.of(source)).call(id))
+    return json_reply(await (await source.view()).call(id))
 
 
 @router.post("/runs/{name}/resume", **replies(schemas.Result, unfinished=True))
@@ -175,11 +168,11 @@ async def cancel(request: Request, name: Name, key: Key = None) -> Response:
     """Gives up the script that is running, paused or interrupted. Variables are as they were before it."""
 
     async def give_up(receipt: Receipt) -> Response:
-        source = await _journal(request, name)
+        source = await _find(request, name)
         entries = await _since(source, receipt)
         stopped = next((at for at, entry in enumerate(entries) if isinstance(entry, Stopped)), len(entries))
         end = next((entry for entry in entries[stopped:] if isinstance(entry, End)), None)
-        return json_reply(script_json(result_of(end) if end else await _runs(request).cancel(source)))
+        return json_reply(script_json(result_of(end) if end else await source.cancel()))
 
     return await _receipts(request).once(request, key, give_up, lambda: _position(request, name))
 
@@ -192,35 +185,32 @@ async def fork(
     runs, asked = _runs(request), body or schemas.NewFork(at=None)
 
     async def make(receipt: Receipt) -> Response:
-        source = await _journal(request, name)
-        branch = asked.name or f"{source.name[:180]}.{receipt.token}"
-        if not await _was_made(runs, branch, receipt):
-            await runs.fork(source, branch, asked.at)
-        return json_reply(run_json(await runs.store.get(branch)), 201)
+        source = await _find(request, name)
+        branch = asked.name or names.branch_name(source.name, receipt.token)
+        made = await _made_earlier(runs, branch, receipt) or await runs.find(
+            await source.fork(branch, asked.at)
+        )
+        return json_reply(run_json(await made.record()), 201)
 
     return await _receipts(request).once(request, key, make, runs.store.newest_id)
 
 
 @router.post("/runs/{name}/branches", **replies(schemas.Branches, unfinished=True))
-async def run_branches(request: Request, source: Source, wait: Wait = None) -> Response:
+async def run_branches(source: Source, wait: Wait = None) -> Response:
     """Runs every branch that the paused script offers with `branch([...])`. A repeat continues them."""
-    if (found := await _runs(request).branches(source).result(wait)) is None:
+    if (found := await source.branches(wait=wait)) is None:
         return json_reply({"status": "running", "branches": []}, 202)
     branches = [
-        {
-            "name": each.interpreter.name,
-            "values": values.to_json(each.values),
-            "result": script_json(each.result),
-        }
+        {"name": each.name, "values": values.to_json(each.values), "result": script_json(each.result)}
         for each in found
     ]
     return json_reply({"status": "done", "branches": branches})
 
 
 @router.get("/runs/{name}/history", **replies(schemas.History))
-async def history(request: Request, source: Source, after: After = 0, limit: Limit = 1000) -> Response:
+async def history(source: Source, after: After = 0, limit: Limit = 1000) -> Response:
     """The positions at which the run can be forked, oldest first."""
-    view = await _runs(request).views.of(source)
+    view = await source.view()
     following = after + limit if after + limit < view.ledger.position else None
     return json_reply({"moments": view.moments(after, limit), "next": following})
 
@@ -234,7 +224,7 @@ async def run_events(
     wait: Wait = None,
 ) -> Response:
     """Server-sent events: a `moment` for each position, `run` when the run changes, and `deleted`."""
-    await _runs(request).views.of(source)  # a damaged run is refused while there can still be a status
+    await source.view()  # a damaged run is refused while there can still be a status
     return _watcher(request).one_run(source, after if last_event_id is None else last_event_id, wait)
 
 
@@ -248,15 +238,11 @@ async def _decide(
     request: Request, name: str, choices: dict[str, Any], wait: float | None, key: str | None
 ) -> Response:
     async def decide(receipt: Receipt) -> Response:
-        source, named = await _journal(request, name), any(choices.values())
+        source = await _find(request, name)
+        if not any(choices.values()):
+            return await _reply(source.resume(wait=wait))
         recorded = any(_records(entry, choices) for entry in await _since(source, receipt))
-        decisions = Decisions(**choices) if named and not recorded else None
-        runs, left = _runs(request), wait
-        if decisions and wait is not None:
-            began = time.monotonic()
-            await runs.await_turn(source, wait)
-            left = max(wait - (time.monotonic() - began), 0)
-        return await _result(runs.resume(source, decisions, insist=not named), left)
+        return await _reply(source.decide(Decisions() if recorded else Decisions(**choices), wait=wait))
 
     return await _receipts(request).once(request, key, decide, lambda: _position(request, name))
 
@@ -270,30 +256,31 @@ def _records(entry: Entry, choices: dict[str, Any]) -> bool:
     return verbs == {id: verb.replace("retry", "approve") for verb, ids in choices.items() for id in ids}
 
 
-async def _result(job: Job[Result], wait: float | None, **fields: str) -> Response:
+async def _reply(advancing: Awaitable[Progress], **fields: str) -> Response:
     try:
-        result = await job.result(wait)
+        progress = await advancing
     except ToolMissing as error:
-        note = f"This server cannot carry the script on. {error}"
-        return json_reply({**fields, **unfinished_json("interrupted", note)}, 202)
-    if result is None:
-        return json_reply({**fields, **unfinished_json("running")}, 202)
-    return json_reply({**fields, **script_json(result)})
+        progress = Unfinished("interrupted", str(error))
+    if not isinstance(progress, Unfinished):
+        return json_reply({**fields, **script_json(progress)})
+    lead = "This server cannot carry the script on. " * (progress.status == "interrupted")
+    notes = [lead + progress.note] if progress.note else []
+    return json_reply({**fields, **unfinished_json(progress.status, *notes)}, 202)
 
 
-async def _since(source: StoredJournal, receipt: Receipt) -> list[Entry]:
+async def _since(source: Handle, receipt: Receipt) -> list[Entry]:
     """What has been recorded since an attempt that was cut off began."""
     return [] if receipt.cut_off_at is None else await source.read(receipt.cut_off_at)
 
 
 async def _position(request: Request, name: str) -> int:
-    return (await (await _journal(request, name)).info()).position
+    return (await (await _find(request, name)).record()).position
 
 
-async def _was_made(runs: Runs, name: str, receipt: Receipt) -> bool:
-    """Whether an attempt that was cut off got as far as making the run."""
-    check_name(name)
-    try:
-        return receipt.cut_off_at is not None and (await runs.store.journal(name)).id > receipt.cut_off_at
-    except NotFoundError:
-        return False
+async def _made_earlier(runs: StoredRuns, name: str, receipt: Receipt) -> Handle | None:
+    """The run, if an attempt that was cut off got as far as making it."""
+    if receipt.cut_off_at is not None:
+        with contextlib.suppress(NotFoundError):
+            run = await runs.scripts.find(name)
+            return run if receipt.is_older_than(await run.record()) else None
+    return None

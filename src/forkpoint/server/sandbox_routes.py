@@ -13,13 +13,13 @@ from fastapi.responses import StreamingResponse
 
 from forkpoint.driver.results import Result, pending_json
 from forkpoint.errors import NotFoundError, UsageError
+from forkpoint.runs.work import Work, outcome
 from forkpoint.sandbox import CommandResult, Sandbox
 from forkpoint.server import schemas
 from forkpoint.server.receipts import Receipt, Receipts
 from forkpoint.server.replies import Refusal, json_reply, script_json, unfinished_json
 from forkpoint.server.sandboxes import Sandboxes
 from forkpoint.server.schemas import Key, Wait, replies
-from forkpoint.server.work import Work, outcome
 
 router = APIRouter(prefix="/v1/sandboxes", tags=["sandboxes"])
 

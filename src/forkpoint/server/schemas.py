@@ -160,7 +160,9 @@ class Run(BaseModel):
     parent: str | None
     forked_at: int | None
     position: int
-    status: str = Field(description="new, running, interrupted, paused, done, error or damaged.")
+    kind: str = Field(description="script, or agent for a run of `forkpoint agent`.")
+    status: str = Field(description="new, running, interrupted, paused, done, error, damaged or unknown.")
+    pending: list[PendingCall] = Field(description="Calls that wait for a decision, also while others run.")
     created: Time
     updated: Time
 

@@ -10,15 +10,18 @@ import uvicorn
 
 from forkpoint.driver.run import Setup
 from forkpoint.errors import UsageError
+from forkpoint.runs.agents import OpenThreads
+from forkpoint.runs.stored import StoredRuns
+from forkpoint.runs.work import Work
 from forkpoint.sandbox import Sandbox
 from forkpoint.server.app import create_app
 from forkpoint.server.guard import Guard
-from forkpoint.server.runs import Runs
+from forkpoint.server.receipts import prune
 from forkpoint.server.sandboxes import Sandboxes
-from forkpoint.server.work import Work
 from forkpoint.store.base import Store
 
 MAX_CONNECTIONS = 2048
+_SECONDS_TO_STOP = 5
 
 
 def allow_many_files() -> None:
@@ -51,6 +54,7 @@ class Server(uvicorn.Server):
         self,
         *,
         store: Store,
+        threads: OpenThreads,
         setup: Setup,
         make_sandbox: Callable[..., Sandbox],
         token: str,
@@ -59,7 +63,7 @@ class Server(uvicorn.Server):
         on_ready: Callable[[], None],
     ) -> None:
         self._work = Work(max_running)
-        self._runs = Runs(store, setup, self._work)
+        self._runs = StoredRuns(store.share(), setup, work=self._work, serving=True, threads=threads)
         self._sandboxes = Sandboxes(make_sandbox, max_sandboxes)
         self._on_ready = on_ready
         config = uvicorn.Config(
@@ -76,17 +80,19 @@ class Server(uvicorn.Server):
         super().__init__(config)
 
     async def startup(self, sockets: list[socket.socket] | None = None) -> None:
-        self._work.start(self._runs.recover(), counted=False)
+        await prune(self._runs.store)
+        self._work.start(self._runs.scripts.recover(), counted=False)
         await super().startup(sockets)
         self._on_ready()
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
         # First, so that streams and waiting clients get an answer and their connections can close.
         self._work.stopping = True
-        await self._runs.stop()
+        await self._runs.scripts.wind_down(_SECONDS_TO_STOP)
         await self._work.stop()
         await self._sandboxes.close()
         await super().shutdown(sockets)
+        await self._runs.close()
 
     def handle_exit(self, sig: int, frame: FrameType | None) -> None:
         """Unlike uvicorn, does not raise the signal again, which would leave MCP servers unclosed."""

@@ -5,30 +5,32 @@ import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 
 from forkpoint.errors import NotFoundError
-from forkpoint.server.replies import EventStream, Refusal, event
-from forkpoint.server.views import View, run_json
-from forkpoint.server.work import Work
-from forkpoint.store.base import RunInfo, Store, StoredJournal
+from forkpoint.runs.kinds import Handle, RunRecord
+from forkpoint.runs.stored import StoredRuns
+from forkpoint.runs.views import View
+from forkpoint.runs.work import POLL_SECONDS, Work
+from forkpoint.server.replies import EventStream, Refusal, event, run_json
 
-POLL_SECONDS = 0.1
 MAX_STREAMS = 256
 _KEEP_ALIVE_SECONDS = 15
 
+_Key = tuple[str, int]
+"""A run's kind and id."""
+
 
 class Watcher:
-    def __init__(self, store: Store, work: Work) -> None:
-        self._store, self._work = store, work
-        self._runs: dict[int, RunInfo] = {}
+    def __init__(self, runs: StoredRuns, work: Work) -> None:
+        self._source, self._work = runs, work
+        self._runs: dict[_Key, RunRecord] = {}
         """Replaced and never changed, so a stream can keep the one that it last sent."""
         self._heads: dict[int, int] = {}
-        self._unsettled: set[int] = set()
         self._revision: object = None
         self._looked = 0.0
         self._looking = asyncio.Lock()
         self._streams = 0
 
     def all_runs(self, seconds: float | None) -> EventStream:
-        sent: dict[int, RunInfo] | None = None
+        sent: dict[_Key, RunRecord] | None = None
 
         async def news() -> str:
             nonlocal sent
@@ -37,7 +39,7 @@ class Watcher:
                 return ""
             before = sent or {}
             events = [event("deleted", {"name": run.name}) for id, run in before.items() if id not in runs]
-            events += [event("run", run_json(run)) for id, run in runs.items() if before.get(id) != run]
+            events += [event("run", run_json(run)) for id, run in runs.items() if before.get(id) is not run]
             if sent is None:
                 events.append(event("ready", {}))
             sent = runs
@@ -45,26 +47,26 @@ class Watcher:
 
         return self._stream(news, seconds)
 
-    def one_run(self, source: StoredJournal, after: int, seconds: float | None) -> EventStream:
-        view, sent = View(source), None
+    def one_run(self, run: Handle, after: int, seconds: float | None) -> EventStream:
+        view, sent = View(run.read), None
 
         async def news() -> str | None:
             nonlocal after, sent
             try:
+                record = run_json(await run.record())
                 await view.catch_up()
-                info = await source.info()
             except NotFoundError:
                 return None
             moments = view.moments(after, view.ledger.position)
             after += len(moments)
             events = [event("moment", moment, moment["position"]) for moment in moments]
-            if info != sent and info.position <= after:
-                events.append(event("run", run_json(sent := info)))
+            if record != sent:
+                events.append(event("run", sent := record))
             return "".join(events)
 
-        return self._stream(news, seconds, event("deleted", {"name": source.name}))
+        return self._stream(news, seconds, event("deleted", {"name": run.name}))
 
-    async def _current(self, *, fresh: bool) -> dict[int, RunInfo]:
+    async def _current(self, *, fresh: bool) -> dict[_Key, RunRecord]:
         """Streams share one look at the store, but a new one must see what its client has just done."""
         async with self._looking:
             if fresh or time.monotonic() - self._looked >= POLL_SECONDS / 2:
@@ -73,25 +75,29 @@ class Watcher:
         return self._runs
 
     async def _look(self) -> None:
+        store, runs = self._source.store, self._runs
         # A writer that dies changes a run's status without writing anything.
-        stale, runs = set(self._unsettled), self._runs
-        revision, heads = await self._store.revision(), self._heads
+        running = [key for key, run in runs.items() if run.status == "running"]
+        stale = {id for kind, id in running if kind == "script"}
+        revision, heads = await store.revision(), self._heads
         if revision != self._revision:
-            heads = await self._store.heads()
+            heads = await store.heads()
             stale |= {id for id, head in heads.items() if self._heads.get(id) != head}
-            if gone := {run.name for id, run in runs.items() if id not in heads}:
-                stale |= {id for id, run in runs.items() if run.parent in gone}
-                runs = {id: run for id, run in runs.items() if id in heads}
-        changed = {}
-        for count, id in enumerate(sorted(stale), 1):
-            for info in await self._store.runs(after=id - 1, limit=1):
-                if info.id == id and info != runs.get(id):
-                    changed[id] = info
-            if count % 100 == 0:
-                await asyncio.sleep(0)
-        self._runs = runs | changed if changed else runs
+            gone = {runs[key].name for id in self._heads.keys() - heads if (key := ("script", id)) in runs}
+            stale |= {id for (kind, id), run in runs.items() if kind == "script" and run.parent in gone}
+        elif not running:
+            return
+        scripts = self._source.scripts
+        if self._revision is None:
+            found = [*await scripts.list()]
+        else:
+            found = [run for id in sorted(stale) for run in await scripts.list(after=id - 1, limit=1)]
+        latest = {key: run for key, run in runs.items() if key[0] == "script" and key[1] in heads}
+        for run in [*found, *await self._source.agents.list()]:
+            old = runs.get(key := (run.kind, run._id))
+            latest[key] = old if old and repr(old) == repr(run) else run  # by text, since NaN != NaN
+        self._runs = runs if latest == runs else latest
         self._revision, self._heads = revision, heads
-        self._unsettled = {id for id in stale if id in self._runs and self._runs[id].status == "running"}
 
     def _stream(
         self, news: Callable[[], Awaitable[str | None]], seconds: float | None, last: str = ""

@@ -126,4 +126,4 @@ def _guard(tool: Tool) -> InterruptOnConfig:
         except Exception:  # when in doubt, ask
             return True
 
-    return InterruptOnConfig(allowed_decisions=["approve", "reject", "respond"], when=when)
+    return InterruptOnConfig(allowed_decisions=["approve", "edit", "reject", "respond"], when=when)

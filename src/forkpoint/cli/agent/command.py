@@ -1,7 +1,7 @@
 """`forkpoint agent`: its options, and the checks that need no store."""
 
 import asyncio
-import os
+import contextlib
 from pathlib import Path
 
 import click
@@ -11,15 +11,20 @@ from forkpoint.cli.agent.forks import parse_hints
 from forkpoint.cli.agent.job import Job
 from forkpoint.cli.agent.model import ModelChoice, model_options
 from forkpoint.cli.agent.results import results_option
-from forkpoint.cli.agent.runs import open_runs
+from forkpoint.cli.agent.threads import open_threads
 from forkpoint.cli.backend import Settings
 from forkpoint.cli.exits import Exit
 from forkpoint.cli.loading import ToolSources
 from forkpoint.cli.terminal import reserved_stdout, say, write_json
+from forkpoint.driver import names
+from forkpoint.driver.decisions import Decisions
+from forkpoint.driver.world import World
 from forkpoint.errors import UsageError
 from forkpoint.langchain.branching import notes
 from forkpoint.langchain.branching.hints import check_hint
 from forkpoint.langchain.branching.runner import Budget
+from forkpoint.runs.agents import AgentRuns
+from forkpoint.store import open_store
 from forkpoint.store.names import check_name
 from forkpoint.values import well_formed
 
@@ -74,9 +79,10 @@ def command(
 
     With --name and --hint and no --model, it only sets the hint, also while another process runs the agent.
     """
-    given = (("--approve", approve), ("--reject", reject), ("--retry", retry))
-    decisions = [(option, id, None) for option, ids in given for id in ids]
-    decisions += [("--result", *each) for each in options.json_by_id("--result", result).items()]
+    given = Decisions(
+        approve=approve, reject=reject, retry=retry, results=options.json_by_id("--result", result)
+    )
+    decisions = given if any(given.each()) else None
     note = None if hint is None else notes.Note(hint=check_hint(well_formed(hint), "--hint"))
     forks = parse_hints(map(well_formed, fork))
     if name is not None:
@@ -96,7 +102,7 @@ def command(
         return
 
     job = Job(
-        name=name or f"agent-{os.urandom(6).hex()}",
+        name=name or names.new_name(World(), "agent"),
         named=name is not None,
         task=task and well_formed(task),
         choice=choice,
@@ -123,7 +129,9 @@ def command(
 
 
 async def _only_hint(store: Path, name: str, note: notes.Note, as_json: bool) -> None:
-    async with open_runs(store, create=False) as runs:
-        await notes.write_note(runs.saver, (await runs.get(name)).thread, note)
+    with contextlib.closing(await open_store(store, create=False)) as opened:
+        run = await AgentRuns(opened).find(name)
+        async with open_threads(opened) as threads:
+            await notes.write_note(threads.saver, run.thread, note)
     if as_json:
         write_json({"name": name, "hint": note.hint})

@@ -1,17 +1,22 @@
 """Forking an agent run from the shell. Each branch is a run of its own, named `PARENT.BRANCH`."""
 
+import contextlib
 import dataclasses
 import json
 from collections.abc import Iterable, Mapping
+from typing import Any
 
 from forkpoint.cli.agent.columns import Columns
 from forkpoint.cli.agent.model import ModelChoice
-from forkpoint.cli.agent.runs import AgentRun, AgentRuns, new_thread
+from forkpoint.cli.agent.threads import Threads, config_of
+from forkpoint.cli.agent.turns import carry_on
+from forkpoint.driver import names
 from forkpoint.errors import ConflictError, UsageError
 from forkpoint.langchain.branching import cut, fork
 from forkpoint.langchain.branching.exploration import Explorer
-from forkpoint.langchain.branching.runner import BranchResult, Budget
-from forkpoint.langchain.branching.threads import Agent
+from forkpoint.langchain.branching.meter import Meter
+from forkpoint.langchain.branching.runner import BranchResult, Budget, Runner
+from forkpoint.runs.agents import AgentRun, AgentRuns, NewRun, new_thread
 
 _BRANCHES_AT_ONCE = 8
 
@@ -31,24 +36,36 @@ class NamedBranches(Explorer):
 
     def __init__(
         self,
-        agent: Agent,
+        threads: Threads,
         runs: AgentRuns,
         root: AgentRun,
         budget: Budget,
         columns: Columns,
         choice: ModelChoice,
+        owning: contextlib.AsyncExitStack,
     ) -> None:
-        super().__init__(agent, budget=budget, concurrency=_BRANCHES_AT_ONCE, on_message=columns.add)
+        """This process owns each branch until `owning` is closed."""
+        super().__init__(threads.agent, budget=budget, concurrency=_BRANCHES_AT_ONCE, on_message=columns.add)
         self._runs, self._root, self._columns, self._choice = runs, root, columns, choice
+        self._threads, self._owning = threads, owning
+        self._by_thread = {root.thread: root}
 
     def run_name(self, branch: str) -> str:
-        return f"{self._root.name}.{branch}"
+        return names.branch_name(self._root.name, branch)
 
     def explained(self, result: BranchResult) -> BranchResult:
         return dataclasses.replace(result, error=result.error and self._choice.explain(result.error))
 
     def ended(self, result: BranchResult) -> None:
         self._columns.finish(result.name, self.explained(result))
+
+    async def run_branch(
+        self, runner: Runner, forks: fork.Forks, name: str, input: Any, spent: Meter | None
+    ) -> BranchResult:
+        run = self._by_thread[forks[name]["configurable"]["thread_id"]]
+        return await carry_on(
+            run, self._threads, runner, name, forks[name], input, shared=forks._shared, spent=spent
+        )
 
     async def make_branches(
         self, parent: fork.Parent, hints: Mapping[str, str | None], timeout: float
@@ -57,7 +74,7 @@ class NamedBranches(Explorer):
             parent.saver, parent.thread, parent.config["configurable"].get("checkpoint_id")
         )
         origins = {name: json.dumps([parent.thread, place.checkpoint["id"], hints[name]]) for name in hints}
-        branches = {name: run for name in hints if (run := await self._runs.find(self.run_name(name)))}
+        branches = {name: run for name in hints if (run := await self._runs.look_up(self.run_name(name)))}
         for name, run in branches.items():
             if run.origin != origins[name]:
                 raise ConflictError(
@@ -68,12 +85,19 @@ class NamedBranches(Explorer):
         pause_ms = 0.0
         if targets := {name: new_thread() for name in hints if name not in branches}:
             made = await fork.fork(parent, hints, targets, timeout)
-            for name, thread in targets.items():
-                branches[name] = AgentRun(self.run_name(name), thread, origins[name], len(made._history))
-            await self._runs.add([branches[name] for name in targets])
+            source, shared = self._by_thread[parent.thread], len(made._history)
+            new = [
+                NewRun(self.run_name(name), targets[name], source, origins[name], shared) for name in targets
+            ]
+            if not await self._runs.add(*new):
+                raise ConflictError(
+                    "Another process has just made a run with the name of one of these branches."
+                )
+            branches |= {name: await self._runs.find(self.run_name(name)) for name in targets}
             pause_ms = made.pause_ms
         for run in branches.values():
-            await self._runs.lock(run)
+            self._by_thread[run.thread] = await self._owning.enter_async_context(run.own())
         first = next(iter(branches.values()))
-        history = (await parent.agent.aget_state(first.config)).values.get("messages", [])[: first.shared]
+        state = await parent.agent.aget_state(config_of(first.thread))
+        history = state.values.get("messages", [])[: first.shared]
         return fork.Forks(parent, {name: branches[name].thread for name in hints}, history, pause_ms)

@@ -1,5 +1,6 @@
 """One `forkpoint agent` command: take a run to its answer or its next pause, fork it if asked, and report."""
 
+import contextlib
 import dataclasses
 import io
 import sqlite3
@@ -10,7 +11,6 @@ from typing import Any, TextIO
 
 from langchain_core.messages import HumanMessage
 from langchain_core.runnables import RunnableConfig
-from langgraph.types import Command
 
 from forkpoint.cli import report
 from forkpoint.cli.agent import questions
@@ -20,16 +20,19 @@ from forkpoint.cli.agent.forks import NamedBranches
 from forkpoint.cli.agent.log import Log
 from forkpoint.cli.agent.model import ModelChoice
 from forkpoint.cli.agent.results import dated_folder
-from forkpoint.cli.agent.runs import AgentRun, AgentRuns, open_runs
+from forkpoint.cli.agent.threads import Threads, config_of, open_threads
+from forkpoint.cli.agent.turns import carry_on
 from forkpoint.cli.backend import Settings
 from forkpoint.cli.exits import Exit
 from forkpoint.cli.terminal import inert, inert_line, say, write_json
+from forkpoint.driver.decisions import Decisions
 from forkpoint.errors import ConflictError, ForkpointError, NotFoundError
 from forkpoint.langchain.branching import cut, notes
 from forkpoint.langchain.branching.offers import offer_in
 from forkpoint.langchain.branching.record import claim_folder
 from forkpoint.langchain.branching.runner import BranchResult, Budget, Runner
-from forkpoint.langchain.branching.threads import Agent
+from forkpoint.runs.agents import AgentRun, AgentRuns, NewRun, new_thread
+from forkpoint.store import open_store
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -41,7 +44,7 @@ class Job:
     choice: ModelChoice
     store: Path
     settings: Settings
-    decisions: list[questions.Decision]
+    decisions: Decisions | None
     hint: notes.Note | None
     forks: dict[str, str | None]
     after_step: int | None
@@ -52,61 +55,67 @@ class Job:
 
     def command(self, name: str, *options: str, task: str | None = None) -> str:
         """The line that carries on with a run."""
-        naming = (f"--name={name}",) if name.startswith("-") else ("--name", name)
-        flags = (*naming, *options, *self.choice.arguments())
+        flags = (*report.naming(name), *options, *self.choice.arguments())
         return report.command_line(self.settings, "agent", *filter(None, [task]), flags=flags)
 
     async def perform(self, out: TextIO) -> Exit:
         model = self.choice.open()
-        async with self.settings.sources.open() as tools:
+        async with contextlib.AsyncExitStack() as stack:
+            tools = await stack.enter_async_context(self.settings.sources.open())
             agent = build_agent(model, tools, branching=self.branches)
-            async with open_runs(self.store, create=self.task is not None) as runs:
-                return await self._perform(agent.copy({"checkpointer": runs.saver}), runs, out)
+            store = await open_store(self.store, create=self.task is not None)
+            stack.callback(store.close)
+            threads = await stack.enter_async_context(open_threads(store, agent))
+            return await self._perform(
+                threads, AgentRuns(store, lambda: contextlib.nullcontext(threads)), out
+            )
 
-    async def _perform(self, agent: Agent, runs: AgentRuns, out: TextIO) -> Exit:
-        run = await (runs.get if self.task is None else runs.find_or_add)(self.name)
+    async def _perform(self, threads: Threads, runs: AgentRuns, out: TextIO) -> Exit:
+        if self.task is not None:
+            await runs.add(NewRun(self.name, new_thread()))  # unless it is there
+        run = await runs.find(self.name)
         if self.forks or self.branches:
             claim_folder(self.results)
         only_forks = self.forks and self.task is None and not self.decisions
-        result = None if only_forks else await self._advance(agent, runs, run)
+        result = None if only_forks else await self._advance(threads, run)
         data: dict[str, Any] = _as_json(self.name, result) if result else {"name": self.name}
         endings = {self.name: result} if result else {}
         if result and result.answer is not None and not self.as_json:
             print(inert(result.answer), file=out, flush=True)
         if self.forks or (self.branches and result and offer_in(result.interrupts)):
-            endings, folder = await self._explore(agent, runs, run, out)
+            endings, folder = await self._explore(threads, runs, run, out)
             data |= {"branches": [_as_json(*each) for each in endings.items()], "record": str(folder)}
         if self.as_json:
             write_json(data, out)
         return max([self._conclude(*each) for each in endings.items()], default=Exit.DONE)
 
-    async def _advance(self, agent: Agent, runs: AgentRuns, run: AgentRun) -> BranchResult:
-        await runs.lock(run)
-        given = await self._input(agent, run)
-        if self.hint:
-            await notes.write_note(runs.saver, run.thread, self.hint)
-        log = Log(None if self.named else f"This run is named {run.name}.")
-        config: RunnableConfig = {**run.config, "callbacks": [log]}
-        runner, spent = Runner(agent=agent, epoch=time.perf_counter(), budget=self.budget), None
-        while True:
-            result = await runner.run(run.name, config, given, spent=spent)
-            if result.error:
-                raise self.choice.explain(result.error)
-            if not (answers := await questions.ask(result.interrupts)):
-                return result
-            given, spent = Command(resume=answers), result._meter
+    async def _advance(self, threads: Threads, run: AgentRun) -> BranchResult:
+        async with run.own():
+            given = await self._input(threads, run)
+            if self.decisions:
+                # The thread may ask something that a crash kept out of the report.
+                await run.report(await threads.standing(run.thread), keep=True)
+                await run.decide(self.decisions)
+            if self.hint:
+                await notes.write_note(threads.saver, run.thread, self.hint)
+            log = Log(None if self.named else f"This run is named {run.name}.")
+            config: RunnableConfig = {**config_of(run.thread), "callbacks": [log]}
+            runner = Runner(agent=threads.agent, epoch=time.perf_counter(), budget=self.budget)
+            result = await carry_on(run, threads, runner, run.name, config, given, ask=questions.ask)
+        if result.error:
+            raise self.choice.explain(result.error)
+        return result
 
-    async def _input(self, agent: Agent, run: AgentRun) -> Any:
+    async def _input(self, threads: Threads, run: AgentRun) -> Any:
         """A run knows its task by its text, so the same command carries on and repeats nothing."""
-        state = await agent.aget_state(run.config)
+        state = await threads.agent.aget_state(config_of(run.thread))
         asked = [each.text for each in state.values.get("messages", ()) if isinstance(each, HumanMessage)]
         if self.task is None and not asked and not state.next:
             raise NotFoundError(f"The run {run.name!r} has no task yet. Give it one.")
-        answers = questions.answers_from(self.decisions, state.interrupts)
         if self.task is None or [self.task] == asked[-1:]:
-            if not state.next and not self.forks:
+            if not (state.next or self.forks or self.decisions):
                 say(f"{run.name} has already finished. This is its recorded answer.")
-            return Command(resume=answers) if answers else None
+            return None
         if "tools" in state.next:
             raise ConflictError(
                 f"The run {run.name!r} is in the middle of another task. Carry on with it by giving no TASK, "
@@ -115,22 +124,25 @@ class Job:
         return {"messages": [HumanMessage(self.task)]}
 
     async def _explore(
-        self, agent: Agent, runs: AgentRuns, run: AgentRun, out: TextIO
+        self, threads: Threads, runs: AgentRuns, run: AgentRun, out: TextIO
     ) -> tuple[dict[str, BranchResult], Path]:
-        place = run.config
+        agent, place = threads.agent, config_of(run.thread)
         if self.after_step is not None:
             place = await cut.before_model_call(agent, place, self.after_step + 1)
         elif not (await agent.aget_state(place)).next:
             place = await cut.before_model_call(agent, place)
         columns = Columns(self.forks, io.StringIO() if self.as_json else out)
-        explorer = NamedBranches(agent, runs, run, self.budget, columns, self.choice)
-        with dated_folder(self.results) as folder, columns.live():
-            found = await explorer.explore(place, self.forks or None)
-            explorer.write(found, folder, f"The model is {self.choice.name}.")
+        async with contextlib.AsyncExitStack() as owning:
+            explorer = NamedBranches(threads, runs, run, self.budget, columns, self.choice, owning)
+            with dated_folder(self.results) as folder, columns.live():
+                found = await explorer.explore(place, self.forks or None)
+                explorer.write(found, folder, f"The model is {self.choice.name}.")
         names = {explorer.run_name(name): explorer.explained(each) for name, each in found.items()}
         say(inert_line(f"The branches are the runs {', '.join(names)}. The record is in {folder}."))
-        split = {name for name, each in names.items() if offer_in(each.interrupts)}
-        split &= {name.rpartition("/")[0] for name in names}
+        parents = {name.rpartition("/")[0] for name in found}
+        split = {
+            explorer.run_name(name) for name in found if name in parents and offer_in(found[name].interrupts)
+        }
         return {name: each for name, each in names.items() if name not in split}, folder
 
     def _conclude(self, name: str, result: BranchResult) -> Exit:

@@ -11,21 +11,14 @@ from langgraph.types import Interrupt
 
 from forkpoint.cli import report
 from forkpoint.cli.terminal import inert_line, say
+from forkpoint.driver.decisions import Decision, Decisions
 from forkpoint.driver.results import PendingCall, pending_json
-from forkpoint.errors import ConflictError, NotFoundError, UsageError
+from forkpoint.errors import ConflictError
 from forkpoint.langchain.branching.offers import offered_values
+from forkpoint.runs.agents import AgentRun
 
 _ID_CHARS = 8
 _CALLS_SHOWN = 20
-
-Decision = tuple[str, str, Any]
-"""An option such as `--approve`, a call's id, and the value that `--result` gives it."""
-
-_FITTING = {
-    "approval": ("--approve", "--reject", "--result"),
-    "uncertain": ("--retry", "--reject", "--result"),
-    "branch": ("--result",),
-}
 
 
 def pending_call(question: Interrupt) -> PendingCall:
@@ -36,42 +29,26 @@ def pending_call(question: Interrupt) -> PendingCall:
     return PendingCall(id=id, tool=about["name"], args=about["args"], reason=reason)
 
 
-def answers_from(decisions: Iterable[Decision], questions: Iterable[Interrupt]) -> dict[str, Any]:
-    """By the ids of interrupts. Raises, with nothing decided, unless all of them fit."""
-    waiting = {pending_call(each).id: each for each in questions}
-    answers: dict[str, Any] = {}
-    for option, id, value in decisions:
-        if (question := waiting.get(id)) is None:
-            known = ", ".join(list(waiting)[:_CALLS_SHOWN]) or "none"
-            raise NotFoundError(f"No waiting call has the id {id!r:.80}. The waiting calls are: {known}.")
-        if question.id in answers:
-            raise UsageError(f"Call {id} was given more than one decision.")
-        reason = pending_call(question).reason
-        if option not in _FITTING[reason]:
-            raise ConflictError(f"Call {id} ({reason}) takes {' or '.join(_FITTING[reason])}, not {option}.")
-        if option != "--result":
-            answers[question.id] = {"type": option.removeprefix("--")}
-        elif reason == "branch":
-            answers[question.id] = value
-        elif reason == "approval" and not isinstance(value, str):
-            raise UsageError(f"The result of a call that has not run is text, as in '{id}=\"done\"'.")
-        else:
-            answers[question.id] = {"type": "respond", "message": value}
-    return answers
+def answer_to(question: Interrupt, decision: Decision, by: str | None) -> Any:
+    call = pending_call(question)
+    if call.reason == "branch":
+        return decision.value
+    return decision.as_answer(call.tool) | ({"by": by} if by else {})
 
 
-async def ask(questions: Iterable[Interrupt]) -> dict[str, Any]:
+async def ask(run: AgentRun) -> None:
     """Asks about each approval, if there is a person to ask. What they leave undecided keeps waiting."""
-    answers: dict[str, Any] = {}
-    for question in questions if sys.stdin and sys.stdin.isatty() else ():
-        if (call := pending_call(question)).reason != "approval":
+    for call in (await run.record()).pending if sys.stdin and sys.stdin.isatty() else ():
+        if call.reason != "approval":
             continue
         say(inert_line(f"Call {call.id} needs approval: {call.tool} {report.compact(call.args)}"))
         while (word := await _typed("Approve? [y]es, [n]o, [l]ater: ")) not in ("y", "yes", "n", "no"):
             if word in (None, "l", "later"):
-                return answers
-        answers[question.id] = {"type": "approve" if word[0] == "y" else "reject"}
-    return answers
+                return
+        try:
+            await run.decide(Decisions.of([(call.id, Decision("approve" if word[0] == "y" else "reject"))]))
+        except ConflictError:
+            say(f"Somebody else has decided on call {call.id} meanwhile, and their decision stands.")
 
 
 def say_next_steps(name: str, questions: Iterable[Interrupt], command: Callable[..., str]) -> None:

@@ -19,6 +19,7 @@ from forkpoint.driver.run import FORK_TIMEOUT
 from forkpoint.errors import ConflictError, StoreError, UsageError
 from forkpoint.langchain.branching import fork, notes
 from forkpoint.langchain.branching.fork import Forks, Hints
+from forkpoint.langchain.branching.meter import Meter
 from forkpoint.langchain.branching.offers import offer_in
 from forkpoint.langchain.branching.parts import saver_of, thread_of
 from forkpoint.langchain.branching.record import claim_folder, write_record
@@ -135,6 +136,11 @@ class Explorer:
         targets = {name: fork.branch_thread(parent.thread, name, self._token) for name in hints}
         return await fork.fork(parent, hints, targets, timeout)
 
+    async def run_branch(
+        self, runner: Runner, forks: Forks, name: str, input: Any, spent: Meter | None
+    ) -> BranchResult:
+        return await runner.run(name, forks[name], input, shared=forks._shared, spent=spent)
+
     def ended(self, result: BranchResult) -> None:
         """Called as each branch stops."""
 
@@ -202,8 +208,7 @@ class Explorer:
     ) -> list[BranchResult]:
         """The branch's result, then those of any branches that its scripts offered."""
         async with self._slots:
-            spent = origin._meter if origin else None
-            result = await runner.run(name, forks[name], input, shared=forks._shared, spent=spent)
+            result = await self.run_branch(runner, forks, name, input, origin._meter if origin else None)
         self.ended(result)
         offer = offer_in(result.interrupts) if result.status == "paused" else None
         if not offer or self._offered + len(offer) > _MAX_OFFERED:

@@ -2,7 +2,7 @@
 
 import contextlib
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -78,6 +78,8 @@ class Runner:
     budget: Budget = Budget()
     context: Any = None
     on_message: Callable[[str, BaseMessage], object] | None = None
+    on_question: Callable[[Interrupt], Awaitable[None]] | None = None
+    """Hears of a waiting call at once, though the agent pauses only when its other calls have ended."""
 
     async def run(
         self,
@@ -106,13 +108,17 @@ class Runner:
                 input,
                 merge_configs(config, {"callbacks": [meter]}),
                 context=self.context,
-                stream_mode="updates",
+                stream_mode=["updates", "custom"],
                 control=control,
             )
             async with contextlib.aclosing(stream):
-                async for update in stream:
-                    asked.update(each.id for each in update.get("__interrupt__", ()))
-                    self._show(name, update, shared)
+                async for item in stream:
+                    match item:
+                        case "updates", update:
+                            asked.update(each.id for each in update.get("__interrupt__", ()))
+                            self._show(name, update, shared)
+                        case "custom", {"type": "interrupt", "id": id, "value": value} if self.on_question:
+                            await self.on_question(Interrupt(value, id))
         except GraphDrained:
             stopped = True
         except Exception as failure:

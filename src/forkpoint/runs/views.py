@@ -2,6 +2,7 @@
 
 import asyncio
 from collections import OrderedDict, defaultdict
+from collections.abc import Awaitable, Callable
 from typing import Any
 
 import xxhash
@@ -11,21 +12,23 @@ from forkpoint.driver.history import CallRecord, ScriptRecord, Timeline, summary
 from forkpoint.driver.ledger import Ledger
 from forkpoint.errors import NotFoundError
 from forkpoint.journal import BRANCH_TOOL, Calls, Decided, End, Entry, Fork, Results
-from forkpoint.server import printing
-from forkpoint.store.base import RunInfo, StoredJournal
+from forkpoint.runs import printing
 
 _KEPT_VIEWS = 32
 # How much is held at once, and done between two turns of the event loop.
 _BATCH = 50
 _KEPT_CHARS_OF_A_CALL = 500
 
+Read = Callable[[int, int], Awaitable[list[Entry]]]
+"""A journal's `read`."""
+
 
 class View:
     """Its size follows the number of calls and not what they carried, which is read again when wanted."""
 
-    def __init__(self, source: StoredJournal) -> None:
+    def __init__(self, read: Read) -> None:
         self.ledger = Ledger()
-        self._source = source
+        self._read = read
         self._timeline = Timeline()
         self._moments: list[tuple[str, int, str]] = []
         self._changes: defaultdict[int, list[int]] = defaultdict(list)
@@ -36,8 +39,8 @@ class View:
     async def catch_up(self) -> None:
         while True:
             position = self.ledger.position
-            entries = await self._source.read(position, position + _BATCH)
-            for entry in entries:
+            entries = await self._read(position, position + _BATCH)
+            for entry in entries[self.ledger.position - position :]:  # another task may have added some
                 self._add(entry)
             if len(entries) < _BATCH:
                 return
@@ -67,7 +70,7 @@ class View:
         known = id.isascii() and id.isdigit() and len(id) < 20
         if not known or (call := self._timeline.calls.get(int(id))) is None:
             raise NotFoundError(f"There is no call with the id {id!r:.80} in this run.")
-        entries = [entry for at in self._changes[call.id] for entry in await self._source.read(at - 1, at)]
+        entries = [entry for at in self._changes[call.id] for entry in await self._read(at - 1, at)]
         whole = Timeline(entries).calls[call.id]
         outcome = whole.outcome
         return {
@@ -127,9 +130,9 @@ class Views:
     def __init__(self) -> None:
         self._views: OrderedDict[int, View] = OrderedDict()
 
-    async def of(self, source: StoredJournal) -> View:
-        view = self._views.pop(source.id, None) or View(source)
-        self._views[source.id] = view
+    async def of(self, run_id: int, read: Read) -> View:
+        view = self._views.pop(run_id, None) or View(read)
+        self._views[run_id] = view
         if len(self._views) > _KEPT_VIEWS:
             self._views.popitem(last=False)
         await view.catch_up()
@@ -141,12 +144,6 @@ def _calls_in(entry: Entry) -> list[int]:
         return [*(ask.id for ask in entry.asked), *entry.started, *(hold.id for hold in entry.held)]
     released = [release.id for release in entry.released] if isinstance(entry, Decided) else []
     return released + [each.id for each in entry.outcomes] if isinstance(entry, Results | Decided) else []
-
-
-def run_json(info: RunInfo) -> dict[str, Any]:
-    return {
-        name: value for name, value in info._asdict().items() if name not in ("id", "labels", "family", "due")
-    }
 
 
 def _previews(call: CallRecord) -> dict[str, str | None]:

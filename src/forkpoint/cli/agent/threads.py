@@ -1,0 +1,75 @@
+"""Agents' threads: LangGraph's checkpoints, kept in the store's own file."""
+
+import contextlib
+import sqlite3
+from collections.abc import AsyncIterator
+
+import aiosqlite
+from langchain_core.language_models import FakeListChatModel
+from langchain_core.runnables import RunnableConfig
+from langgraph.checkpoint.sqlite.aio import AsyncSqliteSaver
+
+from forkpoint.cli.agent.build import build_agent
+from forkpoint.cli.agent.questions import pending_call
+from forkpoint.journal import Entry
+from forkpoint.langchain.branching.threads import Agent
+from forkpoint.langchain.journal.records import Checkpointer, Records
+from forkpoint.langchain.journal.segments import Head, SegmentJournal
+from forkpoint.langchain.scripts.middleware import HEAD
+from forkpoint.runs.agents import Standing
+from forkpoint.store.base import Store
+from forkpoint.store.sqlite.database import BUSY_SECONDS, explain_foreign
+from forkpoint.store.sqlite.guard import protected
+
+
+class Threads:
+    """Implements `runs.agents.Threads`."""
+
+    def __init__(self, agent: Agent, saver: AsyncSqliteSaver) -> None:
+        self.agent, self.saver = agent.copy({"checkpointer": saver}), saver
+
+    async def standing(self, thread: str) -> Standing:
+        state = await self.agent.aget_state(config_of(thread))
+        position = (await self._journal(thread)).position
+        if state.interrupts:
+            return Standing("paused", [pending_call(each) for each in state.interrupts], None, position)
+        if messages := not state.next and state.values.get("messages"):
+            return Standing("done", (), messages[-1].text, position)
+        return Standing("interrupted" if state.next else "new", (), None, position)
+
+    async def entries(self, thread: str) -> list[Entry]:
+        return await (await self._journal(thread)).read(0)
+
+    async def delete(self, thread: str) -> None:
+        await self.saver.adelete_thread(thread)
+
+    async def _journal(self, thread: str) -> SegmentJournal:
+        """Only for reading. A script that has not ended is not in the state yet, but under its task's id."""
+        state = await self.agent.aget_state(config_of(thread))
+        head = Head.parse(text) if (text := state.values.get(HEAD)) else None
+        records = Records(Checkpointer(self.saver, thread))
+        for task in [each.id for each in state.tasks] or ["none"]:
+            journal = SegmentJournal(records, task, "reader", 0)
+            await journal.open(head)
+            if journal.entries:
+                break
+        return journal
+
+
+def config_of(thread: str) -> RunnableConfig:
+    return {"configurable": {"thread_id": thread}}
+
+
+@contextlib.asynccontextmanager
+async def open_threads(store: Store, agent: Agent | None = None) -> AsyncIterator[Threads]:
+    """Reading a thread takes a graph of the same shape, but neither its model nor its tools."""
+    file = str(store.location)
+    try:
+        async with aiosqlite.connect(file, timeout=BUSY_SECONDS) as connection:
+            await connection.execute("PRAGMA synchronous = NORMAL")
+            saver = AsyncSqliteSaver(connection)
+            await saver.setup()
+            with protected(file):
+                yield Threads(agent or build_agent(FakeListChatModel(responses=[]), []), saver)
+    except sqlite3.Error as error:
+        raise explain_foreign(error, file) from error

@@ -1,0 +1,360 @@
+"""The runs of `forkpoint agent`: names for LangGraph threads, and what can be done without LangGraph.
+
+The process that runs an agent owns its record, and keeps a *report* there of how it stands, so listing
+needs no framework. A decision from another process is a record of its own, which the owner *takes* when the
+agent next pauses. It strikes the call from the report before it acts, so a crash can make it ask again but
+never act twice. What only the thread knows, such as the scripts, comes from `Threads`.
+"""
+
+import asyncio
+import contextlib
+import os
+import time
+from collections.abc import AsyncIterator, Callable, Collection, Iterable, Sequence
+from contextlib import AbstractAsyncContextManager
+from typing import Any, NamedTuple, NoReturn, Protocol
+
+from forkpoint import values
+from forkpoint.driver.decisions import Decision, Decisions, require_fit
+from forkpoint.driver.ledger import Ledger
+from forkpoint.driver.results import PendingCall, Result
+from forkpoint.errors import (
+    BusyError,
+    ConflictError,
+    MissingExtraError,
+    NotFoundError,
+    StoreError,
+    UsageError,
+)
+from forkpoint.journal import Entry
+from forkpoint.runs.kinds import Handle, Kind, Progress, RunRecord, Unfinished, moment_of
+from forkpoint.store.base import Record, Store
+from forkpoint.store.names import check_name
+
+_FORMAT = 1
+_IDS_SHOWN = 20
+
+
+class Standing(NamedTuple):
+    """How an agent stands. `status` is as in a `RunRecord`."""
+
+    status: str
+    pending: Sequence[PendingCall] = ()
+    answer: str | None = None
+    position: int = 0
+
+
+class Threads(Protocol):
+    """The LangGraph threads in a store. The command line supplies this, since it may import LangChain."""
+
+    async def standing(self, thread: str) -> Standing: ...
+    async def entries(self, thread: str) -> list[Entry]: ...
+    async def delete(self, thread: str) -> None: ...
+
+
+OpenThreads = Callable[[], AbstractAsyncContextManager[Threads]]
+
+
+class NewRun(NamedTuple):
+    name: str
+    thread: str
+    parent: "AgentRun | None" = None
+    origin: str | None = None
+    """Of a branch: where it was forked, and with what hint."""
+    shared: int = 0
+    """How many of a branch's messages are from before the cut."""
+
+
+def new_thread() -> str:
+    return os.urandom(12).hex()
+
+
+class AgentRuns(Kind):
+    def __init__(self, store: Store, threads: OpenThreads | None = None) -> None:
+        """`threads` is opened only when it is needed. Without it, what needs it is refused."""
+        self.store = store
+        self.names, self.decisions = store.records("agent-runs"), store.records("agent-decisions")
+        self._open_threads, self._opening = threads, asyncio.Lock()
+        self._threads: Threads | None = None
+        self._stack = contextlib.AsyncExitStack()
+        self._unreported: dict[str, Standing] = {}
+
+    async def look_up(self, name: str) -> "AgentRun | None":
+        check_name(name)
+        record = await self.names.get(name)
+        if record and record.fields["format"] > _FORMAT:
+            raise StoreError(f"The run {name!r} is from a newer release of forkpoint. Upgrade forkpoint.")
+        return record and AgentRun(self, record)
+
+    async def find(self, name: str) -> "AgentRun":
+        if run := await self.look_up(name):
+            return run
+        known = ", ".join(record.key for record in (await self.names.list())[: -_IDS_SHOWN - 1 : -1])
+        advice = f"The latest are: {known}." if known else "Give it a TASK to start it."
+        raise NotFoundError(f"There is no agent run named {name!r} in {self.store.location}. {advice}")
+
+    async def add(self, *runs: NewRun) -> bool:
+        """All of them, or none and False if a name is taken. Add a run only once its thread is whole."""
+        records = []
+        for run in runs:
+            check_name(run.name)
+            fields = {"format": _FORMAT, "thread": run.thread, "origin": run.origin, "shared": run.shared}
+            report = _report_of(Standing("interrupted" if run.parent else "new"), {}, 0)
+            parent = run.parent and [run.parent.name, run.parent.thread]
+            records.append(Record(run.name, fields | {"parent": parent, "report": report}, about=run.name))
+        return await self.names.add(*records)
+
+    async def list(
+        self, *, after: int = 0, limit: int | None = None, status: str | None = None
+    ) -> Sequence[RunRecord]:
+        stored = await self.names.list(after=after, limit=None if status else limit)
+        records = [await AgentRun(self, each).described(each) for each in stored]
+        return [record for record in records if status in (None, record.status)][:limit]
+
+    async def delete(self, *names: str) -> None:
+        async with self.deleting(*names):
+            pass
+
+    @contextlib.asynccontextmanager
+    async def deleting(self, *names: str) -> AsyncIterator[None]:
+        """Owns the runs during the block, and deletes them if it succeeds."""
+        async with contextlib.AsyncExitStack() as stack:
+            runs = [await stack.enter_async_context((await self.find(name)).own()) for name in {*names}]
+            threads = await self.threads("delete") if runs else None
+            yield
+            if threads is None:
+                return
+            # The names go first: a name whose thread had gone would start its task again from nothing.
+            await self.names.delete(*names)
+            for run in runs:
+                await self.decisions.delete(*(each.key for each in await self.decisions.list(about=run.name)))
+                await threads.delete(run.thread)
+
+    async def close(self) -> None:
+        await self._stack.aclose()
+
+    async def threads(self, verb: str) -> Threads:
+        if self._open_threads is None:
+            raise UsageError(f"Only the `forkpoint` command and its HTTP API can {verb} an agent run.")
+        async with self._opening:
+            self._threads = self._threads or await self._stack.enter_async_context(self._open_threads())
+        return self._threads
+
+    async def report_in(self, record: Record) -> dict[str, Any]:
+        """The first release kept no report, so its runs are read from their threads until they next run."""
+        thread = record.fields["thread"]
+        if record.fields["format"] > _FORMAT:
+            return _report_of(Standing("unknown"), {}, 0) | {"updated": record.time}
+        if report := record.fields.get("report"):
+            return dict(report)
+        if thread not in self._unreported:
+            try:
+                self._unreported[thread] = await (await self.threads("read")).standing(thread)
+            except (UsageError, MissingExtraError):
+                self._unreported[thread] = Standing("unknown")
+            except StoreError:
+                self._unreported[thread] = Standing("damaged")
+        return _report_of(self._unreported[thread], {}, 0) | {"updated": record.time}
+
+
+class AgentRun(Handle):
+    kind = "agent"
+
+    def __init__(self, runs: AgentRuns, record: Record) -> None:
+        self._runs, self.name = runs, record.key
+        self.thread: str = record.fields["thread"]
+        self.origin: str | None = record.fields.get("origin")
+        self.shared: int = record.fields.get("shared", 0)
+        self._reporting = asyncio.Lock()
+        self._entries: tuple[object, list[Entry]] | None = None
+
+    # For anybody
+
+    async def record(self) -> RunRecord:
+        return await self.described(await self._stored())
+
+    async def described(self, stored: Record) -> RunRecord:
+        report = await self._runs.report_in(stored)
+        status, decided = report["status"], await self._decided(report)
+        if status == "running" and not await self._runs.names.is_owned(self.name):
+            status = "interrupted"
+        if status == "paused" and decided:
+            status = "interrupted"  # as a script run is, between a decision and its next resume
+        parent, thread = stored.fields.get("parent") or (None, None)
+        alive = parent and await self._runs.names.get(parent)
+        return RunRecord(
+            name=self.name,
+            kind=self.kind,
+            status=status,
+            pending=[call for call in _pending(report) if call.id not in decided],
+            parent=parent if alive and alive.fields["thread"] == thread else None,
+            position=report["position"],
+            created=moment_of(stored.time),
+            updated=moment_of(report["updated"]),
+            _id=stored.id,
+        )
+
+    async def result(self) -> Result | None:
+        """Of the agent, whose answer is the value."""
+        stored = await self._stored()
+        record, answer = await self.described(stored), (await self._runs.report_in(stored))["answer"]
+        if record.status == "done":
+            return Result(status="done", value=answer, _text=answer or "")
+        return Result(status="paused", pending=record.pending) if record.status == "paused" else None
+
+    async def family(self) -> list[RunRecord]:
+        roots: dict[str | None, str] = {}
+        records = await self._runs.list()
+        for record in records:
+            roots[record.name] = roots.get(record.parent, record.name)
+        return [record for record in records if roots[record.name] == roots.get(self.name)]
+
+    async def read(self, after: int, upto: int | None = None) -> list[Entry]:
+        """The journal of the agent's own interpreter. A sub-agent's work is one call to `task` in it."""
+        threads, revision = await self._runs.threads("read"), await self._runs.store.revision()
+        if self._entries is None or self._entries[0] != revision:
+            await self._stored()
+            self._entries = revision, await threads.entries(self.thread)
+        return self._entries[1][after:upto]
+
+    async def decide(self, decisions: Decisions, *, wait: float | None = None) -> Progress:
+        report = await self._runs.report_in(await self._stored())
+        if report["status"] == "unknown":
+            raise UsageError(
+                f"Decide on {self.name!r} with the `forkpoint` command, which can read its thread."
+            )
+        waiting = {call.id: call for call in _pending(report)}
+        records: dict[str, Record] = {}
+        for id, decision in decisions.each():
+            call = waiting.get(str(id)) or await self._by_journal_id(str(id), waiting)
+            if call.id in records:
+                raise UsageError(f"Call {id} was given more than one decision.")
+            _check(call, decision)
+            fields = {"verb": decision.verb, "value": values.encode(decision.value), "by": decisions.by}
+            records[call.id] = Record(self._key(report, call.id), fields, about=self.name)
+        if not await self._runs.decisions.add(*records.values()):
+            raise ConflictError("One of these calls has already been decided, so none was decided now.")
+        if (await self.record()).status == "running":
+            return Unfinished("running", "The agent is running, and acts on this when it next has to wait.")
+        return Unfinished("interrupted", f"The agent goes on when {self._again()}.")
+
+    async def resume(self, decisions: Decisions | None = None, *, wait: float | None = None) -> Progress:
+        if decisions is None:
+            self.refuse("carry on with")
+        return await self.decide(decisions)
+
+    def refuse(self, verb: str) -> NoReturn:
+        raise ConflictError(
+            f"Cannot {verb} {self.name!r} this way, because it is an agent run. "
+            f"It goes on, or with --fork is forked, when {self._again()}."
+        )
+
+    # For its owner
+
+    @contextlib.asynccontextmanager
+    async def own(self) -> AsyncIterator["AgentRun"]:
+        async with contextlib.AsyncExitStack() as stack:
+            try:
+                await stack.enter_async_context(self._runs.names.own(self.name))
+            except BusyError as error:
+                raise BusyError(
+                    f"Another process is running {self.name!r}. Wait for it, or stop it."
+                ) from error
+            await self._stored()
+            yield self
+
+    async def report(self, standing: Standing, *, keep: bool = False) -> None:
+        """With `keep`, calls that were pending before stay so."""
+        async with self._reporting:
+            stored = await self._stored()
+            old = await self._runs.report_in(stored)
+            pending = {call.id: call for call in [*(_pending(old) if keep else ()), *standing.pending]}
+            report = _report_of(
+                standing._replace(pending=[*pending.values()]), old["pending"], old["number"] + 1
+            )
+            await self._runs.names.update(stored._replace(fields={**stored.fields, "report": report}))
+
+    async def take(self, ids: Collection[str]) -> dict[str, tuple[Decision, str | None]]:
+        """The stored decisions about these calls, each with who made it. None is given twice."""
+        async with self._reporting:
+            stored = await self._stored()
+            report = await self._runs.report_in(stored)
+            taken = {id: each for id, each in (await self._decided(report)).items() if id in ids}
+            if taken:
+                left = {id: call for id, call in report["pending"].items() if id not in taken}
+                report |= {"status": "running", "pending": left}
+                await self._runs.names.update(stored._replace(fields={**stored.fields, "report": report}))
+        return {
+            id: (Decision(each.fields["verb"], values.decode(each.fields["value"])), each.fields["by"])
+            for id, each in taken.items()
+        }
+
+    async def _stored(self) -> Record:
+        record = await self._runs.names.get(self.name)
+        if record is None or record.fields["thread"] != self.thread:
+            raise NotFoundError(f"The run {self.name!r} has been deleted.")
+        return record
+
+    async def _decided(self, report: dict[str, Any]) -> dict[str, Record]:
+        found = {id: await self._runs.decisions.get(self._key(report, id)) for id in report["pending"]}
+        return {id: record for id, record in found.items() if record}
+
+    def _key(self, report: dict[str, Any], id: str) -> str:
+        """A call that is uncertain again after another crash has its old id, but needs a new decision."""
+        return f"{self.thread} {id} {report['pending'][id]['asked_in']}"
+
+    async def _by_journal_id(self, id: str, waiting: dict[str, PendingCall]) -> PendingCall:
+        """The list of scripts shows a call under its number in the journal, so that names it too."""
+        if waiting and id.isascii() and id.isdigit():
+            ledger = Ledger()
+            for entry in await self.read(0):
+                ledger.apply(entry)
+            held = [call.pending() for call in ledger.held()]
+            for meant in (call for call in held if call.id == id):
+                twins = [call.id for call in held if _same(call, meant)]
+                asked = [call for call in waiting.values() if _same(call, meant)]
+                if len(asked) == len(twins):
+                    return asked[twins.index(id)]
+        known = ", ".join(f"{call.id} ({call.tool})" for call in [*waiting.values()][:_IDS_SHOWN]) or "none"
+        raise NotFoundError(f"No waiting call has the id {id!r:.80}. The waiting calls are: {known}.")
+
+    def _again(self) -> str:
+        return f"`forkpoint agent` is given the --name {self.name!r}, with its --store, --model and tools"
+
+
+def _report_of(standing: Standing, before: dict[str, Any], number: int) -> dict[str, Any]:
+    """JSON data. Reports are numbered, and each pending call has the number of the one that first asked."""
+    pending = {
+        call.id: {
+            "tool": call.tool,
+            "args": values.encode(call.args),
+            "reason": call.reason,
+            "asked_in": before[call.id]["asked_in"] if call.id in before else number,
+        }
+        for call in standing.pending
+    }
+    return standing._asdict() | {"pending": pending, "number": number, "updated": time.time_ns() // 10**6}
+
+
+def _pending(report: dict[str, Any]) -> Iterable[PendingCall]:
+    for id, call in report["pending"].items():
+        yield PendingCall(id=id, tool=call["tool"], args=values.decode(call["args"]), reason=call["reason"])
+
+
+def _same(one: PendingCall, other: PendingCall) -> bool:
+    return (one.tool, one.reason, repr(one.args)) == (other.tool, other.reason, repr(other.args))
+
+
+def _check(call: PendingCall, decision: Decision) -> None:
+    """Refuses now what LangGraph would refuse later, when the person who decided has gone."""
+    require_fit(decision.verb, call.id, call.reason, ["results"] if call.reason == "branch" else None)
+    if decision.verb == "edit" and not isinstance(decision.value, dict):
+        raise UsageError(
+            f"The new arguments of call {call.id} must be a mapping, not {decision.value!r:.80}."
+        )
+    if decision.verb == "results" and call.reason == "approval" and not isinstance(decision.value, str):
+        raise UsageError(
+            f"The result of an agent's call that has not run is text, as in '{call.id}=\"done\"'."
+        )
+    if call.reason == "branch" and decision.value not in call.args["values"]:
+        raise UsageError(f"The script offers {call.args['values']!r:.300}, not {decision.value!r:.100}.")

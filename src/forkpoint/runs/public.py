@@ -1,0 +1,93 @@
+"""The public `Runs`: what a program can do to the runs of a store without having their tools."""
+
+import builtins
+import os
+from collections.abc import Iterable, Mapping
+from typing import Any, Self
+
+from forkpoint.driver.decisions import Decisions
+from forkpoint.driver.results import Result
+from forkpoint.errors import UsageError
+from forkpoint.runs.kinds import STATUSES, RunRecord
+from forkpoint.runs.stored import StoredRuns
+from forkpoint.store import open_store
+
+
+class Runs:
+    """The runs in a store, whichever process made them or is running them. Use it with `async with`.
+
+    Args:
+        store: The path of a store. It must exist: nothing here creates a store or a run by looking.
+        fsync: Wait for the disk at each commit, so that a power cut loses nothing.
+    """
+
+    def __init__(self, store: str | os.PathLike[str], *, fsync: bool = False) -> None:
+        if store is None:
+            raise UsageError("Runs needs the path of a store. A run in memory is reached by its Interpreter.")
+        self._location, self._fsync = store, fsync
+        self._open: StoredRuns | None = None
+
+    async def __aenter__(self) -> Self:
+        if self._open:
+            raise UsageError("This Runs is already open. Share it, or make another.")
+        self._open = StoredRuns(await open_store(self._location, create=False, fsync=self._fsync))
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        runs, self._open = self._runs, None
+        await runs.close()
+
+    async def list(self, *, status: str | None = None) -> builtins.list[RunRecord]:
+        """Every run, or those with one status, oldest first."""
+        if status is not None and status not in STATUSES:
+            raise UsageError(f"A status is one of {', '.join(STATUSES)}, not {status!r:.80}.")
+        return [*await self._runs.list(status=status)]
+
+    async def get(self, name: str) -> RunRecord:
+        return await (await self._runs.find(name)).record()
+
+    async def decide(
+        self,
+        name: str,
+        *,
+        approve: Iterable[str] = (),
+        reject: Iterable[str] | Mapping[str, str] = (),
+        edit: Mapping[str, Mapping[str, Any]] | None = None,
+        results: Mapping[str, Any] | None = None,
+        retry: Iterable[str] = (),
+    ) -> RunRecord:
+        """Stores decisions on pending calls, all or none. The arguments are those of `Interpreter.resume`.
+
+        No tool runs here. A process that is running the script acts on them at once, or else the next to
+        resume it does.
+        """
+        run = await self._runs.find(name)
+        await run.decide(Decisions(approve=approve, reject=reject, edit=edit, results=results, retry=retry))
+        return await run.record()
+
+    async def cancel(self, name: str) -> Result:
+        """Gives up a running, paused or interrupted script. Variables are as they were before it."""
+        return await (await self._runs.find(name)).cancel()
+
+    async def fork(self, name: str, branch: str | None = None, *, at: int | None = None) -> RunRecord:
+        """Copies a run, as it is now or was at a position. The copy does nothing until it is resumed."""
+        return await self.get(await (await self._runs.find(name)).fork(branch, at))
+
+    async def delete(self, name: str, *, branches: bool = False) -> builtins.list[str]:
+        """Deletes a run, and with `branches` all that descend from it. Returns their names.
+
+        If one of them is running, none is deleted.
+        """
+        run = await self._runs.find(name)
+        doomed = {name: None}
+        for relative in await run.family() if branches else ():
+            if relative.parent in doomed:
+                doomed[relative.name] = None
+        await (self._runs.agents if run.kind == "agent" else self._runs.scripts).delete(*doomed)
+        return [*doomed]
+
+    @property
+    def _runs(self) -> StoredRuns:
+        if self._open is None:
+            raise UsageError("This Runs is not open. Use it as in `async with Runs(store) as runs:`.")
+        return self._open

@@ -1,0 +1,101 @@
+"""The script runs of a store: finding them, and carrying on those that a crash cut off."""
+
+import asyncio
+import contextlib
+import weakref
+from collections import OrderedDict
+from collections.abc import Sequence
+
+from forkpoint.driver.limits import Limits
+from forkpoint.driver.run import Run, Setup
+from forkpoint.driver.world import World
+from forkpoint.errors import BusyError, ForkpointError
+from forkpoint.runs.advancing import Host, ScriptRun
+from forkpoint.runs.kinds import Kind, RunRecord
+from forkpoint.runs.latest import Latest
+from forkpoint.runs.views import Views
+from forkpoint.runs.work import POLL_SECONDS, Work
+from forkpoint.store.base import Store, StoredJournal
+from forkpoint.tools.toolbox import Toolbox
+
+_KEPT_RUNS = 1024
+
+
+class ScriptRuns(Kind):
+    def __init__(
+        self, store: Store, setup: Setup | None = None, *, work: Work | None = None, serving: bool = False
+    ) -> None:
+        """See `Host` for the arguments. With no `setup`, a decision is stored and no script goes on."""
+        self._store = store
+        self._host = Host(
+            store=store,
+            setup=setup or Setup(toolbox=Toolbox(()), limits=Limits()),
+            carries_on=setup is not None,
+            serving=serving,
+            work=work or Work(),
+            latest=Latest(store),
+            views=Views(),
+            handle_of=self._handle_of,
+        )
+        # By id, since another process may delete a run and give its name to a new one.
+        self._handles = weakref.WeakValueDictionary[int, ScriptRun]()
+        self._recent: OrderedDict[int, ScriptRun] = OrderedDict()
+
+    async def find(self, name: str) -> ScriptRun:
+        return self._opened(await self._store.journal(name))
+
+    async def find_or_create(self, name: str) -> ScriptRun:
+        return self._opened(await self._store.journal(name, create=True))
+
+    async def create(self, name: str) -> ScriptRun:
+        return self._opened(await self._store.create(name))
+
+    async def list(
+        self, *, after: int = 0, limit: int | None = None, status: str | None = None
+    ) -> Sequence[RunRecord]:
+        return await self._host.latest.records(
+            await self._store.runs(after=after, limit=limit, status=status)
+        )
+
+    async def delete(self, *names: str) -> None:
+        doomed = [await self.find(name) for name in names]
+        for run in doomed:
+            if run.is_ours:
+                raise BusyError(f"The run {run.name!r} is running. Cancel its script first.")
+        await self._store.delete(*names)
+        for run in doomed:
+            self._recent.pop(run.id, None)
+            run.close()
+
+    async def recover(self) -> None:
+        """Carries on the runs that were cut off, as many at a time as the limit on work allows."""
+        after = 0
+        while page := await self._store.runs(after=after, limit=100, status="interrupted"):
+            after = page[-1].id
+            for info in page:
+                while self._host.work.full:
+                    await asyncio.sleep(POLL_SECONDS)
+                with contextlib.suppress(ForkpointError):  # deleted or damaged meanwhile
+                    await (await self.find(info.name)).recover()
+
+    async def wind_down(self, seconds: float) -> None:
+        """Starts no more calls, and gives running ones a moment to finish, so that fewer are uncertain."""
+        await asyncio.gather(*(run.halt(seconds) for run in list(self._handles.values()) if run.is_ours))
+
+    async def close(self) -> None:
+        await self._host.work.stop()
+        for run in list(self._handles.values()):
+            run.close()
+        self._recent.clear()
+
+    def _opened(self, journal: StoredJournal) -> ScriptRun:
+        return self._handle_of(Run(journal, World(), self._host.setup))
+
+    def _handle_of(self, run: Run) -> ScriptRun:
+        """A run has one handle at a time, which keeps its machine and lines up the requests for it."""
+        fresh = ScriptRun(run, self._host)
+        handle = self._recent[fresh.id] = self._handles.setdefault(fresh.id, fresh)
+        self._recent.move_to_end(handle.id)
+        if len(self._recent) > _KEPT_RUNS:
+            self._recent.popitem(last=False)
+        return handle

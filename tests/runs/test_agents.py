@@ -1,0 +1,133 @@
+"""The commands and the HTTP API on runs of `forkpoint agent`, whose model is scripted."""
+
+# ruff: noqa: F811 (fixtures)
+
+import contextlib
+import json
+import sqlite3
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from tests.branching.conftest import agent, arguments, cli, endpoint  # noqa: F401
+from tests.cli.shell import executions, finish, spawn, wait_until
+from tests.server.process import Server, error_of, events_in
+
+REFUND = "await tools.step({n: 1}) + await tools.refund({amount: 50}).catch(error => error.name)"
+
+
+def pending(cli, name="job"):
+    return next(run["pending"] for run in cli("ls", "--json").json if run["name"] == name)
+
+
+@pytest.mark.parametrize("in_sub_agent", [False, True])
+@pytest.mark.parametrize(("verb", "answer"), [("approve", "1refunded 50\n"), ("reject", "1RejectedError\n")])
+def test_a_decision_is_stored_and_the_next_agent_command_acts_on_it(cli, agent, verb, answer, in_sub_agent):
+    [call] = agent(
+        f"await task({{description: {json.dumps(REFUND)}}})" if in_sub_agent else REFUND, "--json"
+    ).json["pending"]
+    [run] = cli("ls", "--json").json
+    assert (run["kind"], run["status"], run["pending"]) == ("agent", "paused", [call])
+    assert f'Call {call["id"]} needs approval: refund {{"amount": 50}}' in cli("show", "job").out
+
+    decided = cli(verb, "job", call["id"])
+    assert decided.status == 0 and "agent --name job --store forkpoint.db" in decided.err
+    assert cli("approve", "job", call["id"]).is_refusal("already been decided")
+    assert cli("show", "job", "--json").json["status"] == "interrupted" and executions() == ["step 1"]
+
+    assert agent().out == answer
+    assert executions() == ["step 1", "refund 50"][: 1 + (verb == "approve")]
+    shown = cli("show", "job").out
+    assert shown.startswith("job: done") and f"  | {answer}" in shown
+    assert cli("approve", "job", call["id"]).is_refusal("No waiting call")
+
+
+def test_branches_are_runs_that_inherit_no_decision_and_outlive_their_parent(cli, agent):
+    agent(REFUND)
+    cli("approve", "job", "--all")
+    assert agent("--fork", "a=hint:a").status == 3
+    assert "job (interrupted) *\n  └─ job.a (paused)\n" in cli("show", "job").out
+    for verb in ("resume", "cancel", "fork"):
+        assert cli(verb, "job").is_refusal("is an agent run", "forkpoint agent")
+
+    assert cli("rm", "job", "absent").is_refusal("absent")
+    assert cli("rm", "job").status == 0
+    assert [(run["name"], run["parent"]) for run in cli("ls", "--json").json] == [("job.a", None)]
+    cli("resume", "job.a", "--edit", f'{pending(cli, "job.a")[0]["id"]}={{"amount": 20}}')
+    assert agent("--name", "job.a").out == "1refunded 20 (a)\n"
+    assert cli("rm", "job.a").status == 0
+    with contextlib.closing(sqlite3.connect("forkpoint.db")) as store:
+        assert [
+            store.execute(f"SELECT * FROM {table}").fetchall() for table in ("checkpoints", "writes")
+        ] == [[], []]
+
+
+def test_nested_branches_of_a_long_name_do_not_collide(cli, agent):
+    outcome = agent(
+        "await branch(['left', 'right']) + await branch([1, 2])", "--name", "n" * 195, "--branches", "--json"
+    )
+    assert sorted(each["answer"] for each in outcome.json["branches"]) == [
+        "left1",
+        "left2",
+        "right1",
+        "right2",
+    ]
+    assert len(cli("show", "n" * 195, "--json").json["family"]) == 7
+
+
+def test_a_running_agent_shows_a_gated_call_at_once_and_acts_on_the_decision(cli, arguments):
+    Path("hold step 1").touch()
+    task = "(await Promise.all([tools.refund({amount: 50}), tools.step({n: 1})])).join()"
+    process = spawn(*arguments, task, stdin=subprocess.DEVNULL)
+    try:
+        wait_until(lambda: executions() and pending(cli))
+        shown = cli("show", "job").out
+        assert shown.startswith("job: running") and "step #2" in shown
+        assert cli("rm", "job").is_refusal("Another process")
+        assert "The agent is running" in cli("approve", "job", "--all").err
+    finally:
+        Path("hold step 1").unlink()
+        outcome = finish(process)
+    assert (outcome.out, executions()) == ("refunded 50,1\n", ["step 1", "refund 50"])
+
+
+def test_the_http_api(cli, agent, tmp_path):
+    with Server(tmp_path, "--max-sandboxes", "0") as web:
+        web.new_run("1", name="before")
+        agent(REFUND, "--store", "runs.db")
+        web.new_run("1", name="after")
+        names, cursor = [], "0"
+        while cursor:
+            page = web.get("/v1/runs", cursor=cursor, limit=1)
+            names, cursor = names + [run["name"] for run in page["runs"]], page["next"]
+        assert names == ["before", "job", "after"]
+
+        run = web.get("/v1/runs/job")
+        assert (run["kind"], run["status"], run["result"]["pending"]) == ("agent", "paused", run["pending"])
+        [script] = web.get("/v1/runs/job/scripts")["scripts"]
+        assert (script["code"], [call["state"] for call in script["calls"]]) == (REFUND, ["done", "approval"])
+        assert web.get("/v1/runs/job/calls/2")["args"] == {"amount": 50}
+        assert len(web.get("/v1/runs/job/history")["moments"]) == run["position"]
+        for route, body in (("scripts", {"code": "1"}), ("cancel", None), ("fork", None), ("resume", None)):
+            assert error_of(web.post(f"/v1/runs/job/{route}", body)) == (409, "conflict")
+
+        # By its number in the list of scripts, as the inspector does.
+        reply = web.post("/v1/runs/job/approve", {"calls": ["2"]}, key="yes")
+        assert (reply.status_code, reply.json()["status"]) == (202, "interrupted")
+        assert "forkpoint agent" in reply.json()["notes"][0]
+        assert web.post("/v1/runs/job/approve", {"calls": ["2"]}, key="yes").text == reply.text
+        assert error_of(web.post("/v1/runs/job/reject", {"calls": [run["pending"][0]["id"]]})) == (
+            409,
+            "conflict",
+        )
+
+        with web.http.stream("GET", "/v1/events") as stream:
+            events = (each for each in events_in(stream.iter_lines()) if each["data"].get("name") == "job")
+            assert next(events)["data"]["status"] == "interrupted"
+            assert agent("--store", "runs.db").out == "1refunded 50\n"
+            assert any(each["data"]["status"] == "done" for each in events)
+            assert web.value("/v1/runs/job") == "1refunded 50"
+            assert web.http.delete("/v1/runs/job").status_code == 204
+            assert next(events)["event"] == "deleted"
+        assert "Traceback" not in web.log
