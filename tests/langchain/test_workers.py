@@ -7,6 +7,7 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from deepagents import create_deep_agent
 from langchain.agents import create_agent
 from langchain.agents.middleware import HumanInTheLoopMiddleware, ToolRetryMiddleware
 from langchain_core.tools import tool
@@ -17,9 +18,11 @@ from langgraph.types import Command
 from forkpoint import BusyError, current_call
 from forkpoint.langchain import CodeInterpreterMiddleware
 from forkpoint.langchain.journal import copies, ownership
-from tests.langchain.agents import APPROVE, pending, plain_agent, resume
+from tests.langchain.agents import APPROVE, deep_agent, pending, plain_agent, resume
 from tests.langchain.checkpointers import new_address, open_checkpointer
-from tests.langchain.scripted import ScriptedModel, answer, asking, run, thread
+from tests.langchain.scripted import ScriptedModel, answer, asking, calling, obey, run, thread
+
+GENERAL = "general-purpose"
 
 
 @pytest.fixture(autouse=True)
@@ -203,6 +206,59 @@ async def test_a_stalled_owner_is_taken_over_and_starts_no_further_call(savers, 
     assert keys[0] == keys[1] != keys[2]
     assert await run(agent(one), "v") == "<result>3</result>"
     await assert_one_timeline(agent(one))
+
+
+@pytest.mark.parametrize("asker", ["a script's sub-agent", "the model's sub-agent", "the model"])
+async def test_one_approval_of_a_models_call_sent_twice_has_one_effect(asker):
+    refunds, saver = Refunds(), InMemorySaver()
+    first = {
+        "a script's sub-agent": calling("eval", {"code": 'await task({description: "call refund 1"})'}),
+        "the model's sub-agent": calling("task", {"description": "call refund 1", "subagent_type": GENERAL}),
+        "the model": calling("refund", {"n": 1}),
+    }[asker]
+    one, other = (
+        create_deep_agent(
+            ScriptedModel(respond=lambda said, tools: first if said[-1].text == "go" else obey(said, tools)),
+            [refunds.tool],
+            middleware=[CodeInterpreterMiddleware()],
+            interrupt_on={"refund": True},
+            checkpointer=saver,
+        )
+        for _ in range(2)
+    )
+    await one.ainvoke(asking("go"), thread())
+    winner = asyncio.create_task(resume(one, APPROVE))
+    await refunds.entered.wait()
+    with pytest.raises(BusyError):
+        await resume(other, APPROVE)
+    refunds.finish.set()
+    assert "10" in answer(await winner) and refunds.made == [1]
+    await assert_one_timeline(one)
+
+
+async def test_a_stalled_owners_sub_agent_starts_no_further_call(monkeypatch):
+    monkeypatch.setenv("FORKPOINT_LEASE_SECONDS", "0.1")
+    saver, ran, thinking, wake = InMemorySaver(), [], asyncio.Event(), asyncio.Event()
+    renew = ownership._Marks.add_blocking
+    monkeypatch.setattr(
+        ownership._Marks, "add_blocking", lambda *given: renew(*given) if wake.is_set() else 1 / 0
+    )
+
+    class Stalling(ScriptedModel):
+        async def _agenerate(self, messages, *arguments, **options):
+            if messages[-1].text == "call stamp 1":
+                thinking.set()
+                await wake.wait()
+            return await super()._agenerate(messages, *arguments, **options)
+
+    code = 'await task({description: "call stamp 1"})'
+    stalled = asyncio.create_task(run(deep_agent(saver, ran, model=Stalling()), code))
+    await thinking.wait()
+    assert answer(await deep_agent(saver, ran).ainvoke(None, thread())) == "<result>1</result>"
+    wake.set()
+    with pytest.raises(BusyError, match="has taken over"):
+        await stalled
+    assert ran == [("stamp", 1)]
 
 
 async def test_a_lease_of_many_pages_is_found_again():

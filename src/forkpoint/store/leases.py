@@ -73,12 +73,13 @@ def lease_seconds() -> float:
 class Lease:
     """Get one from `hold`."""
 
-    def __init__(self, marks: Marks, what: str, previous: Mark | None) -> None:
+    def __init__(self, marks: Marks, what: str, previous: Mark | None, within: "Lease | None") -> None:
         self.previous = previous
         """The last mark of the owner before, if there was one."""
         self.note = previous.note if previous else ""
         """Set it at any time. It is stored with each later mark, the release included."""
         self._marks, self._what, self._seconds = marks, what, lease_seconds()
+        self._within = within
         self._owner = os.urandom(12).hex()
         self._number = previous.number if previous else 0
         self._renewed = (-math.inf, -math.inf)
@@ -90,6 +91,10 @@ class Lease:
         """Raises BusyError unless the lease is still ours. It costs nothing while renewals are on time."""
         if self._lost or self._ended.is_set() or not self._is_fresh():
             await self.renew()
+        outer = self._within
+        while outer:
+            await outer._await_renewal()
+            outer = outer._within
 
     async def renew(self) -> None:
         """Stores `note` now. Raises BusyError if the lease is no longer ours."""
@@ -97,7 +102,18 @@ class Lease:
             began = _clocks()
             if self._settle(mark, await self._marks.add(mark), began):
                 return
-        raise BusyError(
+        raise self._taken_over()
+
+    async def _await_renewal(self) -> None:
+        """Like `confirm`, for a caller on any event loop. It leaves the storage to the renewing thread."""
+        deadline = time.monotonic() + max(self._seconds, DEFAULT_SECONDS)
+        while self._lost or not (self._ended.is_set() or self._is_fresh()):
+            if self._lost or time.monotonic() > deadline:
+                raise self._taken_over()
+            await asyncio.sleep(self._seconds / _RENEWALS / 4)
+
+    def _taken_over(self) -> BusyError:
+        return BusyError(
             f"Another worker has taken over {self._what}, because this one gave no sign of life for "
             f"{self._seconds:g} s. This one has stopped, and starts no further call."
         )
@@ -140,16 +156,17 @@ class Lease:
 
 
 @contextlib.asynccontextmanager
-async def hold(marks: Marks, what: str) -> AsyncIterator[Lease]:
+async def hold(marks: Marks, what: str, *, within: Lease | None = None) -> AsyncIterator[Lease]:
     """Owns a lease for the length of the block. Raises BusyError if its owner is alive.
 
     Args:
         what: For messages, as in "the run 'orders'".
+        within: The lease of the work that this is part of. Once that is lost, `confirm` fails here too.
     """
     previous = await marks.latest()
     if previous and previous.seconds and previous.owner not in _given_up:
         await _outwait(marks, previous, what)
-    lease = Lease(marks, what, previous)
+    lease = Lease(marks, what, previous, within)
     collected = False
     try:
         try:

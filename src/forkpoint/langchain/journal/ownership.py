@@ -28,6 +28,9 @@ _CHANNEL = "forkpoint-lease"
 _MARKS_PER_PAGE = 16
 _REPLY_SECONDS = 1.0
 
+_enclosing: contextvars.ContextVar[Lease | None] = contextvars.ContextVar("forkpoint_lease", default=None)
+"""A worker that has lost a script must not go on with the calls of that script's sub-agents either."""
+
 
 class Outrun(BusyError, GraphBubbleUp):
     """A BusyError that leaves no trace in the thread, which is the other worker's.
@@ -50,8 +53,13 @@ async def owned(checkpointer: Checkpointer, name: str) -> AsyncIterator[Lease | 
     marks = _Marks(checkpointer, NAMESPACE + name)
     try:
         with await connections.protection(checkpointer):
-            async with leases.hold(marks, _step_of(checkpointer.thread)) as lease:
-                yield lease
+            async with leases.hold(marks, _step_of(checkpointer.thread), within=_enclosing.get()) as lease:
+                token = _enclosing.set(lease)
+                try:
+                    yield lease
+                finally:
+                    with contextlib.suppress(ValueError):  # a collected coroutine ends in another context
+                        _enclosing.reset(token)
     except BusyError as error:
         raise Outrun(*error.args) from None
     except GeneratorExit:  # its event loop is gone, so nothing can be awaited
