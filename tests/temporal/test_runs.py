@@ -6,8 +6,7 @@ import uuid
 
 import pytest
 
-from forkpoint import BusyError, ConflictError, NotFoundError
-from forkpoint.driver.decisions import Decisions
+from forkpoint import BusyError, ConflictError, NotFoundError, tool
 from forkpoint.temporal import ForkpointPlugin
 from forkpoint.temporal.client.runs import TemporalRuns
 from tests.temporal import shop, worker_tools
@@ -76,17 +75,34 @@ async def test_nothing_is_deleted_if_one_run_is_running_or_unknown(site, name):
         assert (await done.record()).status == "done"
 
 
-async def test_results_near_the_payload_limit_can_be_shown(site, name):
-    async def packed(size: int) -> bytes:
-        """It compresses less well than hexadecimal text."""
-        return random.Random(size).randbytes(size * 3 // 4)
+async def packed(size: int) -> bytes:
+    """In the journal it is that long, and compresses by only a quarter."""
+    return random.Random(size).randbytes(size * 3 // 4)
 
+
+@tool(approval=True)
+async def store(data: bytes) -> int:
+    return len(data)
+
+
+async def test_results_and_arguments_near_the_payload_limit_can_be_shown(site, name):
     code = """
-        for (const size of [9e5, 1.9e6]) await tools.packed({size});
-        await tools.refund({order: 1})
+        const data = [await tools.packed({size: 9e5}), await tools.packed({size: 1.9e6})];
+        await Promise.all(data.map(data => tools.store({data})))
     """
-    async with site([packed, shop.refund]) as runs:
+    async with site([packed, store]) as runs:
         run = await runs.find_or_create(name)
-        [call] = (await run.script(code, "large")).pending
-        assert (await run.history())[-1].kind == "paused"
-        assert (await run.resume(Decisions(approve=[call.id]))).value == "refunded 1"
+        pending = (await run.script(code, "large")).pending
+        assert [len(call.args["data"]) for call in pending] == [675_000, 1_425_000]
+        assert (await run.record()).pending == pending and (await run.history())[-1].kind == "paused"
+
+
+async def test_a_run_whose_journal_is_over_the_payload_limit_goes_on_from_its_heap(site, name):
+    code = "let sum = 0; for (let n = 0; n < 10; n++) sum += (await tools.packed({size: 3e5 + 4 * n})).length"
+    async with site([packed]) as runs:
+        run = await runs.find_or_create(name)
+        await run.script(code, "first")
+        await run.script("sum++", "second")
+        assert (await run.script("sum", "third")).value == 2_250_136
+        with pytest.raises(ConflictError, match="has run"):
+            await run.script(code, "first")

@@ -18,6 +18,7 @@ from forkpoint.temporal.wire import names
 
 _AT_ONCE = 16
 _ANCESTORS_KEPT = 8
+_MOST_PENDING_CHARS = 2**20
 _SEARCHED_FOR_FAMILY = 5000
 
 
@@ -108,10 +109,15 @@ async def progress(execution: Execution, found: Description) -> dict[str, Any]:
     """The fields of a run's record that say how far it is. Until it has ended, a worker must answer."""
     if found.status == Status.RUNNING:
         fields = (await execution.page(0, 0)).fields
+        if fields.get("pending_chars", 0) < _MOST_PENDING_CHARS:
+            pending = [PendingCall(**call) for call in await execution.ask(names.PENDING)]
+        else:  # too much for one answer
+            held = (await execution.journal()).ledger.held() if fields["waiting"] else []
+            pending = [call.pending() for call in held]
         return {
             "status": "paused" if fields["waiting"] else "running",
             "position": fields["position"],
-            "pending": [PendingCall(**call) for call in await execution.ask(names.PENDING)],
+            "pending": pending,
         }
     try:
         result, position = await execution.outcome()

@@ -26,6 +26,9 @@ from forkpoint.temporal.workflows.world import workflow_world
 
 T = TypeVar("T")
 
+_TOO_FULL = 0.8
+"""From here, a state that cannot be carried fails the workflow, before the server terminates it."""
+
 
 class Runner(abc.ABC):
     def __init__(
@@ -46,6 +49,8 @@ class Runner(abc.ABC):
         self._forks = 0
         self._forks_starting = 0
         self._has_served_forks = False
+        self._next_try = 0.0
+        """After a state that was too large to carry: how full history must be before it is taken again."""
         self._is_supervising = False
         self._budget = ReplayBudget(self._world)
         self._notices = Notices(self._world, self._newest_question)
@@ -175,7 +180,9 @@ class Runner(abc.ABC):
                 await workflow.wait_condition(lambda: task.done() or self._is_due())
                 if not task.done():
                     await self._try_leaving_a_long_step()
-                    await self._try_continuing(if_it_fits=not (self._is_long() and self._has_advanced()))
+                    await self._try_continuing(
+                        if_it_fits=self._world.is_revised() and _fullness() < _TOO_FULL
+                    )
             if self._forks_starting:  # the workflow may end as soon as this returns
                 await workflow.wait_condition(lambda: not self._forks_starting)
             return task.result()
@@ -212,7 +219,7 @@ class Runner(abc.ABC):
     def _is_long(self) -> bool:
         info = workflow.info()
         too_long = self._most_events is not None and info.get_current_history_length() >= self._most_events
-        return too_long or info.is_continue_as_new_suggested()
+        return (too_long or info.is_continue_as_new_suggested()) and _fullness() >= self._next_try
 
     def _is_costly(self) -> bool:
         return self._budget.is_spent(self._interpreter()) and self._has_moved() and self._world.is_revised()
@@ -236,7 +243,7 @@ class Runner(abc.ABC):
                 if not if_it_fits:
                     raise _too_large(state, size)
                 self._budget.renew()
-                self._has_served_forks = False
+                self._next_try = min(_fullness() + 0.1, _TOO_FULL)
                 return
         await self._until_returned(lambda work: work.done())
 
@@ -310,6 +317,12 @@ class Runner(abc.ABC):
         child = await self.fork(request["id"], decisions=request.get("decisions"), hint=request.get("hint"))
         self._has_served_forks = self._world.is_revised()
         return child.id
+
+
+def _fullness() -> float:
+    """The part of the server's default limits that this history has used."""
+    info = workflow.info()
+    return max(info.get_current_history_length() / 51_200, info.get_current_history_size() / (50 * 2**20))
 
 
 def _with_state(args: Sequence[Any], state: State, decisions: list[dict[str, Any]]) -> list[Any]:

@@ -155,6 +155,7 @@ class ScriptRunner(Runner):
                 start=store.start,
                 next=first + len(lines),
                 position=store.ledger.position,
+                pending_chars=sum(len(call.args) for call in store.ledger.held()),
                 waiting=store.ledger.paused and not self._decisions and self._notices.are_all_shown(),
             ).dump()
 
