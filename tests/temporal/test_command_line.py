@@ -152,6 +152,17 @@ def test_cancelling_puts_the_variables_back(job, cli, name):
     assert job("kept").out == "1\n" and not executions()
 
 
+def test_branches_listing_and_deleting(job, cli, name):
+    def listed():
+        return {each["name"]: each["status"] for each in cli("ls", "--json").json if name in each["name"]}
+
+    ends = job("await tools.lookUp({order: await branch([1, 2])})", "--branches", "--json").json["branches"]
+    assert [each["value"] for each in ends] == [10, 20]
+    branches = {each["name"]: "done" for each in ends}
+    wait_until(lambda: listed() == {name: "paused", **branches})
+    assert cli("rm", name).status == 0 and listed() == branches
+
+
 def test_bad_input(cli, local):
     assert cli("show", "nobody").is_refusal("no run named 'nobody'")
     assert local("show", "nobody", "--temporal", "not an address").is_refusal("Cannot reach Temporal")
