@@ -10,6 +10,7 @@ from tests.langchain.checkpointers import (  # noqa: F401
     postgres,
     redis,
 )
+from tests.langchain.workers import any_worker, durable_worker, worker  # noqa: F401
 
 
 @pytest.fixture(autouse=True)
