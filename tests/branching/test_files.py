@@ -1,5 +1,7 @@
 """Backends whose files are not in the graph's state."""
 
+import functools
+
 import pytest
 from deepagents.backends import CompositeBackend, FilesystemBackend, StateBackend
 from deepagents.backends.protocol import BackendProtocol, WriteResult
@@ -8,7 +10,7 @@ from langgraph.config import get_config
 
 from forkpoint import UsageError
 from forkpoint.langchain import explore, fork_agent
-from tests.branching.rig import Rig, call, hints, results, thread
+from tests.branching.rig import Rig, call, counting, hints, results, thread
 
 
 def writing(messages):
@@ -59,3 +61,12 @@ async def test_a_backend_that_can_fork_is_forked_adopted_and_dropped_with_the_co
     assert backend.files == {"parent": {"/0", "/1b"}}
     with pytest.raises(UsageError, match="only its present files"):
         await fork_agent(rig.agent, cut, ["late"])
+
+
+async def test_an_agent_whose_middleware_cannot_be_found_is_not_forked():
+    rig = Rig(InMemorySaver(), counting(0), deep=True)
+    await rig.start()
+    node = rig.agent.nodes["model"].bound
+    node.afunc = functools.partial(node.afunc)  # as if LangChain had built the node in another way
+    with pytest.raises(UsageError, match="cannot find this agent's middleware"):
+        await fork_agent(rig.agent, thread(), ["child"])

@@ -47,9 +47,18 @@ async def test_approval_is_asked_as_a_guard_would_ask(worker, caller):
     assert "__interrupt__" not in await worker.send(agent, CALLERS[caller]("no number"))
 
     [asked] = (await worker.send(agent, CALLERS[caller](2)))["__interrupt__"]
-    assert (asked.value["type"], asked.value["name"], asked.value["args"]) == ("tool_approval", "pay", {"n": 2})
+    assert (asked.value["type"], asked.value["name"], asked.value["args"]) == (
+        "tool_approval",
+        "pay",
+        {"n": 2},
+    )
     assert asked.value["action_requests"][0]["args"] == {"n": 2}
-    assert asked.response_schema["discriminator"]["mapping"].keys() == {"approve", "edit", "reject", "respond"}
+    assert asked.response_schema["discriminator"]["mapping"].keys() == {
+        "approve",
+        "edit",
+        "reject",
+        "respond",
+    }
     for bad in ({"type": "retry"}, edit("no number"), edit(3, name="ls")):
         with pytest.raises(UsageError):
             await worker.answer(agent, {asked.id: bad})
@@ -70,11 +79,15 @@ def edit(n, name="pay"):
 
 
 @pytest.mark.parametrize(
-    ("caller", "mode"), [*((each, "batched") for each in CALLERS), ("model", "per_call"), ("script", "per_call")]
+    ("caller", "mode"),
+    [*((each, "batched") for each in CALLERS), ("model", "per_call"), ("script", "per_call")],
 )
 @pytest.mark.parametrize("when", [None, lambda request: request.tool_call["args"]["n"] == 1])
 async def test_a_person_is_asked_once_if_a_guard_applies_too(worker, caller, mode, when):
-    paid, rules = [], {"pay": {"allowed_decisions": ["approve", "reject"], **({"when": when} if when else {})}}
+    paid, rules = (
+        [],
+        {"pay": {"allowed_decisions": ["approve", "reject"], **({"when": when} if when else {})}},
+    )
     guard = {"interrupt_on": rules}
     if mode == "per_call":
         guard = {"middleware": [HumanInTheLoopMiddleware(rules, interrupt_mode=mode)]}

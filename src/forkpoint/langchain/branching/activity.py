@@ -15,6 +15,8 @@ from typing import Any
 from langgraph.constants import CONFIG_KEY_CHECKPOINTER
 from langgraph.errors import GraphInterrupt
 
+from forkpoint.langchain.internals.layout import CONFIG_KEY_DURABILITY, CONFIG_KEY_TASK_ID
+
 _THREADS_REMEMBERED = 4096
 
 
@@ -80,7 +82,7 @@ class Call:
 
     def __init__(self, configurable: Mapping[str, Any], tool: str | None = None) -> None:
         self._config, self._tool = configurable, tool
-        self._task: str = configurable.get("__pregel_task_id", "")
+        self._task: str = configurable.get(CONFIG_KEY_TASK_ID, "")
         self._activity: Activity | None = None
 
     @contextlib.contextmanager
@@ -115,7 +117,7 @@ class Call:
                 activity.checkpoint, activity.finished, activity.paused = checkpoint, set(), set()
             activity.finished.discard(self._task)
             activity.paused.discard(self._task)
-            activity.stores_steps = config.get("__pregel_durability") != "exit"
+            activity.stores_steps = config.get(CONFIG_KEY_DURABILITY) != "exit"
             if self._tool:
                 activity.running[self._task] = self._tool
             else:

@@ -1,11 +1,9 @@
 """What an agent is made of: its checkpointer and its middleware."""
 
 import asyncio
-import inspect
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator
 from typing import Any
 
-from langchain.agents.middleware import AgentMiddleware
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import BaseCheckpointSaver, CheckpointTuple
 from langgraph.pregel import Pregel
@@ -13,6 +11,7 @@ from langgraph.pregel import Pregel
 from forkpoint.errors import UsageError
 from forkpoint.langchain.branching import notes
 from forkpoint.langchain.branching.threads import Agent, Saver
+from forkpoint.langchain.internals import guards
 
 
 def thread_of(config: RunnableConfig) -> str:
@@ -35,29 +34,10 @@ async def saver_of(agent: Agent, thread: str) -> Saver:
     return agent.checkpointer
 
 
-def middleware_of(agent: Agent) -> list[AgentMiddleware[Any, Any, Any]]:
-    """Those that wrap model calls, also in subgraphs. Only the model node's closure holds them."""
-    graphs: list[Any] = [agent, *(graph for _, graph in agent.get_subgraphs(recurse=True))]
-    nodes = [graph.nodes["model"] for graph in graphs if "model" in getattr(graph, "nodes", ())]
-    seen: set[int] = set()
-    return [found for node in nodes for found in _enclosed(getattr(node.bound, "afunc", None), seen)]
-
-
-def _enclosed(value: object, seen: set[int]) -> Iterator[AgentMiddleware[Any, Any, Any]]:
-    if id(value) in seen:
-        return
-    seen.add(id(value))
-    if isinstance(value, AgentMiddleware):
-        yield value
-    elif inspect.ismethod(value):
-        yield from _enclosed(value.__self__, seen)
-    elif inspect.isfunction(value):
-        for cell in value.__closure__ or ():
-            try:
-                contents = cell.cell_contents
-            except ValueError:  # a variable that was never assigned
-                continue
-            yield from _enclosed(contents, seen)
+def middleware_of(agent: Agent) -> list[Any]:
+    """Those that wrap model calls, also in subgraphs. Raises UsageError if an agent's cannot be found."""
+    graphs = [agent, *(graph for _, graph in agent.get_subgraphs(recurse=True))]
+    return [found for graph in graphs for found in guards.model_middleware_of(graph)]
 
 
 class _Threaded(BaseCheckpointSaver[Any]):

@@ -1,8 +1,12 @@
 """What forkpoint needs from LangGraph and LangChain which they do not make public.
 
-Only this folder imports their private modules or reads their private attributes. The `langchain` extra pins
-both to the minor release that it was written against. Where something is not as expected the set-up is
-refused, since a guess could let a guarded tool run unapproved.
+No other folder of `forkpoint.langchain` uses their private names, apart from a tool's `_run` and `_arun`,
+which LangChain documents for subclasses. The `langchain` extra pins both packages to the minor release that
+this was written against. Where something is not as expected the set-up is refused, since a guess could let a
+guarded tool run unapproved.
+
+`task`, `loops` and `checkpointer` reach into a graph that is running, `guards` into an agent's middleware,
+and `layout` into what is stored. `hooks` and `memory` wrap LangGraph's own code, for sub-agents' sake.
 """
 
 from forkpoint.langchain.internals.layout import interrupt_id, task_id

@@ -1,11 +1,13 @@
-"""Finding an agent's guards: the middleware that asks a person, or a judge, before a tool runs."""
+"""Finding an agent's middleware, and its *guards*: those that ask a person or a judge before a tool runs."""
 
+import contextlib
 import copy
 import functools
 import inspect
 from collections.abc import Sequence
 from typing import Any
 
+from langchain.agents import create_agent
 from langchain.agents.middleware import (
     AgentMiddleware,
     AutoModeMiddleware,
@@ -31,6 +33,25 @@ def middleware_of(node: ToolNode) -> list[object]:
     """Those that wrap the node's tool calls, outermost first."""
     wrapper = getattr(node, "_awrap_tool_call", NotImplemented)
     return [] if wrapper is None else _middleware_in(wrapper)
+
+
+def model_middleware_of(graph: Any) -> list[object]:
+    """Those that wrap the model calls of an agent from `create_agent`. Empty for any other graph."""
+    function = getattr(getattr(getattr(graph, "nodes", {}).get("model"), "bound", None), "afunc", None)
+    marks = (getattr(graph, "config", None) or {}).get("metadata", {})
+    is_marked = (
+        marks.get("ls_integration") in ("langchain_create_agent", "deepagents") and "model" in graph.nodes
+    )
+    if not is_marked and getattr(function, "__module__", None) != create_agent.__module__:
+        return []
+    try:
+        wrapper = _enclosed(function)["awrap_model_call_handler"]
+        return [] if wrapper is None else _middleware_in(wrapper)
+    except (KeyError, UsageError):
+        raise UsageError(
+            "forkpoint cannot find this agent's middleware, so it cannot tell whether branches would share "
+            "files. Install the releases of langchain and langgraph that forkpoint[langchain] asks for."
+        ) from None
 
 
 def rules_for(chain: Sequence[object], tool: str) -> list[tuple[Guard, InterruptOnConfig]]:
@@ -71,10 +92,10 @@ def _middleware_in(wrapper: Any) -> list[object]:
     """Outermost first. `create_agent` keeps its middleware only in the closures that chain them."""
     found: list[object] = []
     while not hasattr(wrapper, "__wrapped__"):
-        cells = getattr(wrapper, "__closure__", None) or ()
-        names = wrapper.__code__.co_freevars if cells else ()
-        links = {name: cell.cell_contents for name, cell in zip(names, cells, strict=True)}
-        if links.keys() != {"outer", "inner"}:
+        links = _enclosed(wrapper)
+        if "single_handler" in links:
+            return _middleware_in(links["single_handler"])
+        if links.keys() - {"_to_composed_result"} != {"outer", "inner"}:
             raise cannot_tell()
         found += _middleware_in(links["outer"])
         wrapper = links["inner"]
@@ -82,6 +103,15 @@ def _middleware_in(wrapper: Any) -> list[object]:
     if not isinstance(middleware := getattr(method, "__self__", None), AgentMiddleware):
         raise cannot_tell()
     return [*found, middleware]
+
+
+def _enclosed(function: Any) -> dict[str, Any]:
+    cells = getattr(function, "__closure__", None) or ()
+    found = {}
+    for name, cell in zip(function.__code__.co_freevars if cells else (), cells, strict=True):
+        with contextlib.suppress(ValueError):  # a variable that was never assigned
+            found[name] = cell.cell_contents
+    return found
 
 
 def _require_stock_rules(guard: Guard) -> None:

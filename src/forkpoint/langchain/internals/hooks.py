@@ -16,6 +16,7 @@ from typing import Annotated, Any, NamedTuple
 from langchain.agents.middleware import human_in_the_loop
 from langchain_core.messages import ToolCall
 from langchain_core.runnables import RunnableConfig
+from langchain_core.tools import BaseTool
 from langgraph.errors import GraphBubbleUp, GraphInterrupt, _mark_invalid_resume
 from langgraph.prebuilt import ToolNode, ToolRuntime, tool_node
 from langgraph.pregel._loop import SyncPregelLoop
@@ -65,11 +66,20 @@ def around_tool_calls(serve: Callable[[NodeCall], Any], aserve: Callable[[NodeCa
     _wrap(ToolNode, "_arun_one", lambda original: wrapping(original, aserve))
 
 
-def halt_when_checkpointer_fails(is_ours: Callable[[], bool]) -> None:
-    """A sub-agent's checkpointer raises from inside the `task` tool. This is below all middleware."""
+def around_tools(is_ours: Callable[[], bool], check: Callable[[BaseTool | None, BaseTool], None]) -> None:
+    """Below all middleware, where the tool itself is called.
+
+    If middleware has replaced the tool of a model's call, `check` gets the node's own and the replacement.
+    If a sub-agent's checkpointer fails inside the tool, that becomes a `Halt` before any middleware sees it.
+    """
 
     @contextlib.contextmanager
-    def halting(config: RunnableConfig) -> Iterator[None]:
+    def halting(node: ToolNode, request: Any, config: RunnableConfig) -> Iterator[None]:
+        own = node.tools_by_name.get(request.tool_call["name"])
+        # A script's calls run in namespaces of their own.
+        by_model = _namespace(request.runtime.config if request.runtime else config) == _namespace(config)
+        if by_model and request.tool is not own and request.tool is not None and is_ours():
+            check(own, request.tool)
         try:
             yield
         except Exception as error:
@@ -79,14 +89,14 @@ def halt_when_checkpointer_fails(is_ours: Callable[[], bool]) -> None:
 
     def wrapping(original: Any) -> Any:
         def execute(node: ToolNode, request: Any, input_type: str, config: RunnableConfig) -> Any:
-            with halting(config):
+            with halting(node, request, config):
                 return original(node, request, input_type, config)
 
         return execute
 
     def awrapping(original: Any) -> Any:
         async def execute(node: ToolNode, request: Any, input_type: str, config: RunnableConfig) -> Any:
-            with halting(config):
+            with halting(node, request, config):
                 return await original(node, request, input_type, config)
 
         return execute
@@ -155,6 +165,10 @@ def notice_ctrl_c() -> None:
 
 def _wrap(owner: object, name: str, wrapping: Callable[[Any], Any]) -> None:
     setattr(owner, name, wrapping(getattr(owner, name)))
+
+
+def _namespace(config: RunnableConfig) -> object:
+    return config.get("configurable", {}).get("checkpoint_ns")
 
 
 def _is_from_checkpointer(error: BaseException | None, config: RunnableConfig) -> bool:

@@ -3,7 +3,17 @@
 import uuid
 
 from langgraph._internal import _constants as keys
-from langgraph._internal._constants import INTERRUPT, NULL_TASK_ID, PULL, PUSH, RESUME, SNAPSHOT_BUMPS, TASKS
+from langgraph._internal._constants import (
+    CONFIG_KEY_DURABILITY,
+    CONFIG_KEY_TASK_ID,
+    INTERRUPT,
+    NULL_TASK_ID,
+    PULL,
+    PUSH,
+    RESUME,
+    SNAPSHOT_BUMPS,
+    TASKS,
+)
 from langgraph.checkpoint.base import CheckpointTuple
 from langgraph.checkpoint.serde.types import _DeltaSnapshot as DeltaSnapshot
 from langgraph.checkpoint.serde.types import _TranscriptRef as TranscriptRef
@@ -13,6 +23,8 @@ from langgraph.pregel._task_status import TaskStatus, read_task_statuses
 from langgraph.types import _interrupt_id as interrupt_id
 
 __all__ = [
+    "CONFIG_KEY_DURABILITY",
+    "CONFIG_KEY_TASK_ID",
     "INTERRUPT",
     "NULL_TASK_ID",
     "PULL",

@@ -10,6 +10,7 @@ calls is running it. There are three ways on from here:
 """
 
 import contextlib
+import dataclasses
 import functools
 import weakref
 from collections.abc import Iterator
@@ -29,6 +30,7 @@ from forkpoint.langchain.scripts import pauses, scope
 from forkpoint.langchain.scripts.calls import describe, is_task_tool, with_once
 from forkpoint.langchain.scripts.exposed import Exposed, uncallable
 from forkpoint.langchain.scripts.model_calls import ModelCall
+from forkpoint.langchain.scripts.replacements import require_same_options
 from forkpoint.langchain.scripts.scope import Scope, digest
 from forkpoint.tools.tool import CurrentCall, Tool, serving
 
@@ -43,7 +45,7 @@ class Claim(NamedTuple):
 @functools.cache
 def install() -> None:
     hooks.around_tool_calls(_serve, _aserve)
-    hooks.halt_when_checkpointer_fails(lambda: scope.current.get() is not None)
+    hooks.around_tools(lambda: scope.current.get() is not None, require_same_options)
     hooks.fit_answers_to_guards(_in_our_agent, pauses.fit_to_guard)
     hooks.notice_ctrl_c()
     memory.follow_timelines()
@@ -163,7 +165,7 @@ class _Call:
 
     def journalled(self) -> ModelCall | None:
         tool, own = self._tool(), self._arrived.node.tools_by_name.get(self._effective["name"])
-        has_options = bool(tool.approval) or tool.timeout is not None
+        has_options = _has_options(tool)
         if current_world().deterministic:  # a workflow's history already records each call once
             needs_journal = has_options and current_world().is_revised()
         elif self._direct:
@@ -209,5 +211,11 @@ class _Call:
             # Middleware may yet supply it. If none does, the tool node tells the model.
             return Tool(name=name if name.isprintable() and name else ascii(name), invoke=uncallable)
         if name not in node.tools:
-            node.tools[name] = with_once(describe(Exposed(own), as_text=False), own, node.middleware)
-        return node.tools[name]
+            tool = with_once(describe(Exposed(own), as_text=False), own, node.middleware)
+            node.tools[name] = dataclasses.replace(tool, name=name, alias=None)  # as the model knows it
+        tool = node.tools[name]
+        return current_world().adapt(tool) if _has_options(tool) else tool  # a workflow may predate them
+
+
+def _has_options(tool: Tool) -> bool:
+    return bool(tool.approval) or tool.timeout is not None

@@ -15,8 +15,9 @@ from temporalio.deepagents._tools import TemporalBackend
 
 from forkpoint.errors import UsageError
 from forkpoint.langchain.branching import approvals, notes, threads
-from forkpoint.langchain.branching.stored import address
+from forkpoint.langchain.branching.stored import address, namespace_of
 from forkpoint.langchain.branching.threads import Agent
+from forkpoint.langchain.journal.copies import belongs_to
 
 
 class _Recorder(InMemorySaver):
@@ -46,8 +47,12 @@ async def pack(agent: Agent, saver: InMemorySaver, thread: str, *, hint: str | N
     if head := saver.get_tuple(address(thread, "")):
         read = approvals.moment_for_branches if branch else threads.read_moment
         moment = await read(agent, saver, head, latest=True, begun=threads.open_calls(head))
-        if not moment.nested:  # the journals here are those of sub-agents, and all have ended
-            moment = dataclasses.replace(moment, records=[])
+        if not moment.nested:  # then all journals here have ended, but for those of the step's own calls
+            calls = threads.open_calls(head)
+            live = [
+                each for each in moment.records if any(belongs_to(namespace_of(each), id) for id in calls)
+            ]
+            moment = dataclasses.replace(moment, records=live)
         await threads.prepare(copy, moment, thread)
         await threads.commit(copy, moment, thread)
     if hint:
