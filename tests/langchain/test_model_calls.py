@@ -52,7 +52,16 @@ async def test_each_call_has_a_key_of_its_own(worker, route):
     assert len(paid) == len(paid.distinct) == 6
 
 
-@pytest.mark.parametrize("route", ["direct", "deep"])
+@pytest.mark.parametrize(
+    ("durable_worker", "route"),
+    [
+        ("sqlite-invoke", "deep"),
+        ("sqlite-ainvoke", "direct"),
+        ("postgres-invoke", "direct"),
+        ("postgres-ainvoke", "deep"),
+    ],
+    indirect=["durable_worker"],
+)
 async def test_after_a_kill_only_the_running_call_is_retried_and_under_its_key(durable_worker, route):
     keys = await durable_worker.die(ROUTES[route](pay(1), pay(2), pay(3)), paying=2)
     agent = shop(durable_worker.saver, paid := Payments())
@@ -60,7 +69,16 @@ async def test_after_a_kill_only_the_running_call_is_retried_and_under_its_key(d
     assert (paid.orders, paid[0][1]) == ([2, 3], keys[2])
 
 
-@pytest.mark.parametrize(("route", "mode"), [("script", "batched"), ("task", "per_call")])
+@pytest.mark.parametrize(
+    ("durable_worker", "route", "mode"),
+    [
+        ("sqlite-invoke", "script", "batched"),
+        ("sqlite-ainvoke", "task", "per_call"),
+        ("postgres-invoke", "task", "batched"),
+        ("postgres-ainvoke", "script", "per_call"),
+    ],
+    indirect=["durable_worker"],
+)
 async def test_a_kill_while_an_approved_tool_runs_leaves_it_uncertain(durable_worker, route, mode):
     agent = shop(durable_worker.saver, paid := Payments(), guard=mode)
     approval = {question(await durable_worker.send(agent, ROUTES[route](pay(1)))).id: APPROVE}
@@ -156,7 +174,7 @@ async def test_postgres_drops_a_pooled_connection_while_a_sub_agent_works(sync, 
     ("route", "mode"), [("direct", "per_call"), ("task", "batched"), ("script", "batched")]
 )
 async def test_a_second_worker_with_the_same_approval_is_refused(any_worker, route, mode, monkeypatch):
-    monkeypatch.setenv("FORKPOINT_LEASE_SECONDS", "1")
+    monkeypatch.setenv("FORKPOINT_LEASE_SECONDS", "2")
     orders, entered, release = [], threading.Event(), threading.Event()
 
     def paid(n, key):

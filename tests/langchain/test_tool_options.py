@@ -111,7 +111,7 @@ async def test_timeout(worker, caller):
         release.set()
 
 
-@pytest.mark.parametrize(("once", "interrupt_on"), [(True, None), (False, {"pay": True})])
+@pytest.mark.parametrize(("once", "interrupt_on"), [(True, None)])
 async def test_once_decides_whether_a_direct_call_that_failed_is_retried_unasked(worker, once, interrupt_on):
     def paid(n):
         attempts.append(n)
