@@ -8,11 +8,12 @@ import sqlite3
 import subprocess
 import sys
 
+import aiosqlite
 import pytest
 
 from forkpoint import BusyError, Interpreter
 from forkpoint.store import open_store
-from forkpoint.store.sqlite import database, guard
+from forkpoint.store.sqlite import database, guard, guests
 from tests.store import worker
 from tests.store.samples import BY_STATUS, script, tick
 
@@ -143,3 +144,13 @@ async def test_closing_a_store_leaves_the_locks_of_another_connection_in_this_pr
         for count in ("1", "2"):
             theirs.execute("INSERT INTO rows VALUES (1)")
             assert elsewhere(path, "SELECT count(*) FROM rows") == count
+
+
+async def test_a_guest_in_the_stores_file_leaves_its_checkpoints_to_us(path, monkeypatch):
+    monkeypatch.setattr(guests, "LOOK_SECONDS", 0.01)
+    (await open_store(path)).close()
+    async with aiosqlite.connect(path) as theirs, guests.guest(str(path), theirs.execute):
+        assert await theirs.execute_fetchall("PRAGMA wal_autocheckpoint") == [(0,)]
+        await theirs.executescript("CREATE TABLE rows AS SELECT zeroblob(5000000)")
+        while path.stat().st_size < 5_000_000:
+            await asyncio.sleep(0.01)

@@ -12,8 +12,8 @@ from pathlib import Path
 import pytest
 
 from forkpoint.store import open_store
-from forkpoint.store.base import Record
-from forkpoint.store.sql import rows
+from forkpoint.store.base import Record, Snapshot
+from forkpoint.store.sql import rows, snapshots
 from tests.store import worker
 from tests.store.samples import BY_STATUS, end, fork, paused, script, tick
 
@@ -193,3 +193,24 @@ async def test_listing_forks_of_forks_is_linear(change, tmp_path):
             return count
 
     assert await cost(500) < 11 * await cost(50)
+
+
+async def test_old_snapshots_are_kept_within_a_budget_unless_they_are_needed(path):
+    large = bytes(snapshots.SPARE_BYTES + 1)
+
+    async def turn(run, ending, base, blob=large):
+        position = (await run.info()).position + 1
+        await run.append(position, ending)
+        assert await run.save_snapshot(Snapshot(position, base, blob))
+        return [at for (at,) in sql(path, "SELECT key % 4294967296 FROM snapshots WHERE key < 2 << 32")]
+
+    with contextlib.closing(await open_store(path)) as store:
+        run = await store.create("run")
+        assert await turn(run, end(), None, b"small") == [1]
+        assert await turn(run, end(), None) == [1, 2]
+        assert await turn(run, paused(), None) == [2, 3]  # the script may yet be undone
+        assert await turn(run, end(), 3) == [3, 4]
+        branch = await run.fork("branch", 3, [fork()])
+        assert await turn(run, end(), None) == [3, 5]
+        await turn(branch, end(), None)
+        assert await turn(run, end(), None) == [6]

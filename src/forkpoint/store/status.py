@@ -10,7 +10,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from forkpoint.errors import UsageError
-from forkpoint.journal import End, Entry, Fork, Open, Paused
+from forkpoint.journal import Calls, End, Entry, Fork, Open, Paused, Results
 from forkpoint.store.base import RunInfo
 from forkpoint.store.names import check_labels
 
@@ -26,6 +26,8 @@ _ACTIVE: State = (ACTIVE, None)
 
 def state_after(entry: Entry) -> State | None:
     """None if the entry leaves the state as it was."""
+    if isinstance(entry, (Calls, Results)):  # nearly every commit
+        return _ACTIVE
     if isinstance(entry, End):
         return "error" if entry.failure else "done", None
     if isinstance(entry, Paused):

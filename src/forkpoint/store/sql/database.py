@@ -22,13 +22,8 @@ class Query(Protocol):
         """Runs one statement, whose parameters are marked with `?`."""
 
 
-class Row(NamedTuple):
-    """An entry, as it is stored."""
-
-    key: int
-    checksum: int
-    body: bytearray
-    script: str | None
+Row = tuple[int, int, bytearray, str | None]
+"""A stored entry: its key, its checksum, its text, and the id of a script that it begins or ends."""
 
 
 class Change(NamedTuple):

@@ -48,7 +48,7 @@ def row_of(run: int, position: int, entry: Entry) -> Row:
     # sqlite3 binds a bytearray directly, but looks for an adapter for bytes.
     body = bytearray(journal.dump(entry), "ascii")
     script = values.dump_json(entry.id) if isinstance(entry, (Script, End)) else None
-    return Row(run * SPAN + position, zlib.crc32(body, position), body, script)
+    return run * SPAN + position, zlib.crc32(body, position), body, script
 
 
 def entry_of(position: int, checksum: int, body: object) -> Entry:

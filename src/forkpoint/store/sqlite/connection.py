@@ -10,9 +10,9 @@ from typing import Any, TypeVar
 from forkpoint.errors import StoreError
 from forkpoint.store import names
 from forkpoint.store.sql.database import Query
-from forkpoint.store.sqlite import guard, schema
+from forkpoint.store.sqlite import guard, locks, schema
 from forkpoint.store.sqlite.guard import Guard
-from forkpoint.store.sqlite.locks import SlotLocks
+from forkpoint.store.sqlite.locks import Claim, SlotLocks
 
 T = TypeVar("T")
 
@@ -70,36 +70,26 @@ class Connection:
         finally:
             self._release(guard.READING)
 
-    def write(self, work: Callable[[Query], T], fsync: bool, *, one_statement: bool = False) -> T:
-        if self._read_only:
-            raise StoreError(f"Cannot write to the store {self._path}. It and its folder must be writable.")
-        if fsync != self._fsync:
-            self.query(f"PRAGMA synchronous = {'FULL' if fsync else 'NORMAL'}")
-            self._fsync = fsync
-        frames = self._begin_writing()
-        try:
-            result = work(self.query) if one_statement else self._transaction("BEGIN IMMEDIATE", work)
-        finally:
-            self._release(guard.WRITING)
-        if frames >= self._next_checkpoint:
-            # What was committed is safe in the log, whatever becomes of this.
-            with contextlib.suppress(Locked, StoreError):
-                self._next_checkpoint = frames + _CHECKPOINT_FRAMES // 20
-                self._checkpoint()
-        elif frames < _CHECKPOINT_FRAMES:
-            self._next_checkpoint = _CHECKPOINT_FRAMES
-        return result
+    def write(self, work: Callable[[Query], T], fsync: bool) -> T:
+        return self._writing(self._transaction, ("BEGIN IMMEDIATE", work), fsync)
+
+    def execute(self, statement: tuple[str, Sequence[object]], fsync: bool) -> None:
+        """A write that is one statement, with its parameters."""
+        self._writing(self.query, statement, fsync)
 
     def shrink(self) -> None:
         """Gives free pages back to the file system."""
         with contextlib.suppress(sqlite3.Error):  # `execute` would free only one page
-            self.write(
-                lambda _: self._sqlite.executescript("PRAGMA incremental_vacuum"), False, one_statement=True
-            )
+            self._writing(self._sqlite.executescript, ("PRAGMA incremental_vacuum",), False)
 
     def rewrite(self) -> None:
         """Builds the file afresh from its rows."""
-        self.write(lambda query: query("VACUUM"), self._fsync, one_statement=True)
+        self.execute(("VACUUM", ()), False)
+
+    def trim_log(self) -> None:
+        """For commits by other connections. Ours see to this themselves."""
+        if self._guard and (self._guard.frames() or 0) >= _CHECKPOINT_FRAMES:
+            self._checkpoint()
 
     def empty_log(self) -> None:
         """Copies the log into the file, and cuts it to nothing."""
@@ -158,15 +148,29 @@ class Connection:
             if self._sqlite.in_transaction:
                 self._sqlite.rollback()
 
-    def _begin_writing(self) -> int:
-        """Returns the length of the log, if it is for us to keep that short."""
+    def _writing(self, action: Callable[..., T], arguments: Sequence[object], fsync: bool) -> T:
+        if self._read_only:
+            raise StoreError(f"Cannot write to the store {self._path}. It and its folder must be writable.")
+        if fsync != self._fsync:
+            self.query(f"PRAGMA synchronous = {'FULL' if fsync else 'NORMAL'}")
+            self._fsync = fsync
         self._claim(guard.WRITING)
-        frames = self._guard.frames() if self._guard else 0
-        if frames is None:  # SQLite mends the index at the next read, for which it needs the locks we hold
+        try:
+            frames = self._guard.frames() if self._guard else 0
+            if frames is not None:
+                result = action(*arguments)
+        finally:
             self._release(guard.WRITING)
+        if frames is None:  # SQLite mends the index at the next read, for which it needs the locks we held
             self.read(lambda query: query("PRAGMA user_version"))
             raise Locked
-        return frames
+        if frames < _CHECKPOINT_FRAMES:
+            self._next_checkpoint = _CHECKPOINT_FRAMES
+        elif frames >= self._next_checkpoint:
+            self._next_checkpoint = frames + _CHECKPOINT_FRAMES // 20  # in case a reader is in the way
+            with contextlib.suppress(Locked, StoreError):  # what was committed is safe in the log
+                self._checkpoint()
+        return result
 
     def _checkpoint(self) -> None:
         self._claim(guard.CHECKPOINTING)
@@ -175,21 +179,21 @@ class Connection:
         finally:
             self._release(guard.CHECKPOINTING)
 
-    def _claim(self, claim: guard.Claim) -> None:
-        # With no guard, a byte of the lock file still keeps forkpoint's commits and checkpoints apart.
+    def _claim(self, claim: Claim) -> None:
         try:
             if self._guard:
-                granted = self._guard.claim(claim)
-            else:
-                granted = claim is guard.READING or self._slots.acquire(_WRITERS_SLOT)
+                self._guard.apply(claim.take)
+            # With no guard, a byte of the lock file still keeps forkpoint's commits and checkpoints apart.
+            elif claim is not guard.READING and not self._slots.acquire(_WRITERS_SLOT):
+                raise Locked
         except OSError as error:
+            if self._guard and error.errno in locks.TAKEN:
+                raise Locked from None
             raise StoreError(f"Cannot lock the store {self._path}: {error}") from error
-        if not granted:
-            raise Locked
 
-    def _release(self, claim: guard.Claim) -> None:
+    def _release(self, claim: Claim) -> None:
         if self._guard:
-            self._guard.release(claim)
+            self._guard.apply(claim.free)
         elif claim is not guard.READING:
             self._slots.release(_WRITERS_SLOT)
 

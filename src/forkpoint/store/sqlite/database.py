@@ -72,16 +72,21 @@ class SqliteDatabase:
 
     async def append(self, row: Row, change: Change | None, owner: object, *, fsync: bool) -> None:
         """A lock cannot expire, so `owner` is not checked. The key refuses a writer who was overtaken."""
-
-        def insert(query: Query) -> None:
-            if row.script is None:
-                query(_APPEND, row[:3])
-            else:
-                query(_APPEND_WITH_SCRIPT, row)
-            if change:
-                query(CHANGE_STATE, change)
-
-        await self.use(lambda connection: connection.write(insert, fsync, one_statement=change is None))
+        statement = (_APPEND, row[:3]) if row[3] is None else (_APPEND_WITH_SCRIPT, row)
+        if change:
+            await self.write(lambda query: (query(*statement), query(CHANGE_STATE, change)), fsync=fsync)
+            return
+        # The usual commit is one statement, on a connection that is open and free.
+        if self._mutex.acquire(False):
+            try:
+                if self._connection:
+                    self._connection.execute(statement, fsync)
+                    return
+            except Locked:
+                pass
+            finally:
+                self._mutex.release()
+        await self.use(lambda connection: connection.execute(statement, fsync))
 
     @contextlib.asynccontextmanager
     async def own(self, slot: int, refusal: Callable[[], BusyError]) -> AsyncIterator[None]:

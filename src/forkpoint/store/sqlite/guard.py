@@ -28,7 +28,7 @@ import sys
 from collections.abc import Iterator
 
 from forkpoint.store.sqlite import locks
-from forkpoint.store.sqlite.locks import EXCLUSIVE, FREE, SHARED, set_lock
+from forkpoint.store.sqlite.locks import EXCLUSIVE, FREE, SHARED, Claim, set_lock
 
 _CONNECTED_TO_FILE = (0x40000002, 510)
 # These are in the `-shm` file, which is the log's index.
@@ -36,11 +36,10 @@ _WRITE, _CHECKPOINT, _RECOVER, _FIRST_READ_MARK, _CONNECTED_TO_INDEX = 120, 121,
 _HEADER_BYTES = 48
 _FRAMES = struct.Struct("16xI")
 
-Claim = tuple[int, int, int]
-READING: Claim = (SHARED, _FIRST_READ_MARK, 1)
-WRITING: Claim = (EXCLUSIVE, _CHECKPOINT, 2)
-CHECKPOINTING: Claim = (EXCLUSIVE, _WRITE, 1)
-EMPTYING: Claim = (EXCLUSIVE, _RECOVER, 1)
+READING = Claim.of(SHARED, _FIRST_READ_MARK)
+WRITING = Claim.of(EXCLUSIVE, _CHECKPOINT, 2)
+CHECKPOINTING = Claim.of(EXCLUSIVE, _WRITE)
+EMPTYING = Claim.of(EXCLUSIVE, _RECOVER)
 
 _in_use: set[int] = set()
 _idle: set[int] = set()
@@ -50,6 +49,8 @@ _idle: set[int] = set()
 class Guard:
     def __init__(self, file: int, index: int) -> None:
         self._file, self._index, self._process = file, index, os.getpid()
+        self.apply = locks.applier(index)
+        """Takes or frees a claim. Raises OSError if someone else's lock is in the way."""
 
     @classmethod
     def of(cls, path: str) -> "Guard | None":
@@ -69,12 +70,6 @@ class Guard:
             return guard
         guard.close()
         return None
-
-    def claim(self, claim: Claim) -> bool:
-        return set_lock(self._index, *claim)
-
-    def release(self, claim: Claim) -> None:
-        set_lock(self._index, FREE, claim[1], claim[2])
 
     def frames(self) -> int | None:
         """How many pages the log holds. None if a writer died while it updated the index's two headers."""

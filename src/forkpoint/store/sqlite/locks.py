@@ -12,8 +12,10 @@ import os
 import struct
 import sys
 import threading
+from collections.abc import Callable
+from typing import NamedTuple
 
-_TAKEN = (errno.EACCES, errno.EAGAIN, errno.EDEADLK)
+TAKEN = (errno.EACCES, errno.EAGAIN, errno.EDEADLK)
 
 if sys.platform == "win32":
     import msvcrt
@@ -24,6 +26,12 @@ if sys.platform == "win32":
     def _set(file: int, kind: int, start: int, length: int) -> None:
         os.lseek(file, start, os.SEEK_SET)
         msvcrt.locking(file, kind, length)
+
+    def _request(kind: int, start: int, length: int) -> bytes:
+        return b""
+
+    def applier(file: int) -> Callable[[bytes], object]:
+        raise NotImplementedError("Windows needs no guard")
 
     def is_locked(file: int, start: int, length: int) -> bool:
         if free := set_lock(file, EXCLUSIVE, start, length):
@@ -40,7 +48,6 @@ else:
     _OFD_GET, _OFD_SET = (36, 37) if _LINUX else (92, 90)
     _FLOCK = struct.Struct("hhqqi4x" if _LINUX else "qqihh8x")
 
-    @functools.lru_cache(maxsize=64)
     def _request(kind: int, start: int, length: int) -> bytes:
         return _FLOCK.pack(kind, 0, start, length, 0) if _LINUX else _FLOCK.pack(start, length, 0, kind, 0)
 
@@ -58,10 +65,25 @@ else:
     def _set(file: int, kind: int, start: int, length: int) -> None:
         fcntl.fcntl(file, _SET, _request(kind, start, length))
 
+    def applier(file: int) -> Callable[[bytes], object]:
+        """A function that takes either half of a `Claim`."""
+        return functools.partial(fcntl.fcntl, file, _SET)
+
     def is_locked(file: int, start: int, length: int) -> bool:
         """By anyone else. This only tests: taking the lock, however briefly, could turn a real owner away."""
         reply = _FLOCK.unpack(fcntl.fcntl(file, _GET, _request(EXCLUSIVE, start, length)))
         return bool(reply[0 if _LINUX else 3] != FREE)
+
+
+class Claim(NamedTuple):
+    """A lock that is taken at every commit, so its system calls' arguments are made once."""
+
+    take: bytes
+    free: bytes
+
+    @classmethod
+    def of(cls, kind: int, start: int, length: int = 1) -> "Claim":
+        return cls(_request(kind, start, length), _request(FREE, start, length))
 
 
 def set_lock(file: int, kind: int, start: int, length: int = 1) -> bool:
@@ -69,7 +91,7 @@ def set_lock(file: int, kind: int, start: int, length: int = 1) -> bool:
     try:
         _set(file, kind, start, length)
     except OSError as error:
-        if error.errno in _TAKEN:
+        if error.errno in TAKEN:
             return False
         raise
     return True
