@@ -77,9 +77,10 @@ async def test_a_long_list_is_paged_to_its_end_and_can_be_searched(quirks):
         assert len(found) == 5
         assert found[0] == {
             "name": "crm.archive_branch_19",
-            "signature": "/** Archives one branch in region 19. */\n"
+            "signature": "/** Archives one branch in region 19. [has effects] */\n"
             "tools.crmArchiveBranch19(args: {id: number}): Promise<unknown>",
             "approval": False,
+            "read_only": False,
         }
         assert await value(js, "await tools.crmArchiveBranch19({id: 1})") == "archive_branch_19"
         assert await value(js, "await tools.searchTools({query: 'zebra'})") == []
@@ -237,7 +238,7 @@ def test_the_tools_command(cli):
     sources = ("--tools", "shop.py", "--mcp", write_config(crm=quirky("many")))
     assert len(cli("tools", *sources, "--json").json) == 507
     assert cli("tools", "money", *sources).out == (
-        "// refund (needs approval)\n/** Gives the money back. */\n"
+        "// refund (needs approval)\n/** Gives the money back. [has effects, needs approval] */\n"
         "tools.refund(args: {order: number, fatal?: boolean}): Promise<string>\n\n"
     )
     assert cli("tools", "zebra", *sources[:2]).err == "No tool matches.\n"

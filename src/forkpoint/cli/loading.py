@@ -14,7 +14,7 @@ from forkpoint.cli.terminal import log_as_lines
 from forkpoint.driver.limits import MAX_SCRIPT_CHARS
 from forkpoint.errors import UsageError
 from forkpoint.tools.functions import as_tool, is_decorated, tool
-from forkpoint.tools.patterns import gated, require_matches
+from forkpoint.tools.patterns import gated, reading, require_matches
 from forkpoint.tools.tool import Tool
 
 STDIN = Path("-")
@@ -27,13 +27,19 @@ class ToolSources:
     files: tuple[Path, ...] = ()
     configs: tuple[Path, ...] = ()
     ask: tuple[str, ...] = ()
+    read_only: tuple[str, ...] = ()
 
     def __bool__(self) -> bool:
         return bool(self.files or self.configs)
 
     def arguments(self) -> list[str]:
         """The options that give these tools again."""
-        given = (("--tools", self.files), ("--mcp", self.configs), ("--ask", self.ask))
+        given = (
+            ("--tools", self.files),
+            ("--mcp", self.configs),
+            ("--ask", self.ask),
+            ("--read-only", self.read_only),
+        )
         return [word for flag, values in given for value in values for word in (flag, str(value))]
 
     @contextlib.asynccontextmanager
@@ -44,11 +50,14 @@ class ToolSources:
             from forkpoint.mcp import mcp_tools  # an extra, and slow to import
 
             log_as_lines("mcp", "forkpoint.mcp")
-            async with mcp_tools(*dict.fromkeys(self.configs), tools=tools, approval=self.ask) as every:
+            async with mcp_tools(
+                *dict.fromkeys(self.configs), tools=tools, approval=self.ask, read_only=self.read_only
+            ) as every:
                 yield every
         else:
             require_matches(tools, self.ask)
-            yield [gated(each, self.ask) for each in tools]
+            require_matches(tools, self.read_only, "read-only")
+            yield [gated(reading(each, self.read_only), self.ask) for each in tools]
 
 
 def read_script(path: Path) -> str:

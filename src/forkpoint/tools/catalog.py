@@ -51,6 +51,7 @@ class Catalog:
             "name": name,
             "signature": self._toolbox.signature(name, comments=True),
             "approval": bool(self._toolbox.tools[name].approval),
+            "read_only": self._toolbox.tools[name].read_only,
         }
 
     def overview(self) -> str:
@@ -84,7 +85,7 @@ def with_search(tools: Sequence[Tool]) -> list[Tool]:
     catalog = Catalog(toolbox)
 
     async def search_tools(query: str, limit: int = 5) -> list[dict[str, Any]]:
-        """Finds tools by keywords or by name, best first, as {name, signature, approval}."""
+        """Finds tools by keywords or by name, best first, as {name, signature, approval, read_only}."""
         return [catalog.entry(name) for name in catalog.search(query)[: max(limit, 0)]]
 
     return [dataclasses.replace(as_tool(search_tools), read_only=True), *tools]

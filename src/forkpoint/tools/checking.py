@@ -21,7 +21,7 @@ def check_values(schema: Schema, args: dict[str, Any]) -> None:
 
     try:
         error = best_match(_validator()(schema).iter_errors(values.to_json(args)))
-    except RecursionError:  # a definition that is nothing but a reference to itself
+    except RecursionError:  # the library takes several frames for each level of the value
         return
     while error is not None and error.validator == "anyOf":
         # "Not valid under any of the given schemas" says little if the only other choice was null.

@@ -196,16 +196,20 @@ class _Parameters(Parameters):
 
     @functools.cached_property
     def _names(self) -> Names:
-        adapter = self._adapter
+        # The adapter's leave to take any keyword would pass down to dataclasses and TypedDicts.
+        adapter = self._new_adapter(takes_any=False) if self._takes_any else self._adapter
         try:
-            return Names(tidy(accepted_schema(adapter)))
+            schema = accepted_schema(adapter)
         except Exception:  # from a type's own `__get_pydantic_json_schema__`
-            listed = dict.fromkeys(self._named, True)
-            return Names(tidy({"properties": listed, "additionalProperties": self._takes_any}))
+            schema = {"properties": dict.fromkeys(self._named, True)}
+        return Names(tidy(schema | {"additionalProperties": self._takes_any}))
 
     @functools.cached_property
     def _adapter(self) -> Any:
         # Built on first use: importing pydantic takes longer than running a script.
+        return self._new_adapter(takes_any=self._takes_any)
+
+    def _new_adapter(self, *, takes_any: bool) -> Any:
         from pydantic import ConfigDict, TypeAdapter, with_config
         from pydantic.fields import FieldInfo
         from typing_extensions import TypedDict
@@ -217,7 +221,7 @@ class _Parameters(Parameters):
                 fields[name] = Annotated[fields[name], parameter.default]
             elif parameter.default is not _EMPTY:
                 fields[name] = NotRequired[fields[name]]
-        config = ConfigDict(extra="allow" if self._takes_any else "forbid", arbitrary_types_allowed=True)
+        config = ConfigDict(extra="allow" if takes_any else "forbid", arbitrary_types_allowed=True)
         return TypeAdapter(with_config(config)(cast(Any, TypedDict)("Arguments", fields)))
 
 

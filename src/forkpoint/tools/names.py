@@ -13,7 +13,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from forkpoint.tools.checking import fits
-from forkpoint.tools.schemas import kind_of, target
+from forkpoint.tools.schemas import conditional, kind_of, target
 from forkpoint.tools.signatures import Schema
 from forkpoint.tools.tool import BadArguments, field_path
 from forkpoint.tools.toolbox import camel_case
@@ -180,8 +180,8 @@ class Names:
         """The alternatives for a value that must fit all of these. `path` has the references on the way."""
         factors: list[list[_Way]] = []
         for schema in schemas:
-            conditional = [each for inner in _conditional(schema) for each in self._within(inner, set())]
-            factors.append([([schema], conditional)])
+            perhaps = [each for inner in conditional(schema) for each in self._within(inner, set())]
+            factors.append([([schema], perhaps)])
             if "allOf" in schema:
                 factors.append(self._ways(schema["allOf"], path))
             if (reference := schema.get("$ref")) and reference not in path and len(path) < _MAX_REFERENCES:
@@ -201,7 +201,7 @@ class Names:
     def _within(self, schema: Schema, visited: set[str]) -> Iterator[Schema]:
         """A schema and all that may apply to the same value."""
         yield schema
-        inner = [*schema.get("allOf", ()), *schema.get("anyOf", ()), *_conditional(schema)]
+        inner = [*schema.get("allOf", ()), *schema.get("anyOf", ()), *conditional(schema)]
         if (reference := schema.get("$ref")) and reference not in visited:
             visited.add(reference)
             inner.append(target(self._root, reference))
@@ -211,11 +211,6 @@ class Names:
 
 def _joined(ways: Sequence[_Way]) -> _Way:
     return [part for sure, _ in ways for part in sure], [part for _, perhaps in ways for part in perhaps]
-
-
-def _conditional(schema: Schema) -> list[Schema]:
-    branches = [schema[key] for key in ("if", "then", "else") if key in schema]
-    return [*branches, *schema.get("x-perhaps", ()), *schema.get("dependentSchemas", {}).values()]
 
 
 def _under(step: str | int, reading: _Reading) -> list[_Problem]:

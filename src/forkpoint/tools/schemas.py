@@ -37,6 +37,12 @@ def target(root: Schema, reference: str) -> Schema:
     return found
 
 
+def conditional(schema: Schema) -> list[Schema]:
+    """The subschemas of a tidy schema that apply to some of its values only."""
+    branches = [schema[key] for key in ("if", "then", "else") if key in schema]
+    return [*branches, *schema.get("x-perhaps", ()), *schema.get("dependentSchemas", {}).values()]
+
+
 def kind_of(value: object) -> str:
     """The JSON type of a value. Every number is a "number", and bytes are a "string"."""
     for kinds, name in ((dict, "object"), (list, "array"), (bool, "boolean"), (int | float, "number")):
@@ -58,6 +64,9 @@ class _Tidier:
         result = self._tidy(self._root, 0)
         # The list grows while it is read, as definitions refer to further ones.
         definitions = {str(number): self._tidy(each, 0) for number, each in enumerate(self._targets)}
+        finished: dict[str, bool] = {}
+        for name in definitions:
+            _cut_loops({"$ref": name}, definitions, finished)
         return result | {"$defs": definitions}
 
     def _tidy(self, given: Any, depth: int) -> Schema:
@@ -184,6 +193,19 @@ def _scalar(given: Schema) -> Schema:
     if _is_number(step := given.get("multipleOf", given.get("divisibleBy", 0))) and step > 0:
         result["multipleOf"] = step
     return result
+
+
+def _cut_loops(schema: Schema, definitions: Schema, finished: dict[str, bool]) -> None:
+    """Drops each reference that leads back to itself for the same value, which could never be checked."""
+    if name := schema.get("$ref", "").rpartition("/")[2]:
+        if name not in finished:
+            finished[name] = False
+            _cut_loops(definitions[name], definitions, finished)
+            finished[name] = True
+        elif not finished[name]:
+            del schema["$ref"]
+    for inner in (*schema.get("allOf", ()), *schema.get("anyOf", ()), *conditional(schema)):
+        _cut_loops(inner, definitions, finished)
 
 
 def _identified(node: Any, depth: int) -> Iterator[tuple[str, Any]]:

@@ -18,6 +18,14 @@ def camel_case(name: str) -> str:
     return first + "".join(word[0].upper() + word[1:] for word in rest)
 
 
+def about(tool: Tool) -> str:
+    """The comment above a signature: what the tool does, whether it has effects, and whether it waits."""
+    marks = ["read-only" if tool.read_only else "has effects"]
+    if tool.approval:
+        marks.append("needs approval" if tool.approval is True else "may need approval")
+    return signatures.comment(f"{tool.description} [{', '.join(marks)}]")
+
+
 class Toolbox:
     def __init__(self, tools: Iterable[Tool], shortcuts: Sequence[Shortcut] = (BRANCH,)) -> None:
         self.tools: dict[str, Tool] = {}
@@ -56,7 +64,7 @@ class Toolbox:
     def signature(self, name: str, *, comments: bool = False) -> str:
         tool = self.tools[name]
         text = signatures.signature(self.callee(name), *tool.schemas(), comments=comments)
-        return f"{signatures.comment(tool.description)}\n{text}" if comments and tool.description else text
+        return f"{about(tool)}\n{text}" if comments else text
 
     def explain_unknown(self, name: str) -> str:
         by_key = {_folded(own): own for own in self._shown}

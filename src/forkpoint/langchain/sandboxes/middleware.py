@@ -27,12 +27,12 @@ from forkpoint.langchain.sandboxes.protocol import InteractiveBackend
 from forkpoint.langchain.scripts import options, prompts, subagents
 from forkpoint.langchain.scripts.calls import InnerCalls
 from forkpoint.langchain.scripts.exposed import Exposed
-from forkpoint.langchain.scripts.middleware import ScriptMiddleware
+from forkpoint.langchain.scripts.middleware import ScriptMiddleware, in_graph
 from forkpoint.langchain.scripts.sessions import Sessions
 from forkpoint.langchain.scripts.subagents import Subagents
 from forkpoint.sandbox import SandboxLimits
 from forkpoint.tools import signatures
-from forkpoint.tools.toolbox import BRANCH, Toolbox
+from forkpoint.tools.toolbox import BRANCH, Toolbox, about
 
 _TOOL_NAME = "js_eval"
 _EXECUTE = "execute"
@@ -113,7 +113,7 @@ class SandboxPtcMiddleware(ScriptMiddleware):
 
     def _prepare(self, request: ModelRequest[Any]) -> tuple[ModelRequest[Any], dict[str, Any]]:
         request, update = super()._prepare(request)
-        if self.backend is None:
+        if self.backend is None or not in_graph():
             return request, update
         loop.refuse_in_workflow()
         config = get_config()
@@ -152,10 +152,10 @@ class SandboxPtcMiddleware(ScriptMiddleware):
         return True
 
     def _select(self, tools: Mapping[str, BaseTool]) -> list[BaseTool]:
-        options.require_known([name for name in self._names if name not in _NEVER], tools)
+        names = dict.fromkeys(options.named(name, tools).name for name in self._names if name not in _NEVER)
         if self._including:
-            return [tools[name] for name in self._names if name not in _NEVER]
-        return [tool for name, tool in tools.items() if name not in (*self._names, *_NEVER, *_FILESYSTEM)]
+            return [tools[name] for name in names]
+        return [tool for name, tool in tools.items() if name not in (*names, *_NEVER, *_FILESYSTEM)]
 
     def _toolbox(self, exposed: Sequence[Exposed], calls: InnerCalls) -> Toolbox:
         tools, shortcuts = [], [*_SHORTCUTS]
@@ -184,17 +184,17 @@ def _interactive(backend: object) -> InteractiveBackend | None:
 
 def _signature(exposed: Exposed) -> str:
     tool = exposed.tool
-    about = signatures.comment(tool.description)
+    comment = about(exposed.described)
     if subagents.is_task_tool(tool):
-        return f'{about}\nspawnAgent(description: string, agentType = "general-purpose"): Promise<string>'
+        return f'{comment}\nspawnAgent(description: string, agentType = "general-purpose"): Promise<string>'
     *types, call = signatures.signature("", exposed.arguments, {"type": "string"}, comments=True).split("\n")
     separator = "" if call.startswith("()") else ", "
-    call = f"toolCall({json.dumps(tool.name)}{separator}{call[1:]}"
+    call = f"toolCall({json.dumps(exposed.described.name)}{separator}{call[1:]}"
     if exposed.returns and exposed.returns.get("type") != "string":
         *named, shape = signatures.signature("", {"properties": {}}, exposed.returns).split("\n")
         types += [each for each in named if each not in types]
         call += f" // the JSON of {shape.removeprefix('(): Promise<').removesuffix('>')}"
-    return "\n".join([*types, about, call])
+    return "\n".join([*types, comment, call])
 
 
 def _parsed(ptc: object) -> tuple[bool, list[str]]:

@@ -9,6 +9,7 @@ from forkpoint.langchain.scripts.exposed import Exposed
 from forkpoint.sandbox import SandboxLimits
 from forkpoint.sandbox.inside.layout import WORKSPACE
 from forkpoint.tools import signatures
+from forkpoint.tools.toolbox import about
 
 DESCRIPTION = (
     "Runs a bash command in your Linux sandbox, and returns its output and exit code. Files stay for later "
@@ -55,8 +56,8 @@ def system_prompt(exposed: Sequence[Exposed], limits: SandboxLimits) -> str:
 
 
 def _signature(exposed: Exposed) -> str:
-    text = signatures.signature(exposed.tool.name, exposed.arguments, exposed.returns, comments=True)
-    return f"{signatures.comment(exposed.tool.description)}\n{text}"
+    text = signatures.signature(exposed.described.name, exposed.arguments, exposed.returns, comments=True)
+    return f"{about(exposed.described)}\n{text}"
 
 
 def cut_off(mark: Mark, *, files_gone: bool) -> str:

@@ -215,7 +215,7 @@ def describe(exposed: Exposed, *, as_text: bool) -> Tool:
 
 def with_once(described: Tool, tool: BaseTool, middleware: Sequence[object]) -> Tool:
     """A guarded tool is not retried unasked. A sub-agent is, since each of its calls has its own journal."""
-    if is_task_tool(tool):
+    if is_task_tool(tool) or described.read_only or Exposed(tool).options.once is not None:
         return described
     return dataclasses.replace(described, once=described.once or guards.is_once(middleware, tool))
 

@@ -8,7 +8,7 @@ import dataclasses
 import functools
 import inspect
 import typing
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -20,6 +20,7 @@ from langgraph.types import Command
 from pydantic import ValidationError
 
 from forkpoint.errors import UsageError
+from forkpoint.langchain.internals import guards, swapping
 from forkpoint.langchain.scripts.parameters import parameters_of
 from forkpoint.langchain.scripts.wrapped import Wrapped
 from forkpoint.tools import tool as ours
@@ -58,6 +59,7 @@ observed: contextvars.ContextVar[Observed] = contextvars.ContextVar("forkpoint_o
 class Exposed:
     def __init__(self, tool: BaseTool) -> None:
         self.tool = tool
+        _use_our_threads()
 
     @functools.cached_property
     def options(self) -> Options:
@@ -86,8 +88,13 @@ class Exposed:
     def returns(self) -> Schema | None:
         return self.described.schemas()[1]
 
-    def validate(self, args: dict[str, Any]) -> Any:
-        return self.described.validate(args)
+    def guarded(self, always: bool | None) -> "Exposed":
+        """For a prompt: this tool, marked with the approval that `always_asked` found."""
+        if always is None or self.described.approval is True:
+            return self
+        marked = copy.copy(self)
+        marked.described = dataclasses.replace(self.described, approval=always or (lambda args: True))
+        return marked
 
     def _validate_as_0_1(self, args: dict[str, Any]) -> Any:
         schema = self.tool.args_schema
@@ -101,9 +108,8 @@ class Exposed:
         """
         tool = _bare(self.tool)
         twin = copy.copy(tool)
-        plain = isinstance(tool, StructuredTool | Tool)
-        only_async = plain and getattr(tool, "func", None) is None
-        only_sync = getattr(tool, "coroutine", None) is None if plain else _inherits_async(tool)
+        only_async = isinstance(tool, StructuredTool | Tool) and tool.func is None
+        only_sync = _is_only_sync(tool)
 
         @_posing_as(tool, tool._run)
         def run(*args: Any, **kwargs: Any) -> Any:
@@ -146,6 +152,29 @@ class Exposed:
 
         vars(twin).update(_run=run, _arun=arun, invoke=invoke, ainvoke=ainvoke)
         return twin
+
+
+def always_asked(middleware: Sequence[object], tool: str) -> bool | None:
+    """Whether the agent's guards ask about every call to a tool, or only some. None if it has no guard."""
+    rules = guards.rules_for(middleware, tool)
+    return any(rule.get("when") is None for _, rule in rules) if rules else None
+
+
+@functools.cache
+def _use_our_threads() -> None:
+    """For a model's calls that the driver runs. In the loop's own pool, a hung one would stop the exit."""
+    swapping.swap_async_tools(_in_our_threads)
+
+
+def _in_our_threads(tool: BaseTool) -> BaseTool:
+    attempt = ours.serving.get(None)
+    if not isinstance(attempt, Attempt) or attempt.world.deterministic:
+        return tool
+    if "ainvoke" in vars(tool) or not _is_only_sync(tool):
+        return tool
+    threaded = copy.copy(tool)
+    vars(threaded)["ainvoke"] = functools.partial(attempt.world.call_blocking, tool.invoke)
+    return threaded
 
 
 def uncallable(args: Any, attempt: Attempt) -> Awaitable[Any]:
@@ -209,7 +238,9 @@ def _noted(seen: Observed, request: Any, output: Any) -> Any:
     return output
 
 
-def _inherits_async(tool: BaseTool) -> bool:
+def _is_only_sync(tool: BaseTool) -> bool:
+    if isinstance(tool, StructuredTool | Tool):
+        return tool.coroutine is None
     return all(getattr(type(tool), name) is getattr(BaseTool, name) for name in ("_arun", "arun", "ainvoke"))
 
 
@@ -226,8 +257,9 @@ def _addressed(output: Any, id: str) -> Any:
         reply = replies[-1].model_copy(update={"tool_call_id": id})
     else:
         reply = ToolMessage(messages[-1].content if messages else "", tool_call_id=id)
-    commands = [part for part in parts if isinstance(part, Command)]
-    return [*commands, reply] if commands else reply
+    if isinstance(output, ToolMessage):
+        return reply
+    return [*(part for part in parts if isinstance(part, Command)), reply]
 
 
 def _messages(part: ToolMessage | Command[Any]) -> list[Any]:

@@ -36,7 +36,7 @@ from forkpoint.langchain.internals import GraphTask, Write
 from forkpoint.langchain.journal import copies
 from forkpoint.langchain.scripts import pauses, seam, stopping
 from forkpoint.langchain.scripts.calls import Handler, InnerCalls
-from forkpoint.langchain.scripts.exposed import Exposed
+from forkpoint.langchain.scripts.exposed import Exposed, always_asked
 from forkpoint.langchain.scripts.overlay import DEFERRED
 from forkpoint.langchain.scripts.sessions import Session, Sessions, Unreadable, home
 from forkpoint.tools.toolbox import Toolbox
@@ -111,7 +111,7 @@ class ScriptMiddleware(HintMiddleware):
         self.claim = seam.Claim(tool_name, sessions._key)
         seam.install()
         self._known: dict[int, Exposed] = {}
-        self._prompts: dict[tuple[int, ...], str] = {}
+        self._prompts: dict[tuple[tuple[int, bool | None], ...], str] = {}
 
         def run(code: str) -> ToolMessage:
             return block_on(self._script(code))
@@ -175,6 +175,9 @@ class ScriptMiddleware(HintMiddleware):
         return _updating(await super().awrap_model_call(request, handler), update)
 
     def _prepare(self, request: ModelRequest[Any]) -> tuple[ModelRequest[Any], dict[str, Any]]:
+        if not in_graph():  # as in a user's unit test, where the request's tools are all that is known
+            tools = {tool.name: tool for tool in request.tools if isinstance(tool, BaseTool)}
+            return self._prompted(request, [Exposed(tool) for tool in self._select(tools)], []), {}
         task = GraphTask(get_config(), sync=False)
         task.unseeing_guards(self)  # so that a set-up is refused before the model is paid
         if len(both := [each.name for each in task.middleware if isinstance(each, ScriptMiddleware)]) > 1:
@@ -193,14 +196,22 @@ class ScriptMiddleware(HintMiddleware):
         if self._tool_name in withheld:
             return request, update
 
-        exposed = self._exposed(task, withheld)
-        key = tuple(id(each) for each in exposed)
+        return self._prompted(request, self._exposed(task, withheld), task.middleware), update
+
+    def _prompted(
+        self, request: ModelRequest[Any], exposed: Sequence[Exposed], middleware: Sequence[object]
+    ) -> ModelRequest[Any]:
+        key = tuple((id(each.tool), always_asked(middleware, each.tool.name)) for each in exposed)
         if key not in self._prompts:
-            self._prompts[key] = self._prompt(exposed)
+            # An `Exposed` holds its tool, so the id cannot come to mean another.
+            kept = [self._known.setdefault(id(each.tool), each) for each in exposed]
+            self._prompts[key] = self._prompt(
+                [each.guarded(asked) for each, (_, asked) in zip(kept, key, strict=True)]
+            )
         hidden = {each.tool.name for each in exposed} if self._hides() else ()
         tools = [tool for tool in request.tools if getattr(tool, "name", None) not in hidden]
         system = _extended(request.system_message, self._prompts[key])
-        return request.override(system_message=system, tools=tools), update
+        return request.override(system_message=system, tools=tools)
 
     def _exposed(self, task: GraphTask, withheld: Sequence[str]) -> list[Exposed]:
         if task.tools.get(self._tool_name) is not self.tools[0]:
@@ -311,6 +322,13 @@ def _serving(outer: Outer) -> Iterator[None]:
             _outer.reset(token)
     # Not a `Command`, which holds one value for each key, and which the tool node would copy whole.
     outer.task.send(outer.writes)
+
+
+def in_graph() -> bool:
+    try:
+        return "checkpoint_ns" in get_config().get("configurable", {})
+    except RuntimeError:
+        return False
 
 
 def _updating(

@@ -69,6 +69,7 @@ class ModelCall(attempts.Calls):
             invoke=self._invoke,
             # LangChain checks the arguments itself, but only after a person has been asked.
             validate=tool.validate if tool.approval and not modes else lambda args: args,
+            own_names=tool.own_names if tool.approval and not modes else lambda args: args,
             # A guard that asks at the call does so in place of the driver.
             approval=self._was_approved or (not modes and tool.approval),
         )
@@ -148,7 +149,7 @@ class ModelCall(attempts.Calls):
                 await dispatcher.abandon()
             raise
 
-    async def _invoke(self, _: object, attempt: Attempt) -> str:
+    async def _invoke(self, args: dict[str, Any], attempt: Attempt) -> str:
         task, runtime, call = self.task, self._arrived.runtime, self._arrived.call
         resumed = self.resume(attempt, self._namespace)
         writes: list[Write] = []
@@ -167,8 +168,9 @@ class ModelCall(attempts.Calls):
             )
         config = runtime.config.copy()
         config["configurable"], state = settings, runtime.state
-        if attempt.args != self._ask.args:  # edited at the driver's question
-            call = ToolCall(**{**self._call, "args": values.decode(attempt.args)})
+        # Edited at the driver's question, or its names were converted: what was judged is what runs.
+        if attempt.args != self._ask.args or values.encode(args) != attempt.args:
+            call = ToolCall(**{**self._call, "args": args})
             state = guards.without_edits(state)
         runtime = dataclasses.replace(runtime, config=config, state=state)
         var_child_runnable_config.set(config)  # the attempt is an asyncio task, so this is its own

@@ -1,7 +1,7 @@
 """Checks and defaults that both middlewares' arguments share."""
 
 import difflib
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Mapping
 
 from langchain_core.tools import BaseTool
 
@@ -12,20 +12,16 @@ CONCURRENCY = 256
 """How many of a script's calls run at once."""
 
 
-def require_known(names: Iterable[str], tools: Collection[str]) -> None:
-    for name in names:
-        if name not in tools:
-            nearest = difflib.get_close_matches(name, list(tools), n=1)
-            advice = f"Did you mean {nearest[0]!r}?" if nearest else f"It has: {', '.join(tools):.500}."
-            raise UsageError(f"ptc names the tool {name!r:.100}, which this agent does not have. {advice}")
-
-
 def named(name: str, tools: Mapping[str, BaseTool]) -> BaseTool:
     """One of the agent's tools, by LangChain's name for it or by the one that `@forkpoint.tool` gave it."""
-    if name not in tools:
-        tools = {Exposed(tool).options.name or own: tool for own, tool in tools.items()}
-        require_known([name], tools)
-    return tools[name]
+    if name in tools:
+        return tools[name]
+    renamed = {Exposed(tool).options.name or own: tool for own, tool in tools.items()}
+    if name in renamed:
+        return renamed[name]
+    nearest = difflib.get_close_matches(name, list(renamed), n=1)
+    advice = f"Did you mean {nearest[0]!r}?" if nearest else f"It has: {', '.join(renamed):.500}."
+    raise UsageError(f"ptc names the tool {name!r:.100}, which this agent does not have. {advice}")
 
 
 def signing_key(key: str | bytes | None) -> bytes | None:

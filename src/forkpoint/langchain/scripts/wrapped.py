@@ -7,6 +7,7 @@ from langchain_core.tools import StructuredTool
 from pydantic import SkipValidation, create_model
 
 from forkpoint.driver.world import current_world
+from forkpoint.tools.options import options_of
 from forkpoint.tools.tool import Attempt, BadArguments, CallFailed, Tool, serving
 
 
@@ -29,12 +30,14 @@ class Wrapped(StructuredTool):
                 raise CallFailed(f"Bad arguments for {tool.name}: {error}.", "TypeError") from None
             return await current_world().adapt(tool).invoke(arguments, attempt)
 
+        # A function that says nothing of `once` leaves that to the agent's guards.
+        is_open = tool.source is not None and options_of(tool.source).once is None and not tool.once
         return cls(
             name=tool.name,
             description=tool.description,
             args_schema=create_model("Arguments"),
             coroutine=invoke,
-            metadata={"once": tool.once} if tool.once else None,
+            metadata=None if is_open else {"once": tool.once},
             made=tool,
         )
 
