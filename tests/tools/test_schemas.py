@@ -118,7 +118,8 @@ def test_the_message_for_an_optional_value_is_about_the_value():
 KEYWORDS = (
     "type properties required items prefixItems additionalItems additionalProperties patternProperties $ref "
     "anyOf oneOf allOf not if then else enum const minimum maximum exclusiveMinimum multipleOf pattern "
-    "format nullable dependencies minItems maxItems minLength uniqueItems contains propertyNames default $id a b"
+    "format nullable dependencies minItems maxItems minLength uniqueItems contains propertyNames "
+    "default $id a b"
 )
 WORDS = st.sampled_from(["object", "array", "string", "integer", "a", "b", "#", "#/a", "#/properties/a", "("])
 LEAVES = WORDS | st.none() | st.booleans() | st.integers(-2, 3) | st.floats()

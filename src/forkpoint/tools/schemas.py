@@ -190,7 +190,8 @@ def _scalar(given: Schema) -> Schema:
             result[exclusive if given.get(exclusive) is True else inclusive] = given[inclusive]  # draft 4
         if _is_number(given.get(exclusive)):
             result[exclusive] = given[exclusive]
-    if _is_number(step := given.get("multipleOf", given.get("divisibleBy", 0))) and step > 0:
+    step: Any = given.get("multipleOf", given.get("divisibleBy"))
+    if _is_number(step) and step > 0:
         result["multipleOf"] = step
     return result
 

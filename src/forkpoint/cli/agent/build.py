@@ -1,6 +1,6 @@
 """The agent that `forkpoint agent` runs: a script tool, the user's tools behind it, and sub-agents."""
 
-import typing
+import dataclasses
 from collections.abc import Sequence
 from typing import Any
 
@@ -14,15 +14,13 @@ from langchain.agents.middleware import (
     ToolCallRequest,
 )
 from langchain_core.language_models import BaseChatModel
-from langchain_core.tools import BaseTool, StructuredTool
-from pydantic import create_model
 
-from forkpoint.driver.dispatcher import needs_approval, within_timeout
+from forkpoint.driver.dispatcher import needs_approval
 from forkpoint.driver.limits import Limits
 from forkpoint.errors import UsageError
 from forkpoint.langchain import CodeInterpreterMiddleware
 from forkpoint.langchain.branching.threads import Agent
-from forkpoint.tools.tool import Attempt, BadArguments, CallFailed, Tool, serving
+from forkpoint.tools.tool import Tool
 from forkpoint.tools.toolbox import Toolbox
 
 SCRIPT_TOOL = "eval"
@@ -40,7 +38,8 @@ def build_agent(model: BaseChatModel, tools: Sequence[Tool], *, branching: bool 
     for name in toolbox.tools:
         if name in _RESERVED:
             raise UsageError(f"The agent has its own tool named {name!r}. Rename yours with @tool(name=...).")
-    adapted = [_adapted(each, toolbox) for each in tools]
+    # The guards do the asking, since stored runs wait at their questions.
+    adapted = [dataclasses.replace(each, approval=False) for each in tools]
     guards: dict[str, bool | InterruptOnConfig] = {each.name: _guard(each) for each in tools if each.approval}
 
     def scripting() -> list[AgentMiddleware[Any, Any, Any]]:
@@ -70,53 +69,6 @@ def build_agent(model: BaseChatModel, tools: Sequence[Tool], *, branching: bool 
     delegation = SubAgentMiddleware(backend=StateBackend(), subagents=[worker], private_state_keys=private)
     prompt = _PROMPT + _BRANCHING * branching
     return create_agent(model, system_prompt=prompt, middleware=[delegation, *middleware])
-
-
-class _WholeArguments(StructuredTool):
-    """Leaves the arguments to the tool's own validator.
-
-    LangChain would claim keywords such as `config` for itself, and a JSON schema would refuse bytes.
-    """
-
-    shown: dict[str, Any]
-
-    @property
-    def tool_call_schema(self) -> dict[str, Any]:
-        return self.shown
-
-    def _to_args_and_kwargs(
-        self, tool_input: str | dict[str, Any], tool_call_id: str | None
-    ) -> tuple[tuple[Any, ...], dict[str, Any]]:
-        return (tool_input,), {}
-
-
-def _adapted(tool: Tool, toolbox: Toolbox) -> BaseTool:
-    async def invoke(args: dict[str, Any]) -> Any:
-        attempt = serving.get()
-        assert isinstance(attempt, Attempt)  # only scripts are given these tools
-        try:
-            arguments = tool.validate(args)
-        except BadArguments as error:
-            message = f"Bad arguments for {tool.name}: {error}.\n{toolbox.signature(tool.name)}"
-            raise CallFailed(message, "TypeError") from None
-        return await within_timeout(tool, tool.invoke(arguments, attempt))
-
-    invoke.__annotations__["return"] = _return_type(tool)
-    return _WholeArguments(
-        name=tool.name,
-        description=tool.description,
-        args_schema=create_model("Arguments"),
-        shown=tool.schemas()[0],
-        coroutine=invoke,
-        metadata={"once": tool.once},
-    )
-
-
-def _return_type(tool: Tool) -> Any:
-    try:
-        return typing.get_type_hints(tool.source).get("return", Any)
-    except (NameError, TypeError):
-        return Any
 
 
 def _guard(tool: Tool) -> InterruptOnConfig:
