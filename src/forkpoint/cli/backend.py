@@ -5,7 +5,6 @@ import contextlib
 import importlib
 from collections.abc import AsyncIterator, Callable
 from dataclasses import dataclass, field
-from pathlib import Path
 
 from forkpoint.cli.app import needs_extra
 from forkpoint.cli.loading import ToolSources
@@ -24,7 +23,7 @@ from forkpoint.tools.toolbox import Toolbox
 class Settings:
     """What the shared options said."""
 
-    store: Path | None = None
+    store: str | None = None
     """None: in memory."""
     temporal: str | None = None
     sources: ToolSources = field(default_factory=ToolSources)

@@ -3,7 +3,6 @@
 import asyncio
 import os
 import signal
-from pathlib import Path
 from typing import TextIO
 
 import click
@@ -19,9 +18,9 @@ from forkpoint.mcp.server import WAIT_SECONDS, serve
 @click.command("mcp")
 @click.option(
     "--store",
-    type=click.Path(path_type=Path, readable=False),
-    metavar="FILE",
-    help="The SQLite file that holds the interpreters. Without it they end with the server.",
+    type=click.Path(readable=False),
+    metavar="STORE",
+    help="An SQLite file or a postgresql:// address. Without it, interpreters end with the server.",
 )
 @click.option(
     "--wait",
@@ -34,7 +33,7 @@ from forkpoint.mcp.server import WAIT_SECONDS, serve
 @options.tool_sources
 @options.fsync
 @options.limits
-def command(store: Path | None, wait: float, sources: ToolSources, fsync: bool, limits: Limits) -> None:
+def command(store: str | None, wait: float, sources: ToolSources, fsync: bool, limits: Limits) -> None:
     """Be an MCP server on stdin and stdout, whose `eval` runs durable scripts over the tools."""
 
     async def run(requests: TextIO, replies: TextIO) -> None:

@@ -13,7 +13,7 @@ from forkpoint.cli.loading import ToolSources
 from forkpoint.driver.limits import Limits
 from forkpoint.errors import UsageError
 
-DEFAULT_STORE = Path("forkpoint.db")
+DEFAULT_STORE = "forkpoint.db"
 
 Command = Callable[..., Any]
 
@@ -22,11 +22,11 @@ _DEFAULT = Limits()
 
 store = click.option(
     "--store",
-    type=_FILE,
+    type=click.Path(readable=False),  # text, since a Path would mangle an address
     default=DEFAULT_STORE,
     show_default=True,
-    metavar="FILE",
-    help="The SQLite file that holds the runs.",
+    metavar="STORE",
+    help="The SQLite file, or the postgresql:// address, that holds the runs.",
 )
 as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 fsync = click.option(

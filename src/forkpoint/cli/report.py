@@ -14,6 +14,7 @@ from forkpoint.cli.terminal import inert, inert_line, say
 from forkpoint.driver.limits import Limits
 from forkpoint.driver.results import PendingCall, Result
 from forkpoint.runs.kinds import Unfinished
+from forkpoint.store.locations import without_password
 
 _MAX_CALLS = 20
 _MAX_ARGUMENT_CHARS = 2000
@@ -88,7 +89,11 @@ def say_next_steps(name: str, pending: list[PendingCall], settings: Settings) ->
 def command_line(settings: Settings, command: str, *arguments: str, flags: tuple[str, ...] = ()) -> str:
     """A command, quoted for the shell, that works on the same run with the same tools."""
     options = [*flags, *settings.sources.arguments()]
-    options += ["--temporal", settings.temporal] if settings.temporal else ["--store", str(settings.store)]
+    options += (
+        ["--temporal", settings.temporal]
+        if settings.temporal
+        else ["--store", without_password(str(settings.store))]
+    )
     for limit in ("concurrency", "max_branches"):  # the others are recorded with the script
         if (chosen := getattr(settings.limits, limit)) != getattr(Limits(), limit):
             options += [f"--{limit.replace('_', '-')}", str(chosen)]

@@ -5,7 +5,6 @@ import textwrap
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from datetime import datetime
-from pathlib import Path
 from typing import TypeVar
 
 import click
@@ -30,7 +29,7 @@ _FIRST_MOMENTS, _LAST_MOMENTS = 10, 30
 @options.temporal
 @options.as_json
 def fork(
-    name: str, branch: str | None, at: int | None, store: Path, temporal: str | None, as_json: bool
+    name: str, branch: str | None, at: int | None, store: str, temporal: str | None, as_json: bool
 ) -> None:
     """Copy the run NAME as BRANCH, and print the branch's name.
 
@@ -51,7 +50,7 @@ def fork(
 @options.store
 @options.temporal
 @options.as_json
-def ls(store: Path, temporal: str | None, as_json: bool) -> None:
+def ls(store: str, temporal: str | None, as_json: bool) -> None:
     """List runs, oldest first, with how many of their calls wait for a decision."""
     runs = _using(store, temporal, lambda runs: runs.list())
     if as_json:
@@ -71,7 +70,7 @@ def ls(store: Path, temporal: str | None, as_json: bool) -> None:
 @options.store
 @options.temporal
 @options.as_json
-def show(name: str, every: bool, store: Path, temporal: str | None, as_json: bool) -> None:
+def show(name: str, every: bool, store: str, temporal: str | None, as_json: bool) -> None:
     """Show the history of the run NAME, its tree of branches, and what it waits for."""
 
     async def describe(runs: Kind) -> tuple[RunRecord, Result | None, list[Moment], list[RunRecord]]:
@@ -105,7 +104,7 @@ def show(name: str, every: bool, store: Path, temporal: str | None, as_json: boo
 @options.store
 @options.temporal
 @options.as_json
-def rm(names: tuple[str, ...], store: Path, temporal: str | None, as_json: bool) -> None:
+def rm(names: tuple[str, ...], store: str, temporal: str | None, as_json: bool) -> None:
     """Delete runs. Their branches live on. If one is unknown or running, none is deleted."""
     doomed = list(dict.fromkeys(names))
     _using(store, temporal, lambda runs: runs.delete(*doomed))
@@ -113,7 +112,7 @@ def rm(names: tuple[str, ...], store: Path, temporal: str | None, as_json: bool)
         write_json({"deleted": doomed})
 
 
-def _using(store: Path, temporal: str | None, action: Callable[[Kind], Awaitable[T]]) -> T:
+def _using(store: str, temporal: str | None, action: Callable[[Kind], Awaitable[T]]) -> T:
     async def act() -> T:
         async with open_runs(Settings(store=store, temporal=temporal)) as runs:
             return await action(runs)

@@ -161,7 +161,7 @@ def reject(
 @options.temporal
 @options.as_json
 @options.fsync
-def cancel(name: str, store: Path, temporal: str | None, as_json: bool, fsync: bool) -> None:
+def cancel(name: str, store: str, temporal: str | None, as_json: bool, fsync: bool) -> None:
     """Give up the running, paused or interrupted script of the run NAME.
 
     Variables are as they were before it. The effects of calls that ran remain.

@@ -66,7 +66,7 @@ _TOKEN_VARIABLE = "FORKPOINT_TOKEN"
 )
 @click.option("--sandbox-network", is_flag=True, help="Let sandboxes use this host's network.")
 def command(
-    store: Path,
+    store: str,
     host: str,
     port: int,
     sources: ToolSources,

@@ -11,7 +11,6 @@ import time
 from collections import defaultdict
 from collections.abc import AsyncIterator, Sequence
 from dataclasses import replace
-from pathlib import Path
 
 from forkpoint.driver import names
 from forkpoint.driver.limits import Limits
@@ -101,7 +100,7 @@ def seconds_until(deadline: float) -> float:
 
 @contextlib.asynccontextmanager
 async def open_interpreters(
-    *, store: Path | None, tools: Sequence[Tool], limits: Limits, fsync: bool
+    *, store: str | None, tools: Sequence[Tool], limits: Limits, fsync: bool
 ) -> AsyncIterator[Interpreters]:
     setup = Setup(toolbox=Toolbox(tools), limits=limits)
     with contextlib.closing(await open_store(store, fsync=fsync)) as opened:

@@ -17,13 +17,13 @@ class Runs:
     """The runs in a store, whichever process made them or is running them. Use it with `async with`.
 
     Args:
-        store: The path of a store. It must exist: nothing here creates a store or a run by looking.
+        store: The path of an SQLite file, or a Postgres address. Looking never creates a store or a run.
         fsync: Wait for the disk at each commit, so that a power cut loses nothing.
     """
 
     def __init__(self, store: str | os.PathLike[str], *, fsync: bool = False) -> None:
         if store is None:
-            raise UsageError("Runs needs the path of a store. A run in memory is reached by its Interpreter.")
+            raise UsageError("Runs needs a store. A run in memory is reached by its Interpreter.")
         self._location, self._fsync = store, fsync
         self._open: StoredRuns | None = None
 

@@ -25,6 +25,7 @@ from forkpoint.langchain.branching.hints import check_hint
 from forkpoint.langchain.branching.runner import Budget
 from forkpoint.runs.agents import AgentRuns
 from forkpoint.store import open_store
+from forkpoint.store.locations import is_postgres
 from forkpoint.store.names import check_name
 from forkpoint.values import well_formed
 
@@ -58,7 +59,7 @@ def command(
     choice: ModelChoice | None,
     sources: ToolSources,
     name: str | None,
-    store: Path,
+    store: str,
     approve: tuple[str, ...],
     reject: tuple[str, ...],
     result: tuple[str, ...],
@@ -85,6 +86,8 @@ def command(
     decisions = given if any(given.each()) else None
     note = None if hint is None else notes.Note(hint=check_hint(well_formed(hint), "--hint"))
     forks = parse_hints(map(well_formed, fork))
+    if is_postgres(store):
+        raise UsageError("`forkpoint agent` keeps its conversations in an SQLite file. Give --store a path.")
     if name is not None:
         check_name(name)
     if task is not None and not task.strip():
@@ -128,7 +131,7 @@ def command(
     raise click.exceptions.Exit(status)
 
 
-async def _only_hint(store: Path, name: str, note: notes.Note, as_json: bool) -> None:
+async def _only_hint(store: str, name: str, note: notes.Note, as_json: bool) -> None:
     with contextlib.closing(await open_store(store, create=False)) as opened:
         run = await AgentRuns(opened).find(name)
         async with open_threads(opened) as threads:

@@ -42,7 +42,7 @@ class Job:
     """False if the name was made up, and so has to be told."""
     task: str | None
     choice: ModelChoice
-    store: Path
+    store: str
     settings: Settings
     decisions: Decisions | None
     hint: notes.Note | None
