@@ -57,6 +57,7 @@ def test_branches_are_runs_that_inherit_no_decision_and_outlive_their_parent(cli
     cli("resume", "job.a", "--edit", f'{pending(cli, "job.a")[0]["id"]}={{"amount": 20}}')
     assert agent("--name", "job.a").out == "1refunded 20 (a)\n"
     assert cli("rm", "job.a").status == 0
+    assert not any(b"refund" in file.read_bytes() for file in Path().glob("forkpoint.db*"))
     with contextlib.closing(sqlite3.connect("forkpoint.db")) as store:
         assert [
             store.execute(f"SELECT * FROM {table}").fetchall() for table in ("checkpoints", "writes")

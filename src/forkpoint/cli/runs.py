@@ -107,7 +107,12 @@ def show(name: str, every: bool, store: str, temporal: str | None, as_json: bool
 def rm(names: tuple[str, ...], store: str, temporal: str | None, as_json: bool) -> None:
     """Delete runs. Their branches live on. If one is unknown or running, none is deleted."""
     doomed = list(dict.fromkeys(names))
-    _using(store, temporal, lambda runs: runs.delete(*doomed))
+
+    async def delete(runs: Kind) -> None:
+        await runs.delete(*doomed)
+        await runs.scrub()
+
+    _using(store, temporal, delete)
     if as_json:
         write_json({"deleted": doomed})
 

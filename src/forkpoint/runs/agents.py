@@ -131,6 +131,7 @@ class AgentRuns(Kind):
                 await threads.delete(run.thread)
 
     async def close(self) -> None:
+        self._threads = None
         await self._stack.aclose()
 
     async def threads(self, verb: str) -> Threads:

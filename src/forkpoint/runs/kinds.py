@@ -159,6 +159,9 @@ class Kind(abc.ABC):
     async def delete(self, *names: str) -> None:
         """All of them, or none if one is unknown or running. Their branches live on."""
 
+    async def scrub(self) -> None:  # noqa: B027 (only a store has files)
+        """Makes sure that what has been deleted is in none of our files. That may mean rewriting them."""
+
     async def close(self) -> None:  # noqa: B027 (most kinds have nothing to end)
         """Ends the work that this process is doing for its runs, as a crash would."""
 

@@ -84,6 +84,7 @@ class Runs:
             if relative.parent in doomed:
                 doomed[relative.name] = None
         await (self._runs.agents if run.kind == "agent" else self._runs.scripts).delete(*doomed)
+        await self._runs.scrub()
         return [*doomed]
 
     @property

@@ -63,6 +63,10 @@ class StoredRuns(Kind):
         async with self.agents.deleting(*(found.keys() - scripts)):
             await self.scripts.delete(*scripts)
 
+    async def scrub(self) -> None:
+        await self.agents.close()  # its connection would keep the old log alive
+        await self.store.scrub()
+
     async def close(self) -> None:
         try:
             await self.scripts.close()
