@@ -19,7 +19,7 @@ from forkpoint.langchain.scripts.middleware import HEAD
 from forkpoint.runs.agents import Standing
 from forkpoint.store.base import Store
 from forkpoint.store.sqlite.database import BUSY_SECONDS, explain_foreign
-from forkpoint.store.sqlite.guard import protected
+from forkpoint.store.sqlite.guests import guest
 
 
 class Threads:
@@ -69,7 +69,7 @@ async def open_threads(store: Store, agent: Agent | None = None) -> AsyncIterato
             await connection.execute("PRAGMA synchronous = NORMAL")
             saver = AsyncSqliteSaver(connection)
             await saver.setup()
-            with protected(file):
+            async with guest(file, connection.execute):
                 yield Threads(agent or build_agent(FakeListChatModel(responses=[]), []), saver)
     except sqlite3.Error as error:
         raise explain_foreign(error, file) from error

@@ -158,7 +158,7 @@ class Connection:
         try:
             frames = self._guard.frames() if self._guard else 0
             if frames is not None:
-                result = action(*arguments)
+                result: T = action(*arguments)
         finally:
             self._release(guard.WRITING)
         if frames is None:  # SQLite mends the index at the next read, for which it needs the locks we held
