@@ -56,9 +56,10 @@ def dynamodb(aws):
 
 
 async def assert_refused(saver, reason, config=None, **options):
+    model = ScriptedModel()
     with pytest.raises(UsageError, match=reason):
-        await run(plain_agent(saver, ran := [], **options), "await tools.stamp()", config=config)
-    assert ran == []
+        await run(plain_agent(saver, [], model=model, **options), "await tools.stamp()", config=config)
+    assert model.requests == []
 
 
 def test_valkey_carries_on_after_a_kill(request, tmp_path):
@@ -164,6 +165,8 @@ async def test_a_saver_whose_last_write_wins_is_refused():
             super().put_writes(config, writes, task_id, task_path)
 
     await assert_refused(Overwriting(), "lets the second replace the first")
+    with pytest.raises(UsageError, match="lets the second replace the first"):
+        plain_agent(Overwriting(), []).invoke(asking("1"), thread())
 
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")

@@ -3,6 +3,8 @@
 import asyncio
 import contextlib
 import copy
+import subprocess
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -12,8 +14,10 @@ from langchain.agents import create_agent
 from langchain.agents.middleware import HumanInTheLoopMiddleware, ToolRetryMiddleware
 from langchain_core.tools import tool
 from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.checkpoint.postgres.aio import AsyncPostgresSaver
 from langgraph.checkpoint.sqlite import SqliteSaver
 from langgraph.types import Command
+from psycopg_pool import AsyncConnectionPool
 
 from forkpoint import BusyError, current_call
 from forkpoint.langchain import CodeInterpreterMiddleware
@@ -153,11 +157,22 @@ def test_two_workers_under_invoke(tmp_path):
         assert (answer(first.result()), made) == ("<result>10</result>", [1])
 
 
-async def test_a_tool_that_blocks_the_event_loop_keeps_its_lease(durable_address):
-    made = []
+@contextlib.asynccontextmanager
+async def pooled(address):
+    async with AsyncConnectionPool(address, min_size=1, kwargs={"autocommit": True}, open=False) as pool:
+        await (saver := AsyncPostgresSaver(pool)).setup()
+        yield saver
+
+
+@pytest.mark.parametrize(
+    ("kind", "connect"),
+    [("sqlite", open_checkpointer), ("postgres", open_checkpointer), ("postgres", pooled)],
+)
+async def test_a_tool_that_blocks_the_event_loop_keeps_its_lease(kind, connect, request):
+    made, address = [], new_address(kind, request)
 
     async def second_worker():
-        async with open_checkpointer(durable_address) as saver:
+        async with open_checkpointer(address) as saver:
             with pytest.raises(BusyError):
                 await resume(guarded_agent(saver, refund), APPROVE)
 
@@ -169,7 +184,7 @@ async def test_a_tool_that_blocks_the_event_loop_keeps_its_lease(durable_address
             elsewhere.submit(asyncio.run, second_worker()).result()
         return 10 * n
 
-    async with open_checkpointer(durable_address) as saver:
+    async with connect(address) as saver:
         agent = guarded_agent(saver, refund)
         await agent.ainvoke(asking("await tools.refund({n: 1})"), thread())
         assert (answer(await resume(agent, APPROVE)), made) == ("<result>10</result>", [1])
@@ -289,6 +304,33 @@ async def test_a_call_costs_its_two_writes_and_hardly_a_read(monkeypatch):
     saver = Counting()
     await run(plain_agent(saver, []), "for (let n = 0; n < 200; n++) await tools.stamp({n})")
     assert saver.reads < 50 and saver.stores < 450
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="Only there can a lock belong to a descriptor.")
+@pytest.mark.parametrize("sync", [False, True])
+async def test_a_tool_that_reads_an_sqlite_savers_files_costs_it_no_commit(sync, tmp_path):
+    path = str(tmp_path / "checkpoints.db")
+    count = "import sqlite3, sys; print(*sqlite3.connect(sys.argv[1]).execute('SELECT count(*) FROM writes'))"
+
+    @tool
+    def back_up() -> int:
+        """Reads every file. Then another process opens the database, counts its writes, and closes it."""
+        for file in tmp_path.iterdir():
+            file.read_bytes()
+        return int(subprocess.check_output([sys.executable, "-c", count, path]).strip(b"(,)\n"))
+
+    def agent(saver):
+        middleware = [CodeInterpreterMiddleware(ptc=[back_up])]
+        return create_agent(ScriptedModel(), middleware=middleware, checkpointer=saver)
+
+    code = asking("await tools.backUp() < await tools.backUp()")
+    if sync:
+        with SqliteSaver.from_conn_string(path) as saver:
+            output = agent(saver).invoke(code, thread(), durability="sync")
+    else:
+        async with open_checkpointer(path) as saver:
+            output = await agent(saver).ainvoke(code, thread(), durability="sync")
+    assert answer(output) == "<result>true</result>"
 
 
 # Separate checkpointers that use one thread id

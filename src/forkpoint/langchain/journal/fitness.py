@@ -18,10 +18,14 @@ _fit: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
 _forkable: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
 
 
+def is_known_fit(checkpointer: Checkpointer) -> bool:
+    return id(checkpointer.saver) in _fit
+
+
 async def require_journals(checkpointer: Checkpointer) -> None:
     """Raises UsageError unless a journal kept there can stop a call from running twice."""
     saver = checkpointer.saver
-    if id(saver) in _fit:
+    if is_known_fit(checkpointer):
         return
     if problem := _stale_reads(saver) or await _try_out(checkpointer):
         raise UsageError(

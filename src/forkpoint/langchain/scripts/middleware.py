@@ -33,12 +33,12 @@ from forkpoint.errors import UsageError
 from forkpoint.langchain.blocking import block_on
 from forkpoint.langchain.branching.hints import HintMiddleware, Placement
 from forkpoint.langchain.internals import GraphTask, Write
-from forkpoint.langchain.journal import copies
+from forkpoint.langchain.journal import copies, fitness
 from forkpoint.langchain.scripts import pauses, seam, stopping
 from forkpoint.langchain.scripts.calls import Handler, InnerCalls
 from forkpoint.langchain.scripts.exposed import Exposed, always_asked
 from forkpoint.langchain.scripts.overlay import DEFERRED
-from forkpoint.langchain.scripts.sessions import Session, Sessions, Unreadable, home
+from forkpoint.langchain.scripts.sessions import Session, Sessions, Unreadable, home, untried
 from forkpoint.tools.toolbox import Toolbox
 
 Mode = Literal["thread", "turn", "call"]
@@ -164,6 +164,8 @@ class ScriptMiddleware(HintMiddleware):
         self, request: ModelRequest[Any], handler: Callable[[ModelRequest[Any]], ModelResponse[Any]]
     ) -> ModelResponse[Any] | ExtendedModelResponse[Any]:
         request, update = self._prepare(request)
+        if in_graph() and (checkpointer := untried(get_config(), self._mode, sync=True)):
+            block_on(fitness.require_journals(checkpointer))
         return _updating(super().wrap_model_call(request, handler), update)
 
     async def awrap_model_call(  # type: ignore[override]
@@ -172,6 +174,8 @@ class ScriptMiddleware(HintMiddleware):
         handler: Callable[[ModelRequest[Any]], Awaitable[ModelResponse[Any]]],
     ) -> ModelResponse[Any] | ExtendedModelResponse[Any]:
         request, update = self._prepare(request)
+        if in_graph() and (checkpointer := untried(get_config(), self._mode, sync=False)):
+            await fitness.require_journals(checkpointer)
         return _updating(await super().awrap_model_call(request, handler), update)
 
     def _prepare(self, request: ModelRequest[Any]) -> tuple[ModelRequest[Any], dict[str, Any]]:

@@ -14,6 +14,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from langchain_core.messages import AIMessage
+from langchain_core.runnables import RunnableConfig
 from langgraph.errors import GraphBubbleUp
 
 from forkpoint import journal
@@ -23,7 +24,7 @@ from forkpoint.driver.run import Run, Setup
 from forkpoint.driver.world import World, current_world
 from forkpoint.errors import StoreError
 from forkpoint.journal import Calls, End, Fork, Open, Paused, Script
-from forkpoint.langchain.internals import rivals
+from forkpoint.langchain.internals import GraphTask, rivals
 from forkpoint.langchain.journal import copies, fitness, ownership
 from forkpoint.langchain.journal.records import Checkpointer, Damaged, Records, damaged
 from forkpoint.langchain.journal.segments import Head, Place, SegmentJournal, first_record
@@ -252,6 +253,16 @@ def _require_its_pause(store: SegmentJournal, calls: InnerCalls) -> None:
         known = {each.id for hold in holds if hold.detail for each in calls.waiting(hold.detail).interrupts}
         if asked - known and all(hold.detail for hold in holds):
             raise damaged("it ends before the pause that the thread is waiting at")
+
+
+def untried(config: RunnableConfig, mode: str, *, sync: bool) -> Checkpointer | None:
+    """Raises UsageError for a checkpointer known to be unfit. Returns one that has yet to be tried out."""
+    task = GraphTask(config, sync=sync)
+    if task.checkpointer is None or current_world().deterministic or (task.is_root and home.get()):
+        return None
+    if mode == "thread" and task.is_root:
+        fitness.require_no_expiry(task.checkpointer)
+    return None if fitness.is_known_fit(task.checkpointer) else task.checkpointer
 
 
 def _script(store: SegmentJournal) -> Script | None:
