@@ -35,6 +35,14 @@ class Shortcut(NamedTuple):
     """The field that each positional argument becomes. None: the function takes one object."""
 
 
+class Signature(NamedTuple):
+    """For a language with positional arguments and more types than JSON. See `python/shapes.py`."""
+
+    parameters: list[str]
+    first_takes_dict: bool
+    result: list[dict[str, Any]] | None
+
+
 class Surface(NamedTuple):
     """What a script can call."""
 
@@ -43,6 +51,8 @@ class Surface(NamedTuple):
     shortcuts: list[Shortcut]
     gated: tuple[str, ...] = ()
     """Tools whose every call needs approval, even if the script is carried on by a host that forgot."""
+    signatures: dict[str, Signature] | None = None
+    """By the tool's own name, if the language needs them."""
 
 
 class Budget(NamedTuple):

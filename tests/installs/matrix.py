@@ -12,7 +12,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).parents[2]
 SMOKE = Path(__file__).with_name("smoke.py")
-EXTRAS = ["", "langchain", "temporal", "mcp", "server", "all"]
+EXTRAS = ["", "python", "langchain", "temporal", "mcp", "server", "all"]
 
 
 def run(*command, **options):

@@ -25,6 +25,11 @@ def core():
     assert json.loads(output)["value"] == "42"
 
 
+def python():
+    code = "import zoneinfo\nawait asyncio.sleep(0, zoneinfo.ZoneInfo('Asia/Tokyo').key)"
+    assert asyncio.run(forkpoint.Interpreter(language="python").run(code)).value == "Asia/Tokyo"
+
+
 async def sandbox():
     async with Sandbox() as box:
         await box.python("x = 42")
@@ -97,7 +102,7 @@ def server():
 
 if __name__ == "__main__":
     assert ROOT not in Path(forkpoint.__file__).parents, "this is the checkout, not an install"
-    extras = {"langchain": langchain, "temporal": temporal, "mcp": mcp, "server": server}
+    extras = {"python": python, "langchain": langchain, "temporal": temporal, "mcp": mcp, "server": server}
     core()
     if sys.platform == "linux":
         asyncio.run(sandbox())

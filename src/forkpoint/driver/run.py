@@ -18,6 +18,7 @@ from forkpoint.driver.ledger import Ledger
 from forkpoint.driver.limits import MAX_SCRIPT_CHARS, Limits, budget_of
 from forkpoint.driver.replica import Replica
 from forkpoint.driver.results import Result, result_of
+from forkpoint.driver.surfaces import surface_of
 from forkpoint.driver.world import World
 from forkpoint.errors import BusyError, ConflictError, NotFoundError, UsageError
 from forkpoint.journal import Entry, Failure, Fork, Open, Outcome, Results, Script, Stopped
@@ -191,7 +192,8 @@ class Run:
         code = await _rewrite(replica, self.world, source)
         setup = self.setup
         budget = budget_of(setup.limits, keep_value=setup.keep_value)
-        surface = None if setup.toolbox.surface == replica.ledger.surface else setup.toolbox.surface
+        described = surface_of(setup.toolbox, await self.world.runtime(replica.ledger.runtime))
+        surface = None if described == replica.ledger.surface else described
         runnable = code if isinstance(code, str) else None
         await replica.commit(Script(self.world.now(), id, _kept(source), runnable, budget, surface))
 

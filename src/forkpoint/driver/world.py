@@ -93,6 +93,16 @@ def load_runtime(id: str | None = None) -> Runtime:
         return registry.runtime(id or registry.latest())
 
 
+def warm(language: str, progress: Callable[[str], None] = lambda sentence: None) -> None:
+    """Loads every runtime of a language, so that no script waits for a compile. Blocks."""
+    registry.progress_hooks.append(progress)
+    try:
+        for id in registry.known(language):
+            load_runtime(id)
+    finally:
+        registry.progress_hooks.remove(progress)
+
+
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(
         before=_loading.acquire, after_in_parent=_loading.release, after_in_child=_loading.release

@@ -24,7 +24,7 @@ def manifest(source: Source) -> dict[str, Any]:
     assert isinstance(runtime, WasmRuntime)
     return source.rules | {
         "fuel": source.rules["fuel"] | {"per_second": FUEL_PER_SECOND, "per_slice": SLICE_FUEL},
-        "native_stack_bytes": NATIVE_STACK_BYTES,
+        "native_stack_bytes": source.rules["engine"].get("native_stack_bytes", NATIVE_STACK_BYTES),
         "heap": hashlib.sha256(runtime.boot_hashes).hexdigest(),
         "files": {name: hashlib.sha256(data).hexdigest() for name, data in source.files.items()},
     }

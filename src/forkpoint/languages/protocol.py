@@ -8,7 +8,7 @@ same state.
 A *runtime* is one version of a language, and makes machines. A run keeps its runtime for life.
 """
 
-from collections.abc import Generator, Sequence
+from collections.abc import Callable, Generator, Sequence
 from typing import Any, NamedTuple, Protocol, TypeAlias, TypeVar
 
 from forkpoint.journal import Ask, Budget, Failure, Outcome, Surface
@@ -58,6 +58,8 @@ class Registers(NamedTuple):
     fuel_used: int
     next_timer: int | None
     stdout: str
+    calls: tuple[int, int, int] | None = None
+    """The script's first call, its next, and how many are open, in a machine that checks them."""
 
 
 class Captured(NamedTuple):
@@ -135,6 +137,9 @@ class Runtime(Protocol):
 
     def rewrite(self, source: str) -> str | Failure:
         """The `code` of a `Start` for a script as it was written, or why the script cannot run."""
+
+    def describe(self, surface: Surface, schemas: Callable[[str], tuple[Any, Any] | None]) -> Surface:
+        """The `surface` of a `Start`. `schemas` gives those of a tool's arguments and result, and is slow."""
 
 
 def finish(slices: Slices[T]) -> T:

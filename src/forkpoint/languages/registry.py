@@ -22,7 +22,7 @@ __all__ = [
 ]
 
 DEFAULT = "javascript"
-LANGUAGES = ("javascript",)
+LANGUAGES = ("javascript", "python")
 """Each is a package here, whose module `runtime` has a function `load`."""
 
 loaded: dict[str, Runtime] = {}

@@ -25,7 +25,7 @@ def returned_schema(annotation: Any) -> Schema | None:
             return {"type": "string", "format": "decimal"}
 
         def timedelta_schema(self, schema: Any) -> Schema:
-            return {"type": "number"}  # `values.encode` gives seconds
+            return {"type": "number", "format": "seconds"}  # as `values.encode` gives it
 
     try:
         return TypeAdapter(annotation).json_schema(mode="serialization", schema_generator=Generator) or None

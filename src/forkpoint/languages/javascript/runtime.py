@@ -48,7 +48,7 @@ def _program(source: Source) -> Program:
         return compiler().module(name, text, lambda: text)
 
     guest = compiler().module("quickjs", f"{engine['sha256']}{engine['edits']}", lambda: _binary(engine))
-    modules: list[tuple[Module, tuple[str, ...]]] = [
+    modules = [
         (from_text("imports"), ("env", "wasi_snapshot_preview1")),
         (guest, ("guest",)),
         (from_text("glue"), ()),

@@ -39,6 +39,13 @@ class Image:
             self._copy += chunk
         self.size += len(chunk)
 
+    def read(self, start: int, length: int) -> bytes:
+        """Past its end, an image reads as zeros."""
+        data = (
+            self._copy[start : start + length] if self._file is None else os.pread(self._file, length, start)
+        )
+        return bytes(data).ljust(length, b"\0")
+
     def place(self, address: int) -> None:
         """Makes the `size` bytes at `address` read as this image."""
         if self._file is None:

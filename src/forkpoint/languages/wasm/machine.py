@@ -18,11 +18,11 @@ import functools
 import hashlib
 import json
 import struct
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from forkpoint import values
-from forkpoint.journal import Ask, Budget, Failure, Outcome
+from forkpoint.journal import Ask, Budget, Failure, Outcome, Surface
 from forkpoint.languages.protocol import (
     FUEL_PER_SECOND,
     Captured,
@@ -46,6 +46,11 @@ _MAX_FUEL = 2**62
 class WasmRuntime(abc.ABC):
     exhausted: Failure | None = None
     """How a script fails when the engine has no memory left even for an error."""
+    is_large = False
+    """Whether a new interpreter's memory is so large that a script should not pay for it.
+
+    It is then left out of the limit on memory, and every snapshot is a difference from it.
+    """
 
     def __init__(self, source: Source, program: Program, image: Image) -> None:
         self.id, self.rules, self.program = source.id, source.rules, program
@@ -62,6 +67,9 @@ class WasmRuntime(abc.ABC):
     @abc.abstractmethod
     def rewrite(self, source: str) -> str | Failure: ...
 
+    def describe(self, surface: Surface, schemas: Callable[[str], tuple[Any, Any] | None]) -> Surface:
+        return surface
+
     def explain(self, cause: str, budget: Budget) -> Failure:
         type, message = self.rules["messages"][cause]
         seconds, mebibytes = budget.fuel / FUEL_PER_SECOND, budget.memory_bytes / 2**20
@@ -75,6 +83,7 @@ class WasmMachine:
         self.runtime = runtime
         self.guest = Guest(runtime.program, image)
         self._shared_bytes = image.size if image.shared else 0
+        self._free_bytes = runtime.image.size if runtime.is_large else 0
         self._frozen: Image | None = None
 
         self.asked: list[Ask] = []
@@ -90,9 +99,12 @@ class WasmMachine:
 
     @registers.setter
     def registers(self, registers: Registers) -> None:
-        self._budget, self.fuel_used, self.next_timer, self.stdout = registers
+        self._load(registers)
+
+    def _load(self, registers: Registers) -> None:
+        self._budget, self.fuel_used, self.next_timer, self.stdout, _ = registers
         if self._budget:
-            self.guest.limit_memory(self._budget.memory_bytes)
+            self.guest.limit_memory(self._budget.memory_bytes + self._free_bytes)
 
     @property
     def heap_bytes(self) -> int:
@@ -123,20 +135,28 @@ class WasmMachine:
         return twin
 
     def capture(self, earlier: bytes | None, state: Any) -> Slices[Captured]:
-        return pages.capture(self.guest, self.runtime.boot_hashes if earlier is None else earlier, state)
+        if earlier is None or (self.runtime.is_large and not earlier):
+            earlier = self.runtime.boot_hashes
+        return pages.capture(self.guest, earlier, state, self._base())
 
     def restore(self, chain: Sequence[bytes]) -> Slices[tuple[bytes, list[int]]]:
-        return pages.restore(self.guest, chain)
+        return pages.restore(self.guest, chain, self._base())
+
+    def _base(self) -> Image | None:
+        return self.runtime.image if self.runtime.is_large else None
 
     def _start(self, event: Start, slack: int) -> Slices[None]:
         budget = event.budget
-        self.registers = Registers(budget, 0, self.next_timer, "")
+        self._load(Registers(budget, 0, self.next_timer, ""))
+        surface: dict[str, Any] = {"tools": event.surface.tools, "shortcuts": event.surface.shortcuts}
+        if event.surface.signatures is not None:
+            surface["signatures"] = event.surface.signatures
         settings = {
             "nextCallId": event.next_call_id,
             "maxCalls": budget.max_calls,
             "maxOutputChars": budget.max_output_chars,
             "keepValue": budget.keep_value,
-            "surface": {"tools": event.surface.tools, "shortcuts": event.surface.shortcuts},
+            "surface": surface,
         }
         operations = [_seed(event.seed), values.dump_json(["begin", settings])]
         if self.next_timer is not None and self.next_timer <= event.time:
@@ -166,7 +186,7 @@ class WasmMachine:
 
     def _require_headroom(self, reply: Reply, budget: Budget) -> Slices[None]:
         headroom = self.runtime.rules["memory"]["headroom_bytes"]
-        if self.guest.size + 2 * headroom > budget.memory_bytes:
+        if self.guest.size + 2 * headroom > budget.memory_bytes + self._free_bytes:
             if reply.failure and reply.failure == self.runtime.exhausted:
                 raise Fault("memory")
             yield from self.guest.require_room(headroom)

@@ -2,7 +2,7 @@
 
 import functools
 import platform
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Literal, NamedTuple, TypeAlias
 
@@ -23,7 +23,7 @@ class Program(NamedTuple):
     """The modules of one guest. They share one memory, which is the whole of its state."""
 
     engine: wasmtime.Engine
-    modules: list[tuple[Module, tuple[str, ...]]]
+    modules: Sequence[tuple[Module, tuple[str, ...]]]
     """In order, each with the names under which later ones import it. The last is the glue: see `Guest`."""
     memory_from: str
     """The name of the module that exports `memory`."""
@@ -34,17 +34,17 @@ class Program(NamedTuple):
 
 
 class Compiler:
-    def __init__(self, *, canonical_nans: bool) -> None:
+    def __init__(self, canonical_nans: bool, native_stack_bytes: int) -> None:
         config = wasmtime.Config()
         config.consume_fuel = True
-        config.max_wasm_stack = NATIVE_STACK_BYTES
-        ffi.wasmtime_config_async_stack_size_set(config.ptr(), NATIVE_STACK_BYTES + 2**20)
+        config.max_wasm_stack = native_stack_bytes
+        ffi.wasmtime_config_async_stack_size_set(config.ptr(), native_stack_bytes + 2**20)
         config.cranelift_nan_canonicalization = canonical_nans
         # The compiler's thread pool does not survive os.fork, and a child that uses it hangs.
         config.parallel_compilation = False
         self.engine = wasmtime.Engine(config)
         build = ffi.filename.stat().st_size
-        self._settings = f"fuel,stack={NATIVE_STACK_BYTES},nans={canonical_nans},{platform.machine()},{build}"
+        self._settings = f"fuel,stack={native_stack_bytes},nans={canonical_nans},{platform.machine()},{build}"
 
     def module(
         self, name: str, identity: str, source: Callable[[], bytes | str], progress: str | None = None
@@ -67,5 +67,9 @@ class Compiler:
 
 
 @functools.cache
-def compiler(*, canonical_nans: bool = False) -> Compiler:
-    return Compiler(canonical_nans=canonical_nans)
+def compiler(*, canonical_nans: bool = False, native_stack_bytes: int = NATIVE_STACK_BYTES) -> Compiler:
+    return Compiler(canonical_nans, native_stack_bytes)
+
+
+def from_text(text: str) -> bytes:
+    return bytes(wasmtime.wat2wasm(text))

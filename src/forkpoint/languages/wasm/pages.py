@@ -3,6 +3,9 @@
 A blob is a magic number, a checksum, and zstd frames, each after its length. The first frame is a JSON
 header. Each of the others is a count, that many page numbers, and those pages. All numbers are
 little-endian.
+
+With a *base*, each page is stored XORed with the base's page of that number. Counting references changes a
+few bytes in hundreds of pages, and the XOR of such a page is nearly all zeros, which compress to nothing.
 """
 
 import json
@@ -15,6 +18,7 @@ import zstandard
 
 from forkpoint import values
 from forkpoint.languages.protocol import SLICE_FUEL, Captured, DamagedSnapshot, Slices
+from forkpoint.languages.wasm.image import Image
 from forkpoint.languages.wasm.instance import Fault, Guest
 
 PAGE_BYTES = 4096
@@ -27,7 +31,7 @@ _PAGES_PER_SCAN = 2048
 _HASH_BYTES = 8
 
 
-def capture(guest: Guest, earlier: bytes, state: Any) -> Slices[Captured]:
+def capture(guest: Guest, earlier: bytes, state: Any, base: Image | None) -> Slices[Captured]:
     """Stores `state` and the pages that differ from `earlier` hashes. With no hashes, that is all of them."""
     hashes = yield from scan(guest)
     changed = [
@@ -36,6 +40,8 @@ def capture(guest: Guest, earlier: bytes, state: Any) -> Slices[Captured]:
         if hashes[at : at + _HASH_BYTES] != earlier[at : at + _HASH_BYTES]
     ]
     compress = zstandard.ZstdCompressor(level=1).compress
+    # A higher level gains a lot on XORed pages, and there are only so many of them.
+    compress_xored = zstandard.ZstdCompressor(level=9).compress
     header = {"size": guest.size, "digest": xxhash.xxh3_64_hexdigest(hashes), "state": state}
     frames = [compress(values.dump_json(header).encode())]
     for start in range(0, len(changed), _PAGES_PER_FRAME):
@@ -43,7 +49,9 @@ def capture(guest: Guest, earlier: bytes, state: Any) -> Slices[Captured]:
             yield SLICE_FUEL
         numbers = changed[start : start + _PAGES_PER_FRAME]
         index = struct.pack(f"<{len(numbers) + 1}I", len(numbers), *numbers)
-        frames.append(compress(b"".join([index, *(_page(guest, number) for number in numbers)])))
+        data = b"".join([_page(guest, number) for number in numbers])
+        xored = _xor(data, base, numbers)
+        frames.append((compress if xored is data else compress_xored)(index + xored))
     body = b"".join(part for frame in frames for part in (_NUMBER.pack(len(frame)), frame))
     return Captured(_MAGIC + xxhash.xxh3_64_digest(body) + body, hashes, len(changed))
 
@@ -56,7 +64,7 @@ def state_of(blob: bytes) -> Any:
         raise DamagedSnapshot from error
 
 
-def restore(guest: Guest, chain: Sequence[bytes]) -> Slices[tuple[bytes, list[int]]]:
+def restore(guest: Guest, chain: Sequence[bytes], base: Image | None) -> Slices[tuple[bytes, list[int]]]:
     """Writes each blob in turn over a new guest. Returns the hashes, and how many pages each blob held."""
     counts: list[int] = []
     try:
@@ -67,8 +75,9 @@ def restore(guest: Guest, chain: Sequence[bytes]) -> Slices[tuple[bytes, list[in
             guest.grow_to(header["size"])
             for frame in frames:
                 [count] = _NUMBER.unpack_from(frame)
-                data = memoryview(frame)[4 + 4 * count :]
-                for index, number in enumerate(struct.unpack_from(f"<{count}I", frame, 4)):
+                numbers = struct.unpack_from(f"<{count}I", frame, 4)
+                data = memoryview(_xor(frame[4 + 4 * count :], base, numbers))
+                for index, number in enumerate(numbers):
                     _page(guest, number)[:] = data[index * PAGE_BYTES : (index + 1) * PAGE_BYTES]
                 counts[-1] += count
                 yield SLICE_FUEL * count // _PAGES_PER_FRAME
@@ -82,7 +91,16 @@ def restore(guest: Guest, chain: Sequence[bytes]) -> Slices[tuple[bytes, list[in
     return hashes, counts
 
 
-_UNREADABLE = (ValueError, TypeError, LookupError, StopIteration, struct.error, zstandard.ZstdError, Fault)
+_UNREADABLE = (
+    ValueError,
+    TypeError,
+    LookupError,
+    StopIteration,
+    OverflowError,
+    struct.error,
+    zstandard.ZstdError,
+    Fault,
+)
 
 
 def _frames(blob: bytes) -> Iterator[bytes]:
@@ -94,6 +112,13 @@ def _frames(blob: bytes) -> Iterator[bytes]:
         [length] = _NUMBER.unpack_from(body)
         yield decompress(body[4 : 4 + length])
         body = body[4 + length :]
+
+
+def _xor(data: bytes, base: Image | None, numbers: Sequence[int]) -> bytes:
+    if base is None or min(numbers) * PAGE_BYTES >= base.size:
+        return data
+    old = b"".join([base.read(number * PAGE_BYTES, PAGE_BYTES) for number in numbers])
+    return (int.from_bytes(data) ^ int.from_bytes(old)).to_bytes(len(old))
 
 
 def _page(guest: Guest, number: int) -> memoryview:
