@@ -165,7 +165,7 @@ from decimal import Decimal
 from uuid import UUID
 [order] = await orders()
 assert order == {"id": UUID(int=1), "total": Decimal("19.99"), "due": date(2024, 3, 5), "code": "7",
-    "parts": [{"id": UUID(int=2), "total": Decimal("0.10"), "due": None, "code": "19.99", "parts": []}]}, order
+    "parts": [{"id": UUID(int=2), "total": Decimal("0.10"), "due": None, "code": "19.99", "parts": []}]}
 sent = [Decimal("1.10"), datetime(2024, 3, 5, 6, tzinfo=UTC), timedelta(hours=2), b"\\x89PNG"]
 got = await typed(*sent)
 assert got == [sent[0], {"at": sent[1]}, *sent[2:]], got
