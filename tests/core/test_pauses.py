@@ -19,32 +19,6 @@ async def test_a_pause_survives_a_restart(open_run, desk):
     assert desk.counts == {"stamp": 1, "gated": 1}
 
 
-async def test_calls_are_decided_one_at_a_time_by_id(open_run, desk):
-    async with open_run() as js:
-        code = "(await Promise.allSettled([5, 6, 7].map(n => tools.gated({n})))).map(r => r.status)"
-        ids = {call.args["n"]: call.id for call in (await js.run(code)).pending}
-    assert len(set(ids.values())) == 3
-    for decision, n in [("approve", 7), ("reject", 5), ("approve", 6)]:
-        async with open_run() as js:
-            result = await js.resume(**{decision: [ids[n]]})
-    assert result.value == ["rejected", "fulfilled", "fulfilled"]
-    assert desk.seen == [7, 6]
-
-
-async def test_no_catch_swallows_a_pause(open_run, desk):
-    async with open_run() as js:
-        result = await js.run("try { await tools.gated() } catch { 'gave up' } finally { tools.stamp() }")
-    assert result.status == "paused"
-    assert not desk.counts
-
-
-async def test_a_call_that_was_not_awaited_pauses_too(open_run):
-    async with open_run() as js:
-        [call] = (await js.run("tools.gated({n: 1}).then(console.log); 'early'")).pending
-        result = await js.resume(approve=[call.id])
-    assert (result.value, result.stdout) == ("early", "1\n")
-
-
 async def test_edit_answer_and_reject_with_a_reason(open_run, desk):
     async with open_run() as js:
         code = "Promise.all([1, 2, 3].map(n => tools.gated({n}).catch(e => `${e.name}: ${e.message}`)))"
@@ -181,16 +155,6 @@ async def test_a_deadline_that_passed_during_a_pause_wins_its_race(open_run):
     await asyncio.sleep(0.55)
     async with open_run() as js:
         assert (await js.resume(results={call.id: "in time"})).value == "late"
-
-
-async def test_time_randomness_and_a_race_replay(open_run):
-    state = "[won, Date.now() >= t, t, r, id]"
-    async with open_run() as js:
-        code = """const won = await Promise.race([tools.wait({ms: 60}), tools.wait({ms: 1})]);
-            const t = Date.now(), r = Math.random(), id = crypto.randomUUID();"""
-        first = await js.run(code + state)
-    async with open_run() as js:
-        assert (await js.run(state)).value == first.value
 
 
 async def test_a_script_keeps_its_approvals_under_a_host_that_forgot_them(open_run, desk):

@@ -26,20 +26,6 @@ async def test_a_pause_repeats_nothing(checkpointer):
     assert ran == [("stamp", 0), ("gated", 0)]
 
 
-async def test_parallel_calls_are_decided_one_at_a_time_by_id(checkpointer):
-    ran = []
-    agent = plain_agent(checkpointer, ran)
-    code = (
-        "(await Promise.allSettled([5, 6, 7].map(n => tools.gated({n})))).map(r => r.value ?? r.reason.name)"
-    )
-    ids = pending(await agent.ainvoke(asking(code), thread()))
-    assert len(set(ids.values())) == 3
-    assert pending(await resume(agent, {ids[7]: APPROVE})) == {5: ids[5], 6: ids[6]}
-    assert pending(await resume(agent, {ids[5]: REJECT})) == {6: ids[6]}
-    assert answer(await resume(agent, {ids[6]: APPROVE})) == '<result>["RejectedError", 60, 70]</result>'
-    assert ran == [("gated", 7), ("gated", 6)]
-
-
 async def test_a_catch_cannot_swallow_a_sub_agents_pause(checkpointer):
     ran = []
     agent = deep_agent(checkpointer, ran)
@@ -48,25 +34,6 @@ async def test_a_catch_cannot_swallow_a_sub_agents_pause(checkpointer):
     assert question.value["action_requests"][0]["name"] == "gated"
     assert answer(await resume(agent, {"decisions": [APPROVE]})) == "<result>40</result>"
     assert ran == [("gated", 4)]
-
-
-async def test_sub_agents_keep_their_ids_and_their_places(checkpointer):
-    ran, model = [], ScriptedModel()
-    agent = deep_agent(checkpointer, ran, model=model)
-    code = 'await Promise.all([1, 1, 2].map(n => task({description: "call gated " + n})))'
-    ids = [each.id for each in (await agent.ainvoke(asking(code), thread()))["__interrupt__"]]
-    assert len(set(ids)) == 3
-    for _ in range(5):
-        assert [each.id for each in (await agent.ainvoke(None, thread()))["__interrupt__"]] == ids
-    assert len(model.requests) == 4
-
-    edit = {"type": "edit", "edited_action": {"name": "gated", "args": {"n": 3}}}
-    await resume(agent, {ids[2]: {"decisions": [APPROVE]}})
-    reply = answer(await resume(agent, {ids[0]: {"decisions": [REJECT]}, ids[1]: {"decisions": [edit]}}))
-    assert reply.startswith('<result>["User rejected')
-    assert reply.endswith('30", "20"]</result>')
-    assert ran == [("gated", 2), ("gated", 3)]
-    assert len(model.requests) == 8
 
 
 async def test_an_answer_without_an_id_is_used_once(checkpointer):
@@ -270,14 +237,6 @@ async def test_a_second_script_waits_for_a_paused_one(checkpointer):
     assert list(pending(await resume(agent, APPROVE))) == [2]
     replies = answer(await resume(plain_agent(checkpointer, []), APPROVE)).split(SEPARATOR)
     assert replies == [f"<result>{n}</result>" for n in (10, 30, 31)]
-
-
-async def test_walking_away_from_a_pause_undoes_the_script():
-    ran = []
-    agent = deep_agent(InMemorySaver(), ran)
-    await run(agent, "let v = 1")
-    await agent.ainvoke(asking("v = 2; await tools.gated()"), thread())
-    assert (await run(agent, "v"), ran) == ("<result>1</result>", [])
 
 
 async def test_branch_offers_its_values():

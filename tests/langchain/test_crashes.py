@@ -26,49 +26,6 @@ def on_sqlite(request, tmp_path):
     return Processes(new_address("sqlite", request), tmp_path)
 
 
-def test_a_hundred_calls_and_ten_sub_agents_survive_a_kill(processes):
-    processes.invoke(asking("let total = 1000"))
-    code = """const said = [];
-        for (let n = 0; n < 100; n++) {
-          total += await tools.stamp({n});
-          if (n % 10 === 9) said.push(await task({description: `${n}`}));
-        }
-        [total, said.map(text => text.slice(10)).join()]"""
-    processes.crash(asking(code), at=("stamp", 60))
-    assert answer(processes.invoke(None)) == '<result>[5950, "9,19,29,39,49,59,69,79,89,99"]</result>'
-    assert processes.repeated() == {("stamp", 60)}
-
-
-def test_a_pause_outlives_its_process(processes):
-    processes.invoke(asking("globalThis.laps = 0"))
-    paused = processes.invoke(asking("laps++; await tools.stamp(); await tools.gated(); laps"))
-    assert answer(processes.invoke(Command(resume={pending(paused)[0]: APPROVE}))) == "<result>1</result>"
-    assert (processes.counts()["stamp", 0], processes.counts()["gated", 0]) == (1, 1)
-
-
-def test_answers_keep_their_places_after_a_kill_at_the_gate(processes):
-    code = """const all = await Promise.all([90, 10, 50].map(async ms => {
-          await tools.wait({ms});
-          return task({description: `${ms}`});
-        }));
-        await tools.stamp(); await tools.gated(); all"""
-    processes.crash(asking(code), at=("stamp", 0))
-    assert list(pending(processes.invoke(None))) == [0]
-    reply = answer(processes.invoke(Command(resume=APPROVE)))
-    assert reply == '<result>["answer to 90", "answer to 10", "answer to 50"]</result>'
-    assert processes.repeated() == {("stamp", 0)}
-
-
-def test_an_approved_call_that_was_cut_off_is_not_run_again_unasked(processes):
-    processes.invoke(asking("await tools.gated({n: 1})"))
-    processes.crash(Command(resume=APPROVE), at=("gated", 1))
-    [question] = processes.invoke(None)["__interrupt__"]
-    assert (question.value["type"], question.value["args"]) == ("uncertain_call", {"n": 1})
-    found = {"type": "respond", "message": 10}
-    assert answer(processes.invoke(Command(resume={question.id: found}))) == "<result>10</result>"
-    assert processes.repeated() == set()
-
-
 @pytest.mark.parametrize(("decision", "reply", "runs"), [({"type": "retry"}, 10, 2), (REJECT, "no", 1)])
 def test_an_uncertain_call_can_be_retried_or_rejected(on_sqlite, decision, reply, runs):
     on_sqlite.invoke(asking("await tools.gated({n: 1}).catch(() => 'no')"))

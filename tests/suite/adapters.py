@@ -27,7 +27,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from forkpoint import ForkpointError, Interpreter
-from tests.suite import effects
+from tests.suite import effects, stored
 from tests.suite.replies import Refused
 from tests.suite.rpc import Caller
 
@@ -42,6 +42,9 @@ class Setup:
     """Names of files in `tools`."""
     limits: dict = field(default_factory=dict)
     """Arguments of `Limits`."""
+    schemas: bool = False
+    """Whether there are also the tools of `schemas.py`."""
+    kills: int = 0
     address: str | None = None
     """Of the server that the adapter named as its `service`."""
     id: str = field(default_factory=lambda: f"s{uuid.uuid4().hex}")
@@ -92,6 +95,10 @@ class Adapter:
         for process in list(self.processes):
             await process.kill()
 
+    def stored(self, name):
+        """In the tests' process: a way to damage the run."""
+        return stored.Store(self.setup.store)
+
     async def ask(self, operation, *arguments, **options):
         return await getattr(self, operation)(*arguments, **options)
 
@@ -111,8 +118,8 @@ class Embedded(Adapter):
     async def open(self, stack):
         """In the worker, before any operation. `stack` is an `AsyncExitStack`."""
 
-    async def start(self):
-        self._caller = Caller(await self.spawn(_work, type(self), self.setup))
+    async def start(self, **environment):
+        self._caller = Caller(await self.spawn(_work, type(self), self.setup, **environment))
 
     async def ask(self, operation, *arguments, **options):
         response = await self._caller.call(operation, [arguments, options])
@@ -151,7 +158,8 @@ async def _answer_requests(adapter):
                 id = request["id"]
                 tasks[id] = group.create_task(answer(id, request["method"], request["params"]))
             else:
-                tasks[request["params"]["requestId"]].cancel()
+                (task := tasks[request["params"]["requestId"]]).cancel()
+                await asyncio.wait([task])
 
 
 async def _first_script():

@@ -47,3 +47,11 @@ def postgres_checkpointer(postgres):
     with PostgresSaver.from_conn_string(address := f"{postgres} dbname=postgres") as saver:
         saver.setup()
     return address
+
+
+@pytest.fixture(scope="session")
+def valkey():
+    from tests.langchain import checkpointers
+
+    with contextlib.contextmanager(checkpointers.redis.__wrapped__)() as databases:
+        yield next(databases)

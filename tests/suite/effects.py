@@ -17,6 +17,7 @@ class Effect(NamedTuple):
     n: object
     """The argument by which scenarios tell one call from another."""
     key: str | None
+    pid: int
 
 
 def folder():
@@ -24,12 +25,12 @@ def folder():
     return Path(os.environ[FOLDER_VARIABLE])
 
 
-def record(tool, n):
+def record(tool, n, where=None):
     key = None
     with contextlib.suppress(UsageError):  # a model is no tool, and has no key
         key = current_call().idempotency_key
-    with open(folder() / "effects", "ab", buffering=0) as file:
-        file.write(json.dumps([tool, n, key]).encode() + b"\n")
+    with open((where or folder()) / "effects", "ab", buffering=0) as file:
+        file.write(json.dumps([tool, n, key, os.getpid()]).encode() + b"\n")
 
 
 async def perform(tool, n, until=""):

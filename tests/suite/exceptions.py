@@ -22,6 +22,38 @@ TABLE = {
         ("memory", "agent_memory"),
         "Nothing is stored outside the process.",
     ),
+    "fork": Row(
+        "A run can be forked",
+        ("agent_valkey",),
+        "That checkpointer cannot list a thread's namespaces, so a fork is refused.",
+    ),
+    "busy": Row(
+        "A second worker gets `BusyError` while a script runs",
+        ("memory", "temporal"),
+        "One interpreter takes requests in turn, and so does one workflow. The second waits for the result.",
+    ),
+    "server": Row(
+        "A script goes on when its client stops waiting",
+        ("http", "mcp", "temporal"),
+        "Elsewhere the script runs in its caller's own task or process.",
+        only=True,
+    ),
+    "caller": Row(
+        "A script stops when its caller stops waiting, and can be resumed",
+        ("http", "mcp", "temporal"),
+        "The script belongs to the server. To stop it, cancel the run.",
+    ),
+    "folder": Row(
+        "Reading or copying the store's folder costs no commit and no lock",
+        ("sqlite", "cli", "http", "mcp", "agent_sqlite"),
+        "Other hosts keep no file.",
+        only=True,
+    ),
+    "damage": Row(
+        "A journal with missing or changed entries is reported, and nothing runs",
+        ("memory", "agent_memory", "temporal"),
+        "forkpoint stores no journal there. On Temporal, the history is in the server's care.",
+    ),
     "sub-agents": Row(
         "A sub-agent's calls have the same guarantees",
         ("agent_*",),
@@ -34,3 +66,12 @@ TABLE = {
 def excuses(host, needs):
     rows = [TABLE[need] for need in needs]
     return any(any(fnmatch(host, pattern) for pattern in row.hosts) != row.only for row in rows)
+
+
+def as_markdown():
+    lines = ["| Guarantee | Where it holds | Why |", "|---|---|---|"]
+    for row in TABLE.values():
+        if row.hosts:
+            hosts = ", ".join(f"`{host}`" for host in row.hosts)
+            lines.append(f"| {row.what} | {'Only' if row.only else 'Not'} on {hosts} | {row.why} |")
+    return "\n".join(lines)

@@ -74,6 +74,10 @@ class Process:
             await asyncio.sleep(0.02)
         return found
 
+    def stop(self):
+        """Sends SIGSTOP, and returns once it has taken effect."""
+        self._server._ask(("stop", self.pid))
+
     def signal(self, number):
         assert not self.killed  # until then the server has not reaped it, so the id is still its own
         os.kill(self.pid, number)
@@ -81,12 +85,16 @@ class Process:
 
 def _serve(control):
     children, warmed = set(), set()
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that no child outlives us
     try:
         while (message := socket.recv_fds(control, _MAX_REQUEST_BYTES, 2))[0]:
             match pickle.loads(message[0]):
                 case "kill", pid:
                     children.remove(pid)
                     _kill(pid)
+                case "stop", pid:
+                    os.kill(pid, signal.SIGSTOP)
+                    os.waitid(os.P_PID, pid, os.WSTOPPED | os.WEXITED | os.WNOWAIT)
                 case "start", warm, environment, function, arguments:
                     if warm not in warmed:
                         warmed.add(warm)
@@ -118,6 +126,7 @@ def _be_child(line, errors, environment, function, arguments):
             os.dup2(descriptor, number)
         # The server's own objects remember what kind of file they were opened on.
         sys.stdout, sys.stderr = (open(n, "w", buffering=1, closefd=False) for n in (1, 2))  # noqa: SIM115
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
         os.environ.update(environment)
         function(*arguments)
     except SystemExit:

@@ -4,10 +4,12 @@ import asyncio
 import contextlib
 import copy
 import itertools
+import signal
+import sqlite3
 from dataclasses import dataclass, field
 
 from tests.suite import effects
-from tests.suite.replies import Killed, Reply
+from tests.suite.replies import Killed, Refused, Reply
 
 
 @dataclass
@@ -78,6 +80,33 @@ class Host:
         self._shared.background.append(task := asyncio.ensure_future(request))
         return task
 
+    async def may_refuse(self, request):
+        """The reply, or None. For a request that one host turns down and another takes as done already."""
+        with contextlib.suppress(Refused):
+            return await request
+
+    async def meanwhile(self, request, *, release):
+        """Makes a request while a call is held by `until`, then releases that call, and returns the reply."""
+        task = self.begin(request)
+        if self._worker.adapter.is_private:  # the request may wait for the call
+            await self.begin(self.position())  # requests are taken in order, so it has arrived
+        else:
+            await asyncio.wait([task])
+        self.release(release)
+        return await task
+
+    async def give_up(self, request, *, during):
+        """Makes a request, and stops waiting for it once a call such as `("stamp", 3)` is running."""
+        task = self.begin(request)
+        await self.reaches(*during, unless=task)
+        task.cancel()
+        await asyncio.wait([task])
+        await self.position()  # by the time of this reply, the worker has heard
+
+    def stored(self):
+        """This run as it is stored, to be damaged. See `stored.py`."""
+        return self._worker.adapter.stored(self.run_name)
+
     # Processes
 
     async def start(self):
@@ -88,6 +117,7 @@ class Host:
     async def kill(self):
         """Sends SIGKILL to the worker. What it was asked and has not answered raises `Killed`."""
         await self._worker.adapter.kill()
+        self.setup.kills += 1
         self._on_kill()
 
     async def restart(self):
@@ -95,14 +125,32 @@ class Host:
         await self.start()
 
     async def crash(self, request, *, during):
-        """Makes a request, and restarts the worker once a call such as `("stamp", 3)` is running."""
+        """Makes a request, and restarts the worker during a call such as `("stamp", 3)`, or several."""
         task = self.begin(request)
-        await self.reaches(*during, unless=task)
+        for call in during if isinstance(during, list) else [during]:
+            await self.reaches(*call, unless=task)
         await self.kill()
         task.cancel()  # a client of Temporal would wait for the next worker
         with contextlib.suppress(Killed, asyncio.CancelledError):
             raise AssertionError(f"The request ended before the kill: {await task}")
         await self.start()
+
+    @contextlib.contextmanager
+    def stalled(self):
+        """Stops the worker for the length of the block, as when its machine sleeps."""
+        processes = [each for each in self._worker.adapter.processes if not each.killed]
+        self._on_kill()
+        with contextlib.ExitStack() as stack:
+            if self.setup.store.exists():  # stopped in mid-write, it would keep SQLite locked for everyone
+                database = stack.enter_context(contextlib.closing(sqlite3.connect(self.setup.store, 60)))
+                database.execute("BEGIN IMMEDIATE")
+            for process in processes:
+                process.stop()
+        try:
+            yield
+        finally:
+            for process in processes:
+                process.signal(signal.SIGCONT)
 
     async def second_worker(self):
         """The same run, as another process serves it."""
@@ -134,6 +182,9 @@ class Host:
         """Waits until a call has had its effect. It is a failure if the task `unless` ends first."""
         await effects.eventually(lambda: self.ran(tool).count(n) >= times or (unless and unless.done()))
         assert self.ran(tool).count(n) >= times, f"{tool} {n} never ran: {unless.result()}"
+
+    async def until(self, condition):
+        await effects.eventually(condition)
 
     def release(self, name):
         """Lets the calls that were given `until: name` return."""

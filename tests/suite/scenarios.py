@@ -27,12 +27,13 @@ _AT_ONCE = 3
 _SECONDS = 120
 
 
-def scenario(*needs, tools=(), limits=None):
+def scenario(*needs, tools=(), schemas=False, limits=None):
     """Runs on every host that `exceptions.py` does not excuse from one of `needs`.
 
     Args:
         needs: Keys of `exceptions.TABLE`.
         tools: Names of files in `tools`, besides `basic`.
+        schemas: Whether there are also the tools of `schemas.py`, such as `tools.oddTree`.
         limits: Arguments of `Limits`.
     """
 
@@ -47,7 +48,7 @@ def scenario(*needs, tools=(), limits=None):
             [inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY) for name in names]
         )
         test.play, test.needs = function, needs
-        test.options = {"tool_files": ("basic", *tools), "limits": limits or {}}
+        test.options = {"tool_files": ("basic", *tools), "schemas": schemas, "limits": limits or {}}
         cases = [
             (host, language)
             for language in READERS

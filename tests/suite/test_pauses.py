@@ -1,18 +1,10 @@
-"""A call that needs approval waits for it, for as long as it takes, and then runs once."""
+"""A call that needs approval waits for it, and then runs once, as it was shown."""
+
+import pytest
 
 from tests.suite.languages import Script
+from tests.suite.replies import Refused
 from tests.suite.scenarios import scenario
-
-
-@scenario("kill")
-async def test_a_pause_outlives_its_process(host):
-    await host.run(Script(js="globalThis.laps = 0"))
-    paused = await host.run(Script(js="laps++; await tools.stamp(); await tools.gated({n: 4}); laps"))
-    assert (paused.call.tool, paused.call.args, paused.call.reason) == ("gated", {"n": 4}, "approval")
-    await host.restart()
-    assert await host.pending() == paused.pending
-    assert (await host.resume(approve=[paused.call.id])).done == 1
-    assert (host.ran("stamp"), host.ran("gated")) == ([0], [4])
 
 
 @scenario()
@@ -26,24 +18,65 @@ async def test_calls_are_decided_one_at_a_time(host):
     assert {call.id for call in (await host.resume(approve=[seven])).pending} == {five, six}
     assert (await host.resume(reject=[five])).call.id == six
     assert (await host.resume(approve=[six])).done == ["RejectedError", 60, 70]
-    assert host.ran("gated") == [6, 7]
+    assert [each.n for each in host.effects("gated")] == [7, 6]
 
 
 @scenario()
-async def test_each_branch_decides_for_itself(host):
-    paused = await host.run(Script(js='await tools.stamp(); tools.gated().then(() => "sent", () => "held")'))
-    first, second = await host.fork(), await host.fork()
-    assert (await first.resume(approve=[paused.call.id])).done == "sent"
-    assert (await second.resume(reject=[paused.call.id])).done == "held"
-    assert await host.pending() == paused.pending
-    assert (host.ran("stamp"), host.ran("gated")) == ([0], [0])
+async def test_no_catch_swallows_a_pause(host):
+    paused = await host.run(Script(js='try { await tools.gated() } catch { "no" } finally { tools.stamp() }'))
+    assert paused.call.reason == "approval"
+    assert host.effects() == []
 
 
-@scenario("kill")
-async def test_only_the_call_that_was_running_is_retried(host):
-    script = Script(js='[await tools.stamp({n: 1}), await tools.stamp({n: 2, until: "go"})]')
-    await host.crash(host.run(script), during=("stamp", 2))
-    host.release("go")
-    assert (await host.resume()).done == [1, 2]
-    first, cut_off, retried = host.keys("stamp")
-    assert first != cut_off == retried
+@scenario()
+async def test_a_call_that_was_not_awaited_pauses_too(host):
+    paused = await host.run(Script(js='tools.gated({n: 1}).then(console.log); "early"'))
+    reply = await host.resume(approve=[paused.call.id])
+    assert (reply.done, reply.stdout) == ("early", "10")
+
+
+@scenario()
+async def test_a_call_can_be_edited_or_answered(host):
+    paused = await host.run(Script(js="await Promise.all([1, 2].map(n => tools.gated({n})))"))
+    reply = await host.resume(edit={paused.id_of(1): {"n": 3}}, results={paused.id_of(2): "by hand"})
+    assert reply.done == [30, "by hand"]
+    assert host.ran("gated") == [3]
+
+
+@scenario()
+async def test_a_decision_that_does_not_fit_leaves_the_call_waiting(host):
+    paused = await host.run(Script(js="await tools.gated({n: 1})"))
+    with pytest.raises(Refused):
+        await host.resume(retry=[paused.call.id])
+    assert host.effects() == []
+    assert (await host.resume(approve=[paused.call.id])).done == 10
+
+
+@scenario()
+async def test_an_approval_that_is_sent_again_approves_nothing_else(host):
+    first = await host.run(Script(js="await tools.gated({n: 1}); await tools.gated({n: 1})"))
+    second = await host.resume(approve=[first.call.id])
+    assert second.call.id != first.call.id
+    await host.may_refuse(host.resume(approve=[first.call.id]))
+    assert await host.pending() == second.pending
+    assert host.ran("gated") == [1]
+
+
+@scenario()
+async def test_giving_up_a_paused_script_undoes_it_and_voids_its_calls(host):
+    await host.run(Script(js="let v = 1"))
+    given_up = await host.run(Script(js="v = 2; await tools.gated({n: 1})"))
+    await host.cancel()
+    later = await host.run(Script(js="await tools.gated({n: v})"))
+    assert later.call.args == {"n": 1}
+    assert later.call.id != given_up.call.id
+    assert host.effects() == []
+
+
+@scenario()
+async def test_a_script_can_offer_branches(host):
+    # Beside an approval, since an MCP server runs all the branches of a script that waits for nothing else.
+    paused = await host.run(Script(js='await Promise.all([branch(["bus", "train"]), tools.gated({n: 1})])'))
+    [offer] = [call for call in paused.pending if call.reason == "branch"]
+    assert offer.args == {"values": ["bus", "train"]}
+    assert (await host.resume(results={offer.id: "train"}, approve=[paused.id_of(1)])).done == ["train", 10]

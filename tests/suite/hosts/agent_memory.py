@@ -13,7 +13,7 @@ from forkpoint import UsageError, values
 from forkpoint.langchain import CodeInterpreterMiddleware, fork_agent
 from tests.langchain.checkpointers import open_checkpointer
 from tests.langchain.scripted import ScriptedModel, thread
-from tests.suite import model
+from tests.suite import model, schemas
 from tests.suite.adapters import Embedded, Setup
 from tests.suite.replies import read_text
 
@@ -47,12 +47,17 @@ class Adapter(Embedded):
         return "memory"
 
     async def open(self, stack):
-        setup, functions = self.setup, self.setup.functions()
+        setup = self.setup
+        tools = {each.__name__: as_langchain_has_it(each) for each in setup.functions()}
+        for name, schema in schemas.SCHEMAS.items() if setup.schemas else ():
+            tools[f"odd_{name}"] = StructuredTool(
+                name=f"odd_{name}", args_schema=schema, coroutine=_arguments
+            )
         options = {OPTIONS[name]: value for name, value in setup.limits.items()} | setup.language_option
         self.agent = create_deep_agent(
             ScriptedModel(respond=model.respond),
-            [as_langchain_has_it(each) for each in functions],
-            middleware=[CodeInterpreterMiddleware(ptc=[each.__name__ for each in functions], **options)],
+            list(tools.values()),
+            middleware=[CodeInterpreterMiddleware(ptc=list(tools), **options)],
             interrupt_on={"gated": True},
             checkpointer=await stack.enter_async_context(
                 open_checkpointer(await self.checkpointer_address())
@@ -60,7 +65,7 @@ class Adapter(Embedded):
         )
 
     async def run(self, name, code):
-        return self._result(await self.agent.ainvoke({"messages": [("user", code)]}, thread(name)))
+        return self.result_of(await self.agent.ainvoke({"messages": [("user", code)]}, thread(name)))
 
     async def resume(self, name, approve=(), reject=(), retry=(), edit=None, results=None):
         answers = {id: {"type": "approve"} for id in approve}
@@ -76,13 +81,13 @@ class Adapter(Embedded):
             output = await self.agent.ainvoke(Command(resume=answers) if answers else None, thread(name))
         except Exception as error:
             raise UsageError(str(error)) if is_invalid_resume(error) else error from None
-        return self._result(output)
+        return self.result_of(output)
 
     async def cancel(self, name):
         await self.agent.ainvoke({"messages": [("user", model.NO_SCRIPT)]}, thread(name))
 
     async def pending(self, name):
-        return [_call(each) for each in (await self.agent.aget_state(thread(name))).interrupts]
+        return [as_call(each) for each in (await self.agent.aget_state(thread(name))).interrupts]
 
     async def position(self, name):
         return (await self.agent.aget_state(thread(name))).config["configurable"]["checkpoint_id"]
@@ -91,14 +96,18 @@ class Adapter(Embedded):
         config = {"configurable": {"thread_id": name} | ({"checkpoint_id": at} if at else {})}
         return (await fork_agent(self.agent, config, [branch]))[branch]["configurable"]["thread_id"]
 
-    def _result(self, output):
+    def result_of(self, output):
         if questions := output.get("__interrupt__"):
-            return {"status": "paused", "pending": [_call(each) for each in questions]}
+            return {"status": "paused", "pending": [as_call(each) for each in questions]}
         told = next(each for each in reversed(output["messages"]) if each.type == "tool")
         return read_text(told.text, self.setup.language)
 
 
-def _call(question):
+async def _arguments(**arguments):
+    return arguments
+
+
+def as_call(question):
     value = question.value
     if (reason := REASONS.get(value.get("type"), "approval")) == "branch":
         value = {"name": "branch", "args": {"values": value["values"]}}

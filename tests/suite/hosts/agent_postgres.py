@@ -1,5 +1,6 @@
 """The same agent, on LangGraph's `AsyncPostgresSaver`. Scenarios share its tables, as users' threads do."""
 
+from tests.suite import stored
 from tests.suite.hosts import agent_memory
 
 
@@ -9,3 +10,6 @@ class Adapter(agent_memory.Adapter):
 
     async def checkpointer_address(self):
         return self.setup.address
+
+    def stored(self, name):
+        return stored.SqlThread(self.setup.address, name, table="checkpoint_writes", column="blob")

@@ -7,7 +7,7 @@ import uuid
 from pathlib import Path
 
 from forkpoint.cli import main
-from tests.suite import adapters
+from tests.suite import adapters, schemas
 from tests.suite.replies import Killed, Refused
 
 TOOLS = Path(__file__).parents[1] / "tools"
@@ -19,7 +19,7 @@ def forkpoint(*words):
 
 
 class Adapter(adapters.Adapter):
-    imports = ("forkpoint.cli.scripts", "forkpoint.cli.runs")
+    imports = ("forkpoint.cli.scripts", "forkpoint.cli.runs", "forkpoint.mcp")
 
     @classmethod
     def warm(cls):
@@ -33,7 +33,12 @@ class Adapter(adapters.Adapter):
 
     @property
     def tools(self):
-        return [word for name in self.setup.tool_files for word in ("--tools", TOOLS / f"{name}.py")]
+        words = [f"--tools={TOOLS / name}.py" for name in self.setup.tool_files]
+        if self.setup.schemas:
+            if not (config := self.setup.folder / "servers.json").exists():
+                config.write_text(json.dumps(schemas.CONFIG))
+            words.append(f"--mcp={config}")
+        return words
 
     @property
     def options(self):

@@ -19,7 +19,7 @@ class Adapter(cli.Adapter):
     imports = (*cli.Adapter.imports, "forkpoint.cli.serve")
 
     async def start(self):
-        self._is_recovering = self.setup.store.exists()
+        self._is_recovering = self.setup.kills > 0
         server = await self.launch("serve", "--port=0", *self.tools, *self.options, FORKPOINT_TOKEN=TOKEN)
         self._url = (await server.logs(r"Listening on (\S+)\n"))[1]
 

@@ -2,6 +2,8 @@
 
 from forkpoint import Interpreter, Limits
 from forkpoint.driver.results import result_json
+from forkpoint.mcp import mcp_tools
+from tests.suite import schemas
 from tests.suite.adapters import Embedded
 
 
@@ -10,12 +12,14 @@ class Adapter(Embedded):
     store = None
 
     async def open(self, stack):
-        self._open = {}
+        self._open, self._tools = {}, self.setup.functions()
+        if self.setup.schemas:
+            self._tools = await stack.enter_async_context(mcp_tools(schemas.CONFIG, tools=self._tools))
 
     def interpreter(self, name):
         if name not in self._open:
             setup = self.setup
-            options = {"tools": setup.functions(), "limits": Limits(**setup.limits), **setup.language_option}
+            options = {"tools": self._tools, "limits": Limits(**setup.limits), **setup.language_option}
             self._open[name] = Interpreter(name, store=self.store, **options)
         return self._open[name]
 
