@@ -41,6 +41,7 @@ def test_a_killed_run_ends_the_same_and_repeats_no_finished_call(point, tmp_path
 
 def test_a_short_soak():
     command = [sys.executable, "-m", "benchmarks.soak", "--kills", "20", "--scripts", "500"]
+    command += ["interpreter", "leaks"]
     soak = subprocess.run(command, capture_output=True, text=True, timeout=170)
     assert soak.returncode == 0, soak.stderr
     assert "'kills': 20" in soak.stdout

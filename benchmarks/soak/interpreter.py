@@ -1,15 +1,9 @@
-"""Kills a mixed workload at random, and compares it with the uninterrupted run. Then looks for leaks.
+"""Kills a mixed workload on an SQLite store at random, and compares it with the uninterrupted run."""
 
-python -m benchmarks.soak --kills 1000 --scripts 100000
-"""
-
-import argparse
 import asyncio
 import contextlib
-import gc
 import json
 import multiprocessing
-import os
 import random
 import sqlite3
 import tempfile
@@ -17,7 +11,6 @@ from collections import Counter
 from pathlib import Path
 
 from benchmarks import workload
-from benchmarks.measure import proportional_mib
 from forkpoint import ConflictError, Interpreter, NotFoundError, current_call, tool
 from forkpoint.driver.ledger import Ledger
 from forkpoint.driver.world import load_runtime
@@ -181,37 +174,3 @@ async def _warm_up():
 
 async def _echo(n: int) -> int:
     return n
-
-
-async def footprints(scripts):
-    """Allocated MiB and open descriptors, ten times over that many scripts, with forks and reopenings.
-
-    Libraries' pages are left out: our share of them changes as other processes come and go.
-    """
-    samples = []
-    with tempfile.TemporaryDirectory() as folder:
-        for batch in range(scripts // 100):
-            async with Interpreter("long", store=Path(folder, "runs.db"), tools=[_echo]) as js:
-                for n in range(100):
-                    assert (await js.run(f"const kept = await tools._echo({{n: {n}}}); kept")).value == n
-                async with await js.fork() as branch:
-                    assert (await branch.run("kept")).value == 99
-                if (batch + 1) % max(scripts // 1000, 1) == 0:
-                    gc.collect()
-                    samples.append(
-                        (round(proportional_mib(field="Pss_Anon"), 1), len(os.listdir("/proc/self/fd")))
-                    )
-    return samples
-
-
-if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--kills", type=int, default=1000)
-    parser.add_argument("--scripts", type=int, default=100_000)
-    parser.add_argument("--seed", type=int, default=0)
-    options = parser.parse_args()
-    print("Nothing was lost or wrongly repeated:", dict(soak(options.kills, options.seed)), flush=True)
-    if samples := asyncio.run(footprints(options.scripts)):
-        print(f"MiB and descriptors over {options.scripts:,} scripts:", samples)
-        assert samples[-1][1] == samples[0][1], "descriptors leak"
-        assert samples[-1][0] < samples[0][0] + 10, "memory grows"
