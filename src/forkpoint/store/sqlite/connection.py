@@ -71,7 +71,7 @@ class Connection:
             self._release(guard.READING)
 
     def write(self, work: Callable[[Query], T], fsync: bool) -> T:
-        return self._writing(self._transaction, ("BEGIN IMMEDIATE", work), fsync)
+        return self._writing(lambda: self._transaction("BEGIN IMMEDIATE", work), (), fsync)
 
     def execute(self, statement: tuple[str, Sequence[object]], fsync: bool) -> None:
         """A write that is one statement, with its parameters."""
