@@ -12,7 +12,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from langchain_core.runnables import RunnableConfig
 from langgraph._internal import _constants as keys
-from langgraph.checkpoint.base import CheckpointTuple
+from langgraph.checkpoint.base import BaseCheckpointSaver, CheckpointTuple
 from langgraph.pregel._loop import AsyncPregelLoop, SyncPregelLoop
 
 from forkpoint.langchain.internals.task import GraphTask
@@ -153,10 +153,9 @@ class _Start:
         return next((each for each in earlier if _CALL not in each.metadata or "|" in self._namespace), None)
 
     async def _get(self, id: str | None = None) -> CheckpointTuple | None:
-        saver, address = self._loop.checkpointer, self._address(id)
-        found: CheckpointTuple | None
-        found = saver.get_tuple(address) if self._sync else await saver.aget_tuple(address)
-        return found
+        saver: BaseCheckpointSaver[Any] = self._loop.checkpointer
+        address = self._address(id)
+        return saver.get_tuple(address) if self._sync else await saver.aget_tuple(address)
 
     async def _list(self, **options: Any) -> list[CheckpointTuple]:
         saver, address = self._loop.checkpointer, self._address(None)

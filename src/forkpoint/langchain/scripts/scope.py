@@ -50,7 +50,7 @@ class Scope:
     @contextlib.contextmanager
     def entered(self) -> Iterator[None]:
         ours = current.set(self)
-        theirs = memory.caller.set(self.memories and memory.Caller(self.memories, self.namespace))
+        theirs = memory.caller.set(memory.Caller(self.memories, self.namespace) if self.memories else None)
         try:
             yield
         finally:
