@@ -111,7 +111,7 @@ async def test_timeout(worker, caller):
         release.set()
 
 
-@pytest.mark.parametrize(("once", "interrupt_on"), [(True, None)])
+@pytest.mark.parametrize(("once", "interrupt_on"), [(True, None), (False, {"pay": True})])
 async def test_once_decides_whether_a_direct_call_that_failed_is_retried_unasked(worker, once, interrupt_on):
     def paid(n):
         attempts.append(n)
@@ -128,7 +128,8 @@ async def test_once_decides_whether_a_direct_call_that_failed_is_retried_unasked
     assert len(attempts) == (1 if once else 2)
 
 
-async def test_a_tool_that_middleware_supplies_is_refused_rather_than_run_unasked():
+@pytest.mark.parametrize("caller", ["model", "script"])
+async def test_a_tool_that_middleware_supplies_is_refused_rather_than_run_unasked(caller):
     @tool("pay")
     @forkpoint.tool(approval=True)
     def supplied(n: int) -> str:
@@ -137,10 +138,10 @@ async def test_a_tool_that_middleware_supplies_is_refused_rather_than_run_unaske
 
     @wrap_tool_call
     async def supply(request, handler):
-        return await handler(request.override(tool=supplied))
+        return await handler(request.override(tool=supplied) if request.tool.name == "pay" else request)
 
     paid = []
     agent = agent_with(None, paid.append, middleware=[supply])
     with pytest.raises(UsageError, match="Give the tool to the agent"):
-        await agent.ainvoke({"messages": [("user", plan(pay(1)))]})
+        await agent.ainvoke({"messages": [("user", CALLERS[caller](1))]})
     assert paid == []

@@ -2,14 +2,18 @@
 
 import asyncio
 import os
+import signal
+import threading
 
 import pytest
 from langchain.agents.middleware import HumanInTheLoopMiddleware
 from langgraph.checkpoint.sqlite import SqliteSaver
+from langgraph.config import get_config
 from langgraph.types import Command
 from pydantic import ValidationError
 
 from forkpoint.langchain import SandboxBackend, SandboxPtcMiddleware
+from forkpoint.langchain.internals import GraphTask
 from forkpoint.sandbox import SandboxLimits
 from tests.langchain.scripted import ScriptedModel, answer, asking, run, thread
 from tests.sandbox.leaks import descendants, until_no_process_but
@@ -148,3 +152,34 @@ async def test_going_back_to_before_a_command_asks_again(office):
     [before] = [state async for state in agent.aget_state_history(thread()) if state.next == ("tools",)]
     assert list(questions(await agent.ainvoke(None, before.config))) == [1]
     assert office.ran == ["refund 1"]
+
+
+async def test_a_waiting_call_is_announced_while_another_runs(office):
+    agent, heard = office.agent(), []
+    command = f"tool_call gate '{{}}' & {refund(7)}; wait"
+    async for event in agent.astream(asking(command), thread(), stream_mode="custom"):
+        heard.append(event["id"])
+        office.opened.set()
+    assert heard == [each.id for each in (await agent.aget_state(thread())).interrupts]
+    assert "refunded 7" in answer(await resume(agent, APPROVE))
+
+
+def test_ctrl_c_under_invoke_ends_a_command(office):
+    def step(n: int) -> None:
+        """Is where Ctrl-C comes, at 3."""
+        office.ran.append(n)
+        if n == 3:
+            noticed = threading.Event()
+            GraphTask(get_config(), sync=True).abandonments[0].add_done_callback(lambda _: noticed.set())
+            os.kill(os.getpid(), signal.SIGINT)
+            assert noticed.wait(60)
+
+    office.tools.append(step)
+    command = """for n in $(seq 60); do tool_call step "{\\"n\\": $n}"; done"""
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            office.agent().invoke(asking(command), thread())
+    finally:
+        signal.signal(signal.SIGINT, before)
+    assert office.ran == [1, 2, 3]

@@ -26,6 +26,7 @@ from forkpoint.langchain.scripts import pauses, scope
 from forkpoint.langchain.scripts.attempts import Calls, Waiting
 from forkpoint.langchain.scripts.exposed import NOTHING, Exposed, Observed, observed
 from forkpoint.langchain.scripts.overlay import Overlay
+from forkpoint.langchain.scripts.replacements import require_same_options
 from forkpoint.langchain.scripts.scope import Scope
 from forkpoint.tools import signatures
 from forkpoint.tools.functions import describe_invalid
@@ -50,6 +51,7 @@ class _Request(ToolCallRequest):
 
     def override(self, **changes: Any) -> ToolCallRequest:
         if isinstance(tool := changes.get("tool"), BaseTool) and tool is not self.tool:
+            require_same_options(self.tool, tool)
             changes["tool"] = Exposed(tool).twin
         return super().override(**changes)
 
