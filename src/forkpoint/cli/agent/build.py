@@ -78,4 +78,7 @@ def _guard(tool: Tool) -> InterruptOnConfig:
         except Exception:  # when in doubt, ask
             return True
 
-    return InterruptOnConfig(allowed_decisions=["approve", "edit", "reject", "respond"], when=when)
+    guard = InterruptOnConfig(allowed_decisions=["approve", "edit", "reject", "respond"])
+    if callable(tool.approval):
+        guard["when"] = when
+    return guard
