@@ -234,6 +234,18 @@ def test_a_run_waits_for_a_server_that_is_down(cli):
     assert cli("approve", "job", "1", *options).out == "post\n"
 
 
+def test_a_tool_is_read_only_if_its_server_or_a_pattern_says_so(cli):
+    sources = ("--tools", "shop.py", "--mcp", write_config(q=quirky()))
+
+    def readers(*options):
+        return {each["name"] for each in cli("tools", *sources, *options, "--json").json if each["read_only"]}
+
+    hinted = readers()
+    assert "search_tools" in hinted and any(name.startswith("q.") for name in hinted)
+    assert readers("--read-only", "q.post", "--read-only", "refun*") - hinted == {"q.post", "refund"}
+    assert cli("tools", *sources[:2], "--read-only", "zebra").is_refusal("read-only pattern 'zebra'")
+
+
 def test_the_tools_command(cli):
     sources = ("--tools", "shop.py", "--mcp", write_config(crm=quirky("many")))
     assert len(cli("tools", *sources, "--json").json) == 507

@@ -62,11 +62,23 @@ def tool_sources(command: Command) -> Command:
         metavar="PATTERN",
         help="Calls to tools that match, such as 'github.create_*', wait for approval. Repeatable.",
     )
+    @click.option(
+        "--read-only",
+        multiple=True,
+        metavar="PATTERN",
+        help="Tools that match, such as 'github.get_*', have no effect, so a preview runs them. Repeatable.",
+    )
     @functools.wraps(command)
     def wrapper(
-        *args: Any, files: tuple[Path, ...], configs: tuple[Path, ...], ask: tuple[str, ...], **rest: Any
+        *args: Any,
+        files: tuple[Path, ...],
+        configs: tuple[Path, ...],
+        ask: tuple[str, ...],
+        read_only: tuple[str, ...],
+        **rest: Any,
     ) -> Any:
-        return command(*args, sources=ToolSources(files=files, configs=configs, ask=ask), **rest)
+        sources = ToolSources(files=files, configs=configs, ask=ask, read_only=read_only)
+        return command(*args, sources=sources, **rest)
 
     return wrapper
 
