@@ -1,6 +1,7 @@
 """A durable, forkable code interpreter for AI agents."""
 
 from forkpoint.driver.limits import Limits
+from forkpoint.driver.plans import Plan
 from forkpoint.driver.results import Result
 from forkpoint.errors import (
     BusyError,
@@ -25,6 +26,7 @@ __all__ = [
     "Limits",
     "MissingExtraError",
     "NotFoundError",
+    "Plan",
     "ReplayError",
     "Result",
     "Runs",

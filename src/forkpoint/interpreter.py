@@ -14,15 +14,21 @@ from forkpoint.checks import check_number
 from forkpoint.driver import names
 from forkpoint.driver.branches import run_branches
 from forkpoint.driver.decisions import Decisions
+from forkpoint.driver.effects import staging
+from forkpoint.driver.effects.preview import preview
+from forkpoint.driver.effects.staging import Effects
+from forkpoint.driver.effects.undo import revert
 from forkpoint.driver.history import Moment, moments
 from forkpoint.driver.limits import Limits
+from forkpoint.driver.plans import Plan
+from forkpoint.driver.record import Call
 from forkpoint.driver.results import Result
 from forkpoint.driver.run import FORK_TIMEOUT, Run, Setup
 from forkpoint.driver.world import current_world
 from forkpoint.errors import BusyError, UsageError
 from forkpoint.languages.registry import check_language
 from forkpoint.store import Location, open_store
-from forkpoint.store.base import Store, StoredJournal
+from forkpoint.store.base import Store, StoredJournal, first_position
 from forkpoint.store.locations import check_location
 from forkpoint.store.memory import MemoryJournal
 from forkpoint.store.names import check_name
@@ -98,6 +104,8 @@ class Interpreter:
         self._location, self._fsync = store, fsync
         self._run: Run | None = None
         self._release: Callable[[], object] | None = None
+        self._plan: Plan | None = None
+        """The latest preview, whose lines the next one may amend."""
         self._closed = False
         self._activity = _Activity()
 
@@ -120,25 +128,68 @@ class Interpreter:
         async with self._using() as run:
             return await run.script(code, id)
 
+    async def repair(self, code: str, *, id: str | None = None, allow_changed: bool = False) -> Result:
+        """Runs a corrected script in place of the latest one, which failed, from the variables before that.
+
+        Calls that the failed script made get their recorded results, and do not run again.
+
+        Args:
+            id: As for `run`.
+            allow_changed: Also run effects that may be changed forms of ones that have happened.
+        """
+        async with self._using() as run:
+            return await run.script(code, id, repair=True, allow_changed=allow_changed)
+
+    async def preview(
+        self,
+        code: str | None = None,
+        *,
+        reject: Iterable[str] | Mapping[str, str] = (),
+        edit: Mapping[str, Mapping[str, Any]] | None = None,
+        repair: bool = False,
+        allow_changed: bool = False,
+    ) -> Plan:
+        """The effects that a script would have, or the rest of the paused one. Only reads run.
+
+        Args:
+            reject: Lines of the plan to leave out, by id.
+            edit: Lines of the plan to give other arguments.
+            repair: Preview the script as `repair` would run it.
+            allow_changed: As for `repair`.
+        """
+        async with self._using() as run:
+            self._plan = await preview(
+                run,
+                code,
+                repair=repair,
+                allow_changed=allow_changed,
+                reject=reject,
+                edit=edit,
+                earlier=self._plan,
+            )
+            return self._plan
+
     async def resume(
         self,
         *,
-        approve: Iterable[str] = (),
+        approve: Iterable[str] | Plan = (),
         reject: Iterable[str] | Mapping[str, str] = (),
         edit: Mapping[str, Mapping[str, Any]] | None = None,
         results: Mapping[str, Any] | None = None,
         retry: Iterable[str] = (),
+        by: str | None = None,
     ) -> Result:
         """Decides on pending calls, by id, and carries the script on. Either all are recorded or none.
 
         Args:
-            approve: Calls to run.
+            approve: Calls to run, or a plan from `preview`.
             reject: Calls that fail in the script. A mapping gives each a reason.
             edit: Calls to run with other arguments.
             results: Calls to answer without running the tool.
             retry: Uncertain calls to run again.
+            by: Who decided, for the record.
         """
-        decisions = Decisions(approve=approve, reject=reject, edit=edit, results=results, retry=retry)
+        decisions = Decisions(approve=approve, reject=reject, edit=edit, results=results, retry=retry, by=by)
         async with self._using() as run:
             return await run.resume(decisions)
 
@@ -148,35 +199,71 @@ class Interpreter:
             return await run.cancel()
 
     async def fork(
-        self, name: str | None = None, *, at: int | None = None, timeout: float = FORK_TIMEOUT
+        self,
+        name: str | None = None,
+        *,
+        at: int | None = None,
+        timeout: float = FORK_TIMEOUT,
+        effects: Effects = "run",
     ) -> "Interpreter":
         """An open copy of this interpreter, as it is now or was at a position from `history()`.
 
-        If calls are running, this holds new ones back and waits up to `timeout` seconds for them.
+        If calls are running, this holds new ones back and waits up to `timeout` seconds for them. With
+        `effects="stage"`, the copy only plans its effects, until it is committed.
         """
         name = names.new_branch_name(self._world, self._name) if name is None else name
         check_name(name)
         if timeout is not None:
             check_number("timeout", timeout, 0, whole=False)
         async with self._using() as run:
-            return self._branch(name, await run.fork(name, at, timeout))
+            return self._branch(name, await run.fork(name, at, timeout, stage=staging.is_staging(effects)))
 
-    async def run_branches(self) -> list[Branch]:
+    async def run_branches(self, *, effects: Effects = "run") -> list[Branch]:
         """Runs every branch that the paused script offers through `branch([...])`, and their branches.
 
         This interpreter stays paused. Calling this again continues the same branches.
         """
         async with self._using() as run:
-            leaves = await run_branches(run, self._name)
+            leaves = await run_branches(run, self._name, stage=staging.is_staging(effects))
             return [
                 Branch(values=leaf.values, result=leaf.result, interpreter=self._branch(leaf.name, leaf.run))
                 for leaf in leaves
             ]
 
+    async def plan(self) -> Plan:
+        """In a staged branch: the effects that `commit` would have."""
+        async with self._using() as run:
+            return await staging.plan(run)
+
+    async def commit(self, *, approve: Plan | None = None, by: str | None = None) -> Result:
+        """In a staged branch: runs its scripts again, with their effects. One branch of a fork may do this.
+
+        After a crash, calling this again carries on.
+
+        Args:
+            approve: The branch's `plan()`, which approves the calls in it. Without it they ask as usual.
+            by: Who approved it, for the record.
+        """
+        async with self._using() as run:
+            return await staging.commit(run, self._name, approve=approve, by=by)
+
+    async def revert(self, *, since: int | None = None, by: str | None = None) -> Result:
+        """Takes back the latest script's effects, or all since a position, with their tools' `revert`.
+
+        The result's value has the ids that were `reverted`, and what was `not_reverted`, with the reasons.
+        """
+        async with self._using() as run:
+            return await revert(run, since=since, by=by)
+
+    async def calls(self) -> list[Call]:
+        """Every call that this run's scripts have asked for, oldest first."""
+        async with self._using() as run:
+            return await run.calls()
+
     async def history(self) -> list[Moment]:
         """Everything that has happened in this run, oldest first."""
         journal = (await self._open()).journal
-        start = journal.start if isinstance(journal, MemoryJournal) else 0
+        start = first_position(journal)
         return list(moments(await journal.read(start), after=start))
 
     async def close(self) -> None:

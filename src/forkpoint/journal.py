@@ -17,9 +17,12 @@ from forkpoint.values import dump_json
 if TYPE_CHECKING:
     from pydantic import TypeAdapter
 
-FORMAT = 1
+FORMAT = 2
 
 _END_OF_TIME = 2**63 // 10**6  # the guest's clock counts nanoseconds
+
+STAND_IN = "fp-stand-in-"
+"""Followed by a call's id, this marks the strings in the made-up result of a call that did not run."""
 
 BRANCH_TOOL = "branch()"
 """The tool name under which a script's `branch([...])` is recorded. No real tool may have it."""
@@ -53,6 +56,8 @@ class Surface(NamedTuple):
     """Tools whose every call needs approval, even if the script is carried on by a host that forgot."""
     signatures: dict[str, Signature] | None = None
     """By the tool's own name, if the language needs them."""
+    reads: tuple[str, ...] = ()
+    """Tools that have no effect."""
 
 
 class Budget(NamedTuple):
@@ -78,6 +83,30 @@ class Hold(NamedTuple):
     reason: str
     detail: str | None = None
     """What a call that paused itself wants its host to know."""
+    repeats: int | None = None
+    """A call with the same tool and arguments that a failed script has made already."""
+    args: str | None = None
+    """Its arguments under the tool's own names, if it wrote them otherwise. A person is shown these."""
+
+
+class Divert(NamedTuple):
+    """A call that does not simply go to its tool."""
+
+    id: int
+    how: str
+    """One of:
+
+    - `record`: it gets the outcome of the call `earlier`, and does not run.
+    - `again`: it is another attempt at the call `earlier`.
+    - `staged`, or `gated` if it would need approval: it gets a stand-in, and does not run.
+    - `revert`: it takes back the call `earlier`.
+    """
+    earlier: int | None = None
+    """For a call that gets a stand-in, this is as `Hold.repeats`."""
+    key: str | None = None
+    """Its idempotency key, if that is not its own."""
+    args: str | None = None
+    """Its arguments, if they are not as asked: a person edited them before, or as in `Hold.args`."""
 
 
 class Outcome(NamedTuple):
@@ -101,6 +130,61 @@ class Failure(NamedTuple):
     stack: str = ""
 
 
+class Span(NamedTuple):
+    """The entries of one script: those after the position `after`, up to and including `upto`."""
+
+    after: int
+    upto: int
+    uid: str
+    """The branch's uid at `after`."""
+
+
+class Redo(NamedTuple):
+    """Has a script start as an earlier one did, and answers its calls from what earlier scripts recorded."""
+
+    kind: str
+    """`repair`, `commit`, `test` (a replay of an exported run), `plan` (it was previewed) or `revert`."""
+    heap: int | None
+    """The position whose variables it starts with. None: those that there are."""
+    seed: str
+    clock: int
+    record: tuple[Span, ...] = ()
+    strict: bool = True
+    """Whether to stop at an effect that may be a changed form of a recorded one."""
+    failure: Failure | None = None
+    """In a commit: how the script failed when it was staged, if it did."""
+    since: int = 0
+    """In a revert: only calls that started after this position are taken back."""
+
+
+class Line(NamedTuple):
+    """A decision that was made in advance, about the next call with this tool and these arguments."""
+
+    tool: str
+    args: str
+    verb: str
+    """`approve`, `edit`, `reject`, or `ask`: an edit that has lapsed, so that the call waits for a person."""
+    value: str | None = None
+    """The edited arguments, or the reason for rejecting."""
+
+
+class Grant(NamedTuple):
+    """An approved plan."""
+
+    lines: list[Line]
+    by: str | None
+    clock: int | None
+    """The time that the preview saw. The script sees it too while lines are left, so that dates match."""
+
+
+class Stage(NamedTuple):
+    """Where a staged branch left the nearest ancestor that is not staged."""
+
+    name: str | None
+    uid: str
+    position: int
+
+
 class Open(NamedTuple):
     """The first entry."""
 
@@ -116,6 +200,8 @@ class Fork(NamedTuple):
 
     time: int
     uid: str
+    stage: Stage | None = None
+    """From here on, effects get stand-ins and do not run."""
 
 
 class Script(NamedTuple):
@@ -127,6 +213,8 @@ class Script(NamedTuple):
     budget: Budget
     surface: Surface | None
     """None: the same as for the previous script."""
+    redo: Redo | None = None
+    grant: Grant | None = None
 
 
 class Calls(NamedTuple):
@@ -136,6 +224,7 @@ class Calls(NamedTuple):
     asked: list[Ask]
     started: list[int]
     held: list[Hold]
+    diverted: tuple[Divert, ...] = ()
 
 
 class Results(NamedTuple):
@@ -143,6 +232,10 @@ class Results(NamedTuple):
 
     time: int
     outcomes: list[Outcome]
+    clock: int | None = None
+    """The time that the script is told, if not `time`."""
+    seed: str | None = None
+    """Restarts the random stream as a fork did, in the script that is being run again."""
 
 
 class Decided(NamedTuple):
@@ -153,6 +246,11 @@ class Decided(NamedTuple):
     outcomes: list[Outcome]
     by: str | None = None
     """Who decided."""
+    clock: int | None = None
+    seed: str | None = None
+    grant: Grant | None = None
+    used: tuple[int, ...] = ()
+    """The lines of the approved plan, by index, that these decisions come from."""
 
 
 class Paused(NamedTuple):
@@ -180,9 +278,35 @@ class End(NamedTuple):
     failure: Failure | None
     stdout: str
     notes: list[str]
+    told: tuple[str, ...] = ()
+    """Further notes, on which effects happened."""
+    span: Span | None = None
+    goes_on: bool = False
+    """It is part of a commit, whose next script follows."""
 
 
-Entry = Open | Fork | Script | Calls | Results | Decided | Paused | Stopped | End
+class Commit(NamedTuple):
+    """A staged branch goes back to variables that saw no stand-in, to run its scripts again in earnest."""
+
+    time: int
+    heap: int | None
+    scripts: list[Span]
+    """With none and no `heap`, what was left of an earlier commit is given up."""
+    grant: Grant | None = None
+
+
+class Claimed(NamedTuple):
+    """In a parent: of the staged branches that left it at the position `at`, this is the one that commits."""
+
+    time: int
+    at: int
+    uid: str
+    name: str
+    took_script: bool
+    """The parent's unfinished script goes on in that branch, so it must not go on here too."""
+
+
+Entry = Open | Fork | Script | Calls | Results | Decided | Paused | Stopped | End | Commit | Claimed
 
 KINDS: dict[type, str] = {cls: cls.__name__.lower() for cls in get_args(Entry)}
 _CLASSES = {kind: cls for cls, kind in KINDS.items()}

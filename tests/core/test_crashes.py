@@ -13,7 +13,8 @@ from tests.core.victim import executions
 EXPECTED = [[1, 10, [30, 40, 50], "paid", 60], [1, [30, 40, 50]]]
 LABELS = [*(f"step{n}" for n in range(1, 7)), "pay"]
 
-COMMITS = [*(f"{kind}:1" for kind in journal.KINDS.values()), "snapshot:1", "snapshot:3", "script:3", "end:2"]
+KINDS = [kind for kind in journal.KINDS.values() if kind not in ("commit", "claimed")]  # see tests/effects
+COMMITS = [*(f"{kind}:1" for kind in KINDS), "snapshot:1", "snapshot:3", "script:3", "end:2"]
 POINTS = {f"{side}:{commit}": [] for commit in COMMITS for side in ("before", "after")}
 POINTS |= {point: [] for point in ("inside:insert:2", "inside:delete:1", "after:delete:1", "inside:pay:1")}
 POINTS |= {"after:calls:3": [], "after:calls:6": [], "after:results:3": [], "before:results:6": []}

@@ -5,7 +5,7 @@ import pytest
 
 from forkpoint import BusyError, ConflictError, Interpreter, Limits, NotFoundError
 from forkpoint.driver import idle
-from forkpoint.driver.history import Timeline
+from forkpoint.driver.timeline import Timeline
 from forkpoint.store import open_store
 
 

@@ -18,7 +18,7 @@ import httpx
 import pytest
 
 from forkpoint import Interpreter, Runs, tool
-from forkpoint.driver.history import Timeline
+from forkpoint.driver.timeline import Timeline
 from forkpoint.store import open_store
 from tests.server.process import COMMAND, PLAIN, Server, environment, error_of, run_path, until
 

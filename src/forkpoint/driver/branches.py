@@ -31,7 +31,9 @@ class Leaf(NamedTuple):
     run: Run
 
 
-async def run_branches(run: Run, name: str, carry_on: CarryOn = Run.resume) -> list[Leaf]:
+async def run_branches(
+    run: Run, name: str, carry_on: CarryOn = Run.resume, *, stage: bool = False
+) -> list[Leaf]:
     """Runs every branch of the paused run called `name`, and their branches. The run stays paused."""
     slots = asyncio.Semaphore(_AT_ONCE)
 
@@ -39,8 +41,12 @@ async def run_branches(run: Run, name: str, carry_on: CarryOn = Run.resume) -> l
         async def follow(index: int, value: Any) -> list[Leaf]:
             own_name = names.branch_name(name, names.offer_label(offer.id, index, value))
             async with slots:
-                child = await _find_or_fork(parent, own_name)
-                undecided = int(offer.id) in (await child.ledger()).calls
+                child = await _find_or_fork(parent, own_name, stage)
+                found = await child.ledger()
+                if bool(found.stage or found.committed) != (stage or bool((await parent.ledger()).stage)):
+                    how = "with" if found.stage or found.committed else "without"
+                    raise ConflictError(f"These branches have been run already, {how} staging their effects.")
+                undecided = int(offer.id) in found.calls
                 result = await carry_on(child, Decisions(results={offer.id: value}) if undecided else None)
             if further := _offer_in(result.pending):
                 return await explore(child, own_name, further, [*path, value])
@@ -65,15 +71,14 @@ def _offer_in(pending: list[PendingCall]) -> PendingCall | None:
     return next((call for call in pending if call.reason == "branch"), None)
 
 
-async def _find_or_fork(parent: Run, name: str) -> Run:
+async def _find_or_fork(parent: Run, name: str, stage: bool) -> Run:
     ours = parent.journal
     if isinstance(ours, StoredJournal):
         with contextlib.suppress(NotFoundError):
             if (found := await ours.store.journal(name)).parent_id == ours.id:
                 return Run(found, parent.world, parent.setup)
-        return await parent.fork(name)
+        return await parent.fork(name, stage=stage)
     if name not in parent.offered:
-        parent.offered.setdefault(name, await parent.fork(name))
-    elif parent.offered[name].was_interrupted:
-        parent.offered[name] = Run(parent.offered[name].journal, parent.world, parent.setup)
+        parent.offered.setdefault(name, await parent.fork(name, stage=stage))
+    parent.offered[name] = parent.offered[name].usable()
     return parent.offered[name]

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple, Self
 
 from forkpoint import values
 from forkpoint.driver.ledger import Ledger, OpenCall
+from forkpoint.driver.plans import Plan
 from forkpoint.errors import ConflictError, NotFoundError, UsageError
 from forkpoint.journal import Decided, Outcome, Release
 from forkpoint.tools.tool import BadArguments
@@ -91,10 +92,12 @@ def check_by(by: object) -> None:
         )
 
 
-def failed(id: int, name: str, message: str) -> Outcome:
+def failed(id: int, name: str, message: str, *, unsure: bool = False) -> Outcome:
+    """`unsure`: the call may have taken effect all the same."""
     if len(message) > 20_000:
         message = f"{message[:20_000]}… ({len(message) - 20_000:,} more characters)"
-    return Outcome(id, False, values.dump_json({"name": name, "message": message}))
+    error: dict[str, object] = {"name": name, "message": message}
+    return Outcome(id, False, values.dump_json(error | {"unsure": True} if unsure else error))
 
 
 def rejection(id: int, tool: str, why: object) -> Outcome:
@@ -103,7 +106,7 @@ def rejection(id: int, tool: str, why: object) -> Outcome:
 
 @dataclass(frozen=True, kw_only=True)
 class Decisions:
-    approve: Iterable[str] = ()
+    approve: Iterable[str] | Plan = ()
     reject: Iterable[str] | Mapping[str, str] = ()
     """A mapping gives the reason that the script is told."""
     edit: Mapping[str, Mapping[str, Any]] | None = None
@@ -119,6 +122,15 @@ class Decisions:
         for name in ("approve", "reject", "retry"):  # they may be read more than once
             if isinstance(ids := getattr(self, name), Iterator):
                 object.__setattr__(self, name, list(ids))
+        if self.plan and (self.reject or self.edit or self.results or self.retry or self.answers):
+            raise UsageError(
+                "A plan is approved as it was shown, with no other decision. To leave out or edit calls, "
+                "preview again with reject= or edit=, and approve the new plan."
+            )
+
+    @property
+    def plan(self) -> Plan | None:
+        return self.approve if isinstance(self.approve, Plan) else None
 
     @classmethod
     def of(
@@ -171,6 +183,8 @@ class Decisions:
                 released.append(Release(call.id, edited(call, value, toolbox) if verb == "edit" else None))
         for id, answer in _items("answers", self.answers):
             released.append(Release(take(id, "approve").id, None, values.encode(answer, "answer")))
+        if seen:
+            ledger.require_not_taken()
         return Decided(time, released, outcomes, self.by) if seen else None
 
 
@@ -187,15 +201,17 @@ def _held_call(ledger: Ledger, id: object) -> OpenCall:
     raise NotFoundError(f"There is no call with the id {id!r:.80}. {hint}")
 
 
-def edited(call: OpenCall, args: object, toolbox: Toolbox | None) -> str:
+def edited(call: OpenCall, args: object, toolbox: Toolbox | None, shown_id: str | None = None) -> str:
+    """The text of a call's new arguments, once they have been checked."""
+    id = shown_id or call.id
     if not isinstance(args, Mapping):
-        raise UsageError(f"The new arguments of call {call.id} must be a mapping, not {args!r:.80}.")
+        raise UsageError(f"The new arguments of call {id} must be a mapping, not {args!r:.80}.")
     text = values.encode(args, "args")
     if toolbox and (tool := toolbox.get(call.tool)):
         try:
             tool.validate(values.decode(text))
         except BadArguments as error:
-            raise UsageError(f"Bad arguments for call {call.id} to {call.tool}: {error}") from None
+            raise UsageError(f"Bad arguments for call {id} to {call.tool}: {error}") from None
     return text
 
 

@@ -1,7 +1,8 @@
 """Takes calls from asked to finished: validation, approval, concurrency, timeouts and recovery.
 
 It knows nothing of JavaScript, so the sandbox uses it too. Its owner alternates `start` and `collect`
-from one task, and `wait`s when neither has anything to do.
+from one task, and `wait`s when neither has anything to do. `steering.py` extends it for scripts whose calls
+may be answered without their tools.
 """
 
 import asyncio
@@ -17,7 +18,18 @@ from forkpoint.driver.ledger import Ledger, OpenCall
 from forkpoint.driver.limits import Limits
 from forkpoint.driver.world import World
 from forkpoint.errors import NotFoundError
-from forkpoint.journal import BRANCH_TOOL, Ask, Calls, Entry, Hold, Outcome, Results
+from forkpoint.journal import (
+    BRANCH_TOOL,
+    STAND_IN,
+    Ask,
+    Calls,
+    Divert,
+    Entry,
+    Failure,
+    Hold,
+    Outcome,
+    Results,
+)
 from forkpoint.tools.tool import AbortRun, Attempt, BadArguments, CallFailed, CallPaused, Tool, serving
 from forkpoint.tools.toolbox import Toolbox
 
@@ -46,8 +58,9 @@ class Dispatcher:
         self._loop = asyncio.get_running_loop()
         self._tracer = tracing.tracer(world)
         self._ready: deque[tuple[int, Tool, Any]] = deque()
-        self._cleared: list[tuple[int, Tool, Any]] = []
-        """Screened since the last `start`, and found to need no approval."""
+        self._screened: list[tuple[Ask, Tool, Any, bool]] = []
+        """Screened since the last `start`, with whether they need approval."""
+        self._diverted: list[Divert] = []
         self._tasks: dict[int, asyncio.Task[None]] = {}
         self._holds: list[Hold] = []
         self._outcomes: list[Outcome] = []
@@ -58,7 +71,7 @@ class Dispatcher:
     @property
     def quiet(self) -> bool:
         """No tool is running, and nothing has happened that is not committed."""
-        return not (self._tasks or self._outcomes or self._holds or self._fatal or self._cleared)
+        return not (self._tasks or self._outcomes or self._holds or self._fatal or self._screened)
 
     @property
     def idle(self) -> bool:
@@ -71,17 +84,21 @@ class Dispatcher:
 
     @property
     def has_news(self) -> bool:
-        return bool(self._outcomes or self._holds or self._fatal or self._cleared)
+        return bool(self._outcomes or self._holds or self._fatal or self._screened)
 
     def adopt(self, calls: Sequence[OpenCall]) -> None:
         """Takes on open calls that nobody is working on: after a decision, a fork or a crash."""
         for call in calls:
             if call.state == "asked":
-                self._admit(Ask(call.id, call.tool, call.args), gated=True)
+                self._admit(Ask(call.id, call.tool, call.args, call.line), gated=True)
             elif call.state == "running" and (tool := self._toolbox.get(call.tool)) and self._is_once(tool):
                 self._holds.append(Hold(call.id, "uncertain"))
             elif call.state != "held":
                 self._admit(Ask(call.id, call.tool, call.args), gated=False)
+
+    def divert(self, divert: Divert) -> None:
+        """Has the next `start` record that a call does not simply go to its tool."""
+        self._diverted.append(divert)
 
     async def start(self, asked: Sequence[Ask] = (), *, launch: bool = True) -> None:
         """Records new calls, holds and starts in one commit, and only then starts the tools."""
@@ -89,35 +106,28 @@ class Dispatcher:
             self._admit(ask, gated=True)
             if index % 100 == 99:
                 await self._world.breathe(100 * _CALL_COST)
-        if self._cleared:
-            self._ready += self._cleared
-            self._cleared = []
+        while self._screened:
+            ask, tool, arguments, waits = self._screened.pop(0)
+            (self._ask_approval if waits else self._enqueue)(ask, tool, arguments)
         free = self._limits.concurrency - len(self._tasks) if launch and not self._fatal else 0
         starting = [self._ready.popleft() for _ in range(min(free, len(self._ready)))]
-        if not (asked or starting or self._holds):
+        if not (asked or starting or self._holds or self._diverted):
             return
         holds, self._holds = self._holds, []
-        again = {id for id, _, _ in starting if id in self._ledger.calls and self._ledger.calls[id].owner}
-        await self._commit(Calls(self._world.now(), list(asked), [each[0] for each in starting], holds))
+        diverted, self._diverted = tuple(self._diverted), []
+        calls, ids = self._ledger.calls, [each[0] for each in starting]
+        before = {id: (not calls[id].owner, calls[id].state == "released") for id in ids if id in calls}
+        await self._commit(Calls(self._world.now(), list(asked), ids, holds, diverted))
         for id, tool, arguments in starting:
-            call = self._ledger.calls[id]
-            attempt = Attempt(
-                id,
-                tool.name,
-                call.args,
-                call.owner or "",
-                self._world,
-                call.detail,
-                call.answer,
-                id not in again,
-            )
+            is_first, is_approved = before.get(id, (True, False))
+            attempt = self._attempt(self._ledger.calls[id], tool, is_first=is_first, is_approved=is_approved)
             self._tasks[id] = self._loop.create_task(self._serve(tool, arguments, attempt))
 
     async def collect(self) -> list[Outcome]:
         """Commits the outcomes that are ready as one entry, and returns them."""
         outcomes, self._outcomes = self._outcomes, []
         if outcomes:
-            await self._commit(Results(self._world.now(), outcomes))
+            await self._commit(self._results(outcomes))
         if self._fatal:
             raise self._fatal
         return outcomes
@@ -125,7 +135,19 @@ class Dispatcher:
     async def collect_recorded(self) -> None:
         """Like `collect`, at a moment when calls may have been asked for but not yet recorded."""
         if self.has_news and all(outcome.id in self._ledger.calls for outcome in self._outcomes):
-            await self.collect()
+            await Dispatcher.collect(self)
+
+    def dead_end(self) -> Failure | None:
+        """Why the script must be stopped, if it must."""
+        return None
+
+    def is_early(self, timer: int) -> bool:
+        """Whether a timer of the script's fires now, without waiting for its time."""
+        return False
+
+    def tick(self, timer: int) -> Results:
+        """The entry that wakes the script for a timer."""
+        return Results(max(self._world.now(), timer), [])
 
     def interrupt(self, error: BaseException) -> None:
         """Has the owner's next `collect` raise, once it has saved what had finished."""
@@ -174,13 +196,30 @@ class Dispatcher:
         self._fatal = None
         self._outcomes = [outcome for outcome in self._outcomes if outcome.id in self._ledger.calls]
         with contextlib.suppress(Exception):  # the store may be the very thing that failed
-            await self.collect()
+            await Dispatcher.collect(self)
 
     def _is_once(self, tool: Tool) -> bool:
         return tool.once or (tool.name in self._gated and not tool.approval)
 
-    def _admit(self, ask: Ask, *, gated: bool) -> None:
-        """Sends a call on its way: refused, held, or ready to start."""
+    def _results(self, outcomes: list[Outcome]) -> Results:
+        return Results(self._world.now(), outcomes)
+
+    def _attempt(self, call: OpenCall, tool: Tool, *, is_first: bool, is_approved: bool) -> Attempt:
+        return Attempt(
+            call.id,
+            tool.name,
+            call.args,
+            call.owner or "",
+            self._world,
+            call.detail,
+            call.answer,
+            is_first,
+            call.key,
+            is_approved,
+        )
+
+    def _admit(self, ask: Ask, *, gated: bool, held: bool = False) -> None:
+        """Sends a call on its way: refused, held, or ready to start. With `held`, it waits for a person."""
         if ask.tool == BRANCH_TOOL:
             if problem := _branch_problem(ask, self._ledger, self._limits):
                 self._outcomes.append(problem)
@@ -201,25 +240,34 @@ class Dispatcher:
         except Exception as error:  # from the tool's own validators
             self._outcomes.append(self._failure(ask.id, tool, error))
             return
-        if gated and tool.name in self._gated:
-            self._holds.append(Hold(ask.id, "approval"))
-        elif gated and tool.screen:
-            self._tasks[ask.id] = self._loop.create_task(self._screen(ask.id, tool, arguments))
-        elif gated and tool.approval and needs_approval(tool, arguments):
-            self._holds.append(Hold(ask.id, "approval"))
+        if not gated:
+            self._enqueue(ask, tool, arguments)
+        # An effect whose arguments hold a made-up result, as when a model has copied one, is always shown.
+        elif held or tool.name in self._gated or (STAND_IN in ask.args and not tool.read_only):
+            self._ask_approval(ask, tool, arguments)
+        elif tool.screen:
+            self._tasks[ask.id] = self._loop.create_task(self._screen(ask, tool, arguments))
+        elif tool.approval and needs_approval(tool, arguments):
+            self._ask_approval(ask, tool, arguments)
         else:
-            self._ready.append((ask.id, tool, arguments))
+            self._enqueue(ask, tool, arguments)
 
-    async def _screen(self, id: int, tool: Tool, arguments: Any) -> None:
+    def _enqueue(self, ask: Ask, tool: Tool, arguments: Any) -> None:
+        self._ready.append((ask.id, tool, arguments))
+
+    def _ask_approval(self, ask: Ask, tool: Tool, arguments: Any) -> None:
+        self._hold(Hold(ask.id, "approval", args=shown_args(tool, ask.args)))
+
+    def _hold(self, hold: Hold) -> None:
+        self._holds.append(hold)
+
+    async def _screen(self, ask: Ask, tool: Tool, arguments: Any) -> None:
         try:
-            if tool.screen is None or await tool.screen(arguments):
-                self._holds.append(Hold(id, "approval"))
-            else:
-                self._cleared.append((id, tool, arguments))
+            self._screened.append((ask, tool, arguments, tool.screen is None or await tool.screen(arguments)))
         except Exception as error:
-            self._outcomes.append(self._failure(id, tool, error))
+            self._outcomes.append(self._failure(ask.id, tool, error))
         finally:
-            del self._tasks[id]
+            del self._tasks[ask.id]
             self.wake()
 
     async def _serve(self, tool: Tool, arguments: Any, attempt: Attempt) -> None:
@@ -234,7 +282,7 @@ class Dispatcher:
             self._outcomes.append(outcome)
         except CallPaused as pause:
             detail = None if pause.detail is None else values.encode(pause.detail, "detail")
-            self._holds.append(Hold(attempt.id, pause.reason, detail))
+            self._hold(Hold(attempt.id, pause.reason, detail))
         except AbortRun as abort:
             self._fatal = abort.cause
         except GeneratorExit:  # collected with its event loop, so there is nobody to wake
@@ -265,17 +313,17 @@ class Dispatcher:
         try:
             return Outcome(attempt.id, True, values.encode(value, "result"))
         except values.UnrepresentableError as error:
-            return failed(attempt.id, "ToolError", f"{tool.name} ran, but its {error}.")
+            return failed(attempt.id, "ToolError", f"{tool.name} ran, but its {error}.", unsure=True)
         except Exception as error:  # from the value's own serialiser
-            return self._failure(attempt.id, tool, error)
+            return self._failure(attempt.id, tool, error, unsure=True)
 
-    def _failure(self, id: int, tool: Tool, error: Exception) -> Outcome:
+    def _failure(self, id: int, tool: Tool, error: Exception, *, unsure: bool = False) -> Outcome:
         name = error.name if isinstance(error, CallFailed) else "ToolError"
         try:
             message = str(self._redact(tool.name, error)) if self._redact else describe_exception(error)
         except Exception:  # what could not be redacted must not be recorded
             message = f"{tool.name} failed."
-        return failed(id, name, message)
+        return failed(id, name, message, unsure=unsure or (isinstance(error, CallFailed) and error.unsure))
 
 
 def describe_exception(error: BaseException) -> str:
@@ -305,6 +353,13 @@ async def within_timeout(tool: Tool, call: Awaitable[Any]) -> Any:
             raise
         message = f"{tool.name} did not finish within {tool.timeout:g} s. It may still take effect."
         raise CallFailed(message, "TimeoutError") from None
+
+
+def shown_args(tool: Tool, args: str) -> str | None:
+    """Valid arguments under the tool's own names, if the script wrote them otherwise."""
+    asked = _arguments(args)
+    own = tool.own_names(asked)
+    return None if own == asked else values.encode(own)
 
 
 def _arguments(text: str) -> dict[str, Any]:

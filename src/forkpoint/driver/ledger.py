@@ -2,44 +2,37 @@
 
 import copy
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any
 
 from forkpoint import journal, values
-from forkpoint.driver.results import PendingCall, Result, result_of
+from forkpoint.driver.open_calls import OpenCall as OpenCall
+from forkpoint.driver.results import Result, result_of
+from forkpoint.driver.tally import Tally
+from forkpoint.errors import ConflictError
 from forkpoint.journal import (
     BRANCH_TOOL,
     Calls,
+    Claimed,
+    Commit,
     Decided,
     End,
     Entry,
     Fork,
+    Grant,
+    Line,
     Open,
     Paused,
+    Redo,
     Results,
     Script,
+    Span,
+    Stage,
     Stopped,
     Surface,
 )
 
-
-@dataclass(slots=True)
-class OpenCall:
-    """A call that has been asked for and has no outcome yet."""
-
-    id: int
-    tool: str
-    args: str
-    state: Literal["asked", "held", "released", "running"] = "asked"
-    reason: str = ""
-    detail: str | None = None
-    answer: str | None = None
-    owner: str | None = None
-    """The uid of the branch that started it."""
-
-    def pending(self) -> PendingCall:
-        tool = "branch" if self.tool == BRANCH_TOOL else self.tool
-        args = values.decode(self.args) or {}  # a script may pass null for no arguments
-        return PendingCall(id=str(self.id), tool=tool, args=args, reason=self.reason)
+_FAILURES_KEPT = 8
+"""A repair is matched against this many scripts that failed in a row, besides their own repairs."""
 
 
 @dataclass(slots=True)
@@ -57,6 +50,34 @@ class Ledger:
     reseed: bool = False
     """There has been a fork since the last event."""
     last_end: End | None = None
+    forked_at: int = 0
+    """The position of the latest `Fork`."""
+    started_at: int = 0
+    """The latest position at which a call started."""
+    clock: int = 0
+    """The time that the script was last told."""
+    lag: int = 0
+    """How far that was behind the real time."""
+
+    latest: Redo | None = None
+    """How to start the latest script again. Once it has ended, its own entries are in the record."""
+    failed: bool = False
+    """The latest script has failed, and can be repaired."""
+    plan: dict[int, Line] = field(default_factory=dict)
+    """The lines of an approved plan that no call has used yet."""
+    plan_by: str | None = None
+    plan_clock: int | None = None
+    stage: Stage | None = None
+    """Set while this is a staged branch."""
+    staged_from: int = 0
+    """The position before the first script that may have seen a stand-in."""
+    to_commit: tuple[Span, ...] = ()
+    """The staged scripts that a commit has yet to run again."""
+    halted: bool = False
+    """A script of that commit has failed, so the rest wait."""
+    committed: bool = False
+    claims: dict[int, Claimed] = field(default_factory=dict)
+    """By the position of a fork: which of its staged branches commits."""
 
     # The script that has not ended.
     script: Script | None = None
@@ -70,6 +91,10 @@ class Ledger:
     ticks: int = 0
     branch_depth: int = 0
     branch_width: int = 1
+    script_uid: str = ""
+    tally: Tally = field(default_factory=Tally)
+    taken_by: str | None = None
+    """The name of the branch that has committed it."""
 
     def apply(self, entry: Entry) -> None:
         try:
@@ -96,7 +121,8 @@ class Ledger:
     def clone(self) -> "Ledger":
         twin = copy.copy(self)
         twin.calls = {id: copy.copy(call) for id, call in self.calls.items()}
-        twin.ran = dict(self.ran)
+        twin.ran, twin.plan, twin.claims = dict(self.ran), dict(self.plan), dict(self.claims)
+        twin.tally = copy.deepcopy(self.tally)
         return twin
 
     def dump(self) -> dict[str, Any]:
@@ -104,7 +130,40 @@ class Ledger:
         calls = {
             id: {name: getattr(call, name) for name in call.__slots__} for id, call in self.calls.items()
         }
-        return {name: getattr(self, name) for name in self.__slots__} | {"calls": calls}
+        return {name: getattr(self, name) for name in self.__slots__} | {
+            "calls": calls,
+            "tally": vars(self.tally),
+        }
+
+    @property
+    def is_reverting(self) -> bool:
+        """The unfinished script is no script, but the calls that take earlier ones back."""
+        return bool(self.script and self.script.redo and self.script.redo.kind == "revert")
+
+    @property
+    def span(self) -> Span:
+        """Of the unfinished script, if the next entry ends it."""
+        return Span(self.script_position - 1, self.position + 1, self.script_uid or self.uid)
+
+    @property
+    def heap(self) -> int:
+        """The position whose variables the unfinished script started with."""
+        known = None if self.is_reverting else self.latest and self.latest.heap
+        return self.script_position - 1 if known is None else known
+
+    def require_not_taken(self) -> None:
+        if self.taken_by is not None:
+            raise ConflictError(
+                f"The branch {self.taken_by!r} has committed this script, so going on here would repeat its "
+                "effects. Carry on in that branch, or cancel the script here."
+            )
+
+    def halts_at(self, failure: journal.Failure | None) -> bool:
+        """Whether the rest of a commit must wait, if the unfinished script ends like this."""
+        if self.is_reverting:
+            return self.halted
+        expected = self.script and self.script.redo and self.script.redo.failure
+        return failure is not None and (not expected or failure[:2] != expected[:2])
 
     def _apply(self, entry: Entry) -> None:
         if isinstance(entry, Open) != (self.position == 0):
@@ -112,52 +171,134 @@ class Ledger:
         if isinstance(entry, Open):
             self.runtime, self.uid = entry.runtime, entry.uid
         elif isinstance(entry, Fork):
-            self.uid, self.reseed = entry.uid, True
-            for call in self.calls.values():
-                if call.state == "released":  # that decision was the parent's, and counts once
-                    call.state, call.answer = "held", None
+            self._apply_fork(entry)
+        elif isinstance(entry, Claimed):
+            self.claims[entry.at] = entry
+            if entry.took_script and self.script and self.script_position <= entry.at:
+                self.taken_by = entry.name
+        elif isinstance(entry, Commit):
+            self._apply_commit(entry)
         elif isinstance(entry, Script) != (self.script is None):
             raise ValueError("scripts do not overlap, and nothing happens between them")
         else:
             self.paused = False
             self._apply_in_script(entry)
 
+    def _apply_fork(self, entry: Fork) -> None:
+        self.uid, self.reseed, self.forked_at = entry.uid, True, self.position + 1
+        self.claims, self.committed = {}, False
+        if entry.stage and not self.stage:
+            self.stage = entry.stage
+            self.staged_from = self.script_position - 1 if self.script else self.position + 1
+        # An approval counts once, and those that were given so far were the parent's.
+        self._void_approvals()
+        for call in self.calls.values():
+            if call.state == "released":
+                call.state, call.answer = "held" if call.reason else "asked", None
+
+    def _apply_commit(self, entry: Commit) -> None:
+        if self.script is not None:
+            raise ValueError("a commit comes between scripts")
+        self.stage, self.committed = None, True
+        self.to_commit, self.halted = tuple(entry.scripts), False
+        if entry.heap is not None:
+            self.latest, self.failed = None, False
+        self._grant(entry.grant)
+
     def _apply_in_script(self, entry: Entry) -> None:
         if isinstance(entry, Calls):
             self._apply_calls(entry)
         elif isinstance(entry, Results):
             for outcome in entry.outcomes:
-                self.running -= self.calls.pop(outcome.id).state == "running"
+                call = self.calls.pop(outcome.id)
+                self.running -= call.state == "running"
+                if call.how or not outcome.ok:
+                    self.tally.add_outcome(
+                        call.tool, call.how, started=call.state == "running", ok=outcome.ok
+                    )
             self.ticks += not entry.outcomes
             self.reseed = False
+            self._tell_time(entry.time, entry.clock)
         elif isinstance(entry, Decided):
             self._apply_decisions(entry)
         elif isinstance(entry, Script):
-            self.script, self.script_position = entry, self.position + 1
-            self.surface = entry.surface or self.surface
-            self.reseed = False
+            self._apply_script(entry)
         elif isinstance(entry, Paused):
             self.paused = True
             self.stdout += entry.printed
         elif isinstance(entry, Stopped):
             self.stopped = entry
         elif isinstance(entry, End):
-            self.last_end, self.script, self.stopped = entry, None, None
-            self.calls, self.ran, self.stdout = {}, {}, ""
-            self.running = self.ticks = self.branch_depth = 0
-            self.branch_width = 1
+            self._apply_end(entry)
+
+    def _apply_script(self, entry: Script) -> None:
+        self.script, self.script_position, self.script_uid = entry, self.position + 1, self.uid
+        self.surface = entry.surface or self.surface
+        redo = entry.redo
+        if self.is_reverting:
+            return
+        self.reseed, self.clock = False, 0
+        self._tell_time(entry.time, redo and redo.clock)
+        if redo and redo.kind == "commit":
+            self.to_commit = self.to_commit[1:]
+        elif entry.grant or not (redo and redo.kind == "repair"):
+            self._grant(entry.grant)
+
+        own = redo or Redo("repair", None, f"{self.uid}:{self.position + 1}", entry.time)
+        heap = self.position if own.heap is None else own.heap
+        # What a failed script did stays on record past a script that was sent in place of its repair.
+        earlier = self.latest.record[-_FAILURES_KEPT:] if self.latest and self.failed else ()
+        self.latest = Redo("repair", heap, own.seed, own.clock, own.record or earlier)
+        self.failed = False
+
+    def _apply_end(self, entry: End) -> None:
+        self.halted = bool(self.to_commit) and self.halts_at(entry.failure)
+        if self.latest and (self.is_reverting or self.ran or self.tally.any):
+            self.latest = self.latest._replace(record=(*self.latest.record, self.span))
+        if not self.is_reverting:
+            self.failed = entry.failure is not None
+        if self.plan and (self.halted or not self.to_commit):
+            self._void_approvals()
+        self.last_end, self.script, self.stopped, self.taken_by = entry, None, None, None
+        self.calls, self.ran, self.stdout, self.tally = {}, {}, "", Tally()
+        self.running = self.ticks = self.branch_depth = 0
+        self.branch_width = 1
+
+    def _tell_time(self, time: int, clock: int | None) -> None:
+        told = time if clock is None else clock
+        if told > self.clock:
+            self.clock = told
+        self.lag = 0 if clock is None else time - self.clock
+
+    def _grant(self, grant: Grant | None) -> None:
+        self.plan = dict(enumerate(grant.lines)) if grant else {}
+        self.plan_by, self.plan_clock = (grant.by, grant.clock) if grant else (None, None)
+
+    def _void_approvals(self) -> None:
+        """Lines that keep a call from running as it was asked for stay, for a branch or a repair."""
+        self.plan = {
+            index: line if line.verb == "reject" else line._replace(verb="ask", value=None)
+            for index, line in self.plan.items()
+            if line.verb != "approve"
+        }
+        self.plan_clock = None
 
     def _apply_calls(self, entry: Calls) -> None:
         for ask in entry.asked:
             if ask.id != self.next_call_id:
                 raise ValueError("call ids count up")
-            self.calls[ask.id] = OpenCall(ask.id, ask.tool, ask.args)
+            self.calls[ask.id] = OpenCall(ask.id, ask.tool, ask.args, line=ask.line)
             self.next_call_id += 1
+        for divert in entry.diverted:
+            call = self.calls[divert.id]
+            call.how, call.key = divert.how, divert.key or call.key
+            call.change_args(divert.args)
         for hold in entry.held:
             call = self.calls[hold.id]
             self.running -= call.state == "running"
             call.state, call.reason, call.answer = "held", hold.reason, None
-            call.detail = hold.detail
+            call.detail, call.repeats, call.held_at = hold.detail, hold.repeats, self.position + 1
+            call.change_args(hold.args)
         for id in entry.started:
             call = self.calls[id]
             self.running += call.state != "running"
@@ -166,15 +307,26 @@ class Ledger:
             # Retrying an uncertain call is another attempt at the same act, in whichever branch.
             if call.owner is None or (call.state == "released" and call.reason != "uncertain"):
                 call.owner = self.uid
-            call.state = "running"
+            call.state, self.started_at = "running", self.position + 1
 
     def _apply_decisions(self, entry: Decided) -> None:
+        if entry.grant:
+            self._grant(entry.grant)
+        for index in entry.used:
+            del self.plan[index]
+        if entry.outcomes or entry.grant:
+            self._tell_time(entry.time, entry.clock)
         for release in entry.released:
             call = self.calls[release.id]
-            call.state, call.args, call.answer = "released", release.args or call.args, release.answer
+            if release.args:
+                self.tally.add_edit(call.tool, call.args, release.args, entry.by)
+            call.state, call.answer = "released", release.answer
+            call.change_args(release.args)
         for outcome in entry.outcomes:
             call = self.calls.pop(outcome.id)
             if call.tool == BRANCH_TOOL and outcome.ok:
                 self.branch_depth += 1
                 self.branch_width *= len(values.decode(call.args)["values"])
+            elif call.tool != BRANCH_TOOL:
+                self.tally.add("answered" if outcome.ok else "rejected", call.tool)
             self.reseed = False

@@ -15,12 +15,15 @@ from forkpoint.driver.checkpoints import Chain, pace
 from forkpoint.driver.ledger import Ledger
 from forkpoint.driver.world import World
 from forkpoint.errors import ConflictError, ReplayError
-from forkpoint.journal import Calls, Decided, End, Entry, Paused, Results, Script, Stopped
+from forkpoint.journal import Calls, Commit, Decided, End, Entry, Paused, Results, Script, Stopped
 from forkpoint.languages.protocol import LimitHit, Machine, Reply, Settle, Start
 from forkpoint.store.base import Journal, Snapshot
 
 # Another release of wasmtime may count fuel differently. This only stops a journal that lies.
 _REPLAY_SLACK = 100
+
+# A paused script that has been opened from its journal once is likely to be again, at each decision.
+_REOPENED_FACTOR = 20
 
 
 class Replica:
@@ -33,6 +36,7 @@ class Replica:
         self.backlog: deque[Start | Settle] = deque()
         self.listener: Callable[[int, Entry], None] | None = None
         self._chain: Chain | None = None
+        self._reopened = False
         self._debt = 0
         """What replaying from the last snapshot would cost."""
 
@@ -42,18 +46,24 @@ class Replica:
         if restored := await checkpoints.restore(store, world, upto):
             replica.ledger, replica.machine, replica._chain = restored
         await replica.catch_up(upto)
+        replica._reopened = replica.ledger.script is not None and not world.deterministic
         return replica
 
     async def catch_up(self, upto: int | None = None) -> None:
-        entries = await self.journal.read(self.ledger.position, upto)
-        skipped = _stopped_scripts(entries)
+        start = self.ledger.position
+        entries = await self.journal.read(start, upto)
+        skipped, unwound = _stopped_scripts(entries), _unwound(entries, start)
         untouched = False  # the machine has seen nothing of the current script
         for index, entry in enumerate(entries):
             if isinstance(entry, Script):
                 untouched = index in skipped
-            stopped = self.ledger.stopped
+            stopped, reverting = self.ledger.stopped, self.ledger.is_reverting
             self._observe(entry)
-            if isinstance(entry, Stopped):
+            if index not in unwound and (heap := heap_before(entry)) is not None and heap < start:
+                self._go_back(await Replica.load(self.journal, self._world, heap))
+            if index in unwound or reverting:
+                self.backlog.clear()
+            elif isinstance(entry, Stopped):
                 await self._undo(entry, rebuild=not untouched)
             elif untouched or stopped:
                 self.backlog.clear()
@@ -71,10 +81,19 @@ class Replica:
         if self.listener:
             self.listener(self.ledger.position, entry)
 
+    async def begin(self, entry: Script | Commit) -> None:
+        """Commits an entry that may go back to earlier variables, once it is sure that it can."""
+        heap = heap_before(entry)
+        earlier = None if heap is None else await Replica.load(self.journal, self._world, heap)
+        await self.commit(entry)
+        if earlier:
+            self._go_back(earlier)
+
     async def stop(self, entry: Stopped, *, rebuild: bool = True) -> None:
         """Records that the script is over, and puts the heap back."""
         await self.commit(entry)
-        await self._undo(entry, rebuild=rebuild)
+        if not self.ledger.is_reverting:
+            await self._undo(entry, rebuild=rebuild)
 
     async def ready(self) -> Machine:
         if self.machine is None:
@@ -100,9 +119,16 @@ class Replica:
             self._debt += machine.fuel_used - before
             await self._world.breathe(max(machine.fuel_used - before - breathed, 0) + checkpoints.ENTRY_COST)
 
+    @property
+    def next_wake(self) -> int | None:
+        """The real time at which the script's next timer is due. Its own clock may be behind."""
+        timer = self.machine.next_timer if self.machine and not self.ledger.is_reverting else None
+        return None if timer is None else timer + self.ledger.lag
+
     def snapshot_is_due(self, *, mid_script: bool = False) -> bool:
         machine = self.machine
-        return machine is not None and checkpoints.is_due(self._debt, machine, mid_script) and self._at_rest()
+        debt = self._debt * (_REOPENED_FACTOR if self._reopened and self.ledger.paused else 1)
+        return machine is not None and checkpoints.is_due(debt, machine, mid_script) and self._at_rest()
 
     async def snapshot(self) -> None:
         machine = await self.ready()
@@ -131,7 +157,7 @@ class Replica:
             raise ConflictError("The script was interrupted in the middle of a step. Resume it first.")
         states = [self]
         if self.ledger.script is not None:
-            states.insert(0, await Replica.load(self.journal, self._world, self.ledger.script_position - 1))
+            states.insert(0, await Replica.load(self.journal, self._world, self.ledger.heap))
         base: list[Snapshot] = []
         hashes = b""
         for state in states:
@@ -150,15 +176,16 @@ class Replica:
         ledger.apply(entry)
         self._debt += checkpoints.ENTRY_COST
         if isinstance(entry, Results) or (isinstance(entry, Decided) and entry.outcomes):
-            if ledger.stopped is None:
-                self.backlog.append(Settle(entry.time, self._seed() if reseed else None, entry.outcomes))
+            if ledger.stopped is None and ledger.script and ledger.script.code is not None:
+                seed = entry.seed or (self._seed() if reseed else None)
+                self.backlog.append(Settle(entry.clock or entry.time, seed, entry.outcomes))
         elif isinstance(entry, Script) and entry.code is not None:
             if ledger.surface is None:
                 raise journal.damaged(ledger.position, "its script has no tools recorded")
-            start = Start(
-                entry.time, self._seed(), entry.code, entry.budget, ledger.surface, ledger.next_call_id
+            time, seed = (entry.redo.clock, entry.redo.seed) if entry.redo else (entry.time, self._seed())
+            self.backlog.append(
+                Start(time, seed, entry.code, entry.budget, ledger.surface, ledger.next_call_id)
             )
-            self.backlog.append(start)
 
     def _seed(self) -> str:
         return f"{self.ledger.uid}:{self.ledger.position}"
@@ -167,13 +194,18 @@ class Replica:
         self.backlog.clear()
         if rebuild:
             self.machine = None
-            earlier = await Replica.load(self.journal, self._world, self.ledger.script_position - 1)
-            # A snapshot from the middle of the script would send every later load through this again.
-            overtaken = self._chain is not None and self._chain.position >= self.ledger.script_position
-            self.machine, self._chain = earlier.machine, earlier._chain
-            self._debt = 2**62 if overtaken else earlier._debt + _entry_debt(self.ledger)
+            self._go_back(await Replica.load(self.journal, self._world, self.ledger.heap))
         if stopped.drop_timers and self.machine:
             await pace(self._world, self.machine.drop_timers())
+
+    def _go_back(self, earlier: "Replica") -> None:
+        """Takes the machine of an earlier position."""
+        position = earlier.ledger.position
+        # A snapshot from after that position would send every later load through this again.
+        overtaken = self._chain is not None and self._chain.position > position
+        self.machine, self._chain = earlier.machine, earlier._chain
+        entries = self.ledger.position - position - 1
+        self._debt = 2**62 if overtaken else earlier._debt + entries * checkpoints.ENTRY_COST
 
     async def _verify(self, entry: Calls | Paused | End) -> None:
         """Replays up to an entry, and checks that it records what the machine did."""
@@ -207,8 +239,22 @@ class Replica:
         )
 
 
-def _entry_debt(ledger: Ledger) -> int:
-    return (ledger.position - ledger.script_position) * checkpoints.ENTRY_COST
+def heap_before(entry: Entry) -> int | None:
+    """The earlier position whose variables an entry goes back to, if it does."""
+    if isinstance(entry, Script):
+        return entry.redo.heap if entry.redo else None
+    return entry.heap if isinstance(entry, Commit) else None
+
+
+def _unwound(entries: Sequence[Entry], start: int) -> set[int]:
+    """The indexes of the entries that a later one goes back on. The machine need not see them."""
+    unwound, kept_upto = set(), start + len(entries)
+    for index in reversed(range(len(entries))):
+        if start + index + 1 > kept_upto:
+            unwound.add(index)
+        elif (heap := heap_before(entries[index])) is not None:
+            kept_upto = heap
+    return unwound
 
 
 def _stopped_scripts(entries: Sequence[Entry]) -> set[int | None]:

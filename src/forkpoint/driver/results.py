@@ -1,23 +1,15 @@
 """What a script comes to, for a program and for a model."""
 
+import functools
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 from forkpoint import values
+from forkpoint.driver.open_calls import PendingCall as PendingCall
+from forkpoint.driver.record import Call
 from forkpoint.journal import End
-
-
-@dataclass(frozen=True, kw_only=True)
-class PendingCall:
-    """A call that waits for a decision."""
-
-    id: str
-    tool: str
-    args: dict[str, Any]
-    reason: str
-    """`"approval"`, `"uncertain"` (it was running at a crash) or `"branch"`. There may be more in future."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -42,6 +34,20 @@ class Result:
     """Remarks for the author of the script, such as that output was cut."""
     _text: str = field(default="", repr=False)
 
+    @functools.cached_property
+    def calls(self) -> list[Call]:
+        """The calls of this script, in the order it asked for them."""
+        find: Callable[[], list[Call]] = self.__dict__.pop("_find_calls", list)
+        return find()
+
+    def _with_calls(self, find: Callable[[], list[Call]]) -> Self:
+        # Few callers look, so the list is made on demand. It is no field, which keeps a result plain data.
+        self.__dict__["_find_calls"] = find
+        return self
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"calls": self.calls} | self.__dict__
+
     def __str__(self) -> str:
         stdout = self.stdout.removesuffix("\n")
         parts = [f"<stdout>\n{_inert(stdout)}\n</stdout>"] if self.stdout else []
@@ -60,19 +66,22 @@ class Result:
 
 
 def result_of(end: End) -> Result:
+    notes = [*end.notes, *end.told]
     if end.failure:
-        return Result(
-            status="error", stdout=end.stdout, error=Failure(**end.failure._asdict()), notes=[*end.notes]
-        )
+        return Result(status="error", stdout=end.stdout, error=Failure(**end.failure._asdict()), notes=notes)
     try:
         value = None if end.value is None else values.decode(end.value)
     except values.UNREADABLE:
         value = end.text
-    return Result(status="done", value=value, stdout=end.stdout, notes=[*end.notes], _text=end.text)
+    return Result(status="done", value=value, stdout=end.stdout, notes=notes, _text=end.text)
 
 
 def pending_json(calls: Iterable[PendingCall]) -> list[dict[str, Any]]:
-    return [{**vars(call), "args": values.to_json(call.args)} for call in calls]
+    return [
+        {name: value for name, value in vars(call).items() if value is not None}
+        | {"args": values.to_json(call.args)}
+        for call in calls
+    ]
 
 
 def result_json(result: Result) -> dict[str, Any]:

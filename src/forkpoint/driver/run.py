@@ -6,109 +6,143 @@
 import asyncio
 import contextlib
 import contextvars
-from collections.abc import AsyncIterator, Callable
-from dataclasses import dataclass
+from collections.abc import AsyncIterator
 
 from forkpoint import journal
-from forkpoint.driver import idle, tracing
-from forkpoint.driver.advance import Cuts, advance, fire_overdue_timers
+from forkpoint.driver import idle, scripts, tracing
+from forkpoint.driver.advance import Cuts
 from forkpoint.driver.decisions import Decisions
-from forkpoint.driver.dispatcher import Dispatcher, Redactor, require_tools
+from forkpoint.driver.dispatcher import Dispatcher
+from forkpoint.driver.drivers import driver_for
 from forkpoint.driver.ledger import Ledger
-from forkpoint.driver.limits import MAX_SCRIPT_CHARS, Limits, budget_of
+from forkpoint.driver.mailbox import Mailbox, request
+from forkpoint.driver.record import Call, calls_of
 from forkpoint.driver.replica import Replica
 from forkpoint.driver.results import Result, result_of
-from forkpoint.driver.surfaces import surface_of
+from forkpoint.driver.scripts import require_same as require_same
+from forkpoint.driver.setup import Setup as Setup
+from forkpoint.driver.timeline import Timeline
 from forkpoint.driver.world import World
 from forkpoint.errors import BusyError, ConflictError, NotFoundError, UsageError
-from forkpoint.journal import Entry, Failure, Fork, Open, Outcome, Results, Script, Stopped
+from forkpoint.journal import Commit, Decided, End, Entry, Failure, Fork, Outcome, Results, Stage, Stopped
 from forkpoint.languages import registry
-from forkpoint.store.base import Journal, Snapshot
-from forkpoint.tools.toolbox import Toolbox
+from forkpoint.store.base import Journal, Snapshot, StoredJournal, first_position
 
 FORK_TIMEOUT = 30.0
+_POLL_SECONDS = 0.02
+_CANCELLED = Failure("Cancelled", "The script was cancelled before it ended.")
 
 _advancing: contextvars.ContextVar[tuple[Dispatcher, ...]] = contextvars.ContextVar("advancing", default=())
 
 
-@dataclass(frozen=True, kw_only=True)
-class Setup:
-    """How scripts are run from now on. A host may replace a run's set-up between operations."""
-
-    toolbox: Toolbox
-    limits: Limits
-    redact: Redactor | None = None
-    keep_value: bool = True
-    """False where only the text for the model is wanted, to keep the journal small."""
-    listener: Callable[[int, Entry], None] | None = None
-    """Told of each entry that this run commits, with its position. It must not block or raise."""
-    language: str | None = None
-    """None: the run's own, or JavaScript for a new run."""
-
-
 class Run:
-    def __init__(self, store: Journal, world: World, setup: Setup) -> None:
+    def __init__(
+        self,
+        store: Journal,
+        world: World,
+        setup: Setup,
+        replica: Replica | None = None,
+        *,
+        previewing: bool = False,
+    ) -> None:
         self.journal, self.world, self.setup = store, world, setup
-        self._replica: Replica | None = None
+        self._replica, self._previewing = replica, previewing
         self._turn = asyncio.Lock()
         self._cuts = Cuts()
+        self._mailbox: Mailbox | None = None
         self._interruption: BaseException | None = None
         self.offered: dict[str, Run] = {}
         """With no store to find them in: the branches that its scripts have offered, by name."""
+        self.staged_parent: Run | None = None
+        """Likewise: the run in which this staged branch must claim its fork."""
 
-    @property
-    def was_interrupted(self) -> bool:
-        return self._interruption is not None
+    def usable(self) -> "Run":
+        """This run, or another on its journal if it has been interrupted for good."""
+        if self._interruption is None:
+            return self
+        again = Run(self.journal, self.world, self.setup)
+        again.offered, again.staged_parent = self.offered, self.staged_parent
+        return again
 
-    async def script(self, source: str, id: str | None = None) -> Result:
-        """Starts a script. With a known id, continues it or returns its recorded result."""
+    async def script(
+        self, source: str, id: str | None = None, *, repair: bool = False, allow_changed: bool = False
+    ) -> Result:
+        """Starts a script. With a known id, continues it or returns its recorded result.
+
+        A `repair` takes the place of the latest script, which has failed. Calls that it shares with that one
+        are answered from the record. Unless `allow_changed`, it stops at one that may be a changed form.
+        """
         if not isinstance(source, str) or not isinstance(id, str | None):
             raise UsageError("A script and its id are strings.")
-        async with self._writing() as replica:
+        if allow_changed and not repair:
+            raise UsageError("allow_changed is for a repair.")
+        async with self.writing() as replica:
             ledger = replica.ledger
             if id is not None and (ended := await self.journal.find(id)):
                 require_same(id, ended[0].source, source)
-                return result_of(ended[1])
-            if ledger.script is None:
-                await self._begin(replica, source, self.world.token() if id is None else id)
-            elif ledger.script.id == id:
+                return await self._with_calls(result_of(ended[1]), ledger, ended[1])
+            if ledger.script is not None and ledger.script.id == id:
                 require_same(ledger.script.id, ledger.script.source, source)
             else:
-                state = "paused" if ledger.paused else "unfinished"
-                raise ConflictError(
-                    f"An earlier script is {state}. Resume or cancel it before running another."
+                scripts.require_free(ledger, repairing=repair)
+                redo = (
+                    scripts.repair_of(ledger, self.journal, allow_changed=allow_changed) if repair else None
                 )
-            return await self._advance(replica)
+                id = self.world.token() if id is None else id
+                await scripts.begin(replica, self.world, self.setup, source, id, redo)
+            return await self.carry_on(replica)
 
     async def resume(self, decisions: Decisions | None = None) -> Result:
         """Records decisions and carries on. With nothing left to do, returns the last result."""
-        async with self._writing() as replica:
-            ledger, toolbox = replica.ledger, self.setup.toolbox
-            if entry := decisions and decisions.entry(self.world.now(), ledger, toolbox):
-                require_tools(ledger, toolbox, [ledger.calls[release.id].tool for release in entry.released])
-                await fire_overdue_timers(replica, self.world)
-                await replica.commit(entry)
+        async with self.writing() as replica:
+            ledger = replica.ledger
+            await scripts.record(replica, self.world, self.setup, decisions, with_tools=True)
             if ledger.script is None and ledger.last_end is None:
                 raise ConflictError("There is nothing to resume: this run has had no script.")
-            return await self._advance(replica)
+            return await self.carry_on(replica)
 
     async def decide(self, decisions: Decisions) -> None:
-        """Records decisions without carrying on, for a process that does not have the tools."""
-        async with self._writing() as replica:
-            if entry := decisions.entry(self.world.now(), replica.ledger, self.setup.toolbox):
-                await fire_overdue_timers(replica, self.world)
-                await replica.commit(entry)
+        """Records decisions without carrying on. If the script is advancing, its owner records them."""
+        async with contextlib.AsyncExitStack() as stack:
+            if replica := await self._writing_if_free(stack):
+                await scripts.record(replica, self.world, self.setup, decisions, with_tools=False)
+                return
+        ledger = await self.ledger()
+        if decisions.plan:
+            raise BusyError("The script is running, so no plan of it is current. Wait for it to pause.")
+        entry = decisions.entry(self.world.now(), ledger, self.setup.toolbox)
+        if entry and entry not in await self._post(ledger, entry):
+            raise ConflictError("Someone else decided first, or the script has ended. Nothing was decided.")
 
     async def cancel(self) -> Result:
-        """Ends a paused or interrupted script as a limit would."""
-        async with self._writing() as replica:
-            ledger = replica.ledger
-            if ledger.script is None:
-                raise ConflictError("There is nothing to cancel: no script is paused or unfinished.")
-            if ledger.stopped is None:
-                failure = Failure("Cancelled", "The script was cancelled before it ended.")
-                await replica.stop(Stopped(self.world.now(), failure, ledger.stdout))
-            return await self._advance(replica)
+        """Ends a paused or interrupted script as a limit would, or gives up the rest of a commit."""
+        async with self.writing() as replica:
+            return await self._cancel(replica)
+
+    async def stop(self) -> Result:
+        """`cancel`, also of a script that is advancing in any process. Its running calls finish first."""
+        async with contextlib.AsyncExitStack() as stack:
+            if replica := await self._writing_if_free(stack):
+                return await self._cancel(replica)
+        ledger = await self.ledger()
+        if (script := ledger.script) is None:
+            raise _nothing_to_cancel()
+        await self._post(ledger, Stopped(self.world.now(), _CANCELLED, ""))
+        while not (ended := await self.journal.find(script.id)):
+            async with contextlib.AsyncExitStack() as stack:
+                if (replica := await self._writing_if_free(stack)) and replica.ledger.script == script:
+                    return await self._cancel(replica)
+            await asyncio.sleep(_POLL_SECONDS)
+        return await self._with_calls(result_of(ended[1]), await self.ledger(), ended[1])
+
+    async def calls(self) -> list[Call]:
+        """Of every script that the journal has."""
+        start = first_position(self.journal)
+        ledger = await self.ledger() if start else Ledger()
+        timeline = Timeline(
+            await self.journal.read(start), after=start, uid=ledger.uid, surface=ledger.surface
+        )
+        return calls_of(timeline.calls.values())
 
     async def ledger(self) -> Ledger:
         """The state of the run, caught up with its journal. Only for reading."""
@@ -116,8 +150,18 @@ class Run:
             return replica.ledger
 
     async def fork(
-        self, name: str | None = None, at: int | None = None, timeout: float = FORK_TIMEOUT
+        self,
+        name: str | None = None,
+        at: int | None = None,
+        timeout: float = FORK_TIMEOUT,
+        *,
+        stage: bool = False,
     ) -> "Run":
+        """In a `stage`d branch, effects get stand-ins. So they do in any branch of one."""
+        if stage and (await self.ledger()).position == 0:
+            async with self.writing() as replica:  # it needs a journal in which a branch can claim the fork
+                if replica.ledger.position == 0:
+                    await replica.commit(scripts.opening(self.world, self.setup))
         branch = None
         if at is None:
             if self._cuts.dispatcher and self._cuts.dispatcher.serves(asyncio.current_task()):
@@ -135,12 +179,24 @@ class Run:
                 raise NotFoundError(f"There is no position {at!r} in this run's history.")
 
         ledger, now = branch.ledger, self.world.now()
-        entries: list[Entry] = [Fork(now, self.world.token()) if ledger.position else self._opening()]
+        if ledger.is_reverting or (stage and ledger.to_commit):
+            raise ConflictError(
+                "Cannot fork there: a revert or a commit was unfinished. Fork before or after it."
+            )
+        own_name = self.journal.name if isinstance(self.journal, StoredJournal) else None
+        staging = Stage(own_name, ledger.uid, ledger.position) if stage and not ledger.stage else None
+        first = (
+            Fork(now, self.world.token(), staging)
+            if ledger.position
+            else scripts.opening(self.world, self.setup)
+        )
+        entries: list[Entry] = [first]
         if ledger.running:
-            entries.append(Results(now, await self._later_outcomes(ledger)))
+            entries.append(Results(now, await _later_outcomes(self.journal, ledger)))
         branch.adopt(await self.journal.fork(name, ledger.position, entries), entries)
-        child = Run(branch.journal, self.world, self.setup)
-        child._replica = branch
+        child = Run(branch.journal, self.world, self.setup, branch)
+        if ledger.stage and own_name is None:
+            child.staged_parent = self if staging else self.staged_parent
         child._rest()
         return child
 
@@ -186,79 +242,103 @@ class Run:
         idle.wake(self)
         self.forget()
 
-    async def _begin(self, replica: Replica, source: str, id: str) -> None:
-        if replica.ledger.position == 0:
-            await replica.commit(self._opening())
-        code = await _rewrite(replica, self.world, source)
-        setup = self.setup
-        budget = budget_of(setup.limits, keep_value=setup.keep_value)
-        described = surface_of(setup.toolbox, await self.world.runtime(replica.ledger.runtime))
-        surface = None if described == replica.ledger.surface else described
-        runnable = code if isinstance(code, str) else None
-        await replica.commit(Script(self.world.now(), id, _kept(source), runnable, budget, surface))
-
-    async def _advance(self, replica: Replica) -> Result:
-        ledger, setup = replica.ledger, self.setup
-        if (script := ledger.script) is not None:
-            if script.code is None and ledger.stopped is None:
-                refusal = await _rewrite(replica, self.world, script.source)
-                if isinstance(refusal, str):
-                    raise journal.damaged(ledger.script_position, "its script has lost its code")
-                await replica.stop(Stopped(self.world.now(), refusal, ""), rebuild=False)
-            if ledger.stopped is None:
-                unheld = [call.tool for call in ledger.calls.values() if call.state != "held"]
-                require_tools(ledger, setup.toolbox, unheld)
-            await self._drive(replica)
-            if replica.snapshot_is_due():
-                await replica.snapshot()
-        result = ledger.result()
-        assert result is not None
-        return result
-
-    async def _drive(self, replica: Replica) -> None:
-        if self._interruption:
-            raise self._interruption
-        setup, cuts = self.setup, self._cuts
-        dispatcher = cuts.dispatcher = Dispatcher(
-            ledger=replica.ledger,
-            commit=replica.commit,
-            toolbox=setup.toolbox,
-            limits=setup.limits,
-            world=self.world,
-            redact=setup.redact,
-        )
-        token = _advancing.set((*_advancing.get(), dispatcher))
-        try:
-            with tracing.script_span(self.world, replica.ledger, getattr(self.journal, "name", None)):
-                await advance(replica, dispatcher, cuts, self.world)
-        except BaseException as error:
-            self.forget()  # a step may have been cut off half-way
-            if not isinstance(error, GeneratorExit):
-                await dispatcher.abandon()
-            raise
-        finally:
-            with contextlib.suppress(ValueError):  # a coroutine that is collected ends in another context
-                _advancing.reset(token)
-            cuts.dispatcher = None
-            if cuts.wanted:
-                cuts.access.notify_all()
-
     @contextlib.asynccontextmanager
-    async def _writing(self) -> AsyncIterator[Replica]:
+    async def writing(self) -> AsyncIterator[Replica]:
+        """The run's turn and its journal, for one operation."""
         if self._cuts.dispatcher in _advancing.get():
             raise BusyError("A tool cannot run a script in the interpreter that is calling it. Use another.")
         async with self._turn:
             if self._interruption:
                 raise self._interruption
-            async with self.journal.own(), self._reading() as replica:
+            async with self.journal.own() as inbox, self._reading() as replica:
                 position, replica.listener = replica.ledger.position, self.setup.listener
+                self._mailbox = mailbox = inbox and Mailbox(inbox)
                 try:
+                    if mailbox and replica.ledger.script is not None:
+                        await mailbox.empty(replica)
                     yield replica
                 except BaseException as error:
                     refused = isinstance(error, UsageError | ConflictError | NotFoundError)
                     if not refused or replica.ledger.position != position:
                         self.forget()
                     raise
+
+    async def carry_on(self, replica: Replica) -> Result:
+        """Within `writing`: takes the script, and the rest of a commit, to the end or the next pause."""
+        ledger = replica.ledger
+        while ledger.script is not None or (ledger.to_commit and not ledger.halted):
+            if ledger.script is None:
+                await scripts.begin_again(replica, self.world)
+            if await scripts.prepare(replica, self.world, self.setup):
+                await self._drive(replica)
+            if replica.snapshot_is_due() and not self._previewing:
+                await replica.snapshot()
+            if ledger.script is not None or self._previewing:
+                break
+        result = ledger.result()
+        assert result is not None
+        return await self._with_calls(result, ledger, None if ledger.script else ledger.last_end)
+
+    async def _with_calls(self, result: Result, ledger: Ledger, end: End | None) -> Result:
+        if not self.setup.keep_value:
+            return result
+        return result._with_calls(await scripts.calls_finder(self.journal, ledger, end))
+
+    async def _cancel(self, replica: Replica) -> Result:
+        ledger = replica.ledger
+        if ledger.script is None and ledger.to_commit:
+            await replica.begin(Commit(self.world.now(), None, []))
+        elif ledger.script is None:
+            raise _nothing_to_cancel()
+        elif ledger.stopped is None:
+            await replica.stop(Stopped(self.world.now(), _CANCELLED, ledger.stdout))
+        return await self.carry_on(replica)
+
+    async def _writing_if_free(self, stack: contextlib.AsyncExitStack) -> Replica | None:
+        """None if the run has an owner to whom a request can be posted."""
+        if not isinstance(self.journal, StoredJournal):
+            return await stack.enter_async_context(self.writing())
+        with contextlib.suppress(BusyError):
+            return None if self._turn.locked() else await stack.enter_async_context(self.writing())
+        return None
+
+    async def _post(self, ledger: Ledger, entry: Decided | Stopped) -> list[Entry]:
+        """Returns the entries that were committed until the request had been dealt with."""
+        assert isinstance(self.journal, StoredJournal)
+        inbox, position = self.journal.inbox, ledger.position
+        id = await inbox.post(request(ledger, entry))
+        while any(message.id == id for message in await inbox.read()):
+            await asyncio.sleep(_POLL_SECONDS)
+            async with contextlib.AsyncExitStack() as stack:
+                if replica := await self._writing_if_free(stack):  # its owner has stopped, or died
+                    await Mailbox(inbox).empty(replica)
+        return await self.journal.read(position)
+
+    async def _drive(self, replica: Replica) -> None:
+        if self._interruption:
+            raise self._interruption
+        cuts, mailbox = self._cuts, self._mailbox
+        dispatcher, loop = await driver_for(replica, self.world, self.setup, previewing=self._previewing)
+        cuts.dispatcher = dispatcher
+        token = _advancing.set((*_advancing.get(), dispatcher))
+        try:
+            if mailbox:
+                mailbox.watch(dispatcher.wake)
+            with tracing.script_span(self.world, replica.ledger, getattr(self.journal, "name", None)):
+                await loop(cuts, mailbox)
+        except BaseException as error:
+            self.forget()  # a step may have been cut off half-way
+            if not isinstance(error, GeneratorExit):
+                await dispatcher.abandon()
+            raise
+        finally:
+            if mailbox:
+                mailbox.close()
+            with contextlib.suppress(ValueError):  # a coroutine that is collected ends in another context
+                _advancing.reset(token)
+            cuts.dispatcher = None
+            if cuts.wanted:
+                cuts.access.notify_all()
 
     @contextlib.asynccontextmanager
     async def _reading(self) -> AsyncIterator[Replica]:
@@ -285,10 +365,6 @@ class Run:
         if self._replica and (machine := self._replica.machine) and not self.world.deterministic:
             idle.rest(self, machine.own_bytes)
 
-    def _opening(self) -> Open:
-        runtime = self.world.latest_runtime(self.setup.language or registry.DEFAULT)
-        return Open(self.world.now(), journal.FORMAT, runtime, self.world.token())
-
     async def _await_quiet(self, timeout: float | None) -> None:
         cuts = self._cuts
         try:
@@ -302,27 +378,21 @@ class Run:
                 "Try again, or fork at an earlier position."
             ) from None
 
-    async def _later_outcomes(self, ledger: Ledger) -> list[Outcome]:
-        """What became of the calls that were running at a position, in the order it became of them."""
-        waiting = {id: call for id, call in ledger.calls.items() if call.state == "running"}
-        outcomes = []
-        for entry in await self.journal.read(ledger.position):
-            if isinstance(entry, Results | journal.Decided):
-                outcomes += [outcome for outcome in entry.outcomes if waiting.pop(outcome.id, None)]
-        if waiting:
-            call = next(iter(waiting.values()))
-            raise ConflictError(
-                f"Cannot fork at position {ledger.position}: call {call.id} to {call.tool} was running there "
-                "and has no result yet. Wait for it, or fork at another position."
-            )
-        return outcomes
 
-
-async def _rewrite(replica: Replica, world: World, source: str) -> str | Failure:
-    if len(source) > MAX_SCRIPT_CHARS:
-        message = f"A script may have {MAX_SCRIPT_CHARS:,} characters. Fetch large data through a tool."
-        return Failure("RangeError", message)
-    return await world.rewrite((await replica.ready()).runtime, source)
+async def _later_outcomes(store: Journal, ledger: Ledger) -> list[Outcome]:
+    """What became of the calls that were running at a position, in the order it became of them."""
+    waiting = {id: call for id, call in ledger.calls.items() if call.state == "running"}
+    outcomes = []
+    for entry in await store.read(ledger.position):
+        if isinstance(entry, Results | journal.Decided):
+            outcomes += [outcome for outcome in entry.outcomes if waiting.pop(outcome.id, None)]
+    if waiting:
+        call = next(iter(waiting.values()))
+        raise ConflictError(
+            f"Cannot fork at position {ledger.position}: call {call.id} to {call.tool} was running there "
+            "and has no result yet. Wait for it, or fork at another position."
+        )
+    return outcomes
 
 
 def _require_language(ledger: Ledger, wanted: str | None) -> None:
@@ -333,10 +403,5 @@ def _require_language(ledger: Ledger, wanted: str | None) -> None:
         )
 
 
-def _kept(source: str) -> str:
-    return source[: MAX_SCRIPT_CHARS + 1]
-
-
-def require_same(id: str, first: str, again: str) -> None:
-    if _kept(first) != _kept(again):
-        raise ConflictError(f"The id {id!r} belongs to a script with other code. Use a new id.")
+def _nothing_to_cancel() -> ConflictError:
+    return ConflictError("There is nothing to cancel: no script is paused or unfinished.")

@@ -8,8 +8,9 @@ from typing import Any
 import xxhash
 
 from forkpoint import journal, values
-from forkpoint.driver.history import CallRecord, ScriptRecord, Timeline, summary
+from forkpoint.driver.history import summary
 from forkpoint.driver.ledger import Ledger
+from forkpoint.driver.timeline import CallRecord, ScriptRecord, Timeline
 from forkpoint.errors import NotFoundError
 from forkpoint.journal import BRANCH_TOOL, Calls, Decided, End, Entry, Fork, Results
 from forkpoint.runs import printing

@@ -214,6 +214,12 @@ class Store(Protocol):
         """Never waits, since the garbage collector may call it."""
 
 
+def first_position(journal: Journal) -> int:
+    """Entries can be read after this position. It is 0 unless the journal begins with a snapshot."""
+    start: int = getattr(journal, "start", 0)
+    return start
+
+
 def chain(bases: dict[int, int | None], upto: int | None) -> list[int]:
     """Given each snapshot's base, the positions of the latest unbroken chain, oldest first."""
     for last in sorted(bases, reverse=True):

@@ -10,7 +10,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from forkpoint.errors import UsageError
-from forkpoint.journal import Calls, End, Entry, Fork, Open, Paused, Results
+from forkpoint.journal import Calls, Claimed, Commit, End, Entry, Fork, Open, Paused, Results
 from forkpoint.store.base import RunInfo
 from forkpoint.store.names import check_labels
 
@@ -29,12 +29,14 @@ def state_after(entry: Entry) -> State | None:
     if isinstance(entry, (Calls, Results)):  # nearly every commit
         return _ACTIVE
     if isinstance(entry, End):
-        return "error" if entry.failure else "done", None
+        return _ACTIVE if entry.goes_on else ("error" if entry.failure else "done", None)
     if isinstance(entry, Paused):
         return "paused", getattr(entry, "due", None)
     if isinstance(entry, Open):
         return NEW
-    return None if isinstance(entry, Fork) else _ACTIVE
+    if isinstance(entry, Commit) and not entry.scripts:
+        return None
+    return None if isinstance(entry, Fork | Claimed) else _ACTIVE
 
 
 def status_of(state: str, *, owned: bool) -> str:

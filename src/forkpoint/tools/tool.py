@@ -42,10 +42,14 @@ class Attempt:
     answer: str | None = None
     """What the host answered to that."""
     is_first: bool = True
+    given_key: str | None = None
+    """Its idempotency key, if that is an earlier call's."""
+    is_approved: bool = False
+    """A person has approved this very attempt, so a guard of the host's need not ask again."""
 
     @property
     def key(self) -> str:
-        return f"{self.owner}-{self.id}"
+        return self.given_key or f"{self.owner}-{self.id}"
 
 
 serving: contextvars.ContextVar[Attempt | CurrentCall] = contextvars.ContextVar("forkpoint_call")
@@ -66,9 +70,10 @@ class BadArguments(Exception):
 class CallFailed(Exception):
     """Raised by `Tool.invoke` to choose the name of the error that the script sees."""
 
-    def __init__(self, message: str, name: str = "ToolError") -> None:
+    def __init__(self, message: str, name: str = "ToolError", *, unsure: bool = False) -> None:
+        """`unsure`: the call may have taken effect all the same, so a repair asks before trying again."""
         super().__init__(message)
-        self.name = name
+        self.name, self.unsure = name, unsure
 
 
 class CallPaused(Exception):

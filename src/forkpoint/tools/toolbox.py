@@ -48,7 +48,8 @@ class Toolbox:
             for spelling in (tool.alias, camel_case(tool.alias))
         }
         gated = tuple(sorted(name for name, tool in self.tools.items() if tool.approval is True))
-        self.surface = Surface(self._own, list(shortcuts), gated)
+        reads = tuple(sorted(name for name, tool in self.tools.items() if tool.read_only))
+        self.surface = Surface(self._own, list(shortcuts), gated, reads=reads)
 
     def get(self, name: str) -> Tool | None:
         """By its own name, or by the name shown to the model."""

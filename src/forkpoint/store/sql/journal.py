@@ -1,11 +1,11 @@
 """One stored run. A branch stores its own entries, and reads the rest from its ancestors' rows."""
 
 import contextlib
-from collections.abc import AsyncIterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from forkpoint import journal, values
-from forkpoint.errors import BusyError, StoreError
+from forkpoint.errors import BusyError, StoreError, UsageError
 from forkpoint.journal import End, Entry, Script
 from forkpoint.store import names, status
 from forkpoint.store.base import Inbox, Message, RunInfo, Snapshot
@@ -15,6 +15,17 @@ from forkpoint.store.sql.listing import Listing
 
 if TYPE_CHECKING:
     from forkpoint.store.sql.store import SqlStore
+
+_MAX_KEPT_BYTES = 64 * 2**20
+
+
+def _entries(found: list[tuple[int, int, bytes]], after: int) -> list[Entry]:
+    entries = []
+    for expected, (position, checksum, body) in enumerate(found, after + 1):
+        if position != expected:
+            raise journal.damaged(expected, "its entry is missing")
+        entries.append(rows.entry_of(position, checksum, body))
+    return entries
 
 
 class SqlJournal:
@@ -34,16 +45,31 @@ class SqlJournal:
         return SqlInbox(self)
 
     async def read(self, after: int, upto: int | None = None) -> list[Entry]:
-        def select(query: Query) -> list[tuple[int, int, bytes]]:
-            self.require_alive(query)
-            return self.lineage.select(query, "checksum, body", "entries", after, upto)
+        return _entries(await self._database.read(lambda query: self._rows(query, after, upto)), after)
 
-        entries = []
-        for expected, (position, checksum, body) in enumerate(await self._database.read(select), after + 1):
-            if position != expected:
-                raise journal.damaged(expected, "its entry is missing")
-            entries.append(rows.entry_of(position, checksum, body))
-        return entries
+    async def read_later(self, after: int, upto: int) -> Callable[[], list[Entry]]:
+        """Fetches entries now, and parses them only if the function that it returns is called."""
+
+        def select(query: Query) -> list[tuple[int, int, bytes]] | None:
+            sql = "SELECT sum(length(body)) FROM entries WHERE key > ? AND key <= ?"
+            size = sum(query(sql, span)[0][0] or 0 for span in self.lineage.spans(query, after, upto))
+            return self._rows(query, after, upto) if size <= _MAX_KEPT_BYTES else None
+
+        found = await self._database.read(select)
+
+        def parse() -> list[Entry]:
+            if found is None:
+                raise UsageError(
+                    f"This script's calls hold more than {_MAX_KEPT_BYTES >> 20} MiB, so its result does not "
+                    "keep them. Read them from the store with calls()."
+                )
+            return _entries(found, after)
+
+        return parse
+
+    def _rows(self, query: Query, after: int, upto: int | None) -> list[tuple[int, int, bytes]]:
+        self.require_alive(query)
+        return self.lineage.select(query, "checksum, body", "entries", after, upto)
 
     async def append(self, position: int, entry: Entry) -> None:
         state = status.state_after(entry)

@@ -86,8 +86,9 @@ class ToolHost:
 
 def _attempt(name: str, args: RawValue) -> Attempt:
     call = current_call()
-    owner = call.idempotency_key.removesuffix(f"-{call.id}")
-    return Attempt(int(call.id), name, args.payload.data.decode(), owner, World())
+    return Attempt(
+        int(call.id), name, args.payload.data.decode(), "", World(), given_key=call.idempotency_key
+    )
 
 
 async def _served(name: str, call: Awaitable[Any]) -> RawValue:

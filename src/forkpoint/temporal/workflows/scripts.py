@@ -77,7 +77,8 @@ class ScriptRunner(Runner):
     async def _await_decisions(self) -> None:
         """Or the script's next timer, so that it can give up waiting."""
         async with self._run.quiet(None) as replica:
-            due = (await replica.ready()).next_timer
+            await replica.ready()
+            due = replica.next_wake
         timeout = None if due is None else max(due - self._world.now(), 1) / 1000
         with contextlib.suppress(TimeoutError):
             await workflow.wait_condition(lambda: bool(self._decisions), timeout=timeout)

@@ -1,0 +1,222 @@
+"""Finding out what a script would do, on a copy of its run that is thrown away.
+
+Reads run. Effects get stand-ins and are listed in a plan. Nothing is written to the run's journal.
+"""
+
+import contextlib
+import dataclasses
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from forkpoint import values
+from forkpoint.driver import scripts
+from forkpoint.driver.decisions import Decision, Decisions, edited
+from forkpoint.driver.ledger import Ledger, OpenCall
+from forkpoint.driver.plans import Plan, Step, Terms, doubts_about, line_of, steps_of, terms_of
+from forkpoint.driver.replica import Replica
+from forkpoint.driver.run import Run
+from forkpoint.driver.timeline import Timeline
+from forkpoint.errors import ConflictError, NotFoundError, ReplayError, UsageError
+from forkpoint.journal import STAND_IN, Decided, End, Entry, Grant, Line, Outcome, Redo, Results, Script
+from forkpoint.languages.protocol import LimitHit
+from forkpoint.store.base import Journal, Snapshot, first_position
+
+_COMPARED = re.compile(r"""[=!]==?\s*(["'])(.{0,80}?)\1""")
+_LARGE = 10**9
+
+
+async def preview(
+    run: Run,
+    code: str | None = None,
+    *,
+    repair: bool = False,
+    allow_changed: bool = False,
+    reject: Iterable[str] | Mapping[str, str] = (),
+    edit: Mapping[str, Mapping[str, Any]] | None = None,
+    earlier: Plan | None = None,
+) -> Plan:
+    """Of a new script, or of the rest of the paused one.
+
+    `reject` and `edit` name lines of the `earlier` plan. Without one they name those of a preview made first.
+    """
+    if not isinstance(code, str | None):
+        raise UsageError("A script is a string.")
+    if (repair and code is None) or (allow_changed and not repair):
+        raise UsageError("To preview a repair, give the corrected script. allow_changed goes with repair.")
+    amendments = Decisions.of(Decisions(reject=reject, edit=edit).each())
+    async with run.quiet() as replica:
+        _require_previewable(replica.ledger, code, repairing=repair)
+        origin = await replica.clone()
+    ledger = origin.ledger
+    terms = Terms(ledger.uid, ledger.position, [], [], run.world.now(), code)
+    if repair:
+        terms = terms._replace(redo=scripts.repair_of(ledger, run.journal, allow_changed=allow_changed))
+    elif code is not None:
+        terms = terms._replace(redo=Redo("plan", None, run.world.token(), run.world.now()))
+
+    wanted = dict(amendments.each())
+    if not wanted:
+        return await _rehearse(run, origin, terms, [])
+    known = terms_of(earlier) if earlier else None
+    if known and (known.uid, known.position, known.code) == (terms.uid, terms.position, code):
+        if known.redo is None or (known.redo.kind == "repair") == repair:
+            # The same clock and random stream, so that lines with dates and generated ids are the same.
+            terms = terms._replace(clock=known.clock, redo=terms.redo if repair else known.redo)
+    else:
+        known = None
+    if known is None or not wanted.keys() <= {step.id for step in known.steps}:
+        known = terms_of(await _rehearse(run, origin, terms, []))
+    return await _rehearse(run, origin, terms, _amended(known.steps, wanted, run))
+
+
+def _require_previewable(ledger: Ledger, code: str | None, *, repairing: bool) -> None:
+    if code is not None:
+        scripts.require_free(ledger, repairing=repairing)
+    elif not ledger.paused or ledger.is_reverting:
+        raise ConflictError(
+            "There is nothing to preview: no script is paused. Resume the run, or give a script."
+        )
+    ledger.require_not_taken()
+
+
+def _amended(steps: Sequence[Step], wanted: Mapping[str, Decision], run: Run) -> list[Step]:
+    if unknown := wanted.keys() - {step.id for step in steps}:
+        raise NotFoundError(
+            f"The plan has no line {min(map(str, unknown))!r:.80}. What the script reads may have "
+            "changed. Preview it again, and use the ids in that plan."
+        )
+    amended = []
+    for step in steps:
+        verb, value = wanted.get(step.id, Decision("approve"))
+        args = (
+            edited(OpenCall(0, step.tool, step.args), value, run.setup.toolbox, step.id)
+            if verb == "edit"
+            else step.args
+        )
+        amended.append(
+            step._replace(verb=verb, args=args, why=str(value) if verb == "reject" and value else None)
+        )
+    return amended
+
+
+async def _rehearse(run: Run, origin: Replica, terms: Terms, amended: Sequence[Step]) -> Plan:
+    world, before = run.world, origin.ledger
+    scratch = _Scratch(run.journal, before.position)
+    copy = await _copy(origin, scratch)
+    setup = dataclasses.replace(run.setup, listener=None)
+    lines: list[Line] = [line_of(step) for step in amended]
+    grant = Grant(lines, None, terms.clock)
+    if terms.code is None:
+        await copy.commit(Decided(world.now(), [], [], clock=terms.clock, grant=grant))
+    else:
+        await scripts.begin(copy, world, setup, terms.code, "preview", terms.redo, grant)
+    with contextlib.closing(Run(scratch, world, setup, copy, previewing=True)) as rehearsal:
+        result = await rehearsal.resume()
+
+    timeline = Timeline(after=before.position, uid=before.uid, surface=before.surface)
+    timeline.take_up(before.calls.values())
+    for entry in scratch.entries:
+        timeline.add(entry)
+    reasons = {step.id: step.why for step in amended if step.why}
+    steps = steps_of(timeline.calls.values(), before.calls)
+    steps = [step._replace(why=reasons.get(step.id)) for step in steps] if reasons else steps
+    doubts = doubts_about(steps, result)
+    if not doubts and await _depends_on_stand_ins(origin, scratch, timeline):
+        doubts.append("what the script does next depends on the results of calls that have not been made.")
+    return Plan(terms._replace(steps=steps, doubts=doubts), result)
+
+
+async def _copy(origin: Replica, scratch: "_Scratch") -> Replica:
+    copy = await origin.clone()
+    copy.journal = scratch
+    return copy
+
+
+async def _depends_on_stand_ins(origin: Replica, scratch: "_Scratch", timeline: Timeline) -> bool:
+    """Replays the preview with very different stand-ins. If the script then makes other calls, it does."""
+    staged = {call.id: call.outcome for call in timeline.calls.values() if call.is_staged and call.outcome}
+    script = next((each for each in scratch.entries if isinstance(each, Script)), origin.ledger.script)
+    compared = [text for _, text in _COMPARED.findall(script.source if script else "")]
+    tried = [staged]
+    for high in (False, True):
+        others = {
+            id: _other(outcome, high, compared[-1] if compared else None) for id, outcome in staged.items()
+        }
+        if others in tried:
+            continue
+        tried.append(others)
+        changed = _Scratch(scratch.base, origin.ledger.position)
+        changed.entries = [
+            entry._replace(outcomes=[others.get(each.id, each) for each in entry.outcomes])
+            if isinstance(entry, Results)
+            else entry
+            for entry in scratch.entries
+            if not isinstance(entry, End)
+        ]
+        copy = await _copy(origin, changed)
+        try:
+            await copy.catch_up()
+            await copy.feed()
+        except (ReplayError, LimitHit):
+            return True
+        machine = await copy.ready()
+        if machine.asked or machine.reply is None or machine.reply.failure:
+            return True
+    return False
+
+
+def _other(outcome: Outcome, high: bool, compared: str | None) -> Outcome:
+    """Low is empty, zero and false. High is large and true, and the text that the script compares with."""
+
+    def change(value: Any) -> Any:
+        if isinstance(value, dict):
+            return {key: change(item) for key, item in value.items()}
+        if isinstance(value, list):
+            return [change(item) for item in value] if high else []
+        if isinstance(value, bool):
+            return high
+        if isinstance(value, int | float):
+            return type(value)(_LARGE if high else 0)
+        if isinstance(value, str) and high:
+            return value if compared is None else compared
+        return "" if isinstance(value, str) and STAND_IN in value else value
+
+    if not outcome.ok or outcome.value == "null":
+        return outcome
+    value = values.decode(outcome.value)
+    # Of a bare marker nothing is known, so any use of its parts counts.
+    unknown = not high and isinstance(value, str) and value.startswith(STAND_IN)
+    return Outcome(outcome.id, True, values.encode(None if unknown else change(value)))
+
+
+class _Scratch:
+    """A journal that reads its beginning from another, and keeps its own entries in memory."""
+
+    def __init__(self, base: Journal, position: int) -> None:
+        self.base, self._position = base, position
+        self.start = first_position(base)
+        self.entries: list[Entry] = []
+
+    async def read(self, after: int, upto: int | None = None) -> list[Entry]:
+        last = self._position + len(self.entries) if upto is None else upto
+        inherited = await self.base.read(after, min(last, self._position)) if after < self._position else []
+        return inherited + self.entries[max(after - self._position, 0) : max(last - self._position, 0)]
+
+    async def append(self, position: int, entry: Entry) -> None:
+        self.entries.append(entry)
+
+    async def find(self, script_id: str) -> tuple[Script, End] | None:
+        return None
+
+    def own(self) -> contextlib.nullcontext[None]:
+        return contextlib.nullcontext()
+
+    async def snapshots(self, upto: int | None) -> list[Snapshot]:
+        return await self.base.snapshots(self._position if upto is None else min(upto, self._position))
+
+    async def save_snapshot(self, snapshot: Snapshot) -> bool:
+        return False
+
+    async def fork(self, name: str | None, at: int, entries: Sequence[Entry]) -> Journal:
+        raise UsageError("A preview cannot be forked.")

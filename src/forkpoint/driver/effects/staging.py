@@ -1,0 +1,171 @@
+"""A staged branch's plan, and committing it.
+
+In a staged branch, effects get stand-ins. To commit, the branch first claims its fork in the parent's
+journal, so that its siblings cannot. It then goes back to the variables that it had before any stand-in, and
+runs its scripts again: reads come from its record, and effects run.
+"""
+
+import contextlib
+from collections.abc import Awaitable, Callable
+from typing import Literal, NamedTuple
+
+from forkpoint.driver import scripts
+from forkpoint.driver.decisions import check_by
+from forkpoint.driver.dispatcher import require_tools
+from forkpoint.driver.ledger import Ledger
+from forkpoint.driver.plans import Plan, Terms, doubts_about, grant_of, steps_of, terms_of
+from forkpoint.driver.results import Result
+from forkpoint.driver.run import Run
+from forkpoint.driver.timeline import ScriptRecord, Timeline
+from forkpoint.errors import ConflictError, NotFoundError, UsageError
+from forkpoint.journal import Claimed, Commit, Span, Stage
+from forkpoint.store.base import Journal, StoredJournal
+
+Effects = Literal["run", "stage"]
+
+
+class Claim(NamedTuple):
+    """What a branch asks of its parent."""
+
+    stage: Stage
+    uid: str
+    name: str
+    script_at: int | None
+    """If the fork was in mid-script: the position at which that script began."""
+
+
+def is_staging(effects: object) -> bool:
+    """Reads the `effects` argument of a fork."""
+    if effects not in ("run", "stage"):
+        raise UsageError(f'effects is "run" or "stage", not {effects!r:.80}.')
+    return effects == "stage"
+
+
+async def plan(run: Run) -> Plan:
+    """The effects that committing this branch would have."""
+    ledger = await run.ledger()
+    return (await _survey(run.journal, ledger.clone())).plan
+
+
+async def commit(
+    run: Run,
+    name: str,
+    *,
+    approve: Plan | None = None,
+    by: str | None = None,
+    ask_parent: Callable[[Claim], Awaitable[None]] | None = None,
+) -> Result:
+    """Runs the plan of the branch called `name`, or carries on with a commit that is unfinished.
+
+    A host whose parent runs are not in the branch's store gives `ask_parent`, which has `claim` called there.
+    """
+    check_by(by)
+    if not isinstance(approve, Plan | None):
+        raise UsageError(f"approve takes the branch's plan, not {approve!r:.80}.")
+    async with run.writing() as replica:
+        ledger = replica.ledger
+        redo = ledger.script and ledger.script.redo
+        if ledger.committed and (ledger.to_commit or (redo and redo.kind == "commit")):
+            return await run.carry_on(replica)
+        if ledger.committed:
+            raise ConflictError("This branch has been committed already. Nothing was done again.")
+        survey = await _survey(run.journal, ledger)
+        if ledger.script is not None:
+            raise ConflictError("This branch's script has not ended. Resume it to its end, and then commit.")
+        assert ledger.stage is not None
+        grant = approve and grant_of(approve, ledger, by)
+        require_tools(ledger, run.setup.toolbox, [step.tool for step in terms_of(survey.plan).steps])
+        script_at = ledger.staged_from + 1 if ledger.staged_from < ledger.stage.position else None
+        wanted = Claim(ledger.stage, ledger.uid, name, script_at)
+        await (ask_parent(wanted) if ask_parent else _ask_parent(run, wanted))
+        await replica.begin(Commit(run.world.now(), survey.heap, survey.scripts, grant))
+        if not survey.scripts:
+            return Result(status="done", notes=["The branch had nothing to commit."], _text="undefined")
+        return await run.carry_on(replica)
+
+
+async def claim(parent: Run, wanted: Claim) -> None:
+    """Records which branch of a fork commits. Raises ConflictError if another does, or if it is too late."""
+    async with parent.writing() as replica:
+        if entry := claiming(parent.world.now(), replica.ledger, wanted):
+            await replica.commit(entry)
+
+
+def claiming(time: int, ledger: Ledger, wanted: Claim) -> Claimed | None:
+    """The parent's entry for a claim, or None if it has it already."""
+    at, script_at = wanted.stage.position, wanted.script_at
+    if ledger.position and ledger.uid != wanted.stage.uid:
+        raise _orphaned(wanted.stage)
+    for other in ledger.claims.values():
+        if other.uid == wanted.uid:
+            return None
+        if other.at == at or (other.took_script and script_at is not None and other.at >= script_at):
+            raise ConflictError(
+                f"The branch {other.name!r} of this fork has been committed, and only one may be. "
+                "Nothing was done. To do more, fork that branch."
+            )
+    if script_at is not None and ledger.started_at > at:
+        raise ConflictError(
+            "The parent has gone on since this branch was forked in the middle of its script, and has made "
+            "calls. Committing could repeat them, so nothing was done. Fork the parent again."
+        )
+    return Claimed(time, at, wanted.uid, wanted.name, script_at is not None)
+
+
+async def _ask_parent(run: Run, wanted: Claim) -> None:
+    if not isinstance(run.journal, StoredJournal):
+        if run.staged_parent is None:
+            raise _orphaned(wanted.stage)
+        return await claim(run.staged_parent.usable(), wanted)
+    try:
+        found = await run.journal.store.journal(wanted.stage.name or "")
+    except NotFoundError:
+        raise _orphaned(wanted.stage) from None
+    with contextlib.closing(Run(found, run.world, run.setup)) as parent:
+        if (await parent.ledger()).uid != wanted.stage.uid:
+            raise _orphaned(wanted.stage)
+        return await claim(parent, wanted)
+
+
+def _orphaned(stage: Stage) -> ConflictError:
+    return ConflictError(
+        f"The parent {stage.name or 'run'!r} has been deleted, and only it knew whether another branch "
+        "of this fork has been committed. Nothing was done."
+    )
+
+
+class _Survey(NamedTuple):
+    plan: Plan
+    heap: int
+    """The position of the last variables that saw no stand-in."""
+    scripts: list[Span]
+
+
+async def _survey(store: Journal, ledger: Ledger) -> _Survey:
+    if ledger.stage is None:
+        why = "has been committed, and has no plan any more" if ledger.committed else "is not a staged branch"
+        raise ConflictError(f'This run {why}. Fork with effects="stage" to get one.')
+    scripts.require_record(store, ledger.staged_from)
+    timeline = Timeline(surface=ledger.surface)
+    await timeline.read(store, [Span(ledger.staged_from, ledger.position, ledger.stage.uid)])
+    # A script that was undone or repaired has left nothing that the later ones need.
+    repaired = {
+        span.after for each in timeline.scripts if each.script.redo for span in each.script.redo.record
+    }
+    kept = [each for each in timeline.scripts if not each.stopped and each.position - 1 not in repaired]
+    steps = steps_of(call for each in kept for call in each.calls if call.is_staged)
+    doubts = doubts_about(steps, ledger.result() if ledger.script else None)
+    doubts += ["its script has not run to its end."] * (ledger.script is not None and not ledger.paused)
+    doubts += [
+        f"a script ended with {each.end.failure.type}: {each.end.failure.message:.300}"
+        for each in timeline.scripts
+        if each.end and each.end.failure and each.position - 1 not in repaired and _planned_any(each)
+    ]
+    terms = Terms(ledger.uid, ledger.position, steps, doubts)
+    heap = min((each.heap for each in timeline.scripts), default=ledger.position)
+    spans = [each.end.span for each in kept if each.end and each.end.span]
+    return _Survey(Plan(terms, ledger.result()), heap, spans)
+
+
+def _planned_any(script: ScriptRecord) -> bool:
+    return any(call.is_staged for call in script.calls)

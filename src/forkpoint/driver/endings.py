@@ -1,0 +1,77 @@
+"""The entry that ends a script, with the notes that tell its author which effects happened."""
+
+from typing import NamedTuple
+
+from forkpoint.driver.ledger import Ledger
+from forkpoint.journal import End, Stopped
+from forkpoint.languages.protocol import Reply
+
+
+class Wording(NamedTuple):
+    """How this host's user asks for a repair. The defaults are the library's."""
+
+    repair: str | None = "pass it to repair()"
+    """Completes "correct the script and ...". None if the host cannot repair."""
+    allow_changed: str = "allow_changed=True"
+
+
+def ending(time: int, ledger: Ledger, reply: Reply, stdout: str, wording: Wording, ran: bool = True) -> End:
+    """With `ran`, the notes count the calls that ran, if the script did not go as it was written."""
+    script = ledger.script
+    assert script is not None
+    reads = ledger.surface.reads if ledger.surface else ()
+    again = script.redo is not None and script.redo.kind in ("repair", "commit")
+    told = ledger.tally.notes(ledger.ran, reads, always=again or reply.failure is not None, count_ran=ran)
+    had_effects = any(tool not in reads for tool in ledger.ran) or (
+        again and ledger.latest and ledger.latest.record
+    )
+    if reply.failure and had_effects and wording.repair and not ledger.is_reverting:
+        told.append(
+            f"To finish the job, correct the script and {wording.repair}, as the very next script. Keep "
+            "the calls that have happened as they were: they get their recorded results, and do not run "
+            "again. Sent as an ordinary script, it would repeat them."
+        )
+    halted = ledger.halts_at(reply.failure)
+    if ledger.to_commit and halted:
+        told.append(
+            f"The commit has stopped here, and its {len(ledger.to_commit):,} later script(s) wait. "
+            "Repair this script to go on, or cancel to give them up."
+        )
+    goes_on = bool(ledger.to_commit) and not halted
+    return End(
+        time,
+        script.id,
+        reply.value,
+        reply.text,
+        reply.failure,
+        stdout,
+        reply.notes,
+        tuple(told),
+        ledger.span,
+        goes_on,
+    )
+
+
+def stopped_ending(time: int, ledger: Ledger, wording: Wording) -> End:
+    script, stopped = ledger.script, ledger.stopped
+    assert script is not None and stopped is not None
+    notes = [] if script.code is None else _undo_notes(ledger, stopped)
+    reply = Reply(None, "", stopped.failure, notes)
+    return ending(time, ledger, reply, stopped.stdout, wording, ran=not notes)
+
+
+def _undo_notes(ledger: Ledger, stopped: Stopped) -> list[str]:
+    ran = ", ".join(f"{tool} ({count})" for tool, count in ledger.ran.items())
+    notes = [
+        "The script was undone: variables are as they were before it. "
+        + (f"These calls ran, and their effects remain: {ran}." if ran else "No call ran.")
+    ]
+    if withdrawn := sum(call.owner is None for call in ledger.calls.values()):
+        notes.append(f"{withdrawn} call(s) had not started, and were withdrawn.")
+    if unknown := sorted({call.tool for call in ledger.calls.values() if call.owner is not None}):
+        notes.append(f"Calls to these tools were cut off, and may have taken effect: {', '.join(unknown)}.")
+    if stopped.drop_timers:
+        notes.append(
+            "A timer set by an earlier script was at fault, so all timers were cleared. Run this again."
+        )
+    return notes

@@ -1,0 +1,55 @@
+"""A call that has no outcome yet: as the ledger keeps it, and as a person is shown it."""
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from forkpoint import values
+from forkpoint.journal import BRANCH_TOOL
+
+
+@dataclass(frozen=True, kw_only=True)
+class PendingCall:
+    """A call that waits for a decision."""
+
+    id: str
+    tool: str
+    args: dict[str, Any]
+    reason: str
+    """`"approval"`, `"uncertain"` (it was running at a crash) or `"branch"`. There may be more in future."""
+    repeats: str | None = None
+    """The id of a call with the same tool and arguments that a failed script has made already."""
+
+
+@dataclass(slots=True)
+class OpenCall:
+    """A call that has been asked for and has no outcome yet."""
+
+    id: int
+    tool: str
+    args: str
+    state: Literal["asked", "held", "released", "running"] = "asked"
+    reason: str = ""
+    detail: str | None = None
+    answer: str | None = None
+    owner: str | None = None
+    """The uid of the branch that started it."""
+    key: str | None = None
+    """Its idempotency key, if it takes over an earlier call's."""
+    how: str | None = None
+    """See `journal.Divert`."""
+    repeats: int | None = None
+    held_at: int = 0
+    """The position at which it last began to wait."""
+    line: int | None = None
+    asked_args: str | None = None
+    """Its arguments as the script wrote them, if `args` has changed since."""
+
+    def change_args(self, args: str | None) -> None:
+        if args:
+            self.asked_args, self.args = self.asked_args or self.args, args
+
+    def pending(self) -> PendingCall:
+        tool = "branch" if self.tool == BRANCH_TOOL else self.tool
+        args = values.decode(self.args) or {}  # a script may pass null for no arguments
+        repeats = None if self.repeats is None else str(self.repeats)
+        return PendingCall(id=str(self.id), tool=tool, args=args, reason=self.reason, repeats=repeats)

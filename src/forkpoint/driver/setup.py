@@ -1,0 +1,28 @@
+"""What a host chooses about how a run's scripts are run."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from forkpoint.driver.dispatcher import Redactor
+from forkpoint.driver.endings import Wording
+from forkpoint.driver.limits import Limits
+from forkpoint.journal import Entry
+from forkpoint.tools.toolbox import Toolbox
+
+
+@dataclass(frozen=True, kw_only=True)
+class Setup:
+    """How scripts are run from now on. A host may replace a run's set-up between operations."""
+
+    toolbox: Toolbox
+    limits: Limits
+    redact: Redactor | None = None
+    keep_value: bool = True
+    """False where only the text for the model is wanted, to keep the journal small."""
+    listener: Callable[[int, Entry], None] | None = None
+    """Told of each entry that this run commits, with its position. It must not block or raise."""
+    language: str | None = None
+    """None: the run's own, or JavaScript for a new run."""
+    wording: Wording = field(default_factory=Wording)
+    inherited: int | None = None
+    """The last position that is an ancestor's, for a host that does not mean a new branch by each `Fork`."""
