@@ -326,7 +326,9 @@ def load(text: str | bytes, position: int) -> Entry:
                 f"this release reads up to format {FORMAT}. Upgrade forkpoint."
             )
         entry: Entry = parse(_CLASSES[kind], fields)
-        if not 0 <= entry.time < _END_OF_TIME:
+        parts = (entry, getattr(entry, "redo", None), getattr(entry, "grant", None))
+        times = (entry.time, *(getattr(part, "clock", None) or 0 for part in parts))
+        if min(times) < 0 or max(times) >= _END_OF_TIME:
             raise ValueError("no such time")
     except (ValueError, TypeError, LookupError, RecursionError) as error:
         why = "its entry cannot be read (if a newer release wrote it, upgrade forkpoint)"

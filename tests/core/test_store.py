@@ -175,7 +175,7 @@ async def test_stores_that_cannot_be_used_are_named_and_left_alone(open_run, sto
     whole = store.read_bytes()
     for change, message in [
         (lambda: sql(store, "PRAGMA user_version = 2"), "newer release"),
-        (lambda: rewrite_entry(store, 1, lambda body: body.replace(b",1,", b",2,")), "newer release"),
+        (lambda: rewrite_entry(store, 1, lambda body: body.replace(b",2,", b",3,")), "newer release"),
         (lambda: rewrite_entry(store, 1, lambda body: body.replace(b"-v", b"-v999")), "Upgrade"),
         (lambda: sql(store, "UPDATE entries SET checksum = 0"), "damaged at position 1"),
         (lambda: sql(store, "DELETE FROM entries WHERE key % 4294967296 = 2"), "damaged at position 2"),

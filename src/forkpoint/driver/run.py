@@ -252,7 +252,7 @@ class Run:
                 raise self._interruption
             async with self.journal.own() as inbox, self._reading() as replica:
                 position, replica.listener = replica.ledger.position, self.setup.listener
-                self._mailbox = mailbox = inbox and Mailbox(inbox)
+                self._mailbox = mailbox = Mailbox(inbox) if inbox else None
                 try:
                     if mailbox and replica.ledger.script is not None:
                         await mailbox.empty(replica)

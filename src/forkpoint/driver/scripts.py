@@ -79,7 +79,7 @@ async def record(
             return
         entry: Decided | None = Decided(now, [], [], decisions.by, terms.clock, grant=grant)
     else:
-        entry = decisions and decisions.entry(now, ledger, toolbox)
+        entry = decisions.entry(now, ledger, toolbox) if decisions else None
         needed = [ledger.calls[release.id].tool for release in entry.released] if entry else []
     if entry:
         require_tools(ledger, toolbox, needed if with_tools else [])

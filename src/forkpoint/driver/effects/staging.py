@@ -73,7 +73,7 @@ async def commit(
         if ledger.script is not None:
             raise ConflictError("This branch's script has not ended. Resume it to its end, and then commit.")
         assert ledger.stage is not None
-        grant = approve and grant_of(approve, ledger, by)
+        grant = grant_of(approve, ledger, by) if approve else None
         require_tools(ledger, run.setup.toolbox, [step.tool for step in terms_of(survey.plan).steps])
         script_at = ledger.staged_from + 1 if ledger.staged_from < ledger.stage.position else None
         wanted = Claim(ledger.stage, ledger.uid, name, script_at)
