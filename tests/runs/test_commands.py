@@ -1,8 +1,29 @@
 """What the commands show of script runs that are still running, or whose names are long."""
 
+from pathlib import Path
+
 from tests.cli.conftest import cli, job  # noqa: F401
+from tests.cli.shell import executions, finish, spawn, wait_until
 from tests.store import servers
 from tests.store.conftest import postgres  # noqa: F401
+
+
+def test_a_gated_call_beside_a_slow_one_is_listed_shown_and_approved_at_once(cli):  # noqa: F811
+    Path("job.js").write_text("(await Promise.all([tools.refund({order: 7}), tools.block()]))[0]")
+    process = spawn("run", "job.js", "--tools", "shop.py", "--name", "job")
+    try:
+        wait_until(executions)
+        [run] = cli("ls", "--json").json
+        assert (run["status"], [call["tool"] for call in run["pending"]]) == ("running", ["refund"])
+        assert cli("ls").out.splitlines()[1].split()[:4] == ["job", "running", "script", "1"]
+        assert 'Call 1 needs approval: refund {"order": 7}' in cli("show", "job").out
+        approved = cli("approve", "job", "--all", "--tools", "shop.py")
+        assert approved.status == 0 and "Another process is running" in approved.err
+        wait_until(lambda: "refund 7" in executions())
+    finally:
+        Path("go").touch()
+        outcome = finish(process)
+    assert (outcome.out, executions()) == ("refunded 7\n", ["block", "refund 7"])
 
 
 def test_nested_branches_of_a_long_name_do_not_collide(cli, job):  # noqa: F811

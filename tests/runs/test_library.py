@@ -5,7 +5,7 @@ import contextlib
 
 import pytest
 
-from forkpoint import ConflictError, Interpreter, NotFoundError, Runs, UsageError, tool
+from forkpoint import BusyError, ConflictError, Interpreter, NotFoundError, Runs, UsageError, tool
 from forkpoint.store import open_store
 from forkpoint.store.sql import rows
 
@@ -85,6 +85,20 @@ async def test_looking_creates_nothing_and_bad_input_is_named(shop):
         with pytest.raises(UsageError, match="list of call ids"):
             await runs.decide("job", approve="1")
         assert len(await runs.list()) == 1
+
+
+async def test_a_gated_call_beside_a_slow_one_is_seen_and_decided_at_once(shop):
+    async with shop.interpreter("job") as js, Runs(shop.store) as runs:
+        script = asyncio.create_task(js.run("await Promise.all([tools.refund({order: 7}), tools.slow()])"))
+        await shop.slow_began.wait()
+        [run] = await runs.list(status="running")
+        assert [call.tool for call in run.pending] == ["refund"]
+        with pytest.raises(BusyError):
+            await runs.delete("job")
+        assert (await runs.decide("job", approve=[run.pending[0].id])).pending == []
+        await shop.refunded.wait()
+        shop.go.set()
+        assert (await script).value == ["refunded 7", "slow"]
 
 
 async def chain_of_forks(shop, name, length, step):

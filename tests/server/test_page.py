@@ -246,8 +246,8 @@ def test_the_page_follows_a_run_across_a_kill(page, tmp_path):
         server.start()
         expect(page.get_by_role("article", name="Call 1")).to_contain_text("may have taken effect")
 
-        # The other call is still running, so the page has to repeat the decision.
-        with page.expect_response(lambda reply: reply.status == 409):
+        # The other call is still running, and the decision is stored at once.
+        with page.expect_response(lambda reply: reply.status == 202):
             press(page, "Retry")
         server.open_gate("a")
         server.open_gate("b")

@@ -110,6 +110,18 @@ def test_of_many_who_approve_at_once_one_succeeds(server):
     assert len(server.calls("refund", order=21)) == 1
 
 
+def test_a_gated_call_beside_a_slow_one_is_listed_and_decided_at_once(server):
+    run = server.new_run("await Promise.all([tools.refund({order: 22}), tools.gate({name: 'slow'})])", wait=0)
+    until(lambda: server.calls("gate", name="slow"))
+    found = server.get(run)
+    assert (found["status"], [call["tool"] for call in found["pending"]]) == ("running", ["refund"])
+    assert {**server.get("/v1/runs", limit=1000)["runs"][-1], "result": None} == found
+    assert server.post(f"{run}/approve", {"calls": ["1"]}, wait=0).json()["status"] == "running"
+    until(lambda: server.calls("refund", order=22))
+    server.open_gate("slow")
+    assert server.value(run) == ["refunded 22", "slow"]
+
+
 def test_nested_branches_of_a_long_name_do_not_collide(server):
     for last in "ab":
         run = server.new_run("await branch([1, 2]) + await branch([10, 20])", name="n" * 194 + last)

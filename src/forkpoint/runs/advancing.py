@@ -157,7 +157,7 @@ class ScriptRun(Handle):
             if not step.cancelling():
                 step.cancel()
         else:
-            job = self._start(self._run.cancel, self._is_running, counted=False)
+            job = self._start(self._run.stop, self._is_running, counted=False)
         ending = await outcome(job.task)
         return ending if isinstance(ending, Result) else await self.cancel()
 
@@ -304,7 +304,7 @@ class ScriptRun(Handle):
                         raise
                 finally:
                     self._step = None
-                return await self._run.cancel()
+                return await self._run.stop()  # we may only have been waiting for another process
 
         def ended(task: asyncio.Task[Progress]) -> None:
             del self._jobs[job]
