@@ -35,9 +35,9 @@ async def saver_of(agent: Agent, thread: str) -> Saver:
 
 
 def middleware_of(agent: Agent) -> list[Any]:
-    """Those that wrap model calls, also in subgraphs. Raises UsageError if an agent's cannot be found."""
+    """Those that wrap calls, also in subgraphs. Raises UsageError if an agent's cannot be found."""
     graphs = [agent, *(graph for _, graph in agent.get_subgraphs(recurse=True))]
-    return [found for graph in graphs for found in guards.model_middleware_of(graph)]
+    return [found for graph in graphs for found in guards.middleware_of_agent(graph)]
 
 
 class _Threaded(BaseCheckpointSaver[Any]):

@@ -35,8 +35,8 @@ def middleware_of(node: ToolNode) -> list[object]:
     return [] if wrapper is None else _middleware_in(wrapper)
 
 
-def model_middleware_of(graph: Any) -> list[object]:
-    """Those that wrap the model calls of an agent from `create_agent`. Empty for any other graph."""
+def middleware_of_agent(graph: Any) -> list[object]:
+    """Those that wrap the model calls or tool calls of a graph from `create_agent`. Others have none."""
     function = getattr(getattr(getattr(graph, "nodes", {}).get("model"), "bound", None), "afunc", None)
     marks = (getattr(graph, "config", None) or {}).get("metadata", {})
     is_marked = (
@@ -46,7 +46,9 @@ def model_middleware_of(graph: Any) -> list[object]:
         return []
     try:
         wrapper = _enclosed(function)["awrap_model_call_handler"]
-        return [] if wrapper is None else _middleware_in(wrapper)
+        found = [] if wrapper is None else _middleware_in(wrapper)
+        found += middleware_of(graph.nodes["tools"].bound) if "tools" in graph.nodes else []
+        return list({id(each): each for each in found}.values())
     except (KeyError, UsageError):
         raise UsageError(
             "forkpoint cannot find this agent's middleware, so it cannot tell whether branches would share "
