@@ -10,6 +10,12 @@ An adapter translates, through the host's public interface only. Its operations 
 | `pending(name)` | The waiting calls, as in a result. It advances nothing |
 | `position(name)` | Whatever `fork` takes as `at` |
 | `fork(name, branch, at)` | The name of the copy, which is `branch` if the host lets us choose |
+| `repair(name, code)`, `revert(name)` | A result |
+| `calls(name)` | The record, each call as `call_json` gives it |
+| `preview(name, **amendments)` | A plan as `plan_json` gives it, and whatever else `approve_plan` needs |
+| `approve_plan(name, plan, by)` | A result |
+| `stage(name, codes)` | For each branch name and its script: an object with the `name` and the `plan` |
+| `commit(name, branch, by)` | Anything. `branch` is such an object |
 
 To add an operation, add it to `Host` and to each adapter. A host that lacks it goes in `exceptions.py`.
 """
@@ -44,6 +50,8 @@ class Setup:
     """Arguments of `Limits`."""
     schemas: bool = False
     """Whether there are also the tools of `schemas.py`."""
+    plans: bool = False
+    """Whether an agent asks about a whole plan, in place of each call."""
     kills: int = 0
     address: str | None = None
     """Of the server that the adapter named as its `service`."""

@@ -63,8 +63,22 @@ TABLE = {
 }
 
 
+EFFECTS = ("repair", "plan", "record", "stage", "revert")
+
+NOT_YET = {
+    "agent_*": ["repair", "plan", "record", "revert"],
+    "agent_?*": ["stage"],
+    "cli": EFFECTS,
+    "http": EFFECTS,
+    "mcp": EFFECTS,
+    "temporal": EFFECTS,
+}
+
+
 def excuses(host, needs):
-    rows = [TABLE[need] for need in needs]
+    if any(fnmatch(host, pattern) and set(needs) & set(missing) for pattern, missing in NOT_YET.items()):
+        return True
+    rows = [TABLE[need] for need in needs if need in TABLE or need not in EFFECTS]
     return any(any(fnmatch(host, pattern) for pattern in row.hosts) != row.only for row in rows)
 
 

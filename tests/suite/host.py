@@ -53,7 +53,7 @@ class Host:
         return Reply.from_json(await self.ask("run", script.text(self.setup.language)))
 
     async def resume(self, **decisions):
-        """Takes `approve`, `reject`, `edit`, `results` and `retry`, as `Interpreter.resume` does."""
+        """Takes `approve`, `reject`, `edit`, `results`, `retry` and `by`, as `Interpreter.resume` does."""
         return Reply.from_json(await self.ask("resume", **decisions))
 
     async def pending(self):
@@ -70,6 +70,33 @@ class Host:
         branch = copy.copy(self)
         branch.run_name = await self.ask("fork", f"{self.setup.id}-{next(self._shared.numbers)}", at)
         return branch
+
+    async def repair(self, script):
+        return Reply.from_json(await self.ask("repair", script.text(self.setup.language)))
+
+    async def calls(self):
+        return await self.ask("calls")
+
+    async def preview(self, **amendments):
+        """The plan of the paused script, as JSON. Takes `reject` and `edit`."""
+        return await self.ask("preview", **amendments)
+
+    async def approve_plan(self, plan, *, by):
+        return Reply.from_json(await self.ask("approve_plan", plan, by))
+
+    async def stage(self, scripts):
+        """Forks a staged branch for each script, and runs it there. Each has a `name` and a `plan`."""
+        names = [f"{self.setup.id}-{next(self._shared.numbers)}" for _ in scripts]
+        return await self.ask(
+            "stage", {n: s.text(self.setup.language) for n, s in zip(names, scripts, strict=True)}
+        )
+
+    async def commit(self, branch, *, by):
+        """Commits one of those, and approves its plan."""
+        await self.ask("commit", branch, by)
+
+    async def revert(self):
+        return Reply.from_json(await self.ask("revert"))
 
     async def ask(self, operation, *arguments, **options):
         """Any operation of the adapter, on this run."""

@@ -27,7 +27,7 @@ _AT_ONCE = 3
 _SECONDS = 120
 
 
-def scenario(*needs, tools=(), schemas=False, limits=None):
+def scenario(*needs, tools=(), schemas=False, limits=None, plans=False):
     """Runs on every host that `exceptions.py` does not excuse from one of `needs`.
 
     Args:
@@ -35,6 +35,7 @@ def scenario(*needs, tools=(), schemas=False, limits=None):
         tools: Names of files in `tools`, besides `basic`.
         schemas: Whether there are also the tools of `schemas.py`, such as `tools.oddTree`.
         limits: Arguments of `Limits`.
+        plans: Whether an agent asks about a whole plan, in place of each call.
     """
 
     def decorate(function):
@@ -48,7 +49,12 @@ def scenario(*needs, tools=(), schemas=False, limits=None):
             [inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY) for name in names]
         )
         test.play, test.needs = function, needs
-        test.options = {"tool_files": ("basic", *tools), "schemas": schemas, "limits": limits or {}}
+        test.options = {
+            "tool_files": ("basic", *tools),
+            "schemas": schemas,
+            "limits": limits or {},
+            "plans": plans,
+        }
         cases = [
             (host, language)
             for language in READERS

@@ -1,6 +1,8 @@
 """`Interpreter`, with no store."""
 
-from forkpoint import Interpreter, Limits
+from forkpoint import Interpreter, Limits, Plan
+from forkpoint.driver.plans import plan_json
+from forkpoint.driver.record import call_json
 from forkpoint.driver.results import result_json
 from forkpoint.mcp import mcp_tools
 from tests.suite import schemas
@@ -41,3 +43,31 @@ class Adapter(Embedded):
     async def fork(self, name, branch, at):
         self._open[branch] = await self.interpreter(name).fork(branch, at=at)
         return branch
+
+    async def repair(self, name, code):
+        return result_json(await self.interpreter(name).repair(code))
+
+    async def revert(self, name):
+        return result_json(await self.interpreter(name).revert())
+
+    async def calls(self, name):
+        return [call_json(call) for call in await self.interpreter(name).calls()]
+
+    async def preview(self, name, **amendments):
+        return _carried(await self.interpreter(name).preview(**amendments))
+
+    async def approve_plan(self, name, plan, by):
+        return await self.resume(name, approve=Plan.load(plan["text"]), by=by)
+
+    async def stage(self, name, codes):
+        for branch, code in codes.items():
+            self._open[branch] = await self.interpreter(name).fork(branch, effects="stage")
+            await self._open[branch].run(code)
+        return [{"name": branch, "plan": _carried(await self._open[branch].plan())} for branch in codes]
+
+    async def commit(self, name, branch, by):
+        await self.interpreter(branch["name"]).commit(approve=Plan.load(branch["plan"]["text"]), by=by)
+
+
+def _carried(plan):
+    return plan_json(plan) | {"text": plan.dump()}
