@@ -88,8 +88,8 @@ async def test_every_call_has_its_line_and_so_has_the_failure_of_the_1500th(call
     ]
 
 
-def asked(source):
-    runtime = registry.runtime(registry.latest())
+def asked(source, id=None):
+    runtime = registry.runtime(id or registry.latest())
     machine = runtime.machine()
     budget = Budget(10**10, 2**26, None, 99, False)
     list(machine.feed(Start(0, "", runtime.rewrite(source), budget, Surface({"echo": "echo"}, []), 1)))
@@ -107,3 +107,7 @@ def asked(source):
 async def test_a_function_of_the_scripts_own_gets_only_its_arguments(code):
     async with Interpreter() as js:
         assert (await js.run(code)).value == 1
+
+
+def test_the_first_runtime_reports_no_line():
+    assert [ask.line for ask in asked("tools.echo()", registry.known()[0])] == [None]

@@ -150,6 +150,18 @@ async def test_a_limit_costs_one_script(shop, excess, type):
         assert ((await py.run("await add(kept)")).value, shop.ran) == (2, [])
 
 
+async def test_an_earlier_scripts_task_cannot_block_the_interpreter_for_good(shop, tmp_path):
+    async def run(code):
+        return await shop.run(
+            code, name="run", store=tmp_path / "runs.db", limits=Limits(compute_seconds=0.05)
+        )
+
+    await run("kept = 1\ndef spin():\n  while True: pass\nasyncio.get_running_loop().call_later(0.05, spin)")
+    await asyncio.sleep(0.06)  # until the timer is due
+    assert "all timers were cleared" in str(await run("kept"))
+    assert (await run("kept")).value == 1
+
+
 async def test_a_script_that_breaks_the_library_does_not_break_the_next(shop):
     code = (
         "import builtins, json, sys\nsys.setrecursionlimit(30)\njson.loads = json.dumps = builtins.len = None"

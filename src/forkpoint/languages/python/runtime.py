@@ -82,9 +82,8 @@ class PythonMachine(WasmMachine):
         for ask in self.asked[earlier:]:
             if ask.id != self._next_call or type(ask.tool) is not str or not 0 < (ask.line or 1) < 2**31:
                 return False
-            if len(ask.args) > values.MAX_VALUE_CHARS or type(json.loads(ask.args)) is not dict:
+            if len(ask.args) > values.MAX_VALUE_CHARS or not _is_object(ask.args):
                 return False
-            values.decode(ask.args)
             self._next_call += 1
             self._open_calls += 1
         if budget.max_calls is not None and self._next_call - self._first_call > budget.max_calls:
@@ -107,6 +106,12 @@ class PythonMachine(WasmMachine):
         assert self._budget is not None
         self.stdout = self.stdout[: self._budget.max_output_chars]
         return LimitHit(self.runtime.explain("bridge", self._budget))
+
+
+def _is_object(text: str) -> bool:
+    """Raises if it is no JSON at all. `decode` stops at the end of a value, and other readers do not."""
+    plain = json.loads(text)
+    return type(values.decode(text) if values.is_tagged(text) else plain) is dict
 
 
 def _is_failure(failure: Failure, budget: Budget) -> bool:

@@ -13,7 +13,7 @@ import sys
 import types
 
 from . import calls, control, failures, library, output, rewrite, wire
-from .loop import drain, drop_timers, fire_timers, loop, next_timer, tasks, unretrieved
+from .loop import drain, drop_timers, fire_timers, is_busy, loop, next_timer, tasks, unretrieved
 from .rehearsal import rehearse
 
 _LEAST_RECURSION_LIMIT = 200
@@ -57,7 +57,8 @@ def step(message):
             else:
                 _OPERATIONS[kind](*operation[1:])
             drain()
-        fire_timers()
+        if is_busy():
+            fire_timers()
         return _lines().encode()
     except MemoryError:
         raise
@@ -113,6 +114,8 @@ def _lines():
     lines, now, unsent = [], control.host_time(), calls.unsent
     while unsent and unsent[0][0] <= now:
         lines.append(unsent.popleft()[1])
+    if calls.waiting and not (unsent or _outcome or output.printed or is_busy()):
+        return "".join(lines)  # most steps only make calls
     due = next_timer()
     if _outcome and (limit := _limit_in(_outcome[1])):
         lines.append(f"l\t{wire.dump(failures.describe(limit, 1000))}\n")

@@ -47,6 +47,7 @@ waiting = {}
 _next_id = 0
 _end_id = _max_calls = None
 _signatures = {}
+_UNKNOWN = ((), False, None)
 _installed = {}
 
 
@@ -66,26 +67,26 @@ class _Tool:
         if args:
             kwargs = self._by_name(args, kwargs)
         for name in kwargs:
-            if name[-1:] == "_":
+            if name.endswith("_"):
                 kwargs = self._without_underscores(kwargs)
                 break
         frame = _frame(1)
         while frame and not frame.f_code.co_filename.startswith(SCRIPT_FILE):
             frame = frame.f_back
         place = frame and (frame.f_code, frame.f_lineno)
-        coroutine = _perform(self, wire.encode(kwargs, "args"), place)
+        coroutine = _perform(self, wire.encode_arguments(kwargs), place)
         coroutine.__qualname__ = self.__qualname__
         return coroutine
 
     def _signature(self):
-        return _signatures.get(self.__name__) or ([], False, None)
+        return _signatures.get(self.__name__, _UNKNOWN)
 
     def _by_name(self, args, kwargs):
         parameters, first_takes_dict, _ = self._signature()
         if self._parameters is not None:
             parameters = self._parameters
         elif len(args) == 1 and isinstance(args[0], dict) and not first_takes_dict:
-            return {**args[0], **kwargs}  # as in JavaScript
+            return {str(name): value for name, value in args[0].items()} | kwargs  # as in JavaScript
         if self.__name__ not in _signatures and self._parameters is None:
             return kwargs  # the host will say that there is no such tool
         if len(args) > len(parameters):
@@ -140,7 +141,7 @@ def settle(id, form, value):
         future.set_exception(error)
     else:
         value = wire.decode(value) if form == _TAGGED else value
-        shapes = tool._signature()[2]
+        shapes = _signatures.get(tool.__name__, _UNKNOWN)[2]
         future.set_result(wire.revive(value, shapes) if shapes else value)
 
 

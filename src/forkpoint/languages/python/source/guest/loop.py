@@ -42,12 +42,11 @@ class _Callback(asyncio.Handle):
 class Loop(asyncio.BaseEventLoop):
     may_wait = True
     """False inside `asyncio.run` where the script cannot be suspended. See `blocking.py`."""
+    get_debug = bool
+    """Always false, without the cost of a Python call for each future."""
 
     def time(self):
         return _monotonic()
-
-    def get_debug(self):
-        return False
 
     def call_soon(self, callback, *args, context=None):
         handle = _Callback(callback, args, contextvars.copy_context() if context is None else context)
@@ -111,9 +110,12 @@ def drain():
                     unretrieved.append(error)
 
 
+def is_busy():
+    return _ready or _timers
+
+
 def fire_timers():
-    if _ready:
-        drain()
+    drain()
     while _timers and _timers[0][0] <= control.clock():
         _ready.append(heapq.heappop(_timers)[-1])
         drain()

@@ -50,6 +50,17 @@ def encode(value, root, max_chars=MAX_CHARS):
     return text
 
 
+def encode_arguments(arguments):
+    """Most are a few numbers and short texts, which need no walk."""
+    for value in arguments.values():
+        kind = type(value)
+        if not (kind is int and -_SAFE_INTEGER <= value <= _SAFE_INTEGER) and not (
+            kind is str and len(value) < 1000
+        ):
+            return encode(arguments, "args")
+    return encode(arguments, "args") if _TAG in arguments else "".join(_encode(arguments, 0))
+
+
 _TOO_LARGE = f"it is larger than the limit of {MAX_CHARS:,} characters of JSON"
 _room = 0
 """What is left by a lower bound on the text, so that a shared graph cannot unfold for ever."""
