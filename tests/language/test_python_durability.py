@@ -253,3 +253,10 @@ asyncio.run(forkpoint.Interpreter(language="python").run("1"))
         "forkpoint's `python` extra"
         in subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stderr
     )
+
+
+async def test_a_repair_draws_the_same_numbers_and_so_repeats_no_effect(shop):
+    code = f"{CHANCE}sent = await echo([draw(), round(time.time())])\n"
+    async with shop.interpreter() as py:
+        assert (await py.run(f"{code}1 / 0")).status == "error"
+        assert [(await py.repair(f"{code}sent")).value] == shop.ran
