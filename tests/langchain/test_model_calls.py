@@ -284,9 +284,10 @@ async def test_any_kind_of_sub_agent_has_its_calls_recorded(kind):
     assert (paid.orders, len(paid.distinct)) == ([1, 1, 2, 2], 3)
 
 
-async def test_a_plain_direct_call_writes_nothing_of_ours(worker):
+async def test_a_plain_direct_call_writes_no_journal_and_no_lease(worker):
     await worker.send(shop(worker.saver, Payments()), plan(pay(1)))
-    assert {each.config["configurable"]["checkpoint_ns"] for each in worker.saver.list(thread())} == {""}
+    namespaces = {each.config["configurable"]["checkpoint_ns"] for each in worker.saver.list(thread())}
+    assert namespaces - {"forkpoint-probe"} == {""}  # that is written once, to try the checkpointer out
 
 
 async def test_an_agent_without_our_middleware_is_left_alone(worker):
