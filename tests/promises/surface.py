@@ -4,6 +4,7 @@
 """
 
 import dataclasses
+import functools
 import importlib
 import inspect
 import re
@@ -13,6 +14,7 @@ from pathlib import Path
 import click
 from fastapi import FastAPI
 
+from forkpoint import Plan
 from forkpoint.cli.app import forkpoint as command_line
 from forkpoint.cli.exits import Exit
 from forkpoint.langchain import InteractiveBackend
@@ -24,7 +26,7 @@ RECORD = Path(__file__).with_name("surface.txt")
 PACKAGES = ["forkpoint", *(f"forkpoint.{name}" for name in ("langchain", "mcp", "sandbox", "temporal"))]
 OPAQUE = [Tool]
 """Users only pass these on."""
-MADE_BY_US = [InteractiveBackend, Snapshot]
+MADE_BY_US = [InteractiveBackend, Plan, Snapshot]
 """Their constructors are not promised."""
 
 
@@ -84,9 +86,10 @@ def _members(name, cls, returned, *, constructible):
     for attribute, member in inspect.getmembers(cls):
         if attribute.startswith("_") or any(hasattr(base, attribute) for base in foreign):
             continue
-        if isinstance(member, property):
+        if isinstance(member, property | functools.cached_property):
             yield f"python {name}.{attribute}"
-            returned.append((member.fget, member.fget.__annotations__.get("return")))
+            getter = member.fget if isinstance(member, property) else member.func
+            returned.append((getter, getter.__annotations__.get("return")))
         elif inspect.isroutine(member):
             yield from _parameters(f"{name}.{attribute}", member)
             returned.append((member, member.__annotations__.get("return")))
