@@ -29,6 +29,8 @@ class Settings:
     sources: ToolSources = field(default_factory=ToolSources)
     limits: Limits = field(default_factory=Limits)
     fsync: bool = False
+    language: str | None = None
+    """None: the run's own, or JavaScript for a new run."""
     watch: Callable[[Entry], None] | None = None
     """For live progress: it is given each entry as that is committed."""
 
@@ -44,7 +46,9 @@ async def open_runs(settings: Settings, *, create: bool = False) -> AsyncIterato
     watch = settings.watch
     async with settings.sources.open() as tools:
         listener = (lambda _, entry: watch(entry)) if watch else None
-        setup = Setup(toolbox=Toolbox(tools), limits=settings.limits, listener=listener)
+        setup = Setup(
+            toolbox=Toolbox(tools), limits=settings.limits, listener=listener, language=settings.language
+        )
         store = await open_store(settings.store, create=create, fsync=settings.fsync)
         runs = StoredRuns(store, setup, threads=threads_in(store))
         try:

@@ -32,6 +32,11 @@ as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 fsync = click.option(
     "--fsync", is_flag=True, help="Wait for the disk at each commit, so that a power cut loses nothing."
 )
+language = click.option(
+    "--language",
+    type=click.Choice(["javascript", "python"]),
+    help="The language of a new run's scripts. A run keeps its language.",
+)
 temporal = click.option(
     "--temporal", metavar="ADDRESS", help="Use the Temporal server at this address instead of a store."
 )

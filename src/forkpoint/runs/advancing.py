@@ -161,14 +161,14 @@ class ScriptRun(Handle):
         ending = await outcome(job.task)
         return ending if isinstance(ending, Result) else await self.cancel()
 
-    async def fork(self, branch: str | None = None, at: int | None = None) -> str:
+    async def fork(self, branch: str | None = None, at: int | None = None, *, stage: bool = False) -> str:
         name = names.new_branch_name(self._run.world, self.name) if branch is None else branch
         check_name(name)
         # Kept, since its memory is shared with ours, and it would otherwise have to be replayed.
-        self._host.handle_of(await outcome(self._host.work.start(self._run.fork(name, at))))
+        self._host.handle_of(await outcome(self._host.work.start(self._run.fork(name, at, stage=stage))))
         return name
 
-    async def branches(self, *, wait: float | None = None) -> list[BranchEnd] | None:
+    async def branches(self, *, stage: bool = False, wait: float | None = None) -> list[BranchEnd] | None:
         jobs: list[Job[Progress]] = []
 
         async def advance(branch: Run, decisions: Decisions | None) -> Result:
@@ -184,7 +184,7 @@ class ScriptRun(Handle):
             return any([await job.is_under_way() for job in jobs if not job.task.done()])
 
         async def explore() -> list[BranchEnd]:
-            found = await branches.run_branches(self._run, self.name, advance)
+            found = await branches.run_branches(self._run, self.name, advance, stage=stage)
             return [BranchEnd(name=each.name, values=each.values, result=each.result) for each in found]
 
         if self._exploring is None or self._exploring.task.done():

@@ -7,18 +7,23 @@ verb, add a method to `Handle` that refuses, and override it in the kinds that c
 import abc
 import asyncio
 import contextlib
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Any, Literal, NoReturn
 
 from forkpoint.driver.decisions import Decisions
+from forkpoint.driver.effects import transcripts
 from forkpoint.driver.history import Moment, moments
+from forkpoint.driver.plans import Plan
+from forkpoint.driver.record import Call, calls_of
 from forkpoint.driver.results import PendingCall, Result, pending_json
+from forkpoint.driver.timeline import Timeline
 from forkpoint.errors import ConflictError
 from forkpoint.journal import Entry
 from forkpoint.runs.views import View
 from forkpoint.runs.work import POLL_SECONDS
+from forkpoint.store.memory import MemoryJournal
 
 STATUSES = ("new", "running", "interrupted", "paused", "done", "error", "damaged", "unknown")
 
@@ -89,7 +94,10 @@ class Handle(abc.ABC):
 
     @abc.abstractmethod
     async def decide(self, decisions: Decisions, *, wait: float | None = None) -> Progress:
-        """Stores the decisions, all or none. Then carries the script on, if that can be done from here."""
+        """Stores the decisions, all or none. Then carries the script on, if that can be done from here.
+
+        They say who decided (`by`), and may approve a plan.
+        """
 
     async def read(self, after: int, upto: int | None = None) -> list[Entry]:
         """The entries of its journal, from position `after + 1`."""
@@ -101,6 +109,17 @@ class Handle(abc.ABC):
 
     async def history(self) -> list[Moment]:
         return list(moments(await self.read(0)))
+
+    async def calls(self) -> list[Call]:
+        """Every call that its scripts have asked for, oldest first."""
+        return calls_of(Timeline(await self.read(0)).calls.values())
+
+    async def export(self) -> str:
+        """The text of the file that `transcripts.replay` runs."""
+        copy = MemoryJournal()
+        for position, entry in enumerate(await self.read(0), 1):
+            copy.add(position, entry)
+        return await transcripts.export(copy, self.name)
 
     async def view(self) -> View:
         """Its scripts and their calls."""
@@ -120,6 +139,45 @@ class Handle(abc.ABC):
         """Runs a script. A known id continues that script, or gives its recorded result."""
         self.refuse("run a script in")
 
+    async def repair(
+        self, code: str, id: str, *, allow_changed: bool = False, wait: float | None = None
+    ) -> Progress:
+        """Runs a script in place of the latest one, which failed. A known id is as for `script`."""
+        self.refuse("repair a script of")
+
+    async def preview(
+        self,
+        code: str | None = None,
+        *,
+        repair: bool = False,
+        allow_changed: bool = False,
+        reject: Iterable[str] | Mapping[str, str] = (),
+        edit: Mapping[str, Mapping[str, Any]] | None = None,
+        earlier: Plan | None = None,
+    ) -> Plan:
+        """As `driver.effects.preview.preview`. The plan is kept, for `kept_plan`."""
+        self.refuse("preview")
+
+    async def kept_plan(self, id: str) -> Plan:
+        """A plan that `preview` or `plan` gave, in any process. It may be stale. Raises NotFoundError."""
+        self.refuse("approve a plan of")
+
+    async def plan(self) -> Plan:
+        """Of a staged branch: the effects that `commit` would have. It is kept, for `kept_plan`."""
+        self.refuse("show the plan of")
+
+    async def commit(
+        self, *, approve: Plan | None = None, by: str | None = None, wait: float | None = None
+    ) -> Progress:
+        """Runs a staged branch's scripts again with their effects, or carries on with doing so."""
+        self.refuse("commit")
+
+    async def revert(
+        self, *, since: int | None = None, by: str | None = None, wait: float | None = None
+    ) -> Progress:
+        """Takes back the latest script's effects, or all after a position. An unfinished revert goes on."""
+        self.refuse("revert")
+
     async def resume(self, decisions: Decisions | None = None, *, wait: float | None = None) -> Progress:
         """Carries on after any decisions. Unlike `decide`, it stores nothing if it cannot carry on."""
         self.refuse("carry on with")
@@ -127,11 +185,11 @@ class Handle(abc.ABC):
     async def cancel(self) -> Result:
         self.refuse("cancel")
 
-    async def fork(self, branch: str | None = None, at: int | None = None) -> str:
-        """Returns the name of the branch, which is made up if none is given."""
+    async def fork(self, branch: str | None = None, at: int | None = None, *, stage: bool = False) -> str:
+        """Returns the branch's name, which is made up if none is given. A `stage`d one plans its effects."""
         self.refuse("fork")
 
-    async def branches(self, *, wait: float | None = None) -> list[BranchEnd] | None:
+    async def branches(self, *, stage: bool = False, wait: float | None = None) -> list[BranchEnd] | None:
         """Runs every branch that the paused script offers, or finds them again. None if `wait` ran out."""
         self.refuse("run the branches of")
 

@@ -108,8 +108,10 @@ class RemoteRun(Handle):
         await self._outcome()
         return result
 
-    async def fork(self, branch: str | None = None, at: int | None = None) -> str:
+    async def fork(self, branch: str | None = None, at: int | None = None, *, stage: bool = False) -> str:
         """The same driver cuts the journal here, so the parent may have ended, and is not disturbed."""
+        if stage:
+            self.refuse("stage a branch of")
         child = RemoteRun(self._site, new_branch_name(World(), self.name) if branch is None else branch)
         source, carried = self._latest, await self._latest.journal()
         while at is not None and at < carried.start and (earlier := await source.previous()):
@@ -117,7 +119,9 @@ class RemoteRun(Handle):
         await self._copy(_local(carried), await source.describe(), child, at)
         return child.name
 
-    async def branches(self, *, wait: float | None = None) -> list[BranchEnd] | None:
+    async def branches(self, *, stage: bool = False, wait: float | None = None) -> list[BranchEnd] | None:
+        if stage:
+            self.refuse("stage the branches of")
         result = await self.result()
         if not (offer := result and _offer_in(result)):
             raise ConflictError("The script is not paused at a branch([...]).")
