@@ -34,6 +34,7 @@ from pathlib import Path
 
 from forkpoint import ForkpointError, Interpreter
 from tests.suite import effects, stored
+from tests.suite.languages import READERS
 from tests.suite.replies import Refused
 from tests.suite.rpc import Caller
 
@@ -174,5 +175,6 @@ async def _first_script():
     async def echo(n: int) -> int:
         return n
 
-    async with Interpreter(tools=[echo]) as interpreter:
-        await interpreter.run("await tools.echo({n: 1})")
+    for language in READERS:
+        async with Interpreter(tools=[echo], **Setup(None, language).language_option) as interpreter:
+            await interpreter.run('await tools.echo({"n": 1})')

@@ -52,6 +52,10 @@ class Host:
         """Runs a script until it ends or pauses."""
         return Reply.from_json(await self.ask("run", script.text(self.setup.language)))
 
+    def pick(self, *, js, py):
+        """What to expect, where the languages differ."""
+        return {"javascript": js, "python": py}[self.setup.language]
+
     async def resume(self, **decisions):
         """Takes `approve`, `reject`, `edit`, `results`, `retry` and `by`, as `Interpreter.resume` does."""
         return Reply.from_json(await self.ask("resume", **decisions))

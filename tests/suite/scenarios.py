@@ -23,6 +23,7 @@ from tests.suite.languages import READERS
 
 HOSTS = sorted(path.stem for path in Path(__file__).with_name("hosts").glob("*.py"))
 
+_PYTHON_HOSTS = ("memory", "sqlite", "postgres")
 _AT_ONCE = 3
 _SECONDS = 120
 
@@ -60,6 +61,7 @@ def scenario(*needs, tools=(), schemas=False, limits=None, plans=False):
             for language in READERS
             for host in HOSTS
             if not exceptions.excuses(host, [*needs, *{language} & exceptions.TABLE.keys()])
+            and (language != "python" or host in _PYTHON_HOSTS)
         ]
         return pytest.mark.parametrize(("host", "language"), cases)(test)
 

@@ -6,10 +6,15 @@ from tests.suite.scenarios import scenario
 
 @scenario("kill")
 async def test_only_the_call_that_was_running_is_retried_and_under_its_key(host):
-    await host.run(Script(js="let total = 1000"))
+    await host.run(Script(js="let total = 1000", py="total = 1000"))
     script = Script(
         js="""for (let n = 0; n < 6; n++) total += await tools.stamp({n, until: n === 3 ? "go" : ""});
-        total"""
+        total""",
+        py="""
+        for n in range(6):
+            total += await tools.stamp(n=n, until="go" if n == 3 else "")
+        total
+        """,
     )
     await host.crash(host.run(script), during=("stamp", 3))
     host.release("go")
@@ -22,7 +27,14 @@ async def test_only_the_call_that_was_running_is_retried_and_under_its_key(host)
 
 @scenario("kill")
 async def test_a_once_only_call_that_was_cut_off_waits_for_a_person(host):
-    script = Script(js='Promise.all([1, 2, 3].map(n => tools.charge({n, until: "go"}).catch(e => e.name)))')
+    script = Script(
+        js='Promise.all([1, 2, 3].map(n => tools.charge({n, until: "go"}).catch(e => e.name)))',
+        py="""
+        calls = [tools.charge(n=n, until="go") for n in (1, 2, 3)]
+        done = await asyncio.gather(*calls, return_exceptions=True)
+        [type(each).__name__ if isinstance(each, Exception) else each for each in done]
+        """,
+    )
     await host.crash(host.run(script), during=[("charge", 1), ("charge", 2), ("charge", 3)])
     host.release("go")
     paused = await host.resume()
@@ -38,7 +50,9 @@ async def test_a_once_only_call_that_was_cut_off_waits_for_a_person(host):
 
 @scenario("kill")
 async def test_an_approved_call_that_was_cut_off_cannot_be_approved_again(host):
-    asked = await host.run(Script(js='await tools.gated({n: 1, until: "go"})'))
+    asked = await host.run(
+        Script(js='await tools.gated({n: 1, until: "go"})', py='await tools.gated(n=1, until="go")')
+    )
     await host.crash(host.resume(approve=[asked.call.id]), during=("gated", 1))
     host.release("go")
     uncertain = (await host.resume()).call
@@ -51,7 +65,10 @@ async def test_an_approved_call_that_was_cut_off_cannot_be_approved_again(host):
 
 @scenario("kill", tools=["options"])
 async def test_once_holds_when_it_is_an_option_of_forkpoints_tool(host):
-    await host.crash(host.run(Script(js='await tools.wire({n: 1, until: "go"})')), during=("wire", 1))
+    await host.crash(
+        host.run(Script(js='await tools.wire({n: 1, until: "go"})', py='await tools.wire(n=1, until="go")')),
+        during=("wire", 1),
+    )
     host.release("go")
     assert (await host.resume()).call.reason == "uncertain"
     assert host.ran("wire") == [1]
@@ -59,8 +76,11 @@ async def test_once_holds_when_it_is_an_option_of_forkpoints_tool(host):
 
 @scenario("kill")
 async def test_a_pause_outlives_its_process(host):
-    await host.run(Script(js="globalThis.laps = 0"))
-    script = Script(js='laps++; console.log("a"); await tools.stamp(); await tools.gated({n: 4}); laps')
+    await host.run(Script(js="globalThis.laps = 0", py="laps = 0"))
+    script = Script(
+        js='laps++; console.log("a"); await tools.stamp(); await tools.gated({n: 4}); laps',
+        py='laps += 1; print("a"); await tools.stamp(); await tools.gated(n=4); laps',
+    )
     paused = await host.run(script)
     assert (paused.call.tool, paused.call.args, paused.call.reason) == ("gated", {"n": 4}, "approval")
     await host.restart()
@@ -78,7 +98,16 @@ async def test_time_randomness_and_the_winner_of_a_race_replay(host):
         await tools.stamp({n: 3});
         await tools.echo({v: drawn});
         await tools.gated({n: Date.now()});
-        drawn"""
+        drawn""",
+        py="""
+        import random, time, uuid
+        won = await next(asyncio.as_completed([tools.stamp(n=1, until="go"), tools.stamp(n=2)]))
+        drawn = f"{won}/{time.time()}/{random.random()}/{uuid.uuid4()}"
+        await tools.stamp(n=3)
+        await tools.echo(v=drawn)
+        await tools.gated(n=time.time_ns() // 1000)
+        drawn
+        """,
     )
     running = host.begin(host.run(script))
     await host.reaches("stamp", 3, unless=running)
@@ -94,16 +123,24 @@ async def test_time_randomness_and_the_winner_of_a_race_replay(host):
 
 @scenario("kill")
 async def test_a_script_replays_under_the_limits_that_it_had(host):
-    await host.run(Script(js="let sum = 0; for (let n = 0; n < 3; n++) sum += await tools.stamp({n})"))
+    await host.run(
+        Script(
+            js="let sum = 0; for (let n = 0; n < 3; n++) sum += await tools.stamp({n})",
+            py="sum = sum([await tools.stamp(n=n) for n in range(3)])",
+        )
+    )
     host.setup.limits = {"max_calls": 1}
     await host.restart()
-    assert (await host.run(Script(js="sum"))).done == 3
+    assert (await host.run(Script(js="sum", py="sum"))).done == 3
     assert host.ran("stamp") == [0, 1, 2]
 
 
 @scenario("kill")
 async def test_a_stalled_worker_that_wakes_repeats_nothing(host):
-    script = Script(js='[await tools.stamp({n: 1, until: "go"}), await tools.charge({n: 2})]')
+    script = Script(
+        js='[await tools.stamp({n: 1, until: "go"}), await tools.charge({n: 2})]',
+        py='[await tools.stamp(n=1, until="go"), await tools.charge(n=2)]',
+    )
     first = host.begin(host.may_refuse(host.run(script)))
     await host.reaches("stamp", 1, unless=first)
     with host.stalled():

@@ -6,7 +6,20 @@ from tests.suite.scenarios import scenario
 
 @scenario("fork")
 async def test_each_branch_decides_for_itself(host):
-    paused = await host.run(Script(js='await tools.stamp(); tools.gated().then(() => "sent", () => "held")'))
+    paused = await host.run(
+        Script(
+            js='await tools.stamp(); tools.gated().then(() => "sent", () => "held")',
+            py="""
+        await tools.stamp()
+        try:
+            await tools.gated()
+        except RejectedError:
+            "held"
+        else:
+            "sent"
+        """,
+        )
+    )
     first, second = await host.fork(), await host.fork()
     assert (await first.resume(approve=[paused.call.id])).done == "sent"
     assert (await second.resume(reject=[paused.call.id])).done == "held"
@@ -20,7 +33,13 @@ async def test_branches_that_run_at_once_have_their_own_variables_keys_and_rando
         js="""const list = [Math.random()];
         list.push(await tools.gated(), Math.random());
         await tools.stamp({n: list[1], until: "go"});
-        list"""
+        list""",
+        py="""
+        from random import random
+        kept = [random(), await tools.gated(), random()]
+        await tools.stamp(n=kept[1], until="go")
+        kept
+        """,
     )
     id = (await host.run(script)).call.id
     runs = [await host.fork(), await host.fork(), host]
@@ -35,19 +54,24 @@ async def test_branches_that_run_at_once_have_their_own_variables_keys_and_rando
 
 @scenario("fork")
 async def test_a_fork_at_an_earlier_position_has_the_variables_of_that_time(host):
-    await host.run(Script(js="const list = [await tools.stamp({n: 1})]"))
+    await host.run(
+        Script(js="const list = [await tools.stamp({n: 1})]", py="kept = [await tools.stamp(n=1)]")
+    )
     earlier = await host.position()
-    await host.run(Script(js='list.push("parent")'))
+    await host.run(Script(js='list.push("parent")', py='kept.append("parent")'))
     branch = await host.fork(at=earlier)
-    assert (await branch.run(Script(js='list.push("branch"); list'))).done == [1, "branch"]
-    assert (await host.run(Script(js="list"))).done == [1, "parent"]
+    assert (
+        await branch.run(Script(js='list.push("branch"); list', py='kept.append("branch"); kept'))
+    ).done == [1, "branch"]
+    assert (await host.run(Script(js="list", py="kept"))).done == [1, "parent"]
     assert host.ran("stamp") == [1]
 
 
 @scenario("fork")
 async def test_a_fork_during_an_approved_call_does_not_inherit_the_approval(host):
     script = Script(
-        js='await tools.stamp(); await tools.gated({n: 1, until: "go"}); await tools.gated({n: 2})'
+        js='await tools.stamp(); await tools.gated({n: 1, until: "go"}); await tools.gated({n: 2})',
+        py='await tools.stamp(); await tools.gated(n=1, until="go"); await tools.gated(n=2)',
     )
     paused = await host.run(script)
     running = host.begin(host.resume(approve=[paused.call.id]))

@@ -23,7 +23,14 @@ async def test_a_tool_that_reads_the_stores_folder_costs_no_commit(host):
         js="""await tools.readFolder();
         await tools.stamp({n: 1, until: "looked"});
         for (const n of [1, 2, 3]) await tools.charge({n});
-        await tools.stamp({n: 2, until: "go"})"""
+        await tools.stamp({n: 2, until: "go"})""",
+        py="""
+        await tools.read_folder()
+        await tools.stamp(n=1, until="looked")
+        for n in (1, 2, 3):
+            await tools.charge(n=n)
+        await tools.stamp(n=2, until="go")
+        """,
     )
     running = host.begin(host.run(script))
     await host.reaches("stamp", 1, unless=running)
@@ -38,7 +45,14 @@ async def test_a_tool_that_reads_the_stores_folder_costs_no_commit(host):
 
 @scenario("folder", tools=["files"])
 async def test_a_tool_that_reads_the_stores_folder_costs_no_lock(host):
-    running = host.begin(host.run(Script(js='await tools.readFolder(); await tools.stamp({until: "go"})')))
+    running = host.begin(
+        host.run(
+            Script(
+                js='await tools.readFolder(); await tools.stamp({until: "go"})',
+                py='await tools.read_folder(); await tools.stamp(until="go")',
+            )
+        )
+    )
     await host.reaches("stamp", 0, unless=running)
     second = host.begin((await host.second_worker()).resume())
     await host.until(lambda: second.done() or len(host.ran("stamp")) > 1)
@@ -52,7 +66,10 @@ async def test_a_tool_that_reads_the_stores_folder_costs_no_lock(host):
 @pytest.mark.parametrize("harm", ["lose_the_start", "lose_a_result", "garble_a_result"])
 @scenario("damage")
 async def test_a_damaged_journal_is_reported_and_nothing_runs(host, harm):
-    script = Script(js="for (let n = 7000; n < 7018; n++) await tools.charge({n}); await tools.gated()")
+    script = Script(
+        js="for (let n = 7000; n < 7018; n++) await tools.charge({n}); await tools.gated()",
+        py="[await tools.charge(n=n) for n in range(7000, 7018)]; await tools.gated()",
+    )
     paused = await host.run(script)
     await host.kill()
     getattr(host.stored(), harm)("7009")
@@ -67,7 +84,10 @@ async def test_a_damaged_journal_is_reported_and_nothing_runs(host, harm):
 
 @scenario("damage")
 async def test_a_replay_that_differs_from_the_journal_is_reported_and_nothing_runs(host):
-    script = Script(js="await tools.charge({n: await tools.stamp({n: 7000 + 9}) + 1}); await tools.gated()")
+    script = Script(
+        js="await tools.charge({n: await tools.stamp({n: 7000 + 9}) + 1}); await tools.gated()",
+        py="await tools.charge(n=await tools.stamp(n=7000 + 9) + 1); await tools.gated()",
+    )
     paused = await host.run(script)
     await host.kill()
     host.stored().forge_a_result("7009", "7500")
@@ -83,9 +103,14 @@ async def test_a_replay_that_differs_from_the_journal_is_reported_and_nothing_ru
 @scenario("damage")
 async def test_a_damaged_snapshot_is_rebuilt_from_the_journal(host):
     # A snapshot is taken only when replaying would cost more.
-    await host.run(Script(js="let sum = await tools.stamp({n: 1}); for (let n = 0; n < 1e6; n++) sum++"))
+    await host.run(
+        Script(
+            js="let sum = await tools.stamp({n: 1}); for (let n = 0; n < 1e6; n++) sum++",
+            py="sum = await tools.stamp(n=1) + sum(1 for _ in range(10**6))",
+        )
+    )
     await host.kill()
     host.stored().garble_the_snapshots()
     await host.start()
-    assert (await host.run(Script(js="sum"))).done == 1_000_001
+    assert (await host.run(Script(js="sum", py="sum"))).done == 1_000_001
     assert host.ran("stamp") == [1]

@@ -17,14 +17,27 @@ def repeated(host):
 
 @scenario("sub-agents")
 async def test_each_of_a_sub_agents_calls_has_its_own_key(host):
-    script = Script(js='await Promise.all([1, 2].map(() => task({description: "stamp n=1; stamp n=1"})))')
+    script = Script(
+        js='await Promise.all([1, 2].map(() => task({description: "stamp n=1; stamp n=1"})))',
+        py='await asyncio.gather(*[task(description="stamp n=1; stamp n=1") for _ in range(2)])',
+    )
     assert (await host.run(script)).done == ["got 1, 1"] * 2
     assert len(set(host.keys("stamp")) - {None}) == 4
 
 
 @scenario("sub-agents")
 async def test_no_catch_swallows_a_sub_agents_pause(host):
-    paused = await host.run(Script(js='try { await task({description: "gated n=4"}) } catch { "gave up" }'))
+    paused = await host.run(
+        Script(
+            js='try { await task({description: "gated n=4"}) } catch { "gave up" }',
+            py="""
+        try:
+            await task(description="gated n=4")
+        except BaseException:
+            "gave up"
+        """,
+        )
+    )
     assert (paused.call.tool, paused.call.args) == ("gated", {"n": 4})
     assert (await host.resume(approve=[paused.call.id])).done == "got 40"
     assert host.ran("gated") == [4]
@@ -33,7 +46,10 @@ async def test_no_catch_swallows_a_sub_agents_pause(host):
 @scenario("sub-agents")
 async def test_sub_agents_keep_their_ids_and_their_places(host):
     paused = await host.run(
-        Script(js="await Promise.all([1, 1, 2].map(n => task({description: `gated n=${n}`})))")
+        Script(
+            js="await Promise.all([1, 1, 2].map(n => task({description: `gated n=${n}`})))",
+            py='await asyncio.gather(*[task(description=f"gated n={n}") for n in (1, 1, 2)])',
+        )
     )
     ids = [call.id for call in paused.pending]
     assert len(set(ids)) == 3
@@ -49,7 +65,12 @@ async def test_sub_agents_keep_their_ids_and_their_places(host):
 
 @scenario("sub-agents")
 async def test_a_sub_agents_approval_sent_to_two_workers_has_one_effect(host):
-    paused = await host.run(Script(js='await task({description: "gated n=1 until=go"})'))
+    paused = await host.run(
+        Script(
+            js='await task({description: "gated n=1 until=go"})',
+            py='await task(description="gated n=1 until=go")',
+        )
+    )
     other = await host.second_worker()
     first = host.begin(host.resume(approve=[paused.call.id]))
     await host.reaches("gated", 1, unless=first)
@@ -65,7 +86,12 @@ async def test_a_sub_agents_approval_sent_to_two_workers_has_one_effect(host):
 
 @scenario("sub-agents", "fork")
 async def test_each_branch_decides_on_a_sub_agents_call_for_itself(host):
-    paused = await host.run(Script(js='await task({description: "stamp n=1; gated n=2"})'))
+    paused = await host.run(
+        Script(
+            js='await task({description: "stamp n=1; gated n=2"})',
+            py='await task(description="stamp n=1; gated n=2")',
+        )
+    )
     for run in (await host.fork(), host):
         assert (await run.resume(approve=[paused.call.id])).done == "got 1, 20"
     assert (host.ran("stamp"), host.ran("gated")) == ([1], [2, 2])
@@ -74,7 +100,10 @@ async def test_each_branch_decides_on_a_sub_agents_call_for_itself(host):
 
 @scenario("sub-agents", "kill")
 async def test_a_sub_agents_call_that_was_cut_off_is_retried_under_its_key(host):
-    script = Script(js='await task({description: "charge n=1; stamp n=2 until=go; stamp n=3"})')
+    script = Script(
+        js='await task({description: "charge n=1; stamp n=2 until=go; stamp n=3"})',
+        py='await task(description="charge n=1; stamp n=2 until=go; stamp n=3")',
+    )
     await host.crash(host.run(script), during=("stamp", 2))
     host.release("go")
     assert (await host.resume()).done == "got 1, 2, 3"
@@ -86,7 +115,8 @@ async def test_a_sub_agents_call_that_was_cut_off_is_retried_under_its_key(host)
 @pytest.mark.parametrize("tool", ["gated", "charge"])
 @scenario("sub-agents", "kill")
 async def test_a_sub_agents_approved_or_once_only_call_is_uncertain_after_a_kill(host, tool):
-    request = host.run(Script(js=f'await task({{description: "{tool} n=1 until=go"}})'))
+    steps = f"{tool} n=1 until=go"
+    request = host.run(Script(js=f'await task({{description: "{steps}"}})', py=f'await task("{steps}")'))
     if tool == "gated":
         request = host.resume(approve=[(await request).call.id])
     await host.crash(request, during=(tool, 1))
@@ -99,14 +129,22 @@ async def test_a_sub_agents_approved_or_once_only_call_is_uncertain_after_a_kill
 
 @scenario("sub-agents", "kill")
 async def test_a_hundred_calls_and_ten_sub_agents_survive_a_kill(host):
-    await host.run(Script(js="let total = 1000"))
+    await host.run(Script(js="let total = 1000", py="total = 1000"))
     script = Script(
         js="""const said = [];
         for (let n = 0; n < 100; n++) {
           total += await tools.stamp({n, until: n === 60 ? "go" : ""});
           if (n % 10 === 9) said.push(await task({description: `${n}`}));
         }
-        [total, said]"""
+        [total, said]""",
+        py="""
+        said = []
+        for n in range(100):
+            total += await tools.stamp(n=n, until="go" if n == 60 else "")
+            if n % 10 == 9:
+                said.append(await task(description=str(n)))
+        [total, said]
+        """,
     )
     await host.crash(host.run(script), during=("stamp", 60))
     host.release("go")
@@ -122,7 +160,15 @@ async def test_answers_keep_their_places_after_a_kill_at_the_gate(host):
           return task({description: `${n}`});
         }));
         await tools.gated();
-        all"""
+        all""",
+        py="""
+        async def ask(n):
+            await tools.stamp(n=n, until=f"turn{n}")
+            return await task(description=str(n))
+        answers = await asyncio.gather(*map(ask, [1, 2, 3]))
+        await tools.gated()
+        answers
+        """,
     )
     running = host.begin(host.run(script))
     for n in (2, 3, 1):

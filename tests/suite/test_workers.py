@@ -11,7 +11,9 @@ from tests.suite.scenarios import scenario
 
 @scenario()
 async def test_an_approval_sent_to_two_workers_has_one_effect_and_keeps_its_result(host):
-    paused = await host.run(Script(js='await tools.gated({n: 1, until: "go"})'))
+    paused = await host.run(
+        Script(js='await tools.gated({n: 1, until: "go"})', py='await tools.gated(n=1, until="go")')
+    )
     other = await host.second_worker()
     first = host.begin(host.resume(approve=[paused.call.id]))
     await host.reaches("gated", 1, unless=first)
@@ -25,7 +27,7 @@ async def test_an_approval_sent_to_two_workers_has_one_effect_and_keeps_its_resu
 
 @scenario()
 async def test_two_approvals_at_the_same_moment_have_one_effect(host):
-    paused = await host.run(Script(js="await tools.gated({n: 1})"))
+    paused = await host.run(Script(js="await tools.gated({n: 1})", py="await tools.gated(n=1)"))
     workers = [host, await host.second_worker()]
     replies = await asyncio.gather(
         *(host.may_refuse(each.resume(approve=[paused.call.id])) for each in workers)
@@ -36,30 +38,40 @@ async def test_two_approvals_at_the_same_moment_have_one_effect(host):
 
 @scenario("busy")
 async def test_a_live_call_is_not_taken_for_a_crashed_one(host):
-    await host.run(Script(js="let v = 1"))
+    await host.run(Script(js="let v = 1", py="v = 1"))
     other = await host.second_worker()
-    first = host.begin(host.run(Script(js='v += await tools.charge({n: 1, until: "go"})')))
+    first = host.begin(
+        host.run(
+            Script(
+                js='v += await tools.charge({n: 1, until: "go"})',
+                py='v += await tools.charge(n=1, until="go"); v',
+            )
+        )
+    )
     await host.reaches("charge", 1, unless=first)
     with pytest.raises(Refused) as second:
         await other.resume()
     assert second.value.is_a("BusyError")
     host.release("go")
     assert (await first).done == 2
-    assert (await other.run(Script(js="v"))).done == 2
+    assert (await other.run(Script(js="v", py="v"))).done == 2
     assert host.ran("charge") == [1]
 
 
 @scenario()
 async def test_workers_take_turns_and_each_catches_up(host):
     other = await host.second_worker()
-    await host.run(Script(js="const seen = []"))
-    paused = await other.run(Script(js="seen.push(await tools.gated({n: 1}))"))
+    await host.run(Script(js="const seen = []", py="seen = []"))
+    paused = await other.run(
+        Script(js="seen.push(await tools.gated({n: 1}))", py="seen.append(await tools.gated(n=1))")
+    )
     await host.resume(approve=[paused.call.id])
-    assert (await other.run(Script(js="seen"))).done == [10]
+    assert (await other.run(Script(js="seen", py="seen"))).done == [10]
 
 
 THREE_CALLS = Script(
-    js='[await tools.stamp({n: 1}), await tools.stamp({n: 2, until: "go"}), await tools.stamp({n: 3})]'
+    js='[await tools.stamp({n: 1}), await tools.stamp({n: 2, until: "go"}), await tools.stamp({n: 3})]',
+    py='[await tools.stamp(n=1), await tools.stamp(n=2, until="go"), await tools.stamp(n=3)]',
 )
 
 
