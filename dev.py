@@ -19,7 +19,7 @@ PROGRAMS = VENV / ("Scripts" if os.name == "nt" else "bin")
 
 # Each task's commands. Further arguments go to the last of them.
 TASKS = {
-    "example": [["python", str(ROOT / "examples" / "survey.py")]],
+    "example": [["python", str(ROOT / "examples" / name)] for name in ("refunds.py", "survey.py")],
     "test": [["pytest", "-q", "-n", "auto", "--maxprocesses", "8", "--dist", "loadfile"]],
     "check": [["ruff", "check"], ["ruff", "format", "--check"], ["lint-imports"], ["mypy"]],
     "bench": [["python", "-m", "benchmarks"]],

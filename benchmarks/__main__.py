@@ -16,6 +16,7 @@ DOCS = Path(__file__).parents[1] / "docs"
 START, END = "<!-- measured: written by `python -m benchmarks` -->", "<!-- end of measured -->"
 TITLES = {
     "calls": "Calls",
+    "effects": "Previews and repairs",
     "agent": "Through an agent",
     "branches": "Branches and pauses",
     "agent_fork": "Forking an agent",

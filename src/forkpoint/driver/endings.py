@@ -21,7 +21,12 @@ def ending(time: int, ledger: Ledger, reply: Reply, stdout: str, wording: Wordin
     assert script is not None
     reads = ledger.surface.reads if ledger.surface else ()
     again = script.redo is not None and script.redo.kind in ("repair", "commit")
-    told = ledger.tally.notes(ledger.ran, reads, always=again or reply.failure is not None, count_ran=ran)
+    is_plain = not (again or reply.failure or ledger.tally.any)
+    told = (
+        []
+        if is_plain
+        else ledger.tally.notes(ledger.ran, reads, always=again or reply.failure is not None, count_ran=ran)
+    )
     had_effects = any(tool not in reads for tool in ledger.ran) or (
         again and ledger.latest and ledger.latest.record
     )

@@ -122,7 +122,7 @@ class Ledger:
         twin = copy.copy(self)
         twin.calls = {id: copy.copy(call) for id, call in self.calls.items()}
         twin.ran, twin.plan, twin.claims = dict(self.ran), dict(self.plan), dict(self.claims)
-        twin.tally = copy.deepcopy(self.tally)
+        twin.tally = copy.deepcopy(self.tally) if self.tally.any else Tally()
         return twin
 
     def dump(self) -> dict[str, Any]:
@@ -166,9 +166,12 @@ class Ledger:
         return failure is not None and (not expected or failure[:2] != expected[:2])
 
     def _apply(self, entry: Entry) -> None:
-        if isinstance(entry, Open) != (self.position == 0):
+        if self.script is not None and isinstance(entry, (Calls, Results)):  # nearly every entry
+            self.paused = False
+            self._apply_in_script(entry)
+        elif isinstance(entry, Open) != (self.position == 0):
             raise ValueError("a journal has one Open, at its start")
-        if isinstance(entry, Open):
+        elif isinstance(entry, Open):
             self.runtime, self.uid = entry.runtime, entry.uid
         elif isinstance(entry, Fork):
             self._apply_fork(entry)

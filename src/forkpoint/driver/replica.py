@@ -25,6 +25,9 @@ _REPLAY_SLACK = 100
 # A paused script that has been opened from its journal once is likely to be again, at each decision.
 _REOPENED_FACTOR = 20
 
+Trace = list[tuple[Start | Settle, list[journal.Ask]]]
+"""Events that were fed, each with the calls that it led to."""
+
 
 class Replica:
     def __init__(self, store: Journal, world: World) -> None:
@@ -36,6 +39,7 @@ class Replica:
         self.backlog: deque[Start | Settle] = deque()
         self.listener: Callable[[int, Entry], None] | None = None
         self._chain: Chain | None = None
+        self.trace: Trace | None = None
         self._reopened = False
         self._debt = 0
         """What replaying from the last snapshot would cost."""
@@ -106,7 +110,7 @@ class Replica:
         while self.backlog:
             event = self.backlog.popleft()
             before = 0 if isinstance(event, Start) else machine.fuel_used
-            breathed = 0
+            breathed, known = 0, len(machine.asked)
             slices = machine.feed(event, slack=slack)
             try:
                 for fuel in slices:
@@ -116,6 +120,8 @@ class Replica:
                         await meanwhile()
             finally:
                 slices.close()
+            if self.trace is not None:
+                self.trace.append((event, machine.asked[known:]))
             self._debt += machine.fuel_used - before
             await self._world.breathe(max(machine.fuel_used - before - breathed, 0) + checkpoints.ENTRY_COST)
 
@@ -175,6 +181,8 @@ class Replica:
         reseed = ledger.reseed
         ledger.apply(entry)
         self._debt += checkpoints.ENTRY_COST
+        if type(entry) is Calls:
+            return
         if isinstance(entry, Results) or (isinstance(entry, Decided) and entry.outcomes):
             if ledger.stopped is None and ledger.script and ledger.script.code is not None:
                 seed = entry.seed or (self._seed() if reseed else None)

@@ -5,25 +5,29 @@ Reads run. Effects get stand-ins and are listed in a plan. Nothing is written to
 
 import contextlib
 import dataclasses
+import functools
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from forkpoint import values
 from forkpoint.driver import scripts
+from forkpoint.driver.checkpoints import ENTRY_COST, pace
 from forkpoint.driver.decisions import Decision, Decisions, edited
 from forkpoint.driver.ledger import Ledger, OpenCall
 from forkpoint.driver.plans import Plan, Step, Terms, doubts_about, line_of, steps_of, terms_of
-from forkpoint.driver.replica import Replica
+from forkpoint.driver.replica import Replica, Trace
 from forkpoint.driver.run import Run
 from forkpoint.driver.timeline import Timeline
-from forkpoint.errors import ConflictError, NotFoundError, ReplayError, UsageError
-from forkpoint.journal import STAND_IN, Decided, End, Entry, Grant, Line, Outcome, Redo, Results, Script
-from forkpoint.languages.protocol import LimitHit
+from forkpoint.driver.world import World
+from forkpoint.errors import ConflictError, NotFoundError, UsageError
+from forkpoint.journal import STAND_IN, Decided, End, Entry, Grant, Line, Outcome, Redo, Script
+from forkpoint.languages.protocol import LimitHit, Settle
 from forkpoint.store.base import Journal, Snapshot, first_position
 
 _COMPARED = re.compile(r"""[=!]==?\s*(["'])(.{0,80}?)\1""")
 _LARGE = 10**9
+_LOOP = 4
 
 
 async def preview(
@@ -103,7 +107,8 @@ def _amended(steps: Sequence[Step], wanted: Mapping[str, Decision], run: Run) ->
 async def _rehearse(run: Run, origin: Replica, terms: Terms, amended: Sequence[Step]) -> Plan:
     world, before = run.world, origin.ledger
     scratch = _Scratch(run.journal, before.position)
-    copy = await _copy(origin, scratch)
+    copy = await origin.clone()
+    copy.journal = scratch
     setup = dataclasses.replace(run.setup, listener=None)
     lines: list[Line] = [line_of(step) for step in amended]
     grant = Grant(lines, None, terms.clock)
@@ -111,6 +116,8 @@ async def _rehearse(run: Run, origin: Replica, terms: Terms, amended: Sequence[S
         await copy.commit(Decided(world.now(), [], [], clock=terms.clock, grant=grant))
     else:
         await scripts.begin(copy, world, setup, terms.code, "preview", terms.redo, grant)
+    start = await copy.clone()
+    copy.trace = trace = []
     with contextlib.closing(Run(scratch, world, setup, copy, previewing=True)) as rehearsal:
         result = await rehearsal.resume()
 
@@ -122,51 +129,50 @@ async def _rehearse(run: Run, origin: Replica, terms: Terms, amended: Sequence[S
     steps = steps_of(timeline.calls.values(), before.calls)
     steps = [step._replace(why=reasons.get(step.id)) for step in steps] if reasons else steps
     doubts = doubts_about(steps, result)
-    if not doubts and await _depends_on_stand_ins(origin, scratch, timeline):
+    if not doubts and await _depends_on_stand_ins(start, trace, timeline, world):
         doubts.append("what the script does next depends on the results of calls that have not been made.")
     return Plan(terms._replace(steps=steps, doubts=doubts), result)
 
 
-async def _copy(origin: Replica, scratch: "_Scratch") -> Replica:
-    copy = await origin.clone()
-    copy.journal = scratch
-    return copy
+async def _depends_on_stand_ins(start: Replica, steps: Trace, timeline: Timeline, world: World) -> bool:
+    """Plays the preview again with very different stand-ins. If the script then makes other calls, it does.
 
-
-async def _depends_on_stand_ins(origin: Replica, scratch: "_Scratch", timeline: Timeline) -> bool:
-    """Replays the preview with very different stand-ins. If the script then makes other calls, it does."""
-    staged = {call.id: call.outcome for call in timeline.calls.values() if call.is_staged and call.outcome}
-    script = next((each for each in scratch.entries if isinstance(each, Script)), origin.ledger.script)
-    compared = [text for _, text in _COMPARED.findall(script.source if script else "")]
-    tried = [staged]
-    for high in (False, True):
+    Each call site gets both a low and a high stand-in. A loop can have them in turn, in one play.
+    """
+    script = start.ledger.script
+    compared = next((text for _, text in reversed(_COMPARED.findall(script.source if script else ""))), None)
+    sites: dict[tuple[str, int | None], list[Outcome]] = {}
+    for call in timeline.calls.values():
+        if call.is_staged and call.outcome and call.outcome.ok and call.outcome.value != "null":
+            sites.setdefault((call.tool, call.line), []).append(call.outcome)
+    other = functools.cache(functools.partial(_other, compared=compared))
+    plays = 0 if not sites else 1 if min(map(len, sites.values())) >= _LOOP else 2
+    for play in range(plays):
         others = {
-            id: _other(outcome, high, compared[-1] if compared else None) for id, outcome in staged.items()
+            outcome.id: Outcome(outcome.id, True, other(outcome.value, (index + play) % 2 == 1))
+            for outcomes in sites.values()
+            for index, outcome in enumerate(outcomes)
         }
-        if others in tried:
-            continue
-        tried.append(others)
-        changed = _Scratch(scratch.base, origin.ledger.position)
-        changed.entries = [
-            entry._replace(outcomes=[others.get(each.id, each) for each in entry.outcomes])
-            if isinstance(entry, Results)
-            else entry
-            for entry in scratch.entries
-            if not isinstance(entry, End)
-        ]
-        copy = await _copy(origin, changed)
+        machine = await pace(world, (await start.ready()).fork())
         try:
-            await copy.catch_up()
-            await copy.feed()
-        except (ReplayError, LimitHit):
+            for event, asked in steps:
+                if isinstance(event, Settle):
+                    event = Settle(
+                        event.time, event.seed, [others.get(each.id, each) for each in event.outcomes]
+                    )
+                machine.asked = []
+                await pace(world, machine.feed(event))
+                await world.breathe(ENTRY_COST)
+                if machine.asked != asked:
+                    return True
+        except LimitHit:
             return True
-        machine = await copy.ready()
-        if machine.asked or machine.reply is None or machine.reply.failure:
+        if machine.reply is None or machine.reply.failure:
             return True
     return False
 
 
-def _other(outcome: Outcome, high: bool, compared: str | None) -> Outcome:
+def _other(stand_in: str, high: bool, compared: str | None) -> str:
     """Low is empty, zero and false. High is large and true, and the text that the script compares with."""
 
     def change(value: Any) -> Any:
@@ -182,25 +188,23 @@ def _other(outcome: Outcome, high: bool, compared: str | None) -> Outcome:
             return value if compared is None else compared
         return "" if isinstance(value, str) and STAND_IN in value else value
 
-    if not outcome.ok or outcome.value == "null":
-        return outcome
-    value = values.decode(outcome.value)
+    value = values.decode(stand_in)
     # Of a bare marker nothing is known, so any use of its parts counts.
     unknown = not high and isinstance(value, str) and value.startswith(STAND_IN)
-    return Outcome(outcome.id, True, values.encode(None if unknown else change(value)))
+    return values.encode(None if unknown else change(value))
 
 
 class _Scratch:
     """A journal that reads its beginning from another, and keeps its own entries in memory."""
 
     def __init__(self, base: Journal, position: int) -> None:
-        self.base, self._position = base, position
+        self._base, self._position = base, position
         self.start = first_position(base)
         self.entries: list[Entry] = []
 
     async def read(self, after: int, upto: int | None = None) -> list[Entry]:
         last = self._position + len(self.entries) if upto is None else upto
-        inherited = await self.base.read(after, min(last, self._position)) if after < self._position else []
+        inherited = await self._base.read(after, min(last, self._position)) if after < self._position else []
         return inherited + self.entries[max(after - self._position, 0) : max(last - self._position, 0)]
 
     async def append(self, position: int, entry: Entry) -> None:
@@ -213,7 +217,7 @@ class _Scratch:
         return contextlib.nullcontext()
 
     async def snapshots(self, upto: int | None) -> list[Snapshot]:
-        return await self.base.snapshots(self._position if upto is None else min(upto, self._position))
+        return await self._base.snapshots(self._position if upto is None else min(upto, self._position))
 
     async def save_snapshot(self, snapshot: Snapshot) -> bool:
         return False
