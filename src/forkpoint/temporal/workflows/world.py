@@ -11,7 +11,7 @@ from temporalio.worker import ExecuteWorkflowInput
 
 from forkpoint.driver import world
 from forkpoint.errors import UsageError
-from forkpoint.journal import Entry, Failure, Results
+from forkpoint.journal import End, Entry, Failure, Results
 from forkpoint.languages import registry
 from forkpoint.languages.protocol import Runtime
 from forkpoint.temporal.wire import names, payloads
@@ -112,6 +112,8 @@ class WorkflowWorld(world.World):
 
     async def as_recorded(self, entry: Entry) -> Entry:
         """A script can read an error's message, and a newer pydantic may word it otherwise."""
+        if isinstance(entry, End) and entry.told and not self.is_revised():
+            return entry._replace(told=())  # release 0.1.0 had no notes on effects
         if not isinstance(entry, Results):
             return entry
         errors = {str(each.id): each.value for each in entry.outcomes if not each.ok}
