@@ -20,6 +20,9 @@ _AT_ONCE = 16
 CarryOn = Callable[[Run, Decisions | None], Awaitable[Result]]
 """Resumes one branch. A host that keeps track of what is running gives its own."""
 
+FindOrFork = Callable[[Run, str, bool], Awaitable[Run]]
+"""From a parent, a name and whether to stage, to the branch. For a host whose runs are not in a store."""
+
 
 class Leaf(NamedTuple):
     """A branch that offers no further branches."""
@@ -32,7 +35,12 @@ class Leaf(NamedTuple):
 
 
 async def run_branches(
-    run: Run, name: str, carry_on: CarryOn = Run.resume, *, stage: bool = False
+    run: Run,
+    name: str,
+    carry_on: CarryOn = Run.resume,
+    *,
+    stage: bool = False,
+    find_or_fork: FindOrFork | None = None,
 ) -> list[Leaf]:
     """Runs every branch of the paused run called `name`, and their branches. The run stays paused."""
     slots = asyncio.Semaphore(_AT_ONCE)
@@ -41,7 +49,7 @@ async def run_branches(
         async def follow(index: int, value: Any) -> list[Leaf]:
             own_name = names.branch_name(name, names.offer_label(offer.id, index, value))
             async with slots:
-                child = await _find_or_fork(parent, own_name, stage)
+                child = await (find_or_fork or _find_or_fork)(parent, own_name, stage)
                 found = await child.ledger()
                 if bool(found.stage or found.committed) != (stage or bool((await parent.ledger()).stage)):
                     how = "with" if found.stage or found.committed else "without"

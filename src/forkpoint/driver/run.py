@@ -24,7 +24,7 @@ from forkpoint.driver.setup import Setup as Setup
 from forkpoint.driver.timeline import Timeline
 from forkpoint.driver.world import World
 from forkpoint.errors import BusyError, ConflictError, NotFoundError, UsageError
-from forkpoint.journal import Commit, Decided, End, Entry, Failure, Fork, Outcome, Results, Stage, Stopped
+from forkpoint.journal import Commit, Decided, End, Entry, Failure, Fork, Outcome, Results, Stopped
 from forkpoint.languages import registry
 from forkpoint.store.base import Journal, Snapshot, StoredJournal, first_position
 
@@ -55,6 +55,11 @@ class Run:
         """With no store to find them in: the branches that its scripts have offered, by name."""
         self.staged_parent: Run | None = None
         """Likewise: the run in which this staged branch must claim its fork."""
+
+    @property
+    def name(self) -> str | None:
+        """By which another process finds this run, if one can."""
+        return self.journal.name if isinstance(self.journal, StoredJournal) else None
 
     def usable(self) -> "Run":
         """This run, or another on its journal if it has been interrupted for good."""
@@ -179,14 +184,8 @@ class Run:
                 raise NotFoundError(f"There is no position {at!r} in this run's history.")
 
         ledger, now = branch.ledger, self.world.now()
-        if ledger.is_reverting or (stage and ledger.to_commit):
-            raise ConflictError(
-                "Cannot fork there: a revert or a commit was unfinished. Fork before or after it."
-            )
-        own_name = self.journal.name if isinstance(self.journal, StoredJournal) else None
-        staging = Stage(own_name, ledger.uid, ledger.position) if stage and not ledger.stage else None
         first = (
-            Fork(now, self.world.token(), staging)
+            scripts.forking(ledger, self.world, self.name, stage=stage)
             if ledger.position
             else scripts.opening(self.world, self.setup)
         )
@@ -195,8 +194,8 @@ class Run:
             entries.append(Results(now, await _later_outcomes(self.journal, ledger)))
         branch.adopt(await self.journal.fork(name, ledger.position, entries), entries)
         child = Run(branch.journal, self.world, self.setup, branch)
-        if ledger.stage and own_name is None:
-            child.staged_parent = self if staging else self.staged_parent
+        if ledger.stage and self.name is None:
+            child.staged_parent = self if isinstance(first, Fork) and first.stage else self.staged_parent
         child._rest()
         return child
 

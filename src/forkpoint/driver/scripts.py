@@ -18,7 +18,20 @@ from forkpoint.driver.surfaces import surface_of
 from forkpoint.driver.timeline import Timeline
 from forkpoint.driver.world import World
 from forkpoint.errors import ConflictError, NotFoundError, UsageError
-from forkpoint.journal import Decided, End, Entry, Failure, Grant, Open, Redo, Script, Span, Stopped
+from forkpoint.journal import (
+    Decided,
+    End,
+    Entry,
+    Failure,
+    Fork,
+    Grant,
+    Open,
+    Redo,
+    Script,
+    Span,
+    Stage,
+    Stopped,
+)
 from forkpoint.languages import registry
 from forkpoint.store.base import Journal, first_position
 from forkpoint.tools.toolbox import Toolbox
@@ -27,6 +40,16 @@ from forkpoint.tools.toolbox import Toolbox
 def opening(world: World, setup: Setup) -> Open:
     runtime = world.latest_runtime(setup.language or registry.DEFAULT)
     return Open(world.now(), journal.FORMAT, runtime, world.token())
+
+
+def forking(ledger: Ledger, world: World, name: str | None, *, stage: bool) -> Fork:
+    """The first entry of a branch of the run called `name`."""
+    if ledger.is_reverting or (stage and ledger.to_commit):
+        raise ConflictError(
+            "Cannot fork there: a revert or a commit was unfinished. Fork before or after it."
+        )
+    staging = Stage(name, ledger.uid, ledger.position) if stage and not ledger.stage else None
+    return Fork(world.now(), world.token(), staging)
 
 
 async def begin(

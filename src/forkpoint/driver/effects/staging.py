@@ -95,7 +95,7 @@ def claiming(time: int, ledger: Ledger, wanted: Claim) -> Claimed | None:
     """The parent's entry for a claim, or None if it has it already."""
     at, script_at = wanted.stage.position, wanted.script_at
     if ledger.position and ledger.uid != wanted.stage.uid:
-        raise _orphaned(wanted.stage)
+        raise orphaned(wanted.stage)
     for other in ledger.claims.values():
         if other.uid == wanted.uid:
             return None
@@ -115,19 +115,19 @@ def claiming(time: int, ledger: Ledger, wanted: Claim) -> Claimed | None:
 async def _ask_parent(run: Run, wanted: Claim) -> None:
     if not isinstance(run.journal, StoredJournal):
         if run.staged_parent is None:
-            raise _orphaned(wanted.stage)
+            raise orphaned(wanted.stage)
         return await claim(run.staged_parent.usable(), wanted)
     try:
         found = await run.journal.store.journal(wanted.stage.name or "")
     except NotFoundError:
-        raise _orphaned(wanted.stage) from None
+        raise orphaned(wanted.stage) from None
     with contextlib.closing(Run(found, run.world, run.setup)) as parent:
         if (await parent.ledger()).uid != wanted.stage.uid:
-            raise _orphaned(wanted.stage)
+            raise orphaned(wanted.stage)
         return await claim(parent, wanted)
 
 
-def _orphaned(stage: Stage) -> ConflictError:
+def orphaned(stage: Stage) -> ConflictError:
     return ConflictError(
         f"The parent {stage.name or 'run'!r} has been deleted, and only it knew whether another branch "
         "of this fork has been committed. Nothing was done."
