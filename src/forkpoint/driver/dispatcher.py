@@ -30,6 +30,7 @@ from forkpoint.journal import (
     Outcome,
     Results,
 )
+from forkpoint.languages import registry
 from forkpoint.tools.tool import AbortRun, Attempt, BadArguments, CallFailed, CallPaused, Tool, serving
 from forkpoint.tools.toolbox import Toolbox
 
@@ -50,11 +51,13 @@ class Dispatcher:
         limits: Limits,
         world: World,
         redact: Redactor | None = None,
+        language: str = registry.DEFAULT,
     ) -> None:
         """`commit` makes an entry durable and applies it to `ledger`."""
         self._ledger, self._commit, self._toolbox = ledger, commit, toolbox
         self._limits, self._world, self._redact = limits, world, redact
         self._gated = frozenset(ledger.surface.gated if ledger.surface else ())
+        self._language = language
         self._loop = asyncio.get_running_loop()
         self._tracer = tracing.tracer(world)
         self._ready: deque[tuple[int, Tool, Any]] = deque()
@@ -216,6 +219,7 @@ class Dispatcher:
             is_first,
             call.key,
             is_approved,
+            self._language,
         )
 
     def _admit(self, ask: Ask, *, gated: bool, held: bool = False) -> None:
@@ -229,12 +233,15 @@ class Dispatcher:
         tool = self._toolbox.get(ask.tool)
         if tool is None:
             require_tools(self._ledger, self._toolbox, [ask.tool])
-            self._outcomes.append(failed(ask.id, "ReferenceError", self._toolbox.explain_unknown(ask.tool)))
+            self._outcomes.append(
+                failed(ask.id, "ReferenceError", self._toolbox.explain_unknown(ask.tool, self._language))
+            )
             return
         try:
             arguments = tool.validate(_arguments(ask.args))
         except BadArguments as error:
-            message = f"Bad arguments for {tool.name}: {error}.\n{self._toolbox.signature(tool.name)}"
+            signature = self._toolbox.signature(tool.name, language=self._language)
+            message = f"Bad arguments for {tool.name}: {error}.\n{signature}"
             self._outcomes.append(failed(ask.id, "TypeError", message))
             return
         except Exception as error:  # from the tool's own validators

@@ -12,6 +12,7 @@ from forkpoint.driver.reverting import Reversal
 from forkpoint.driver.setup import Setup
 from forkpoint.driver.steering import Steering
 from forkpoint.driver.world import World
+from forkpoint.languages import registry
 from forkpoint.store.base import first_position
 
 Loop = Callable[[Cuts, Mailbox | None], Awaitable[None]]
@@ -29,6 +30,7 @@ async def driver_for(
         "limits": setup.limits,
         "world": world,
         "redact": setup.redact,
+        "language": registry.language_of(ledger.runtime),
     }
     if redo and redo.kind == "revert":
         reversal = Reversal(

@@ -8,7 +8,7 @@ same state.
 A *runtime* is one version of a language, and makes machines. A run keeps its runtime for life.
 """
 
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Generator, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol, TypeAlias, TypeVar
 
 from forkpoint.journal import Ask, Budget, Failure, Outcome, Surface
@@ -140,6 +140,53 @@ class Runtime(Protocol):
 
     def describe(self, surface: Surface, schemas: Callable[[str], tuple[Any, Any] | None]) -> Surface:
         """The `surface` of a `Start`. `schemas` gives those of a tool's arguments and result, and is slow."""
+
+
+class Function(NamedTuple):
+    """A tool, to be shown as a function."""
+
+    callee: str
+    arguments: dict[str, Any]
+    returns: dict[str, Any] | None
+    """Like `arguments`, a JSON Schema."""
+    about: str = ""
+
+
+class Declare(Protocol):
+    def __call__(self, functions: Sequence[Function], *, comments: bool) -> str:
+        """Signatures, and the types that they use. With `comments`, arguments have their descriptions."""
+
+
+class Notation(NamedTuple):
+    """How calls are written in a language, for prompts and messages. It needs no engine."""
+
+    title: str
+    fence: str
+    """The tag of a Markdown block of signatures."""
+    remark: str
+    """What begins a comment of one line."""
+    printer: str
+    at_once: str
+    """What awaits several calls together."""
+    failing: str
+    """Completes "a call that fails ..."."""
+    lacks: str
+    """A sentence on what scripts cannot do."""
+    calling: str
+    """What a model must know besides the signatures, if anything."""
+    all_tools: str
+    """An expression that lists the tools."""
+    callees: Callable[[Mapping[str, str]], dict[str, str]]
+    """From each tool's own name and its camelCase name, to its own name and what a script writes."""
+    declare: Declare
+
+
+def referred_to(reference: str, root: Any) -> Any:
+    """What a `$ref` names within its own schema, or None."""
+    target = root if reference.startswith("#") else None
+    for step in reference.split("/")[1:]:
+        target = target.get(step.replace("~1", "/").replace("~0", "~")) if isinstance(target, dict) else None
+    return target
 
 
 def finish(slices: Slices[T]) -> T:

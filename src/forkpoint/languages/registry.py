@@ -3,7 +3,9 @@
 import importlib
 
 from forkpoint.errors import StoreError, UsageError
-from forkpoint.languages.protocol import Runtime
+from forkpoint.languages.javascript.notation import NOTATION as _JAVASCRIPT
+from forkpoint.languages.protocol import Notation, Runtime
+from forkpoint.languages.python.notation import NOTATION as _PYTHON
 from forkpoint.languages.sources import sources
 from forkpoint.languages.wasm.cache import progress_hooks
 from forkpoint.languages.wasm.pages import state_of
@@ -16,13 +18,15 @@ __all__ = [
     "language_of",
     "latest",
     "loaded",
+    "notation",
     "progress_hooks",
     "runtime",
     "state_of",
 ]
 
 DEFAULT = "javascript"
-LANGUAGES = ("javascript", "python")
+_NOTATIONS = {"javascript": _JAVASCRIPT, "python": _PYTHON}
+LANGUAGES = tuple(_NOTATIONS)
 """Each is a package here, whose module `runtime` has a function `load`."""
 
 loaded: dict[str, Runtime] = {}
@@ -31,6 +35,11 @@ loaded: dict[str, Runtime] = {}
 def check_language(language: object) -> None:
     if language not in LANGUAGES:
         raise UsageError(f"language is {' or '.join(map(repr, LANGUAGES))}, not {language!r:.80}.")
+
+
+def notation(language: str = DEFAULT) -> Notation:
+    check_language(language)
+    return _NOTATIONS[language]
 
 
 def known(language: str = DEFAULT) -> list[str]:

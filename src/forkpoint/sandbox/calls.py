@@ -15,6 +15,7 @@ from forkpoint.driver.ledger import Ledger, OpenCall
 from forkpoint.driver.limits import Limits, budget_of
 from forkpoint.driver.world import World
 from forkpoint.journal import BRANCH_TOOL, Ask, Decided, Entry, Open, Outcome, Script
+from forkpoint.languages.registry import DEFAULT
 from forkpoint.sandbox.gateway import NOBODY_LISTENS, Answer, Request
 from forkpoint.sandbox.limits import SandboxLimits
 from forkpoint.tools.toolbox import Toolbox
@@ -23,10 +24,10 @@ from forkpoint.tools.toolbox import Toolbox
 class SandboxToolbox(Toolbox):
     """Its messages name tools as `tool_call` does, and not as JavaScript would."""
 
-    def callee(self, name: str) -> str:
+    def callee(self, name: str, language: str = DEFAULT) -> str:
         return name
 
-    def explain_unknown(self, name: str) -> str:
+    def explain_unknown(self, name: str, language: str = DEFAULT) -> str:
         message = f"There is no tool named {name!r:.100}."
         if nearest := difflib.get_close_matches(name[:100], self.tools, n=1, cutoff=0.5):
             return f"{message} Did you mean {nearest[0]}?"

@@ -1,14 +1,16 @@
 """Finding a tool among hundreds, so that a prompt need not list them."""
 
 import dataclasses
+import functools
 import math
 import re
 from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
+from forkpoint.languages.registry import DEFAULT, notation
 from forkpoint.tools.functions import as_tool
-from forkpoint.tools.tool import Tool
+from forkpoint.tools.tool import Attempt, Tool, serving
 from forkpoint.tools.toolbox import Toolbox
 
 SEARCH_TOOL = "search_tools"
@@ -19,18 +21,20 @@ _NAME_WEIGHT = 3
 
 
 class Catalog:
-    def __init__(self, toolbox: Toolbox) -> None:
-        self._toolbox = toolbox
+    def __init__(self, toolbox: Toolbox, language: str = DEFAULT) -> None:
+        self._toolbox, self._language = toolbox, language
         self._weights = {
             name: dict.fromkeys(_words(tool.description), 1) | dict.fromkeys(_words(name), _NAME_WEIGHT)
             for name, tool in toolbox.tools.items()
             if not tool.hidden
         }
+        self._by_callee = {toolbox.callee(name, language): name for name in self._weights}
         self._spread = Counter(word for weights in self._weights.values() for word in weights)
 
     def search(self, query: str) -> list[str]:
         """Tool names, best first. A tool's name finds only that tool, and no words find every tool."""
-        exact = self._toolbox.get(query.strip().removeprefix("tools."))
+        written = query.strip().removeprefix("tools.")
+        exact = self._toolbox.get(self._by_callee.get(f"tools.{written}", written))
         if exact and not exact.hidden:
             return [exact.name]
         if not query.strip(" *"):
@@ -49,31 +53,34 @@ class Catalog:
     def entry(self, name: str) -> dict[str, Any]:
         return {
             "name": name,
-            "signature": self._toolbox.signature(name, comments=True),
+            "signature": self.signature(name),
             "approval": bool(self._toolbox.tools[name].approval),
             "read_only": self._toolbox.tools[name].read_only,
         }
 
+    def signature(self, *names: str) -> str:
+        return self._toolbox.signature(*names, comments=True, language=self._language)
+
     def overview(self) -> str:
         """Every signature if they are few. Otherwise how many tools each server has."""
-        signatures, size = [], 0
+        size = 0
         for name in self._weights:
-            signatures.append(self._toolbox.signature(name, comments=True))
-            size += len(signatures[-1])
+            size += len(self.signature(name))
             if size > _MAX_OVERVIEW_CHARS:
                 return self._summary()
-        return "\n".join(signatures) or "There are no tools."
+        return self.signature(*self._weights) or "There are no tools."
 
     def _summary(self) -> str:
         groups = Counter(name.partition(".")[0][:40] for name in self._weights)
         listed = [name if count == 1 else f"{name} ({count})" for name, count in groups.most_common()]
         more = ", and more" if len(listed) > _MAX_GROUPS else ""
         text = (
+            f"{notation(self._language).remark} "
             f"There are {len(self._weights):,} tools: {', '.join(listed[:_MAX_GROUPS])}{more}. "
             f"Use {SEARCH_TOOL} to find one and read its signature before you call it."
         )
         if SEARCH_TOOL in self._weights:  # scripts can search too
-            text += f"\n{self._toolbox.signature(SEARCH_TOOL, comments=True)}"
+            text += f"\n{self.signature(SEARCH_TOOL)}"
         return text
 
 
@@ -82,10 +89,12 @@ def with_search(tools: Sequence[Tool]) -> list[Tool]:
     toolbox = Toolbox(tools)
     if toolbox.get(SEARCH_TOOL) or toolbox.get("searchTools"):
         return list(tools)
-    catalog = Catalog(toolbox)
+    catalog_in = functools.cache(functools.partial(Catalog, toolbox))
 
     async def search_tools(query: str, limit: int = 5) -> list[dict[str, Any]]:
         """Finds tools by keywords or by name, best first, as {name, signature, approval, read_only}."""
+        attempt = serving.get(None)
+        catalog = catalog_in(attempt.language if isinstance(attempt, Attempt) else DEFAULT)
         return [catalog.entry(name) for name in catalog.search(query)[: max(limit, 0)]]
 
     return [dataclasses.replace(as_tool(search_tools), read_only=True), *tools]

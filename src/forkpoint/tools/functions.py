@@ -10,7 +10,7 @@ from typing import Annotated, Any, NotRequired, TypeVar, cast, overload
 
 from forkpoint.errors import UsageError
 from forkpoint.tools.annotations import checkable
-from forkpoint.tools.models import accepted_schema, describe_problems, restored, returned_schema
+from forkpoint.tools.models import accepted_schema, describe_problems, restored, returned_schema, shown_schema
 from forkpoint.tools.names import Names
 from forkpoint.tools.options import OPTIONS, Options, Parameters, is_async, layers, make_tool, options_of
 from forkpoint.tools.schemas import tidy
@@ -189,7 +189,7 @@ class _Parameters(Parameters):
     def schemas(self) -> tuple[Schema, Schema | None]:
         # A type that has no schema only makes the signature less exact.
         try:
-            arguments = self._adapter.json_schema()
+            arguments = shown_schema(self._adapter)
         except Exception:
             arguments = {"type": "object", "properties": {name: {} for name in self._named}}
         return arguments, returned_schema(checkable(self._signature.return_annotation, self._namespace))

@@ -15,6 +15,18 @@ def accepted_schema(adapter: Any) -> Schema:
     return schema
 
 
+def shown_schema(adapter: Any) -> Schema:
+    """The schema of a `TypeAdapter` for a signature, in which a `Decimal` can be told from other numbers."""
+    from pydantic.json_schema import GenerateJsonSchema
+
+    class Generator(GenerateJsonSchema):
+        def decimal_schema(self, schema: Any) -> Schema:
+            return super().decimal_schema(schema) | {"format": "decimal"}
+
+    schema: Schema = adapter.json_schema(schema_generator=Generator)
+    return schema
+
+
 def returned_schema(annotation: Any) -> Schema | None:
     """None for a type that says nothing, or has no schema. That only makes a signature less exact."""
     from pydantic import TypeAdapter

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 from forkpoint.errors import UsageError
+from forkpoint.languages.registry import DEFAULT
 from forkpoint.tools.signatures import Schema
 
 
@@ -46,6 +47,8 @@ class Attempt:
     """Its idempotency key, if that is an earlier call's."""
     is_approved: bool = False
     """A person has approved this very attempt, so a guard of the host's need not ask again."""
+    language: str = DEFAULT
+    """That of the script, for a message that shows how a call is written."""
 
     @property
     def key(self) -> str:

@@ -1,13 +1,13 @@
 """The tools of one interpreter, and the names by which a script reaches them."""
 
 import difflib
-import json
 import re
 from collections.abc import Iterable, Sequence
 
 from forkpoint.errors import UsageError
 from forkpoint.journal import BRANCH_TOOL, Shortcut, Surface
-from forkpoint.tools import signatures
+from forkpoint.languages.protocol import Function
+from forkpoint.languages.registry import DEFAULT, notation
 from forkpoint.tools.tool import Tool
 
 BRANCH = Shortcut("branch", BRANCH_TOOL, ["values"])
@@ -19,11 +19,11 @@ def camel_case(name: str) -> str:
 
 
 def about(tool: Tool) -> str:
-    """The comment above a signature: what the tool does, whether it has effects, and whether it waits."""
+    """For a signature: what the tool does, whether it has effects, and whether it waits."""
     marks = ["read-only" if tool.read_only else "has effects"]
     if tool.approval:
         marks.append("needs approval" if tool.approval is True else "may need approval")
-    return signatures.comment(f"{tool.description} [{', '.join(marks)}]")
+    return f"{tool.description} [{', '.join(marks)}]"
 
 
 class Toolbox:
@@ -41,6 +41,7 @@ class Toolbox:
             self.tools[tool.name] = tool
         self._shown = _shown_names(sorted(name for name, tool in self.tools.items() if not tool.hidden))
         self._own = {shown: own for own, shown in self._shown.items()}
+        self._callees: dict[str, dict[str, str]] = {}
         self._aliases = {
             spelling: name
             for name, tool in self.tools.items()
@@ -55,27 +56,35 @@ class Toolbox:
         """By its own name, or by the name shown to the model."""
         return self.tools.get(name) or self.tools.get(self._own.get(name) or self._aliases.get(name, ""))
 
-    def callee(self, name: str) -> str:
+    def callee(self, name: str, language: str = DEFAULT) -> str:
         """How a script writes the function that calls a tool."""
         if name not in self._shown:
             return next((each.name for each in self.surface.shortcuts if each.tool == name), name)
-        shown = self._shown[name]
-        return f"tools.{shown}" if signatures.is_identifier(shown) else f"tools[{json.dumps(shown)}]"
+        if language not in self._callees:
+            self._callees[language] = notation(language).callees(self._shown)
+        return self._callees[language][name]
 
-    def signature(self, name: str, *, comments: bool = False) -> str:
-        tool = self.tools[name]
-        text = signatures.signature(self.callee(name), *tool.schemas(), comments=comments)
-        return f"{about(tool)}\n{text}" if comments else text
+    def signature(self, *names: str, comments: bool = False, language: str = DEFAULT) -> str:
+        functions = [
+            Function(self.callee(tool.name, language), *tool.schemas(), about(tool) if comments else "")
+            for tool in map(self.tools.__getitem__, names)
+        ]
+        return notation(language).declare(functions, comments=comments)
 
-    def explain_unknown(self, name: str) -> str:
+    def explain_unknown(self, name: str, language: str = DEFAULT) -> str:
         by_key = {_folded(own): own for own in self._shown}
         message = f"There is no tool named {name!r:.100}."
         if nearest := difflib.get_close_matches(_folded(name[:100]), by_key, n=1, cutoff=0.5):
-            return f"{message} Did you mean {self.callee(by_key[nearest[0]])}?"
+            return f"{message} Did you mean {self.callee(by_key[nearest[0]], language)}?"
         if not self._own:
             return f"{message} This interpreter has no tools."
-        more = ", and more in Object.keys(tools)" if len(self._own) > 20 else ""
-        return f"{message} The tools are: {', '.join(list(self._own)[:20])}{more}."
+        more = f", and more in {notation(language).all_tools}" if len(self._own) > 20 else ""
+        callees = [self.callee(own, language) for own in list(self._shown)[:20]]
+        names = [
+            callee.removeprefix("tools.") if callee.startswith("tools.") else shown
+            for callee, shown in zip(callees, self._own, strict=False)
+        ]
+        return f"{message} The tools are: {', '.join(names)}{more}."
 
 
 def _folded(name: str) -> str:
@@ -89,6 +98,6 @@ def _shown_names(names: Sequence[str]) -> dict[str, str]:
         wanted.setdefault(camel_case(name), []).append(name)
     shown: dict[str, str] = {}
     for camel, owners in wanted.items():
-        usable = len(owners) == 1 and signatures.is_identifier(camel) and owners[0].isascii()
+        usable = len(owners) == 1 and re.fullmatch(r"[A-Za-z_$][A-Za-z0-9_$]*", camel) and owners[0].isascii()
         shown |= {name: camel if usable else name for name in owners}
     return shown

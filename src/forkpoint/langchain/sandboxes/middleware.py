@@ -12,6 +12,7 @@ from langchain_core.tools import BaseTool, StructuredTool
 from langgraph.config import get_config
 from langgraph.types import Command
 
+from forkpoint.agents.offer import Offer
 from forkpoint.checks import check_number
 from forkpoint.driver.limits import Limits
 from forkpoint.errors import UsageError
@@ -24,7 +25,7 @@ from forkpoint.langchain.sandboxes import prompts as sandbox_prompts
 from forkpoint.langchain.sandboxes.backend import SandboxBackend
 from forkpoint.langchain.sandboxes.execute import CommandInput, execute, thread_in
 from forkpoint.langchain.sandboxes.protocol import InteractiveBackend
-from forkpoint.langchain.scripts import options, prompts, subagents
+from forkpoint.langchain.scripts import options, subagents
 from forkpoint.langchain.scripts.calls import InnerCalls
 from forkpoint.langchain.scripts.exposed import Exposed
 from forkpoint.langchain.scripts.middleware import ScriptMiddleware, in_graph
@@ -78,12 +79,8 @@ class SandboxPtcMiddleware(ScriptMiddleware):
         self._including, self._names = _parsed(ptc)
         limits = Limits(compute_seconds=timeout, concurrency=options.CONCURRENCY, max_output_chars=20_000)
         super().__init__(
-            tool_name=_TOOL_NAME if self.backend is None else _EXECUTE,
-            description=prompts.tool_description("thread"),
-            limits=limits,
-            mode="thread",
+            offer=Offer(name=_TOOL_NAME if self.backend is None else _EXECUTE, limits=limits, repair=False),
             sessions=Sessions(options.signing_key(snapshot_signing_key), limits.memory_bytes),
-            capture_console=True,
             hint_placement=hint_placement,
         )
         if self.backend is not None:
@@ -170,9 +167,7 @@ class SandboxPtcMiddleware(ScriptMiddleware):
     def _prompt(self, exposed: Sequence[Exposed]) -> str:
         if self.backend is not None:
             return sandbox_prompts.system_prompt(exposed, self._sandbox_limits)
-        text = prompts.interpreter(_TOOL_NAME, self._mode, self._limits, console=True)
-        listed = [_signature(each) for each in exposed]
-        return f"{text}\n\n{prompts.functions(_INTRODUCTION, listed)}" if listed else text
+        return self._offer.instructions_for(_INTRODUCTION, [_signature(each) for each in exposed])
 
 
 def _interactive(backend: object) -> InteractiveBackend | None:
@@ -184,10 +179,11 @@ def _interactive(backend: object) -> InteractiveBackend | None:
 
 def _signature(exposed: Exposed) -> str:
     tool = exposed.tool
-    comment = about(exposed.described)
+    comment, *types, call = signatures.signature(
+        "", exposed.arguments, {"type": "string"}, about=about(exposed.described), comments=True
+    ).split("\n")
     if subagents.is_task_tool(tool):
         return f'{comment}\nspawnAgent(description: string, agentType = "general-purpose"): Promise<string>'
-    *types, call = signatures.signature("", exposed.arguments, {"type": "string"}, comments=True).split("\n")
     separator = "" if call.startswith("()") else ", "
     call = f"toolCall({json.dumps(exposed.described.name)}{separator}{call[1:]}"
     if exposed.returns and exposed.returns.get("type") != "string":

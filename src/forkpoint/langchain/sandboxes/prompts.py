@@ -56,8 +56,10 @@ def system_prompt(exposed: Sequence[Exposed], limits: SandboxLimits) -> str:
 
 
 def _signature(exposed: Exposed) -> str:
-    text = signatures.signature(exposed.described.name, exposed.arguments, exposed.returns, comments=True)
-    return f"{about(exposed.described)}\n{text}"
+    tool = exposed.described
+    return signatures.signature(
+        tool.name, exposed.arguments, exposed.returns, about=about(tool), comments=True
+    )
 
 
 def cut_off(mark: Mark, *, files_gone: bool) -> str:

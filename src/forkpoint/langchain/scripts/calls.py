@@ -187,7 +187,7 @@ class InnerCalls(Calls):
             raise
         message, updates = _unwrap(output, id, state)
         self._record(attempt, writes + updates + await self._remembered(inner, attempt))
-        return _reply(exposed, message, seen, answered)
+        return _reply(exposed, message, seen, answered, attempt.language)
 
     async def _remembered(self, inner: Scope, attempt: Attempt) -> list[Write]:
         try:
@@ -260,14 +260,16 @@ def _unwrap(output: Any, id: str, state: dict[str, Any]) -> tuple[ToolMessage | 
     return message, writes
 
 
-def _reply(exposed: Exposed, message: ToolMessage | None, seen: Observed, answered: list[Any]) -> Reply:
+def _reply(
+    exposed: Exposed, message: ToolMessage | None, seen: Observed, answered: list[Any], language: str
+) -> Reply:
     if message is None:
         return Reply("", None)
     text = message.content if isinstance(message.content, str) else str(message.text)
     decisions = [pauses.verb_of(answer) for answer in answered]
     if message.status == "error":
         if seen.invalid:
-            signature = signatures.signature(exposed.tool.name, exposed.arguments, None)
+            signature = signatures.signature(exposed.tool.name, exposed.arguments, None, language=language)
             problem = describe_invalid(seen.invalid)
             raise CallFailed(f"Bad arguments for {exposed.tool.name}: {problem}.\n{signature}", "TypeError")
         raise CallFailed(text, "RejectedError" if "reject" in decisions and not seen.entered else "ToolError")

@@ -1,32 +1,34 @@
 """The middleware that takes the place of langchain-quickjs's."""
 
+import dataclasses
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from langchain_core.tools import BaseTool
 
+from forkpoint.agents.offer import Offer
 from forkpoint.checks import check_number
 from forkpoint.driver.limits import Limits
 from forkpoint.errors import UsageError
 from forkpoint.journal import Shortcut
 from forkpoint.langchain.branching.hints import Placement
-from forkpoint.langchain.scripts import options, prompts, subagents
+from forkpoint.langchain.scripts import options, subagents
 from forkpoint.langchain.scripts.calls import InnerCalls, describe
 from forkpoint.langchain.scripts.exposed import Exposed
 from forkpoint.langchain.scripts.middleware import Mode, ScriptMiddleware
 from forkpoint.langchain.scripts.sessions import Sessions
 from forkpoint.langchain.scripts.subagents import TASK, Subagents
 from forkpoint.langchain.scripts.wrapped import Wrapped
-from forkpoint.tools.catalog import SEARCH_TOOL, Catalog
 from forkpoint.tools.functions import as_tool, is_decorated
 from forkpoint.tools.tool import Tool
 from forkpoint.tools.toolbox import BRANCH, Toolbox
 
-_TASK = subagents.signature(TASK, "subagentType", with_schema=True)
-_TASK_SIGNATURE = (
-    "/** Runs a sub-agent of a type that the `task` tool lists, by default general-purpose. It sees only "
-    "`description`. Resolves to its answer: text, or with a JSON Schema a value that fits it. */\n"
-    "task(args: {description: string, subagentType?: string, responseSchema?: object}): Promise<unknown>"
+_TASK = dataclasses.replace(
+    subagents.signature(TASK, "subagentType", with_schema=True),
+    description=(
+        "Runs a sub-agent of a type that the `task` tool lists, by default general-purpose. It sees only "
+        "`description`. Gives its answer: text, or with a JSON Schema a value that fits it."
+    ),
 )
 
 
@@ -81,19 +83,22 @@ class CodeInterpreterMiddleware(ScriptMiddleware):
             check_number("max_snapshot_bytes", max_snapshot_bytes, 1)
         self._ptc = _checked(() if ptc is None else ptc, tool_name)
         self._subagents, self._subagent_concurrency = subagents, max_subagent_concurrency
+        limits = Limits(
+            compute_seconds=timeout,
+            memory_bytes=memory_limit,
+            max_calls=max_ptc_calls,
+            concurrency=max(options.CONCURRENCY, max_subagent_concurrency),
+            max_output_chars=max_result_chars,
+        )
         super().__init__(
-            tool_name=tool_name,
-            description=prompts.tool_description(mode or "thread"),
-            limits=Limits(
-                compute_seconds=timeout,
-                memory_bytes=memory_limit,
-                max_calls=max_ptc_calls,
-                concurrency=max(options.CONCURRENCY, max_subagent_concurrency),
-                max_output_chars=max_result_chars,
+            offer=Offer(
+                name=tool_name,
+                limits=limits,
+                lifetime=mode or "thread",
+                console=capture_console,
+                repair=False,
             ),
-            mode=mode or "thread",
             sessions=Sessions(options.signing_key(snapshot_signing_key), max_snapshot_bytes or memory_limit),
-            capture_console=capture_console,
             hint_placement=hint_placement,
         )
 
@@ -119,14 +124,7 @@ class CodeInterpreterMiddleware(ScriptMiddleware):
         return Toolbox(tools, shortcuts)
 
     def _prompt(self, exposed: Sequence[Exposed]) -> str:
-        text = prompts.interpreter(self._tool_name, self._mode, self._limits, console=self._capture_console)
-        toolbox = self._toolbox(exposed, None)
-        if SEARCH_TOOL in toolbox.tools:  # there may be hundreds, and scripts can look them up
-            listed = [Catalog(toolbox).overview()]
-        else:
-            listed = [toolbox.signature(name, comments=True) for name in toolbox.tools if name != TASK]
-        listed += [_TASK_SIGNATURE] * (TASK in toolbox.tools)
-        return f"{text}\n\n{prompts.functions('Scripts can call these.', listed)}" if listed else text
+        return self._offer.instructions(self._toolbox(exposed, None))
 
 
 def _checked(ptc: Sequence[Any], own_name: str) -> dict[str, BaseTool | None]:

@@ -8,7 +8,7 @@ import contextlib
 import contextvars
 import dataclasses
 from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
-from typing import Annotated, Any, Literal, NamedTuple, NotRequired
+from typing import Annotated, Any, NamedTuple, NotRequired
 
 from langchain.agents.middleware import (
     AgentState,
@@ -23,9 +23,8 @@ from langchain_core.tools import BaseTool, StructuredTool
 from langgraph.config import get_config
 from langgraph.errors import GraphInterrupt
 from langgraph.types import Command, Overwrite
-from pydantic import BaseModel, Field
 
-from forkpoint.driver.limits import Limits
+from forkpoint.agents.offer import Lifetime, Offer
 from forkpoint.driver.results import Result
 from forkpoint.driver.run import Setup
 from forkpoint.driver.world import current_world
@@ -41,7 +40,7 @@ from forkpoint.langchain.scripts.overlay import DEFERRED
 from forkpoint.langchain.scripts.sessions import Session, Sessions, Unreadable, home, untried
 from forkpoint.tools.toolbox import Toolbox
 
-Mode = Literal["thread", "turn", "call"]
+Mode = Lifetime
 
 HEAD = "_forkpoint_head"
 _WITHHELD = "_forkpoint_withheld"
@@ -67,12 +66,6 @@ class ScriptState(AgentState[Any]):
     """Set in a thread that was begun under langchain-quickjs."""
 
 
-class ScriptInput(BaseModel):
-    code: str = Field(
-        description="JavaScript. It may use top-level await; its last expression is the result."
-    )
-
-
 class Outer(NamedTuple):
     """The script's own tool call."""
 
@@ -94,21 +87,11 @@ class ScriptMiddleware(HintMiddleware):
     state_schema = ScriptState
     trace_policy = TracePolicy(process_inputs=omit_payload)
 
-    def __init__(
-        self,
-        *,
-        tool_name: str,
-        description: str,
-        limits: Limits,
-        mode: Mode,
-        sessions: Sessions,
-        capture_console: bool,
-        hint_placement: Placement,
-    ) -> None:
+    def __init__(self, *, offer: Offer, sessions: Sessions, hint_placement: Placement) -> None:
         super().__init__(hint_placement=hint_placement)
-        self._tool_name, self._limits, self._mode = tool_name, limits, mode
-        self._sessions, self._capture_console = sessions, capture_console
-        self.claim = seam.Claim(tool_name, sessions._key)
+        self._offer, self._sessions = offer, sessions
+        self._tool_name, self._limits, self._mode = offer.name, offer.limits, offer.lifetime
+        self.claim = seam.Claim(offer.name, sessions._key)
         seam.install()
         self._known: dict[int, Exposed] = {}
         self._prompts: dict[tuple[tuple[int, bool | None], ...], str] = {}
@@ -121,12 +104,12 @@ class ScriptMiddleware(HintMiddleware):
 
         self.tools = [
             StructuredTool(
-                name=tool_name,
-                description=description,
+                name=offer.name,
+                description=offer.description,
                 func=run,
                 coroutine=arun,
-                args_schema=ScriptInput,
-                metadata={"ls_code_input_language": "javascript"},
+                args_schema=offer.arguments,
+                metadata={"ls_code_input_language": offer.language},
             )
         ]
 
@@ -281,7 +264,7 @@ class ScriptMiddleware(HintMiddleware):
             outer.writes.append((_QUICKJS, ""))
             if self._mode == "thread" and any(self._is_our_reply(each) for each in state["messages"]):
                 result.notes.append("The interpreter was replaced: variables from earlier scripts are gone.")
-        if not self._capture_console:
+        if not self._offer.console:
             result = dataclasses.replace(result, stdout="")
         return ToolMessage(str(result), tool_call_id=outer.request.tool_call["id"], name=self._tool_name)
 

@@ -1,0 +1,1 @@
+"""The script tool for any agent loop, with no framework."""
