@@ -57,7 +57,7 @@ def calls_of(records: Iterable[CallRecord]) -> list[Call]:
             line=call.line,
             read_only=call.read_only,
             state=call.state,
-            source=_source(call),
+            source=source_of(call),
             result=call.outcome and _decoded(call.outcome.value),
             attempts=call.attempts,
             idempotency_key=call.key,
@@ -84,7 +84,7 @@ def call_json(call: Call) -> dict[str, Any]:
     }
 
 
-def _source(call: CallRecord) -> str | None:
+def source_of(call: CallRecord) -> str | None:
     if call.outcome is None:
         return None
     if call.how == "record":

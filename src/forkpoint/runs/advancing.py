@@ -1,23 +1,28 @@
-"""One script run in a store, and the jobs that this process does on it.
-
-Each request that advances the run becomes a `Job`. Jobs take turns, and go on if their client leaves.
-"""
+"""One script run in a store, and what this process can do to it."""
 
 import asyncio
 import contextlib
 import logging
-from collections.abc import Awaitable, Callable, Coroutine
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, cast
 
 from forkpoint.driver import branches, names
 from forkpoint.driver.decisions import Decisions
+from forkpoint.driver.effects import staging, undo
+from forkpoint.driver.effects.preview import preview
+from forkpoint.driver.plans import Plan, terms_of
 from forkpoint.driver.results import Result, result_of
 from forkpoint.driver.run import Run, Setup, require_same
+from forkpoint.driver.scripts import opening
 from forkpoint.errors import BusyError, ConflictError, ForkpointError, NotFoundError, UsageError
-from forkpoint.journal import BRANCH_TOOL, Entry, Fork, Results, Script
+from forkpoint.journal import End, Entry, Script
+from forkpoint.runs import needs
 from forkpoint.runs.kinds import BranchEnd, Handle, Progress, RunRecord, Unfinished
 from forkpoint.runs.latest import Latest
+from forkpoint.runs.needs import ToolMissing as ToolMissing
+from forkpoint.runs.plans import KeptPlans
+from forkpoint.runs.turns import Turns
 from forkpoint.runs.views import View, Views
 from forkpoint.runs.work import POLL_SECONDS, Job, Work, finishes, outcome
 from forkpoint.store.base import Store, StoredJournal
@@ -26,10 +31,6 @@ from forkpoint.store.names import check_name
 log = logging.getLogger("forkpoint.runs")
 
 _RUNNING = Unfinished("running")
-
-
-class ToolMissing(NotFoundError):
-    """The script needs a tool that this process lacks. Another process may have it."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -53,11 +54,9 @@ class ScriptRun(Handle):
     def __init__(self, run: Run, host: Host) -> None:
         self._run, self._host, self._journal = run, host, cast(StoredJournal, run.journal)
         self.id, self.name = self._journal.id, self._journal.name
-        self._jobs: dict[Job[Progress], tuple[str, str] | None] = {}
-        """Oldest first, each with the id and code of any script that it starts."""
-        self._turn = asyncio.Lock()
-        self._step: tuple[Job[Progress], asyncio.Task[Progress]] | None = None
-        """The job whose turn it is, and the task that it awaits. Cancelling that task cancels the script."""
+        self._turns = Turns(self.name, host.work, run.stop, logs=host.serving)
+        self._jobs, self._start = self._turns.jobs, self._turns.start
+        self._plans = KeptPlans(self._journal)
         self._exploring: Job[list[BranchEnd]] | None = None
 
     @property
@@ -98,6 +97,15 @@ class ScriptRun(Handle):
         ledger = await self._host.latest.ledger(self._journal)
         return ledger.last_end.id if ledger.last_end and not ledger.script else None
 
+    async def latest_script(self) -> tuple[Script, End | None] | None:
+        ledger = await self._host.latest.ledger(self._journal)
+        if ledger.script or not ledger.last_end:
+            return ledger.script and (ledger.script, None)
+        return await self._journal.find(ledger.last_end.id)
+
+    async def is_staged(self) -> bool:
+        return (await self._run.ledger()).stage is not None
+
     async def has_ended(self, script_id: str) -> bool:
         return await self._journal.find(script_id) is not None
 
@@ -116,6 +124,20 @@ class ScriptRun(Handle):
     # Advancing
 
     async def script(self, code: str, id: str, *, wait: float | None = None) -> Progress:
+        return await self._script(code, id, wait)
+
+    async def repair(
+        self, code: str, id: str, *, allow_changed: bool = False, wait: float | None = None
+    ) -> Progress:
+        script = await self.unfinished()
+        if script and script.id == id and not (script.redo and script.redo.kind == "repair"):
+            raise ConflictError(
+                "This script has been started as an ordinary one, which repeats the failed script's calls. "
+                "Cancel it, and repair under another id."
+            )
+        return await self._script(code, id, wait, repair=True, allow_changed=allow_changed)
+
+    async def _script(self, code: str, id: str, wait: float | None, **how: bool) -> Progress:
         current = await self.unfinished() if self._jobs else None
         if ended := await self._journal.find(id):
             require_same(id, ended[0].source, code)
@@ -133,13 +155,13 @@ class ScriptRun(Handle):
             ledger = await self._host.latest.ledger(self._journal)
             return ledger.script is not None and ledger.script.id == id and not ledger.paused
 
-        job = self._start(lambda: self._carry_on((id, code)), is_under_way, script=(id, code))
+        job = self._start(lambda: self._carry_on((id, code), **how), is_under_way, script=(id, code))
         return await job.result(wait) or _RUNNING
 
     async def resume(self, decisions: Decisions | None = None, *, wait: float | None = None) -> Progress:
         if decisions is None:
             job = next(reversed(self._jobs), None) or self._start(self._carry_on, self._is_running)
-        elif self.is_ours or await self._is_running():
+        elif _starts_script(decisions) or self.is_ours or await self._is_running():
             job = self._deciding(decisions)
         else:
             job = self._start(lambda: self._run.resume(decisions), self._is_running)
@@ -152,8 +174,8 @@ class ScriptRun(Handle):
         if oldest := next(iter(self._jobs), None):
             with contextlib.suppress(ForkpointError):  # that is for its own client to hear
                 await oldest.result(0)  # so that its script has begun
-        if self._step:
-            job, step = self._step
+        if self._turns.step:
+            job, step = self._turns.step
             if not step.cancelling():
                 step.cancel()
         else:
@@ -191,6 +213,55 @@ class ScriptRun(Handle):
             self._exploring = Job(self._host.work.start(explore()), is_under_way)
         return await self._exploring.result(wait)
 
+    async def preview(
+        self,
+        code: str | None = None,
+        *,
+        repair: bool = False,
+        allow_changed: bool = False,
+        reject: Iterable[str] | Mapping[str, str] = (),
+        edit: Mapping[str, Mapping[str, Any]] | None = None,
+        earlier: Plan | None = None,
+    ) -> Plan:
+        async def rehearse() -> Plan:
+            if (ledger := await self._run.ledger()).position == 0 and code is not None and not repair:
+                # This fixes the run's language, which whoever approves the plan need not know.
+                async with self._run.writing() as replica:
+                    if replica.ledger.position == 0:
+                        await replica.commit(opening(self._run.world, self._run.setup))
+            if code is None and ledger.script:
+                await self._require_tools("Nothing was previewed.")
+            async with self._run_for(earlier if code is not None else None) as run:
+                how: dict[str, Any] = {"repair": repair, "allow_changed": allow_changed}
+                plan = await preview(run, code, reject=reject, edit=edit, earlier=earlier, **how)
+                return await self._plans.keep(plan, run.setup)
+
+        if self.is_ours or await self._is_running():
+            raise BusyError(f"The run {self.name!r} is running. Preview it once it has paused or ended.")
+        return await outcome(self._host.work.start(rehearse()))
+
+    async def kept_plan(self, id: str) -> Plan:
+        return await self._plans.get(id)
+
+    async def plan(self) -> Plan:
+        return await self._plans.keep(await staging.plan(self._run), self._run.setup)
+
+    async def commit(
+        self, *, approve: Plan | None = None, by: str | None = None, wait: float | None = None
+    ) -> Progress:
+        async def commit() -> Result:
+            ledger = await self._run.ledger()
+            if ledger.stage or (ledger.committed and needs.has_calls_to_make(ledger)):
+                await self._require_tools("Nothing was committed.")
+            return await staging.commit(self._run, self.name, approve=approve, by=by)
+
+        return await self._at_once(commit, wait)
+
+    async def revert(
+        self, *, since: int | None = None, by: str | None = None, wait: float | None = None
+    ) -> Progress:
+        return await self._at_once(lambda: undo.revert(self._run, since=since, by=by), wait)
+
     async def recover(self) -> None:
         """Starts to carry the script on, if it was cut off and began with no tool that we lack."""
 
@@ -200,16 +271,7 @@ class ScriptRun(Handle):
                 if isinstance(why, Unfinished | ConflictError | UsageError):
                     log.warning("Could not carry on the run %r: %s", self.name, getattr(why, "note", why))
 
-        info = await self._journal.info()
-        if info.status != "interrupted":
-            return
-        match await self._journal.read(max(info.position - 2, 0)):
-            # A branch that nobody has resumed was not cut off, and running it could repeat real effects.
-            case [_, Fork()]:
-                return
-            case [Fork() as fork, Results() as inherited] if fork.time == inherited.time:
-                return
-        if not self._jobs:
+        if await needs.was_cut_off(self._journal) and not self._jobs:
             self._deciding(None).task.add_done_callback(report)
 
     async def halt(self, seconds: float) -> None:
@@ -228,7 +290,12 @@ class ScriptRun(Handle):
 
         async def store() -> None:
             nonlocal decided
-            if decisions is not None:
+            if decisions and _starts_script(decisions):
+                if not self._host.carries_on:
+                    raise UsageError("This plan starts a script. Approve it where that script's tools are.")
+                async with self._run_for(decisions.plan) as run:
+                    await run.decide(decisions)
+            elif decisions:
                 await self._run.decide(decisions)
             decided = True
 
@@ -238,7 +305,10 @@ class ScriptRun(Handle):
                     return Unfinished("running", "Another process is running the script, and carries it on.")
                 await asyncio.sleep(POLL_SECONDS)
             try:
-                await self._require_its_tools()
+                if not self._host.carries_on:
+                    raise ToolMissing("It goes on when it is next resumed.")
+                if needs.has_calls_to_make(await self._run.ledger()):
+                    await self._require_tools("Resume it where those are.")
                 return await self._carry_on()
             except ToolMissing as error:
                 return Unfinished("interrupted", str(error))
@@ -248,24 +318,33 @@ class ScriptRun(Handle):
 
         return self._start(carry_on, is_under_way, first=store, counted=counted)
 
-    async def _require_its_tools(self) -> None:
-        """Another program's tool may share its name with one of ours, and do something else."""
-        if not self._host.carries_on:
-            raise ToolMissing("It goes on when it is next resumed.")
-        ledger, toolbox = await self._run.ledger(), self._host.setup.toolbox
-        if ledger.script is None or ledger.paused or ledger.stopped or ledger.surface is None:
-            return  # no call would be made
-        for name in [*ledger.surface.tools.values(), *(each.tool for each in ledger.surface.shortcuts)]:
-            if name and name != BRANCH_TOOL and toolbox.get(name) is None:
-                raise ToolMissing(
-                    f"It began with other tools than ours, such as {name!r}. Resume it where those are."
-                )
+    async def _at_once(
+        self, action: Callable[[], Coroutine[Any, Any, Result]], wait: float | None
+    ) -> Progress:
+        """For what is asked of the run as it is now, and so must not wait behind a script."""
+        if self.is_ours:
+            raise BusyError(f"The run {self.name!r} is running. Wait for it to pause or end.")
+        return await self._start(action, self._is_running).result(wait) or _RUNNING
 
-    async def _carry_on(self, script: tuple[str, str] | None = None) -> Result:
+    @contextlib.asynccontextmanager
+    async def _run_for(self, plan: Plan | None) -> AsyncIterator[Run]:
+        """This run, set up as it was when the plan was made."""
+        ours = self._run.setup
+        if plan is None or (setup := await self._plans.setup_for(plan, ours)) is ours:
+            yield self._run
+        else:
+            with contextlib.closing(Run(self._journal, self._run.world, setup)) as run:
+                yield run
+
+    async def _require_tools(self, advice: str) -> None:
+        if name := needs.missing_tool(await self._run.ledger(), self._host.setup.toolbox):
+            raise ToolMissing(f"It began with other tools than ours, such as {name!r}. {advice}")
+
+    async def _carry_on(self, script: tuple[str, str] | None = None, **how: bool) -> Result:
         """With the script that has this id and code, or else with whichever is unfinished."""
         while True:
             try:
-                return await (self._run.script(script[1], script[0]) if script else self._run.resume())
+                return await (self._run.script(script[1], script[0], **how) if script else self._run.resume())
             except NotFoundError as error:
                 await self._journal.info()  # raises if it is the run that is missing
                 raise ToolMissing(str(error)) from error
@@ -281,39 +360,6 @@ class ScriptRun(Handle):
         """In any process."""
         return (await self._journal.info()).status == "running"
 
-    def _start(
-        self,
-        action: Callable[[], Coroutine[Any, Any, Progress]],
-        is_under_way: Callable[[], Awaitable[bool]],
-        *,
-        first: Callable[[], Awaitable[None]] | None = None,
-        script: tuple[str, str] | None = None,
-        counted: bool = True,
-    ) -> Job[Progress]:
-        """`first` is done at once, and `action` when the jobs before it have ended."""
 
-        async def take_turn() -> Progress:
-            if first:
-                await first()
-            async with self._turn:
-                self._step = job, (step := asyncio.create_task(action()))
-                try:
-                    return await step
-                except asyncio.CancelledError:
-                    if job.task.cancelling():
-                        raise
-                finally:
-                    self._step = None
-                return await self._run.stop()  # we may only have been waiting for another process
-
-        def ended(task: asyncio.Task[Progress]) -> None:
-            del self._jobs[job]
-            error = self._host.serving and not task.cancelled() and task.exception()
-            if error and not isinstance(error, UsageError | NotFoundError | ConflictError):
-                unexpected = None if isinstance(error, ForkpointError) else error
-                log.error("The run %r was cut off: %s", self.name, error, exc_info=unexpected)
-
-        job = Job(self._host.work.start(take_turn(), counted=counted), is_under_way)
-        self._jobs[job] = script
-        job.task.add_done_callback(ended)
-        return job
+def _starts_script(decisions: Decisions) -> bool:
+    return decisions.plan is not None and terms_of(decisions.plan).code is not None

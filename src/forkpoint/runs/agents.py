@@ -330,6 +330,7 @@ def _report_of(standing: Standing, before: dict[str, Any], number: int) -> dict[
             "tool": call.tool,
             "args": values.encode(call.args),
             "reason": call.reason,
+            "repeats": call.repeats,
             "asked_in": before[call.id]["asked_in"] if call.id in before else number,
         }
         for call in standing.pending
@@ -339,7 +340,8 @@ def _report_of(standing: Standing, before: dict[str, Any], number: int) -> dict[
 
 def _pending(report: dict[str, Any]) -> Iterable[PendingCall]:
     for id, call in report["pending"].items():
-        yield PendingCall(id=id, tool=call["tool"], args=values.decode(call["args"]), reason=call["reason"])
+        args, repeats = values.decode(call["args"]), call.get("repeats")
+        yield PendingCall(id=id, tool=call["tool"], args=args, reason=call["reason"], repeats=repeats)
 
 
 def _same(one: PendingCall, other: PendingCall) -> bool:

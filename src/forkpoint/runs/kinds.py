@@ -20,7 +20,8 @@ from forkpoint.driver.record import Call, calls_of
 from forkpoint.driver.results import PendingCall, Result, pending_json
 from forkpoint.driver.timeline import Timeline
 from forkpoint.errors import ConflictError
-from forkpoint.journal import Entry
+from forkpoint.journal import End, Entry, Open, Script
+from forkpoint.languages import registry
 from forkpoint.runs.views import View
 from forkpoint.runs.work import POLL_SECONDS
 from forkpoint.store.memory import MemoryJournal
@@ -106,6 +107,17 @@ class Handle(abc.ABC):
     async def has_ended(self, script_id: str) -> bool:
         """Whether `script` would only give a recorded result. False if that is not known."""
         return False
+
+    async def latest_script(self) -> tuple[Script, End | None] | None:
+        """With its end, if it has ended. None if there has been no script, or if that is not known."""
+        return None
+
+    async def language(self) -> str | None:
+        """None until its first script, unless it was given one when it was made."""
+        match await self.read(0, 1):
+            case [Open(runtime=runtime)]:
+                return registry.language_of(runtime)
+        return None
 
     async def history(self) -> list[Moment]:
         return list(moments(await self.read(0)))

@@ -10,7 +10,7 @@ from dataclasses import replace
 
 from forkpoint.driver.ledger import Ledger
 from forkpoint.errors import NotFoundError, StoreError
-from forkpoint.journal import Calls, End, Script
+from forkpoint.journal import Calls, Decided, End, Script
 from forkpoint.runs.kinds import RunRecord, moment_of
 from forkpoint.store.base import RunInfo, Store, StoredJournal
 
@@ -76,6 +76,8 @@ class Latest:
             for entry in entries[ledger.position - start :]:  # another task may have added some meanwhile
                 if isinstance(entry, Calls) and entry.asked:
                     ledger.next_call_id = entry.asked[0].id  # the count began in an earlier script
+                if isinstance(entry, Decided):
+                    entry = entry._replace(used=())  # a commit's plan was approved before this script began
                 ledger.apply(entry)
                 if (info.name, ledger.position) in forks:
                     forks[info.name, ledger.position] = ledger.clone()

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any, Self
 
 from forkpoint.driver.decisions import Decisions
+from forkpoint.driver.plans import Plan
 from forkpoint.driver.results import Result
 from forkpoint.errors import UsageError
 from forkpoint.runs.kinds import STATUSES, RunRecord
@@ -50,19 +51,21 @@ class Runs:
         self,
         name: str,
         *,
-        approve: Iterable[str] = (),
+        approve: Iterable[str] | Plan = (),
         reject: Iterable[str] | Mapping[str, str] = (),
         edit: Mapping[str, Mapping[str, Any]] | None = None,
         results: Mapping[str, Any] | None = None,
         retry: Iterable[str] = (),
+        by: str | None = None,
     ) -> RunRecord:
         """Stores decisions on pending calls, all or none. The arguments are those of `Interpreter.resume`.
 
         No tool runs here. A process that is running the script acts on them at once, or else the next to
         resume it does.
         """
+        decisions = Decisions(approve=approve, reject=reject, edit=edit, results=results, retry=retry, by=by)
         run = await self._runs.find(name)
-        await run.decide(Decisions(approve=approve, reject=reject, edit=edit, results=results, retry=retry))
+        await run.decide(decisions)
         return await run.record()
 
     async def cancel(self, name: str) -> Result:

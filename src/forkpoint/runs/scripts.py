@@ -5,9 +5,11 @@ import contextlib
 import weakref
 from collections import OrderedDict
 from collections.abc import Sequence
+from dataclasses import replace
 
 from forkpoint.driver.limits import Limits
 from forkpoint.driver.run import Run, Setup
+from forkpoint.driver.scripts import opening
 from forkpoint.driver.world import World
 from forkpoint.errors import BusyError, ForkpointError
 from forkpoint.runs.advancing import Host, ScriptRun
@@ -47,8 +49,10 @@ class ScriptRuns(Kind):
     async def find_or_create(self, name: str) -> ScriptRun:
         return self._opened(await self._store.journal(name, create=True))
 
-    async def create(self, name: str) -> ScriptRun:
-        return self._opened(await self._store.create(name))
+    async def create(self, name: str, language: str | None = None) -> ScriptRun:
+        """With no language, its first script chooses."""
+        entries = [opening(World(), replace(self._host.setup, language=language))] if language else []
+        return self._opened(await self._store.create(name, entries=entries))
 
     async def list(
         self, *, after: int = 0, limit: int | None = None, status: str | None = None

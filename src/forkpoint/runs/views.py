@@ -10,6 +10,7 @@ import xxhash
 from forkpoint import journal, values
 from forkpoint.driver.history import summary
 from forkpoint.driver.ledger import Ledger
+from forkpoint.driver.record import source_of
 from forkpoint.driver.timeline import CallRecord, ScriptRecord, Timeline
 from forkpoint.errors import NotFoundError
 from forkpoint.journal import BRANCH_TOOL, Calls, Decided, End, Entry, Fork, Results
@@ -77,8 +78,10 @@ class View:
         return {
             **self._call(call),
             "args": _as_json(whole.args),
+            "original_args": _as_json(whole.asked_args),
             "result": _as_json(outcome.value) if outcome else None,
             "args_text": printing.exact(whole.args),
+            "original_args_text": printing.exact(whole.asked_args),
             "result_text": printing.exact(outcome.value) if outcome else None,
         }
 
@@ -90,11 +93,15 @@ class View:
         for id in {*unfinished, *_calls_in(entry)}:
             self._changes[id].append(self.ledger.position)
             call = self._timeline.calls[id]
-            if (outcome := call.outcome) and len(call.args) + len(outcome.value) > _KEPT_CHARS_OF_A_CALL:
+            if call.how == "revert" and call.state == "done" and call.earlier:
+                self._changes[call.earlier].append(self.ledger.position)
+            size = max(len(call.args), len(call.asked_args))
+            if (outcome := call.outcome) and size + len(outcome.value) > _KEPT_CHARS_OF_A_CALL:
                 self._previews[id] = _previews(call)
-                call.args, call.outcome = "", outcome._replace(value="")
+                call.args, call.asked_args, call.outcome = "", "", outcome._replace(value="")
 
     def _call(self, call: CallRecord) -> dict[str, Any]:
+        waiting = self.ledger.calls.get(call.id)
         return {
             "id": str(call.id),
             "tool": "branch" if call.tool == BRANCH_TOOL else call.tool,
@@ -105,6 +112,16 @@ class View:
             "started": call.started,
             "ended": call.ended,
             "attempts": call.attempts,
+            "line": call.line,
+            "read_only": call.read_only,
+            "source": source_of(call),
+            "idempotency_key": call.key,
+            "decision": call.decision,
+            "decided_by": call.decided_by,
+            "decided": call.decided,
+            "earlier": None if call.earlier is None else str(call.earlier),
+            "reverted": call.reverted,
+            "repeats": str(waiting.repeats) if waiting and waiting.repeats else None,
             **(self._previews.get(call.id) or _previews(call)),
         }
 
@@ -113,6 +130,7 @@ class View:
         failure = end and end.failure
         return {
             "id": record.script.id,
+            "kind": record.kind,
             "code": record.script.source,
             "position": record.position,
             "started": record.script.time,
@@ -121,7 +139,7 @@ class View:
             "stdout": end.stdout if end else self.ledger.stdout,
             "result_text": end.text if end and not failure else None,
             "error": failure._asdict() if failure else None,
-            "notes": end.notes if end else [],
+            "notes": [*end.notes, *end.told] if end else [],
         }
 
 
@@ -142,7 +160,10 @@ class Views:
 
 def _calls_in(entry: Entry) -> list[int]:
     if isinstance(entry, Calls):
-        return [*(ask.id for ask in entry.asked), *entry.started, *(hold.id for hold in entry.held)]
+        return [
+            *entry.started,
+            *(each.id for some in (entry.asked, entry.held, entry.diverted) for each in some),
+        ]
     released = [release.id for release in entry.released] if isinstance(entry, Decided) else []
     return released + [each.id for each in entry.outcomes] if isinstance(entry, Results | Decided) else []
 

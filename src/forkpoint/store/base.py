@@ -11,6 +11,9 @@ from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 from forkpoint.journal import End, Entry, Script
 
+PLANS = "plans"
+"""A kind of record. Those that are `about` a run are deleted with it, in the same commit."""
+
 
 class Snapshot(NamedTuple):
     position: int

@@ -10,7 +10,7 @@ from typing import Any, Self
 from forkpoint.errors import BusyError
 from forkpoint.journal import Entry
 from forkpoint.store import names, status
-from forkpoint.store.base import Inbox, Message, Record, RunInfo
+from forkpoint.store.base import PLANS, Inbox, Message, Record, RunInfo
 from forkpoint.store.doorbell import Doorbell
 from forkpoint.store.memory import MemoryJournal
 
@@ -59,6 +59,7 @@ class MemoryStore:
                 run.deleted = True
                 run.inbox.messages.clear()
                 del self._runs[run.name]
+                self.records(PLANS).forget(run.name)
             self.writes += 1
 
     async def scrub(self) -> None:
@@ -248,6 +249,11 @@ class MemoryRecords:
         with self._mutex:
             for key in self._kept.keys() & keys:
                 del self._kept[key], self._owners[key]
+
+    def forget(self, name: str) -> None:
+        """Deletes the records about a run. The caller holds the mutex."""
+        for key in [key for key, record in self._kept.items() if record.about == name]:
+            del self._kept[key], self._owners[key]
 
     async def prune(self, *, before: int, max_blob_bytes: int) -> None:
         with self._mutex:

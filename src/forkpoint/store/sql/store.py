@@ -9,7 +9,7 @@ from typing import Any
 from forkpoint.errors import BusyError, StoreError
 from forkpoint.journal import Entry
 from forkpoint.store import names, status
-from forkpoint.store.base import RunInfo
+from forkpoint.store.base import PLANS, RunInfo
 from forkpoint.store.sql import rows
 from forkpoint.store.sql.database import CHANGE_STATE, LAST, SPAN, UNKNOWN, Change, Database, Query
 from forkpoint.store.sql.journal import SqlJournal
@@ -96,6 +96,7 @@ class SqlStore:
                 query("UPDATE runs SET name = NULL WHERE id = ?", (id,))
                 for table in ("states", "labels", "inbox"):
                     query(f"DELETE FROM {table} WHERE run = ?", (id,))
+                query("DELETE FROM records WHERE kind = ? AND about = ?", (PLANS, name))
                 run: int | None = id
                 while run is not None:
                     run = self._trim(query, run)

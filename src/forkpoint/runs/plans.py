@@ -1,0 +1,162 @@
+"""Plans for those who approve them: keeping one under its id, amending it, and summing it up."""
+
+import dataclasses
+import decimal
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from decimal import Decimal
+from typing import Any, NamedTuple
+
+from forkpoint import values
+from forkpoint.driver.limits import Limits
+from forkpoint.driver.plans import Plan, plan_json, terms_of
+from forkpoint.driver.setup import Setup
+from forkpoint.errors import ConflictError, NotFoundError, UsageError
+from forkpoint.runs.kinds import Handle
+from forkpoint.runs.needs import ToolMissing
+from forkpoint.store.base import PLANS, Record, StoredJournal
+
+KEPT_PLANS = 20
+"""For each run. Older ones are deleted."""
+
+_SCRIPT_LIMITS = ("compute_seconds", "memory_bytes", "max_calls", "max_output_chars")
+_NUMBER = re.compile(r"-?[0-9]{1,100}(\.[0-9]{1,100})?")
+_ID_FIELD = re.compile(r"(^|[._])id$|Id$|ID$")
+_DIGITS = 1000  # enough to add the largest float to the smallest exactly
+
+
+class KeptPlans:
+    """The plans of one run that have been shown. They are deleted with the run."""
+
+    def __init__(self, journal: StoredJournal) -> None:
+        self._journal, self._records = journal, journal.store.records(PLANS)
+
+    async def keep(self, plan: Plan, setup: Setup) -> Plan:
+        """`setup` is what it was previewed with."""
+        fields = {
+            "limits": {name: getattr(setup.limits, name) for name in _SCRIPT_LIMITS},
+            "asks": {name: bool(tool.approval) for name, tool in setup.toolbox.tools.items()},
+        }
+        name, key = self._journal.name, self._key(plan.id)
+        await self._records.add(Record(key, fields, plan.dump().encode(), about=name))
+        try:
+            await self._journal.info()
+        except NotFoundError:  # the run was deleted meanwhile
+            await self._records.delete(key)
+            raise
+        if older := (await self._records.list(about=name))[:-KEPT_PLANS]:
+            await self._records.delete(*(record.key for record in older))
+        return plan
+
+    async def get(self, id: str) -> Plan:
+        record = await self._records.get(self._key(id))
+        if record is None or record.blob is None:
+            raise NotFoundError(
+                f"The run {self._journal.name!r} has no plan with the id {id!r:.80}. "
+                f"Only its latest {KEPT_PLANS} plans are kept. Preview it again."
+            )
+        return Plan.load(record.blob)
+
+    async def setup_for(self, plan: Plan, ours: Setup) -> Setup:
+        """How to start the script that a plan previews: with the limits and the tools that it had then."""
+        if (record := await self._records.get(self._key(plan.id))) is None:
+            return ours  # it was made by an `Interpreter`
+        for name, asks in record.fields["asks"].items():
+            if (tool := ours.toolbox.get(name)) is None:
+                raise ToolMissing(f"The plan was made with other tools, such as {name!r}. Nothing was done.")
+            if asks and not tool.approval:
+                raise ConflictError(
+                    f"When the plan was made, calls to {name!r} needed approval. Here they do not, so one "
+                    "that is not in the plan would run unseen. Give the same --ask. Nothing was done."
+                )
+        limits: Limits = dataclasses.replace(ours.limits, **record.fields["limits"])
+        return ours if limits == ours.limits else dataclasses.replace(ours, limits=limits)
+
+    def _key(self, id: str) -> str:
+        return f"{self._journal.id} {id}"
+
+
+async def amend(
+    run: Handle, plan: Plan, reject: Mapping[str, str], edit: Mapping[str, Mapping[str, Any]]
+) -> Plan:
+    """Previews again with these lines left out or edited, as well as those that were so in `plan`."""
+    terms = terms_of(plan)
+    if terms.clock is None:
+        raise UsageError(
+            "The plan of a staged branch cannot be amended. Commit the branch without its plan, and then "
+            "decide on each call that needs approval."
+        )
+    if (await run.record()).position != terms.position:
+        raise ConflictError(
+            "This plan is stale: it has been approved already, or the run has changed since it was made. "
+            "Nothing was done. Make a new plan if one is needed."
+        )
+    unchanged = [step for step in terms.steps if step.id not in reject and step.id not in edit]
+    repair = terms.redo is not None and terms.redo.kind == "repair"
+    return await run.preview(
+        terms.code,
+        repair=repair,
+        allow_changed=repair and terms.redo is not None and not terms.redo.strict,
+        reject={**{step.id: step.why or "" for step in unchanged if step.verb == "reject"}, **reject},
+        edit={**{step.id: values.decode(step.args) for step in unchanged if step.verb == "edit"}, **edit},
+        earlier=plan,
+    )
+
+
+def is_staged(plan: Plan) -> bool:
+    """Whether it is a staged branch's, which a commit approves."""
+    return terms_of(plan).clock is None
+
+
+class ToolSummary(NamedTuple):
+    tool: str
+    calls: int
+    totals: dict[str, str]
+    """By argument, as exact decimal text. An argument within an object is named as in `price.net`."""
+
+
+def summary(plan: Plan) -> list[ToolSummary]:
+    """What the plan comes to, for each tool."""
+    by_tool = defaultdict[str, list[dict[str, Any]]](list)
+    for call in plan.calls:
+        by_tool[call.tool].append(call.args)
+    return [ToolSummary(tool, len(calls), _totals(calls)) for tool, calls in by_tool.items()]
+
+
+def summed_json(plan: Plan) -> dict[str, Any]:
+    return plan_json(plan) | {"summary": [each._asdict() for each in summary(plan)]}
+
+
+def _totals(calls: list[dict[str, Any]]) -> dict[str, str]:
+    """Of each argument that is a number wherever it is given. A partial total would mislead."""
+    columns = defaultdict[str, list[Any]](list)
+    for args in calls:
+        for name, value in _leaves(args, ""):
+            columns[name].append(value)
+    totals = {}
+    with decimal.localcontext(prec=_DIGITS):
+        for name, column in columns.items():
+            numbers = [number for value in column if (number := _number(value)) is not None]
+            # A decimal amount arrives as text, but so do postcodes and phone numbers.
+            only_digits = all(isinstance(value, str) and "." not in value for value in column)
+            if len(numbers) == len(column) and not only_digits and not _ID_FIELD.search(name):
+                totals[name] = f"{sum(numbers):f}"
+    return totals
+
+
+def _leaves(args: Any, path: str) -> Iterator[tuple[str, Any]]:
+    for name, value in args.items() if isinstance(args, dict) else ():
+        if isinstance(value, dict):
+            yield from _leaves(value, f"{path}{name}.")
+        elif value is not None:
+            yield f"{path}{name}", value
+
+
+def _number(value: Any) -> Decimal | None:
+    if isinstance(value, str):
+        return Decimal(value) if _NUMBER.fullmatch(value) else None
+    if isinstance(value, bool) or not isinstance(value, int | float):
+        return None
+    number = Decimal(value if isinstance(value, int) else repr(value))
+    return number if number.is_finite() else None

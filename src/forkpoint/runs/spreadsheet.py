@@ -1,0 +1,43 @@
+"""The record of calls as CSV, in which nothing that a script or a tool wrote can become a formula."""
+
+import csv
+import dataclasses
+import io
+import json
+import re
+from collections.abc import Iterable
+from typing import Any
+
+from forkpoint import values
+from forkpoint.driver.record import Call, call_json
+
+_COLUMNS = [field.name for field in dataclasses.fields(Call)]
+_AS_JSON = ("args", "original_args", "result")
+_FORMULA = r"""[\s"]*[=+\-@\uff1d\uff0b\uff0d\uff20]"""  # the last four are the wide forms of the others
+_NUMBER = re.compile(r"-[0-9]+(\.[0-9]+)?(e[+-]?[0-9]+)?")
+
+
+def calls_csv(calls: Iterable[Call]) -> str:
+    """One line for each call. Arguments and results are JSON."""
+    text = io.StringIO()
+    writer = csv.writer(text, lineterminator="\n")
+    writer.writerow(_COLUMNS)
+    for fields in map(call_json, calls):
+        writer.writerow(_cell(fields[name], as_json=name in _AS_JSON) for name in _COLUMNS)
+    return text.getvalue()
+
+
+def _cell(value: Any, *, as_json: bool) -> str:
+    if value is None:
+        return ""
+    is_text = isinstance(value, str) and not as_json
+    text = values.visible(value if is_text else json.dumps(value, ensure_ascii=False))
+    # In many countries a spreadsheet splits at semicolons, so what follows one may begin a cell too.
+    text = re.sub(f";(?={_FORMULA})", r"\\u003b", text)
+    if is_text:
+        return f"'{text}" if re.match(_FORMULA, text) else text
+    # JSON that is a string keeps its quotes. An escape makes it safe where a reader strips those.
+    if (formula := re.match(_FORMULA, text)) and not _NUMBER.fullmatch(text):
+        at = formula.end() - 1
+        return f"{text[:at]}\\u{ord(text[at]):04x}{text[at + 1 :]}"
+    return text
