@@ -2,19 +2,17 @@
 
 import contextlib
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
-from typing import TYPE_CHECKING
+from typing import Protocol
 
 from forkpoint import journal, values
 from forkpoint.errors import BusyError, StoreError, UsageError
 from forkpoint.journal import End, Entry, Script
 from forkpoint.store import names, status
-from forkpoint.store.base import Inbox, Message, RunInfo, Snapshot
+from forkpoint.store.base import Inbox, Message, RunInfo, Snapshot, Store
 from forkpoint.store.sql import rows, snapshots
-from forkpoint.store.sql.database import LAST, Change, Query, listed
+from forkpoint.store.sql.database import LAST, Change, Database, Query, listed
 from forkpoint.store.sql.listing import Listing
 
-if TYPE_CHECKING:
-    from forkpoint.store.sql.store import SqlStore
 
 _MAX_KEPT_BYTES = 64 * 2**20
 
@@ -28,10 +26,25 @@ def _entries(found: list[tuple[int, int, bytes]], after: int) -> list[Entry]:
     return entries
 
 
+class Home(Store, Protocol):
+    """What a run needs of the store that it is in."""
+
+    database: Database
+    fsync: bool
+
+    def insert(
+        self,
+        query: Query,
+        name: str,
+        labels: Mapping[str, str] | None,
+        entries: Sequence[Entry],
+        parent: rows.Lineage | None = None,
+        at: int = 0,
+    ) -> "SqlJournal": ...
+
+
 class SqlJournal:
-    def __init__(
-        self, store: "SqlStore", lineage: rows.Lineage, name: str, labels: Mapping[str, str]
-    ) -> None:
+    def __init__(self, store: Home, lineage: rows.Lineage, name: str, labels: Mapping[str, str]) -> None:
         self.store, self.lineage, self.name, self.labels = store, lineage, name, labels
         self.id = lineage.run
         self.parent_id = lineage.parent_id
