@@ -117,7 +117,8 @@ async def _rehearse(run: Run, origin: Replica, terms: Terms, amended: Sequence[S
     else:
         await scripts.begin(copy, world, setup, terms.code, "preview", terms.redo, grant)
     start = await copy.clone()
-    copy.trace = trace = []
+    trace: Trace = []
+    copy.trace = trace
     with contextlib.closing(Run(scratch, world, setup, copy, previewing=True)) as rehearsal:
         result = await rehearsal.resume()
 

@@ -35,3 +35,14 @@ def abandonment(loop: Any) -> "Future[None]":
 def abandon(loop: Any) -> None:
     with contextlib.suppress(InvalidStateError):
         abandonment(loop).set_result(None)
+
+
+def has_stored_its_input(loop: Any, tasks: Any) -> bool:
+    """True once the outermost graph has nothing running in the background but its tasks.
+
+    Looking for its answer in the checkpointer is not enough, since another worker may have erased it.
+    """
+    while call := loop.config[keys.CONF].get(keys.CONFIG_KEY_CALL):
+        loop, tasks = call.keywords["schedule_task"].__self__, call.keywords["futures"]
+    running = dict.copy(tasks() or {})
+    return all(future.done() or future in running for future in dict.copy(loop.submit.__self__.tasks))

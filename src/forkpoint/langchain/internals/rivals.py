@@ -2,18 +2,16 @@
 
 import asyncio
 import time
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from langgraph._internal import _constants as keys
 from langgraph.pregel._task_status import read_task_statuses
 
 from forkpoint.langchain.internals.layout import interrupt_id
-
-if TYPE_CHECKING:
-    from forkpoint.langchain.internals.task import GraphTask
+from forkpoint.langchain.internals.task import GraphTask
 
 
-def questions_from_within(task: "GraphTask") -> set[str]:
+def questions_from_within(task: GraphTask) -> set[str]:
     """The ids of the stored interrupts that the task passed on from its inner calls.
 
     Those that middleware raised about the tool call itself are left out.
@@ -24,7 +22,7 @@ def questions_from_within(task: "GraphTask") -> set[str]:
     return {each.id for _, key, raised in writes if key == keys.INTERRUPT for each in raised} - own
 
 
-async def finished_elsewhere(task: "GraphTask", seconds: float) -> bool:
+async def finished_elsewhere(task: GraphTask, seconds: float) -> bool:
     """Whether another worker has stored the task's result since this one read it, or does so in time."""
 
     def finished(writes: Any) -> bool:
@@ -43,15 +41,3 @@ async def finished_elsewhere(task: "GraphTask", seconds: float) -> bool:
             return False
         await asyncio.sleep(delay)
         delay *= 2
-
-
-def has_stored_its_input(task: "GraphTask") -> bool:
-    """True once the outermost graph has nothing running in the background but its tasks.
-
-    Looking for its answer in the checkpointer is not enough, since another worker may have erased it.
-    """
-    loop, tasks = task._loop, task._futures
-    while call := loop.config[keys.CONF].get(keys.CONFIG_KEY_CALL):
-        loop, tasks = call.keywords["schedule_task"].__self__, call.keywords["futures"]
-    running = dict.copy(tasks() or {})
-    return all(future.done() or future in running for future in dict.copy(loop.submit.__self__.tasks))

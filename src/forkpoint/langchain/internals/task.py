@@ -19,7 +19,7 @@ from langgraph.pregel._loop import SyncPregelLoop
 from langgraph.types import Command
 
 from forkpoint.errors import StoreError
-from forkpoint.langchain.internals import guards, loops, rivals
+from forkpoint.langchain.internals import guards, loops
 from forkpoint.langchain.internals.checkpointer import Checkpointer
 from forkpoint.langchain.internals.layout import task_id
 
@@ -140,7 +140,7 @@ class GraphTask:
         def arrived(write: Any) -> bool:
             return _ERASED in marks or (
                 write[:2] == (keys.NULL_TASK_ID, keys.RESUME)
-                and (write[2] is not None or rivals.has_stored_its_input(self))
+                and (write[2] is not None or loops.has_stored_its_input(self._loop, self._futures))
             )
 
         await self._until_stored("", root, arrived)

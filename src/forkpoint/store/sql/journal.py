@@ -13,7 +13,6 @@ from forkpoint.store.sql import rows, snapshots
 from forkpoint.store.sql.database import LAST, Change, Database, Query, listed
 from forkpoint.store.sql.listing import Listing
 
-
 _MAX_KEPT_BYTES = 64 * 2**20
 
 
