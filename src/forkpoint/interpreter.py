@@ -48,6 +48,18 @@ class Branch:
     """Open, and yours to close."""
 
 
+def check_options(*, store: Location | None, tools: object, limits: object, redact: object) -> None:
+    """Those that a `ScriptTool` has too."""
+    if store is not None:
+        check_location(store)
+    if redact is not None and not callable(redact):
+        raise UsageError(f"redact is a function of a tool's name and its exception, not {redact!r:.80}.")
+    if not isinstance(limits, Limits):
+        raise UsageError(f"limits must be a Limits, not {limits!r:.80}.")
+    if isinstance(tools, str | Mapping) or not isinstance(tools, Iterable):
+        raise UsageError("tools is a list of functions. To rename one, use tool(name=...)(function).")
+
+
 class _Activity:
     """The operations under way on one interpreter. They share an event loop, and keep its store open."""
 
@@ -85,16 +97,9 @@ class Interpreter:
     ) -> None:
         if name is not None:
             check_name(name)
-        if store is not None:
-            check_location(store)
+        check_options(store=store, tools=tools, limits=limits, redact=redact)
         if language is not None:
             check_language(language)
-        if redact is not None and not callable(redact):
-            raise UsageError(f"redact is a function of a tool's name and its exception, not {redact!r:.80}.")
-        if not isinstance(limits, Limits):
-            raise UsageError(f"limits must be a Limits, not {limits!r:.80}.")
-        if isinstance(tools, str | Mapping) or not isinstance(tools, Iterable):
-            raise UsageError("tools is a list of functions. To rename one, use tool(name=...)(function).")
         self._world = current_world()
         if store is not None and self._world.deterministic:
             raise UsageError("In a workflow, history is the journal. Leave out `store`.")

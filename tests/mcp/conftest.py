@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from tests.cli.conftest import cli  # noqa: F401 (a fixture)
+from tests.mcp.shop import Shop
 
 HERE = Path(__file__).parent
 TOOLS = HERE.parents[1] / ".tools"
@@ -16,6 +17,11 @@ TOOLS = HERE.parents[1] / ".tools"
 @pytest.fixture(autouse=True)
 def in_a_fresh_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def shop():
+    return Shop()
 
 
 @pytest.fixture(scope="session")

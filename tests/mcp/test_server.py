@@ -1,81 +1,25 @@
 """Our MCP server, driven by the SDK's client in this process."""
 
 import asyncio
-import contextlib
 import json
 import re
 import shlex
 from pathlib import Path
 
 import pytest
-from mcp import Client, MCPError, types
+from mcp import MCPError, types
 
-from forkpoint import Limits, tool
 from forkpoint.mcp import mcp_tools
-from forkpoint.mcp.interpreters import open_interpreters
-from forkpoint.mcp.server import server_for
-from forkpoint.tools.functions import as_tool
 from tests.mcp.servers import ask, quirky
+from tests.mcp.shop import STORE
 from tests.server.process import Server
 
-STORE = Path("runs.db")
 REFUND = "await tools.refund({order: 7}).catch(e => e.name)"
+REJECTED = "<result>RejectedError</result>\n<note>Rejected, and not run: refund (1).</note>"
 SEND = "[await tools.send(), await tools.lookUp({order: 1})]"
 
 either_protocol = pytest.mark.parametrize("mode", ["legacy", "auto"])
 with_or_without_a_store = pytest.mark.parametrize("store", [None, STORE])
-
-
-class Shop:
-    def __init__(self):
-        self.ran, self.forms = [], []
-        self.blocked, self.go = asyncio.Event(), asyncio.Event()
-
-    def tools(self):
-        async def look_up(order: int) -> int:
-            """The price of an order."""
-            self.ran.append(f"look_up {order}")
-            return order * 10
-
-        @tool(approval=True)
-        async def refund(order: int, note: str = "") -> str:
-            self.ran.append(f"refund {order}")
-            return f"refunded {order}"
-
-        @tool(once=True)
-        async def send() -> str:
-            self.ran.append("send")
-            self.blocked.set()
-            await self.go.wait()
-            return "sent"
-
-        return [as_tool(each) for each in (look_up, refund, send)]
-
-    def person(self, *choices, action="accept"):
-        """Gives each field of each form the next choice, and the last choice from then on."""
-        remaining = list(choices)
-
-        async def answer(context, form):
-            self.forms.append(form)
-            fields = form.requested_schema["properties"] if choices else ()
-            content = {field: remaining.pop(0) if remaining else choices[-1] for field in fields}
-            return types.ElicitResult(action=action, content=content or None)
-
-        return answer
-
-    @contextlib.asynccontextmanager
-    async def client(self, person=None, *, store=STORE, mode="auto", tools=None, wait=60):
-        async with (
-            open_interpreters(store=store, tools=tools or self.tools(), limits=Limits(), fsync=False) as ours,
-            server_for(ours, wait) as server,
-            Client(server, mode=mode, elicitation_callback=person) as client,
-        ):
-            yield client
-
-
-@pytest.fixture
-def shop():
-    return Shop()
 
 
 @pytest.fixture
@@ -95,7 +39,13 @@ async def test_the_tools_and_their_arguments_are_those_promised(shop):
         for name, schema in offered.items()
     }
     assert arguments == {
-        "eval": {"code": "string", "name?": "string"},
+        "eval": {
+            "code": "string",
+            "name?": "string",
+            "repair?": "boolean",
+            "allow_changed?": "boolean",
+            "preview?": "boolean",
+        },
         "resume": {"name?": "string"},
         "cancel": {"name?": "string"},
         "fork": {"name?": "string", "branch?": "string", "at?": "integer"},
@@ -168,7 +118,10 @@ async def test_a_few_tools_are_in_the_description_and_hundreds_are_searched(shop
 async def test_a_person_decides_each_call_in_a_form(shop, mode):
     code = "await Promise.all([5, 6].map(order => tools.refund({order, note: '\\u202e'}).catch(e => e.name)))"
     async with shop.client(shop.person("reject", "approve"), mode=mode) as client:
-        assert await ask(client, code=code) == '<result>["RejectedError", "refunded 6"]</result>'
+        assert await ask(client, code=code) == (
+            '<result>["RejectedError", "refunded 6"]</result>\n'
+            "<note>These effects happened: refund (1). Rejected, and not run: refund (1).</note>"
+        )
     [form] = shop.forms
     assert 'Call 1: refund {"order": 5, "note": "\\u202e"}' in form.message
     assert shop.ran == ["refund 6"]
@@ -193,7 +146,7 @@ async def test_only_an_explicit_approval_runs_a_call(shop, mode, choices, action
 @either_protocol
 async def test_many_approvals_in_turn(shop, mode):
     code = "for (let order = 0; order < 12; order++) await tools.refund({order}); 'all'"
-    async with shop.client(shop.person("approve"), mode=mode) as client:
+    async with shop.client(shop.person("approve"), mode=mode) as client:  # which is no answer on the plan
         reply = await ask(client, code=code)
         if mode == "auto":  # such clients limit the rounds of one request
             assert "Call `resume`" in reply
@@ -215,7 +168,7 @@ async def test_a_decision_made_elsewhere_while_the_form_is_open_stands(shop, com
         return await shop.person("approve")(context, form)
 
     async with shop.client(slow_person, mode=mode) as client:
-        assert await ask(client, code=REFUND, name="a") == "<result>RejectedError</result>"
+        assert await ask(client, code=REFUND, name="a") == REJECTED
     assert shop.ran == []
 
 
@@ -349,7 +302,7 @@ async def test_a_script_that_is_still_running_can_be_cancelled(shop):
 
 @either_protocol
 async def test_a_call_that_a_restart_cut_off_is_retried_only_by_a_persons_choice(shop, mode, monkeypatch):
-    monkeypatch.setattr("forkpoint.mcp.interpreters._SECONDS_TO_STOP", 0)
+    monkeypatch.setattr("forkpoint.mcp.server._SECONDS_TO_STOP", 0)
     async with shop.client(mode=mode) as client:
         await give_up_on(shop, client, SEND)
     shop.go.set()
@@ -391,7 +344,7 @@ async def test_an_answer_to_a_form_from_before_a_restart_is_asked_for_again(shop
         reply = await client.call_tool(
             *request, request_state=form.request_state, input_responses={"decisions": answer}
         )
-    assert (reply.content[0].text, shop.ran) == ("<result>RejectedError</result>", [])
+    assert (reply.content[0].text, shop.ran) == (REJECTED, [])
 
 
 async def test_a_run_deleted_by_another_process_starts_afresh(shop, command):

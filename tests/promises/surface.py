@@ -23,7 +23,10 @@ from forkpoint.server import run_routes, sandbox_routes
 from forkpoint.tools.tool import Tool
 
 RECORD = Path(__file__).with_name("surface.txt")
-PACKAGES = ["forkpoint", *(f"forkpoint.{name}" for name in ("langchain", "mcp", "sandbox", "temporal"))]
+PACKAGES = [
+    "forkpoint",
+    *(f"forkpoint.{name}" for name in ("agents", "langchain", "mcp", "sandbox", "temporal")),
+]
 OPAQUE = [Tool]
 """Users only pass these on."""
 MADE_BY_US = [InteractiveBackend, Plan, Snapshot]

@@ -45,7 +45,7 @@ TABLE = {
     ),
     "folder": Row(
         "Reading or copying the store's folder costs no commit and no lock",
-        ("sqlite", "cli", "http", "mcp", "agent_sqlite"),
+        ("sqlite", "cli", "http", "mcp", "script_tool", "agent_sqlite"),
         "Other hosts keep no file.",
         only=True,
     ),

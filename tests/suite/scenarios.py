@@ -23,7 +23,7 @@ from tests.suite.languages import READERS
 
 HOSTS = sorted(path.stem for path in Path(__file__).with_name("hosts").glob("*.py"))
 
-_PYTHON_HOSTS = ("memory", "sqlite", "postgres")
+_PYTHON_HOSTS = ("memory", "mcp", "script_tool", "sqlite", "postgres")
 _AT_ONCE = 3
 _SECONDS = 120
 

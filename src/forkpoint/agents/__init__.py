@@ -1,1 +1,6 @@
 """The script tool for any agent loop, with no framework."""
+
+from forkpoint.agents.replies import Reply
+from forkpoint.agents.script_tool import ScriptTool
+
+__all__ = ["Reply", "ScriptTool"]

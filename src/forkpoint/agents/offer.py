@@ -10,8 +10,10 @@ from typing import Any, Literal, NamedTuple
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, create_model, model_validator
 
+from forkpoint.driver.dispatcher import Redactor
 from forkpoint.driver.endings import Wording
 from forkpoint.driver.limits import Limits
+from forkpoint.driver.setup import Setup
 from forkpoint.languages import registry
 from forkpoint.languages.protocol import Notation
 from forkpoint.tools.catalog import SEARCH_TOOL, Catalog
@@ -27,11 +29,10 @@ _LIFETIMES = {
     "call": "Each script starts in an empty interpreter.",
 }
 _REPAIR = (
-    "True if this is the corrected form of your last script, which failed. It starts from the variables "
-    "before that one, and calls that have already happened get their recorded results instead of running "
-    "again."
+    "True if this corrects your last script, which failed. Variables are as before that one, and its calls "
+    "get their recorded results instead of running again."
 )
-_ALLOW_CHANGED = "With repair: also run calls that look like changed forms of ones that have happened."
+_ALLOW_CHANGED = "With repair: also run calls that look like changed forms of earlier ones."
 _PREVIEW = "True to list the calls with effects that the script would make. Only read-only calls run."
 
 
@@ -97,6 +98,12 @@ class Offer:
         }
         closed = {"required": ["code"], "additionalProperties": False}
         return {"type": "object", "properties": properties, **closed}
+
+    def setup(self, toolbox: Toolbox, redact: Redactor | None = None) -> Setup:
+        """That which keeps what the model has been told."""
+        return Setup(
+            toolbox=toolbox, limits=self.limits, language=self.language, wording=self.wording, redact=redact
+        )
 
     def read(self, arguments: object) -> Request:
         """From a mapping, or from its JSON text. Raises BadArguments, with a message for the model."""

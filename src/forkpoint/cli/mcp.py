@@ -11,8 +11,8 @@ from forkpoint.cli import options
 from forkpoint.cli.loading import ToolSources
 from forkpoint.cli.terminal import log_as_lines, reserved_stdout
 from forkpoint.driver.limits import Limits
-from forkpoint.mcp.interpreters import open_interpreters
-from forkpoint.mcp.server import WAIT_SECONDS, serve
+from forkpoint.languages.registry import DEFAULT
+from forkpoint.mcp.server import WAIT_SECONDS, open_server, serve
 
 
 @click.command("mcp")
@@ -31,17 +31,22 @@ from forkpoint.mcp.server import WAIT_SECONDS, serve
     help="How long a request waits for a script before it answers that the script is still running.",
 )
 @options.tool_sources
+@options.language
 @options.fsync
 @options.limits
-def command(store: str | None, wait: float, sources: ToolSources, fsync: bool, limits: Limits) -> None:
+def command(
+    store: str | None, wait: float, sources: ToolSources, language: str | None, fsync: bool, limits: Limits
+) -> None:
     """Be an MCP server on stdin and stdout, whose `eval` runs durable scripts over the tools."""
 
     async def run(requests: TextIO, replies: TextIO) -> None:
         async with (
             sources.open() as tools,
-            open_interpreters(store=store, tools=tools, limits=limits, fsync=fsync) as interpreters,
+            open_server(
+                store=store, tools=tools, limits=limits, language=language or DEFAULT, fsync=fsync, wait=wait
+            ) as server,
         ):
-            await serve(interpreters, requests, replies, wait)
+            await serve(server, requests, replies)
 
     # The thread that reads requests cannot be interrupted, and a run loses nothing by a sudden end.
     signal.signal(signal.SIGINT, signal.SIG_DFL)

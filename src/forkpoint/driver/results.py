@@ -50,18 +50,18 @@ class Result:
 
     def __str__(self) -> str:
         stdout = self.stdout.removesuffix("\n")
-        parts = [f"<stdout>\n{_inert(stdout)}\n</stdout>"] if self.stdout else []
+        parts = [f"<stdout>\n{inert(stdout)}\n</stdout>"] if self.stdout else []
         if self.error:
             kind = re.sub(r"[^\w.$ -]", "_", self.error.type)
             detail = "\n".join(filter(None, [self.error.message, self.error.stack]))
-            parts.append(f'<error type="{kind}">{_inert(detail)}</error>')
+            parts.append(f'<error type="{kind}">{inert(detail)}</error>')
         elif self.status == "paused":
             waiting = ", ".join(f"{call.tool} ({call.reason})" for call in self.pending[:20])
             more = f" and {len(self.pending) - 20} more" if len(self.pending) > 20 else ""
-            parts.append(f"<paused>Waiting for a decision on: {_inert(waiting)}{more}</paused>")
+            parts.append(f"<paused>Waiting for a decision on: {inert(waiting)}{more}</paused>")
         else:
-            parts.append(f"<result>{_inert(self._text)}</result>")
-        parts += [f"<note>{_inert(note)}</note>" for note in self.notes]
+            parts.append(f"<result>{inert(self._text)}</result>")
+        parts += [f"<note>{inert(note)}</note>" for note in self.notes]
         return values.well_formed("\n".join(parts))
 
 
@@ -100,5 +100,5 @@ def result_json(result: Result) -> dict[str, Any]:
 _OUR_TAGS = re.compile(r"<(?=[\s/]{0,100}(?:stdout|result|error|paused|note)\b|[\s/]{100})", re.IGNORECASE)
 
 
-def _inert(text: str) -> str:
+def inert(text: str) -> str:
     return _OUR_TAGS.sub("&lt;", text)

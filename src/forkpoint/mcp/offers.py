@@ -4,24 +4,26 @@ from typing import Any
 
 from mcp import types
 
+from forkpoint import values
+from forkpoint.agents.offer import Offer
+from forkpoint.tools.toolbox import Toolbox
+
 _EVAL = """\
-Run JavaScript (top-level await works) and get its console output and the value of its last expression. \
-Call tools with `await tools.someTool({...})`, in loops or with Promise.all, and return only what you need. \
-A failed call throws. Variables persist between scripts. There are no files, network or imports except \
-through tools. `await branch([a, b])` runs the rest of the script once for each value. Some calls wait for \
-a person's approval, which you cannot give.
+Runs a script that calls tools. `await branch([a, b])` runs the rest of the script once for each value. \
+Some calls wait for a person's approval, which you cannot give.
 
 """
 
 _NAME = {
     "type": "string",
-    "description": "The interpreter. Without a name, one that lasts as long as this connection.",
+    "description": "The interpreter. By default, this connection's own.",
 }
 
 
-def offers(overview: str) -> list[types.Tool]:
+def offers(scripts: Offer, toolbox: Toolbox) -> list[types.Tool]:
+    description = values.well_formed(_EVAL + scripts.instructions(toolbox, searchable=True))
     return [
-        _offer("eval", _EVAL + overview, ["code"], code={"type": "string"}, name=_NAME),
+        _offer(scripts.name, description, ["code"], **scripts.input_schema["properties"], name=_NAME),
         _offer(
             "resume",
             "Wait for a script that is still running, or carry on with one that was interrupted or that a "

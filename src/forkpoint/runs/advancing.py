@@ -238,7 +238,11 @@ class ScriptRun(Handle):
 
         if self.is_ours or await self._is_running():
             raise BusyError(f"The run {self.name!r} is running. Preview it once it has paused or ended.")
-        return await outcome(self._host.work.start(rehearse()))
+        task = self._host.work.start(rehearse())
+        try:
+            return await outcome(task)
+        finally:
+            task.cancel()  # if its client has left: a loop that waits for a real result would never end
 
     async def kept_plan(self, id: str) -> Plan:
         return await self._plans.get(id)
@@ -280,6 +284,11 @@ class ScriptRun(Handle):
             async with asyncio.timeout(seconds), self._run.quiet(None):
                 for job in self._jobs:
                     job.task.cancel()
+
+    async def cut_off(self) -> None:
+        """Ends our jobs at once, as a crash would."""
+        if tasks := [job.task for job in self._jobs if job.task.cancel()]:
+            await asyncio.wait(tasks)
 
     def close(self) -> None:
         self._run.close()

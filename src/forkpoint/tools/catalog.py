@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import itertools
 import math
 import re
 from collections import Counter
@@ -61,14 +62,15 @@ class Catalog:
     def signature(self, *names: str) -> str:
         return self._toolbox.signature(*names, comments=True, language=self._language)
 
+    @functools.cached_property
+    def is_large(self) -> bool:
+        """Whether the signatures are too long for a prompt."""
+        sizes = itertools.accumulate(len(self.signature(name)) for name in self._weights)
+        return any(size > _MAX_OVERVIEW_CHARS for size in sizes)
+
     def overview(self) -> str:
         """Every signature if they are few. Otherwise how many tools each server has."""
-        size = 0
-        for name in self._weights:
-            size += len(self.signature(name))
-            if size > _MAX_OVERVIEW_CHARS:
-                return self._summary()
-        return self.signature(*self._weights) or "There are no tools."
+        return self._summary() if self.is_large else self.signature(*self._weights) or "There are no tools."
 
     def _summary(self) -> str:
         groups = Counter(name.partition(".")[0][:40] for name in self._weights)

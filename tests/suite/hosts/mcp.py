@@ -26,6 +26,9 @@ class Adapter(cli.Adapter):
     async def run(self, name, code):
         return await self.result("eval", name, code=code)
 
+    async def repair(self, name, code):
+        return await self.result("eval", name, code=code, repair=True)
+
     async def resume(self, name, **decisions):
         if decisions:
             await self.command("resume", name, *cli.flags(**decisions), "--json")

@@ -54,7 +54,7 @@ class Adapter(Embedded):
         return [call_json(call) for call in await self.interpreter(name).calls()]
 
     async def preview(self, name, **amendments):
-        return _carried(await self.interpreter(name).preview(**amendments))
+        return carried(await self.interpreter(name).preview(**amendments))
 
     async def approve_plan(self, name, plan, by):
         return await self.resume(name, approve=Plan.load(plan["text"]), by=by)
@@ -63,11 +63,11 @@ class Adapter(Embedded):
         for branch, code in codes.items():
             self._open[branch] = await self.interpreter(name).fork(branch, effects="stage")
             await self._open[branch].run(code)
-        return [{"name": branch, "plan": _carried(await self._open[branch].plan())} for branch in codes]
+        return [{"name": branch, "plan": carried(await self._open[branch].plan())} for branch in codes]
 
     async def commit(self, name, branch, by):
         await self.interpreter(branch["name"]).commit(approve=Plan.load(branch["plan"]["text"]), by=by)
 
 
-def _carried(plan):
+def carried(plan):
     return plan_json(plan) | {"text": plan.dump()}
