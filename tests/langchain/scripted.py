@@ -10,6 +10,16 @@ from langchain_core.outputs import ChatGeneration, ChatResult
 from pydantic import Field
 
 SEPARATOR = "\n---\n"
+REPAIR = "repair: "
+ALLOW_CHANGED = "allow changed: "
+"""Before a script in the user's message, in this order: the model is to set that argument."""
+
+
+def script_arguments(text):
+    rest = text.removeprefix(REPAIR)
+    code = rest.removeprefix(ALLOW_CHANGED)
+    flags = {"repair": rest != text, "allow_changed": code != rest}
+    return {"code": code} | {name: True for name, is_set in flags.items() if is_set}
 
 
 def calling(name, *arguments):
@@ -28,7 +38,7 @@ def obey(messages, tools):
         return SEPARATOR.join(each.text for each in reversed(list(replies)))
     text = messages[-1].text
     if script_tool := next((name for name in ("eval", "js_eval") if name in tools), None):
-        return calling(script_tool, *({"code": code} for code in text.split(SEPARATOR)))
+        return calling(script_tool, *map(script_arguments, text.split(SEPARATOR)))
     if text.startswith("call "):
         _, name, argument = text.split(" ", 2)
         return calling(name, {"n": argument})

@@ -65,7 +65,8 @@ async def test_a_guard_holds_in_any_order_and_mode(mode, first, sync):
     assert list(pending(await send(asking('await toolCall("gated", {n: 1})')))) == [1]
     assert ran == []
     edit = {"type": "edit", "edited_action": {"name": "gated", "args": {"n": 3}}}
-    assert answer(await send(Command(resume=edit))) == "<result>30</result>"
+    result, note = answer(await send(Command(resume=edit))).split("\n")
+    assert result == "<result>30</result>" and "n was 1, and is now 3" in note
     assert ran == [("gated", 3)]
 
 
@@ -79,7 +80,7 @@ async def test_code_written_for_plain_interrupt_on_can_answer(checkpointer):
         [action], [review] = question.value["action_requests"], question.value["review_configs"]
         assert review["action_name"] == action["name"] == "gated" and "edit" in review["allowed_decisions"]
         answers[question.id] = {"decisions": [[APPROVE, REJECT, edit][action["args"]["n"] - 1]]}
-    assert answer(await resume(agent, answers)) == '<result>[10, "RejectedError", 40]</result>'
+    assert answer(await resume(agent, answers)).startswith('<result>[10, "RejectedError", 40]</result>')
     assert sorted(ran) == [("gated", 1), ("gated", 4)]
 
 
@@ -98,7 +99,7 @@ async def test_a_guards_own_rules_apply():
 
 
 @pytest.mark.parametrize("sync", [True, False])
-async def test_a_rejection_holds_though_the_script_has_made_the_guards_rule_lapse(sync):
+async def test_a_decision_holds_though_the_script_has_made_the_guards_rule_lapse(sync):
     ran = []
     rule = {"allowed_decisions": ["approve", "edit", "reject"], "when": lambda call: not call.state["files"]}
     agent = create_deep_agent(
@@ -115,8 +116,8 @@ async def test_a_rejection_holds_though_the_script_has_made_the_guards_rule_laps
     edit = {"type": "edit", "edited_action": {"name": "gated", "args": {"n": 4}}}
     command = Command(resume={ids[1]: REJECT, ids[2]: edit, ids[3]: APPROVE})
     output = agent.invoke(command, thread()) if sync else await agent.ainvoke(command, thread())
-    assert answer(output) == '<result>["RejectedError", "RejectedError", 30]</result>'
-    assert ran == [("wait", 1), ("gated", 3)]
+    assert answer(output).startswith('<result>["RejectedError", 40, 30]</result>')
+    assert sorted(ran) == [("gated", 3), ("gated", 4), ("wait", 1)]
 
 
 async def test_a_guard_whose_rules_read_only_the_models_reply_is_refused():
@@ -203,7 +204,8 @@ async def test_an_answer_that_does_not_fit_leaves_the_call_waiting():
     with pytest.raises(ValidationError):
         await resume(agent, {"type": "aprove"})
     assert (pending(await agent.ainvoke(None, thread())), ran) == (ids, [])
-    assert answer(await resume(agent, {"type": "respond", "message": "done"})) == "<result>done</result>"
+    reply = answer(await resume(agent, {"type": "respond", "message": "done"}))
+    assert reply == "<result>done</result>\n<note>Answered by a reviewer, and not run: gated (1).</note>"
 
 
 @pytest.mark.parametrize("supplied", ["directly", "by later middleware", "as a changed copy"])

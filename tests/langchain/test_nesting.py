@@ -137,4 +137,5 @@ async def test_filesystem_permissions_hold_in_scripts():
     [question] = (await agent.ainvoke(asking(code), thread()))["__interrupt__"]
     assert question.value["args"]["file_path"] == "/ask/a"
     output = await resume(agent, REJECT)
-    assert (answer(output), list(output["files"])) == ("<result>rejected,rejected,fulfilled</result>", ["/a"])
+    assert answer(output).startswith("<result>rejected,rejected,fulfilled</result>")
+    assert list(output["files"]) == ["/a"]

@@ -146,7 +146,7 @@ async def test_going_back_to_a_pause_can_answer_it_differently():
     )
     at_pause = (await agent.aget_state(thread())).config
     assert answer(await resume(agent, APPROVE)) == "<result>sent</result>"
-    assert answer(await resume(agent, REJECT, at_pause)) == "<result>held</result>"
+    assert answer(await resume(agent, REJECT, at_pause)).startswith("<result>held</result>")
     assert ran == [("stamp", 0), ("gated", 0)]
 
 

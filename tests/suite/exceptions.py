@@ -27,6 +27,11 @@ TABLE = {
         ("agent_valkey",),
         "That checkpointer cannot list a thread's namespaces, so a fork is refused.",
     ),
+    "record": Row(
+        "A run's calls can be listed",
+        ("agent_valkey",),
+        "That checkpointer cannot list a thread's namespaces, so `calls_of` is refused.",
+    ),
     "busy": Row(
         "A second worker gets `BusyError` while a script runs",
         ("memory", "temporal"),
@@ -66,7 +71,7 @@ TABLE = {
 EFFECTS = ("repair", "plan", "record", "stage", "revert")
 
 NOT_YET = {
-    "agent_*": ["repair", "plan", "record", "revert"],
+    "agent_*": ["revert"],
     "agent_?*": ["stage"],
     "cli": EFFECTS,
     "http": EFFECTS,

@@ -4,7 +4,7 @@ import json
 
 from langchain_core.messages import ToolMessage
 
-from tests.langchain.scripted import calling
+from tests.langchain.scripted import calling, script_arguments
 from tests.suite import effects
 
 NO_SCRIPT = "Never mind."
@@ -22,7 +22,7 @@ def respond(messages, tools):
     asked = messages[start].text
     results = [each.text for each in messages[start:] if isinstance(each, ToolMessage)]
     if "eval" in tools:
-        return "Done." if results or asked == NO_SCRIPT else calling("eval", {"code": asked})
+        return "Done." if results or asked == NO_SCRIPT else calling("eval", script_arguments(asked))
     effects.record("model", [asked, len(results)])
     steps = [step.split() for step in asked.split(";") if " " in step.strip()]
     if len(results) == len(steps):

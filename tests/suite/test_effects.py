@@ -67,7 +67,7 @@ async def test_a_repair_survives_kills(host):
     assert len(set(host.keys("stamp"))) == 4
 
 
-@scenario("plan", tools=["effects"], plans=True)
+@scenario("plan", "record", tools=["effects"], plans=True)
 async def test_fifty_refunds_take_one_decision(host):
     await host.run(refunds(50))
     plan = await host.preview()

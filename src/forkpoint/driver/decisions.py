@@ -37,7 +37,7 @@ TYPES = {"approve": "approve", "edit": "edit", "reject": "reject", "results": "r
 """Each verb as the `type` of an answer that is written as data, such as `{"type": "approve"}`."""
 
 _VERB_OF_TYPE = {type: verb for verb, type in TYPES.items()}
-_MAX_BY_CHARS = 200
+MAX_BY_CHARS = 200
 
 
 class Decision(NamedTuple):
@@ -86,9 +86,9 @@ def require_fit(verb: str, call_id: object, reason: str, allowed: Iterable[str] 
 
 
 def check_by(by: object) -> None:
-    if by is not None and not (isinstance(by, str) and 0 < len(by) <= _MAX_BY_CHARS and by.isprintable()):
+    if by is not None and not (isinstance(by, str) and 0 < len(by) <= MAX_BY_CHARS and by.isprintable()):
         raise UsageError(
-            f"by names who decided, in 1 to {_MAX_BY_CHARS} printable characters, not {by!r:.80}."
+            f"by names who decided, in 1 to {MAX_BY_CHARS} printable characters, not {by!r:.80}."
         )
 
 
@@ -113,7 +113,7 @@ class Decisions:
     results: Mapping[str, Any] | None = None
     retry: Iterable[str] = ()
     answers: Mapping[str, Any] | None = None
-    """Releases calls that raised `CallPaused`, each with its `Attempt.answer`."""
+    """Releases calls that raised `CallPaused`, each with its `Attempt.answer`. They may be edited too."""
     by: str | None = None
     """Who decided, for the record."""
 
@@ -173,6 +173,7 @@ class Decisions:
             return call
 
         released, outcomes = [], []
+        answers = {id: values.encode(answer, "answer") for id, answer in _items("answers", self.answers)}
         for id, (verb, value) in self.each():
             call = take(id, verb)
             if verb == "reject":
@@ -180,9 +181,9 @@ class Decisions:
             elif verb == "results":
                 outcomes.append(Outcome(call.id, True, values.encode(value, "result")))
             else:
-                released.append(Release(call.id, edited(call, value, toolbox) if verb == "edit" else None))
-        for id, answer in _items("answers", self.answers):
-            released.append(Release(take(id, "approve").id, None, values.encode(answer, "answer")))
+                args = edited(call, value, toolbox) if verb == "edit" else None
+                released.append(Release(call.id, args, answers.pop(id, None)))
+        released += [Release(take(id, "approve").id, None, answer) for id, answer in answers.items()]
         if seen:
             ledger.require_not_taken()
         return Decided(time, released, outcomes, self.by) if seen else None

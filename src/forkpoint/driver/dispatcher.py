@@ -119,7 +119,7 @@ class Dispatcher:
         holds, self._holds = self._holds, []
         diverted, self._diverted = tuple(self._diverted), []
         calls, ids = self._ledger.calls, [each[0] for each in starting]
-        before = {id: (not calls[id].owner, calls[id].state == "released") for id in ids if id in calls}
+        before = {id: (not calls[id].owner, calls[id].is_approved) for id in ids if id in calls}
         await self._commit(Calls(self._world.now(), list(asked), ids, holds, diverted))
         for id, tool, arguments in starting:
             is_first, is_approved = before.get(id, (True, False))

@@ -332,4 +332,7 @@ class Ledger:
                 self.branch_width *= len(values.decode(call.args)["values"])
             elif call.tool != BRANCH_TOOL:
                 self.tally.add("answered" if outcome.ok else "rejected", call.tool)
+                # It got only as far as a guard of the host's, which asked before the tool could run.
+                if call.detail and call.reason == "approval" and (count := self.ran.pop(call.tool, 1) - 1):
+                    self.ran[call.tool] = count
             self.reseed = False

@@ -44,6 +44,11 @@ class OpenCall:
     asked_args: str | None = None
     """Its arguments as the script wrote them, if `args` has changed since."""
 
+    @property
+    def is_approved(self) -> bool:
+        """It was let go, and has yet to start or was cut off by a crash."""
+        return self.state == "released" or (self.state == "running" and self.reason == "approval")
+
     def change_args(self, args: str | None) -> None:
         if args:
             self.asked_args, self.args = self.asked_args or self.args, args

@@ -11,6 +11,7 @@ from forkpoint.langchain.branching.exploration import explore
 from forkpoint.langchain.branching.fork import fork_agent, set_hint
 from forkpoint.langchain.branching.hints import HintMiddleware
 from forkpoint.langchain.branching.record import write_record
+from forkpoint.langchain.record import calls_of
 from forkpoint.langchain.sandboxes.backend import SandboxBackend
 from forkpoint.langchain.sandboxes.middleware import SandboxPtcMiddleware
 from forkpoint.langchain.sandboxes.protocol import InteractiveBackend
@@ -23,6 +24,7 @@ __all__ = [
     "InteractiveBackend",
     "SandboxBackend",
     "SandboxPtcMiddleware",
+    "calls_of",
     "explore",
     "fork_agent",
     "reset_interpreter",

@@ -10,9 +10,10 @@ from langgraph.errors import is_invalid_resume
 from langgraph.types import Command
 
 from forkpoint import UsageError, values
-from forkpoint.langchain import CodeInterpreterMiddleware, fork_agent
+from forkpoint.driver.record import call_json
+from forkpoint.langchain import CodeInterpreterMiddleware, calls_of, fork_agent
 from tests.langchain.checkpointers import open_checkpointer
-from tests.langchain.scripted import ScriptedModel, thread
+from tests.langchain.scripted import REPAIR, ScriptedModel, thread
 from tests.suite import model, schemas
 from tests.suite.adapters import Embedded, Setup
 from tests.suite.replies import read_text
@@ -54,6 +55,7 @@ class Adapter(Embedded):
                 name=f"odd_{name}", args_schema=schema, coroutine=_arguments
             )
         options = {OPTIONS[name]: value for name, value in setup.limits.items()} | setup.language_option
+        options["approvals"] = "plan" if setup.plans else "each"
         self.agent = create_deep_agent(
             ScriptedModel(respond=model.respond),
             list(tools.values()),
@@ -67,7 +69,7 @@ class Adapter(Embedded):
     async def run(self, name, code):
         return self.result_of(await self.agent.ainvoke({"messages": [("user", code)]}, thread(name)))
 
-    async def resume(self, name, approve=(), reject=(), retry=(), edit=None, results=None):
+    async def resume(self, name, approve=(), reject=(), retry=(), edit=None, results=None, by=None):
         answers = {id: {"type": "approve"} for id in approve}
         answers |= {id: {"type": "reject"} for id in reject} | {id: {"type": "retry"} for id in retry}
         answers |= {id: {"type": "respond", "message": value} for id, value in (results or {}).items()}
@@ -77,11 +79,31 @@ class Adapter(Embedded):
                 answers[call["id"]] = {"type": "edit", "edited_action": action}
             elif call["reason"] == "branch" and call["id"] in answers:
                 answers[call["id"]] = results[call["id"]]
+        return await self.answer(
+            name, {id: each | {"by": by} if by else each for id, each in answers.items()}
+        )
+
+    async def answer(self, name, answers):
         try:
             output = await self.agent.ainvoke(Command(resume=answers) if answers else None, thread(name))
         except Exception as error:
             raise UsageError(str(error)) if is_invalid_resume(error) else error from None
         return self.result_of(output)
+
+    async def repair(self, name, code):
+        return await self.run(name, REPAIR + code)
+
+    async def calls(self, name):
+        return [call_json(call) for call in await calls_of(self.agent, thread(name))]
+
+    async def preview(self, name, **amendments):
+        if amendments:
+            await self.answer(name, {(await self.preview(name))["interrupt"]: {"type": "edit", **amendments}})
+        [question] = (await self.agent.aget_state(thread(name))).interrupts
+        return question.value | {"interrupt": question.id}
+
+    async def approve_plan(self, name, plan, by):
+        return await self.answer(name, {plan["interrupt"]: {"type": "approve", "by": by}})
 
     async def cancel(self, name):
         await self.agent.ainvoke({"messages": [("user", model.NO_SCRIPT)]}, thread(name))
@@ -111,6 +133,8 @@ def as_call(question):
     value = question.value
     if (reason := REASONS.get(value.get("type"), "approval")) == "branch":
         value = {"name": "branch", "args": {"values": value["values"]}}
+    elif value.get("type") == "plan":
+        value = {"name": "plan", "args": {}}
     [action] = [value] if "name" in value else value["action_requests"]
     return {
         "id": question.id,

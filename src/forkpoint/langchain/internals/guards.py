@@ -2,10 +2,9 @@
 
 import contextlib
 import copy
-import functools
 import inspect
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Annotated, Any
 
 from langchain.agents import create_agent
 from langchain.agents.middleware import (
@@ -15,11 +14,15 @@ from langchain.agents.middleware import (
     InterruptOnConfig,
     ToolCallRequest,
 )
-from langchain.agents.middleware.human_in_the_loop import _EDITED_TOOL_CALLS_KEY, _decision_schema
-from langchain_core.messages import ToolCall
+from langchain.agents.middleware.human_in_the_loop import (
+    _EDITED_TOOL_CALLS_KEY,
+    _answer_message,
+    _decision_schema,
+)
+from langchain_core.messages import ToolCall, ToolMessage
 from langchain_core.tools import BaseTool
 from langgraph.prebuilt import ToolNode
-from pydantic import TypeAdapter
+from pydantic import BeforeValidator, TypeAdapter
 
 from forkpoint.errors import UsageError
 
@@ -155,7 +158,30 @@ def without_edits(state: Any) -> Any:
     return state | {_EDITED_TOOL_CALLS_KEY: {}} if is_edited else state
 
 
-@functools.lru_cache(maxsize=256)
-def answer_schema(allowed: tuple[Any, ...], name: str) -> dict[str, Any]:
+def question_about(guard: Guard, rule: InterruptOnConfig, request: ToolCallRequest) -> dict[str, Any]:
+    """The value of the interrupt that a guard would raise for a call."""
+    return dict(guard._tool_approval_request(request, rule))
+
+
+def answer_schema(allowed: Sequence[Any], name: str, tool: BaseTool | None = None) -> dict[str, Any]:
     """The `response_schema` that a guard would publish for a call."""
-    return TypeAdapter(_decision_schema(allowed, name)).json_schema()
+    return TypeAdapter(_decision_schema(allowed, name, tool)).json_schema()
+
+
+def check_answer(
+    allowed: Sequence[Any], name: str, tool: BaseTool | None, answer: Any, fit: Callable[[Any], Any]
+) -> None:
+    """Raises the ValidationError that a guard would, on being given `fit(answer)`."""
+    checked: Any = Annotated[_decision_schema(allowed, name, tool), BeforeValidator(fit)]
+    TypeAdapter(checked).validate_python(answer)
+
+
+def allowed_by(schema: object) -> list[str]:
+    """The types of answer in a guard's `response_schema`. None for anybody else's."""
+    titles = [schema.get("title"), *schema.get("$defs", ())] if isinstance(schema, dict) else []
+    return [type for type in ("approve", "edit", "reject", "respond") if f"{type.title()}Decision" in titles]
+
+
+def answer_message(call: ToolCall, answer: Any) -> ToolMessage:
+    """What a guard tells a model about a call that a person has rejected or answered."""
+    return _answer_message(call, answer)

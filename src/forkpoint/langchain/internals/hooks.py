@@ -105,10 +105,12 @@ def around_tools(is_ours: Callable[[], bool], check: Callable[[BaseTool | None, 
     _wrap(ToolNode, "_execute_tool_async", awrapping)
 
 
-def fit_answers_to_guards(is_ours: Callable[[], bool], fit: Callable[[Any, Any], Any]) -> None:
-    """`HumanInTheLoopMiddleware` gets `fit(question, answer)` in place of the answer.
+def fit_answers_to_guards(
+    is_ours: Callable[[], bool], fit: Callable[[Any, Any], Any], heard: Callable[[Any, Any], None]
+) -> None:
+    """`HumanInTheLoopMiddleware` gets `fit(question, answer)` in place of the answer, and so does `heard`.
 
-    If that raises ValueError, LangGraph does not store the answer, and the question stays open.
+    If `fit` raises ValueError, LangGraph does not store the answer, and the question stays open.
     """
 
     def ask(value: Any, *, response_schema: Any = None) -> Any:
@@ -116,14 +118,28 @@ def fit_answers_to_guards(is_ours: Callable[[], bool], fit: Callable[[Any, Any],
             return interrupt(value, response_schema=response_schema)
         checked: Any = Annotated[response_schema or Any, BeforeValidator(lambda given: fit(value, given))]
         try:
-            return interrupt(value, response_schema=checked)
+            answer = interrupt(value, response_schema=checked)
         except GraphInterrupt as pause:
             if response_schema is not None:
                 raise
             [question] = pause.args[0]
             raise GraphInterrupt((dataclasses.replace(question, response_schema=None),)) from None
+        heard(value, answer)
+        return answer
 
     _wrap(human_in_the_loop, "interrupt", lambda original: ask)
+
+
+def let_approved_calls_pass(is_approved: Callable[[Any, ToolCall], bool]) -> None:
+    """A `HumanInTheLoopMiddleware` does not ask about a call if `is_approved(guard, call)`."""
+
+    def wrapping(original: Any) -> Any:
+        def resolve(guard: Any, request: Any) -> Any:
+            return (request, None) if is_approved(guard, request.tool_call) else original(guard, request)
+
+        return resolve
+
+    _wrap(human_in_the_loop.HumanInTheLoopMiddleware, "_resolve_per_call", wrapping)
 
 
 def keep_question_open(error: Exception) -> Exception:

@@ -11,15 +11,16 @@ from forkpoint.langchain.internals.layout import interrupt_id
 from forkpoint.langchain.internals.task import GraphTask
 
 
-def questions_from_within(task: GraphTask) -> set[str]:
-    """The ids of the stored interrupts that the task passed on from its inner calls.
+def questions_from_within(task: GraphTask) -> dict[str, Any]:
+    """By id, the values of the stored interrupts that the task passed on from its inner calls.
 
     Those that middleware raised about the tool call itself are left out.
     """
     writes = [write for write in task._loop.checkpoint_pending_writes if write[0] == task.id]
     answered = max((len(value) for _, key, value in writes if key == keys.RESUME), default=0)
     own = {interrupt_id(task.namespace, index) for index in range(answered + 1)}
-    return {each.id for _, key, raised in writes if key == keys.INTERRUPT for each in raised} - own
+    asked = (each for _, key, raised in writes if key == keys.INTERRUPT for each in raised)
+    return {each.id: each.value for each in asked if each.id not in own}
 
 
 async def finished_elsewhere(task: GraphTask, seconds: float) -> bool:

@@ -5,7 +5,7 @@ import concurrent.futures
 import dataclasses
 import functools
 import itertools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Coroutine, Mapping, Sequence
 from typing import Any
 
 from langchain_core.runnables import RunnableConfig
@@ -13,6 +13,7 @@ from langchain_core.tools import BaseTool
 from langgraph._internal import _constants as keys
 from langgraph._internal._scratchpad import PregelScratchpad
 from langgraph.channels import BaseChannel
+from langgraph.checkpoint.base import CheckpointTuple
 from langgraph.prebuilt import ToolNode
 from langgraph.pregel._algo import PregelTaskWrites, local_read
 from langgraph.pregel._loop import SyncPregelLoop
@@ -105,6 +106,18 @@ class GraphTask:
         """Those that wrap tool calls, outermost first."""
         return guards.middleware_of(self.node)
 
+    @property
+    def under_invoke(self) -> bool:
+        return isinstance(self._loop, SyncPregelLoop)
+
+    def read(self, key: str) -> Any:
+        """The very object that the task has under a key of its state."""
+        return self.channels[key].get()
+
+    def in_background(self, work: Callable[[], Coroutine[Any, Any, None]]) -> None:
+        """Under `ainvoke`. As with a checkpoint, the invocation waits for it and raises what it raises."""
+        self._loop.submit(work)
+
     # Approval
 
     def is_once(self, tool: BaseTool) -> bool:
@@ -189,17 +202,39 @@ class GraphTask:
         while source in ("update", "fork") and parent and self.checkpointer:
             if not (stored := await self.checkpointer.get(graph, parent[keys.CONF]["checkpoint_id"])):
                 break
-            calls = {
-                task_id(stored, node, keys.PUSH, str(index)): send.arg[0].get("id")
-                for index, send in enumerate(stored.checkpoint["channel_values"].get(keys.TASKS) or ())
-                if send.node == node and isinstance(send.arg, list)
-            }
-            writes = stored.pending_writes or ()
-            if calls and calls.keys() <= {id for id, key, _ in writes if key == "messages"}:
+            calls = _tool_calls(stored, node)
+            if calls and _is_complete(stored, calls):
                 break
-            found += [id for id in calls if calls[id] == tool_call]
-            self._shown_before = self._shown_before or _raised(writes)
+            found += [id for id in calls if calls[id].get("id") == tool_call]
+            self._shown_before = self._shown_before or _raised(stored.pending_writes or ())
             source, parent = stored.metadata.get("source"), stored.parent_config
+        return found
+
+    async def left_behind(self) -> list[tuple[str, Any]]:
+        """In a turn's first steps: the id and the tool call of each task that its new input discarded.
+
+        After `update_state` a call has several ids. The latest comes first.
+        """
+        if self.checkpointer is None:
+            return []
+        await self.checkpoint_stored()
+        found: list[tuple[str, Any]] = []
+        stored, is_earlier = await self.checkpointer.get(self.graph, None), self._loop.durability == "exit"
+        while stored:
+            source = stored.metadata.get("source")
+            if is_earlier and source != "input":
+                calls = _tool_calls(stored, "tools")
+                if calls and _is_complete(stored, calls):
+                    break
+                found += calls.items()
+                if source == "loop":
+                    break
+            is_earlier, parent = is_earlier or source == "input", stored.parent_config
+            stored = (
+                await self.checkpointer.get(self.graph, parent[keys.CONF]["checkpoint_id"])
+                if parent
+                else None
+            )
         return found
 
     # The other tool calls of the same model turn
@@ -302,6 +337,19 @@ def without_answers(writes: Sequence[Write]) -> list[Write]:
 
 def writes_in(command: Command[Any]) -> Sequence[Write]:
     return command._update_as_tuples()
+
+
+def _tool_calls(stored: CheckpointTuple, node: str) -> dict[str, Any]:
+    """By task id: those of the step that follows a checkpoint."""
+    return {
+        task_id(stored, node, keys.PUSH, str(index)): send.arg[0]
+        for index, send in enumerate(stored.checkpoint["channel_values"].get(keys.TASKS) or ())
+        if send.node == node and isinstance(send.arg, list)
+    }
+
+
+def _is_complete(stored: CheckpointTuple, calls: Mapping[str, Any]) -> bool:
+    return calls.keys() <= {id for id, key, _ in stored.pending_writes or () if key == "messages"}
 
 
 def _raised(writes: Sequence[tuple[str, str, Any]]) -> set[str]:

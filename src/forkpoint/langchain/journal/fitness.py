@@ -49,21 +49,27 @@ def require_no_expiry(checkpointer: Checkpointer) -> None:
 
 
 async def require_forks(checkpointer: Checkpointer) -> None:
-    """Raises UsageError unless a fork can find everything in a thread. The saver's async methods are used."""
-    if id(checkpointer.saver) in _forkable:
-        return
-    await require_journals(checkpointer)
-    await checkpointer.put(NAMESPACE, empty(page_id(1)), ASIDE)
-    saver, found = checkpointer.saver, False
-    async for stored in saver.alist({"configurable": {"thread_id": checkpointer.thread}}, filter={**ASIDE}):
-        found = found or stored.config["configurable"].get("checkpoint_ns") == NAMESPACE
-    if not found:
+    """Raises UsageError unless a fork can find everything in a thread."""
+    if not await lists_whole_threads(checkpointer):
         raise UsageError(
             "Threads in this checkpointer cannot be forked: listing a thread leaves out its other "
             "namespaces, so a branch would lose its scripts' journals and its sub-agents, and repeat their "
             "calls. The checkpointers that can be forked are listed in docs/langchain.md."
         )
-    _forkable[id(saver)] = saver
+
+
+async def lists_whole_threads(checkpointer: Checkpointer) -> bool:
+    """With all their namespaces. The saver's async methods are used."""
+    if id(checkpointer.saver) in _forkable:
+        return True
+    await require_journals(checkpointer)
+    await checkpointer.put(NAMESPACE, empty(page_id(1)), ASIDE)
+    saver, found = checkpointer.saver, False
+    async for stored in saver.alist({"configurable": {"thread_id": checkpointer.thread}}, filter={**ASIDE}):
+        found = found or stored.config["configurable"].get("checkpoint_ns") == NAMESPACE
+    if found:
+        _forkable[id(saver)] = saver
+    return found
 
 
 async def _try_out(checkpointer: Checkpointer) -> str | None:

@@ -148,6 +148,14 @@ class SegmentJournal:
                 f"its part {self.segment} is cut short, at entry {self.position} of at least {self._noted[1]}"
             )
 
+    async def open_segment(self, generation: int) -> None:
+        """Only for reading: one generation of the script, wherever it began."""
+        self._generation = generation
+        if not (first := await self._record(self.segment, 0)):
+            raise damaged(f"its part {self.segment} is missing")
+        self.origin = _origin(first)
+        self._rows = await self._rows_until(self.segment, None, _position(self.origin.before_script))
+
     def branch(self, position: int) -> None:
         """Leaves the script's record at a position. The next entry, a `Fork`, begins a new generation."""
         del self._rows[position - _position(self.origin.before_script) :]

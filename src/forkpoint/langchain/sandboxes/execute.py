@@ -94,7 +94,7 @@ async def execute(
     if not task.checkpointer:  # then nothing can resume it
         await asyncio.shield(loop.run(command.give_up()))
     waiting = [call.tool for call in result.pending]
-    ran = Counter(command.ledger.ran) - Counter(waiting)
+    ran = Counter(command.ledger.ran) - Counter(call.tool for call in command.ledger.held() if call.owner)
     await trail.add(Mark(result.output[-_OUTPUT_IN_TRAIL:], dict(ran), waiting, list(effects)))
     raise calls.refused or GraphInterrupt(pauses.interrupts(calls, command.ledger))
 

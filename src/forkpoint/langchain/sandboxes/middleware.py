@@ -28,7 +28,7 @@ from forkpoint.langchain.sandboxes.protocol import InteractiveBackend
 from forkpoint.langchain.scripts import options, subagents
 from forkpoint.langchain.scripts.calls import InnerCalls
 from forkpoint.langchain.scripts.exposed import Exposed
-from forkpoint.langchain.scripts.middleware import ScriptMiddleware, in_graph
+from forkpoint.langchain.scripts.middleware import Approvals, ScriptMiddleware, in_graph
 from forkpoint.langchain.scripts.sessions import Sessions
 from forkpoint.langchain.scripts.subagents import Subagents
 from forkpoint.sandbox import SandboxLimits
@@ -60,6 +60,7 @@ class SandboxPtcMiddleware(ScriptMiddleware):
         timeout: Seconds of compute for each `js_eval` script. Waiting for tools does not count.
         snapshot_signing_key: Signs the journal and its snapshots. What is not signed with it never runs.
         hint_placement: Where a branch's hint goes. See `HintMiddleware`.
+        approvals: As for `CodeInterpreterMiddleware`. Only `js_eval` scripts can have a `"plan"`.
     """
 
     def __init__(
@@ -70,16 +71,23 @@ class SandboxPtcMiddleware(ScriptMiddleware):
         timeout: float = 5.0,
         snapshot_signing_key: str | bytes | None = None,
         hint_placement: Placement = "history",
+        approvals: Approvals = "each",
     ) -> None:
         check_number("timeout", timeout, 0.001, 10**6, whole=False)
         self.backend = _interactive(backend)
+        if self.backend is not None and approvals == "plan":
+            raise UsageError(
+                'approvals="plan" needs a preview, and a command in a sandbox cannot be previewed. '
+                "Leave the option out, or use a backend without interactive commands."
+            )
         self._sandbox_limits = (
             self.backend._limits if isinstance(self.backend, SandboxBackend) else SandboxLimits()
         )
         self._including, self._names = _parsed(ptc)
         limits = Limits(compute_seconds=timeout, concurrency=options.CONCURRENCY, max_output_chars=20_000)
         super().__init__(
-            offer=Offer(name=_TOOL_NAME if self.backend is None else _EXECUTE, limits=limits, repair=False),
+            offer=Offer(name=_TOOL_NAME if self.backend is None else _EXECUTE, limits=limits),
+            approvals=approvals,
             sessions=Sessions(options.signing_key(snapshot_signing_key), limits.memory_bytes),
             hint_placement=hint_placement,
         )

@@ -5,9 +5,12 @@ than by LangGraph, so the ledger alone decides whether an answer still counts.
 """
 
 import base64
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from types import MappingProxyType
 from typing import Any, NamedTuple
 
+from langchain_core.tools import BaseTool
+from langgraph.checkpoint.serde.base import SerializerProtocol
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 from langgraph.types import Interrupt
 
@@ -25,6 +28,12 @@ class Waiting(NamedTuple):
     interrupts: list[Interrupt]
     answered: list[Any]
     """The answers to its own earlier interrupts, which it gets again when it runs again."""
+    args: dict[str, Any] | None = None
+    """As they first went down to the middleware. A guard that is given an edit must see these again."""
+    approved: bool = False
+    """The driver had asked about it, in place of its first guard."""
+    effects: Mapping[str, int] = MappingProxyType({})
+    """By tool, what its sub-agents have done so far."""
 
     @property
     def own_id(self) -> str:
@@ -46,8 +55,12 @@ class Resumed(NamedTuple):
     answers: dict[str, Any]
     """By id, for the interrupts of a graph that it runs."""
 
-    def paused(self, interrupts: Sequence[Interrupt]) -> Waiting:
-        return Waiting(self.namespace, list(interrupts), self.answered)
+    def paused(self, interrupts: Sequence[Interrupt], args: dict[str, Any]) -> Waiting:
+        return Waiting(self.namespace, list(interrupts), self.answered, args)
+
+    def args(self, recorded: dict[str, Any]) -> dict[str, Any]:
+        """Those to send down. The journal's may have an edit, which the guard must make itself."""
+        return recorded if self.before is None or self.before.args is None else self.before.args
 
 
 class Calls:
@@ -73,6 +86,14 @@ class Calls:
         """Whether a paused call runs again without an answer, to find out what it is waiting for now."""
         raise NotImplementedError
 
+    def guards_question(self, call: OpenCall) -> tuple[dict[str, Any], bool] | None:
+        """If the driver holds a call in a guard's place: what that would ask, and whether it batches."""
+        return None
+
+    def tool_for(self, name: str) -> BaseTool | None:
+        """By its name in the journal."""
+        return self.task.tools.get(name)
+
     def resume(self, attempt: Attempt, namespace: str) -> Resumed:
         """`namespace` is for a call that has none yet."""
         if not attempt.detail:
@@ -84,15 +105,10 @@ class Calls:
 
     def pause(self, waiting: Waiting) -> CallPaused:
         interrupts = [[each.id, each.value, each.response_schema] for each in waiting.interrupts]
-        return CallPaused(self.pack([waiting.namespace, interrupts, waiting.answered]))
+        return CallPaused(self.pack([waiting.namespace, interrupts, *waiting[2:-1], dict(waiting.effects)]))
 
     def waiting(self, detail: str) -> Waiting:
-        namespace, interrupts, answered = self.unpack(values.decode(detail))
-        return Waiting(
-            namespace,
-            [Interrupt(value, id, response_schema=schema) for id, value, schema in interrupts],
-            answered,
-        )
+        return read_waiting(self._serde, detail)
 
     def pack(self, value: object) -> str:
         """Whatever a checkpoint could hold, as text."""
@@ -100,5 +116,15 @@ class Calls:
         return f"{kind}:{base64.b64encode(data).decode()}"
 
     def unpack(self, text: str) -> Any:
-        kind, _, data = text.rpartition(":")
-        return self._serde.loads_typed((kind, base64.b64decode(data)))
+        return unpack(self._serde, text)
+
+
+def unpack(serde: SerializerProtocol, text: str) -> Any:
+    kind, _, data = text.rpartition(":")
+    return serde.loads_typed((kind, base64.b64decode(data)))
+
+
+def read_waiting(serde: SerializerProtocol, detail: str) -> Waiting:
+    namespace, interrupts, *rest = unpack(serde, values.decode(detail))
+    asked = [Interrupt(value, id, response_schema=schema) for id, value, schema in interrupts]
+    return Waiting(namespace, asked, *rest)

@@ -12,7 +12,7 @@ from forkpoint import journal
 from forkpoint.driver.ledger import Ledger
 from forkpoint.driver.limits import Limits, budget_of
 from forkpoint.driver.world import current_world
-from forkpoint.journal import Ask, Calls, Decided, Entry, Fork, Open, Outcome, Results, Script
+from forkpoint.journal import Ask, Calls, Decided, Entry, Fork, Open, Outcome, Results, Script, Surface
 from forkpoint.langchain.internals import GraphTask
 from forkpoint.langchain.journal import ownership
 from forkpoint.langchain.journal.records import Records
@@ -20,6 +20,9 @@ from forkpoint.langchain.journal.segments import SegmentJournal
 
 RUNTIME = "model call"
 """What the `Open` entry names in place of a language's runtime."""
+
+ID = 1
+"""The call's, in its journal."""
 
 
 class CallJournal:
@@ -57,6 +60,7 @@ async def opened(
     namespace: str,
     renamed: Sequence[str],
     going_back: bool,
+    read_only: bool = False,
 ) -> AsyncIterator[CallJournal]:
     """The call's journal, for this writer alone. Raises BusyError or StoreError, as a script's does.
 
@@ -64,9 +68,9 @@ async def opened(
         renamed: The names that the call had before `update_state`, latest first.
         going_back: The user is answering at a pause that the thread has left.
     """
-    world = current_world()
+    world, surface = current_world(), Surface({}, [], reads=(ask.tool,)) if read_only else None
     if task.checkpointer is None:
-        yield await _begun(CallJournal(None), name, namespace)
+        yield await _begun(CallJournal(None), name, namespace, surface)
         return
     records, writer = Records(task.checkpointer, signing_key), world.token()
     leases = contextlib.AsyncExitStack()
@@ -93,16 +97,16 @@ async def opened(
         found = CallJournal(store)
         if forked:
             await found.commit(Fork(world.now(), world.token()))
-        yield await _begun(found, name, namespace)
+        yield await _begun(found, name, namespace, surface)
 
 
-async def _begun(found: CallJournal, name: str, namespace: str) -> CallJournal:
+async def _begun(found: CallJournal, name: str, namespace: str, surface: Surface | None) -> CallJournal:
     world = current_world()
     if found.ledger.position == 0:
         await found.commit(Open(world.now(), journal.FORMAT, RUNTIME, world.token()))
     if found.ledger.script is None:
         await found.commit(
-            Script(world.now(), name, namespace, "", budget_of(Limits(), keep_value=False), None)
+            Script(world.now(), name, namespace, "", budget_of(Limits(), keep_value=False), surface)
         )
     return found
 

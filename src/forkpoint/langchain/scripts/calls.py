@@ -1,49 +1,46 @@
 """A script's calls, made as LangChain tool calls. Nothing here knows what kind of script it is."""
 
 import asyncio
+import contextvars
+import copy
 import dataclasses
 import functools
-import json
+from collections import Counter
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
-from langchain.agents.middleware import AgentMiddleware, ToolCallRequest
-from langchain_core.messages import ToolCall, ToolMessage, convert_to_messages
+from langchain.agents.middleware import AgentMiddleware, InterruptOnConfig, ToolCallRequest
+from langchain_core.messages import ToolCall
 from langchain_core.runnables import RunnableConfig
 from langchain_core.runnables.config import var_child_runnable_config
 from langchain_core.tools import BaseTool
 from langgraph.errors import GraphBubbleUp, GraphInterrupt, ParentCommand, is_invalid_resume
-from langgraph.types import Command
 
-from forkpoint import values
 from forkpoint.driver.dispatcher import needs_approval
 from forkpoint.driver.ledger import Ledger, OpenCall
 from forkpoint.driver.world import current_world
 from forkpoint.langchain.internals import GraphTask, Write, answers_taken, guards, interrupt_id
 from forkpoint.langchain.internals.hooks import Halt
-from forkpoint.langchain.internals.task import writes_in
 from forkpoint.langchain.scripts import pauses, scope
 from forkpoint.langchain.scripts.attempts import Calls, Waiting
-from forkpoint.langchain.scripts.exposed import NOTHING, Exposed, Observed, observed
+from forkpoint.langchain.scripts.effect_classes import UNKNOWN, classified, is_task_tool
+from forkpoint.langchain.scripts.exposed import Exposed, Observed, observed
+from forkpoint.langchain.scripts.outputs import Reply, reply_of, unwrap
 from forkpoint.langchain.scripts.overlay import Overlay
 from forkpoint.langchain.scripts.replacements import require_same_options
 from forkpoint.langchain.scripts.scope import Scope
-from forkpoint.tools import signatures
-from forkpoint.tools.functions import describe_invalid
 from forkpoint.tools.tool import AbortRun, Attempt, CallFailed, Tool
 
 Handler = Callable[[ToolCallRequest], Any]
 """The middleware after ours, and then the tool. Async, unless the task is sync."""
 
-TASK = "task"
+_DELEGATED = "__forkpoint_delegated"
+"""Stored like a write to the state, with a call's result: what its sub-agents did."""
 
-_SCALARS = (str, int, float, type(None))
-
-
-class Reply(NamedTuple):
-    text: str
-    value: Any
-    """The tool's own, or the text if there is none to be trusted."""
+_approved: contextvars.ContextVar[tuple[object, ToolCall] | None] = contextvars.ContextVar(
+    "forkpoint_approved", default=None
+)
+"""The rules of the guard in whose place the driver has asked, and the call as it was approved."""
 
 
 class _Request(ToolCallRequest):
@@ -72,6 +69,13 @@ class InnerCalls(Calls):
         self.overlay = Overlay(task, request.state)
         self.keep: Callable[[int, str], None] | None = None
         """Takes a call's id and its packed writes, to store them with its result."""
+        self.delegating: set[str] = set()
+        """The names of the script's tools that run sub-agents."""
+        self.delegated = Counter[str]()
+        """By tool, the effects of the sub-agents that its finished calls have run."""
+        self.have_delegated: set[int] = set()
+        """The ids of those calls, if they finished in this invocation."""
+        self._tools: dict[str, Exposed] = {}
         for guard in reversed(task.unseeing_guards(ours)):
             wrap = guard.wrap_tool_call if task.sync else guard.awrap_tool_call
             handler = functools.partial(wrap, handler=handler)
@@ -79,27 +83,73 @@ class InnerCalls(Calls):
 
     def tool(self, exposed: Exposed, *, as_text: bool) -> Tool:
         """The driver's tool for one of the agent's."""
-        described = with_once(describe(exposed, as_text=as_text), exposed.tool, self.middleware)
+        described = classified(describe(exposed, as_text=as_text), exposed.tool, self.middleware)
         rules = guards.rules_for(self.middleware, exposed.tool.name)
-        # A person is asked once: by the guard if that asks about every call, and else by the driver first.
-        if any(rule.get("when") is None for _, rule in rules):
-            described = dataclasses.replace(described, approval=False)
+        self._tools[described.name] = exposed
+        # The driver asks in the guard's place, before the call starts. So a plan can cover the call, like any
+        # other that needs approval. The guard of `task` asks for itself, as it sees other arguments.
+        is_ours = bool(rules) and not is_task_tool(exposed.tool) and current_world().is_revised()
+
+        def waits(args: dict[str, Any]) -> bool:
+            if described.approval and needs_approval(described, args):
+                return True
+            return self._asking(self._request_about(exposed, args, 0)) is not None
 
         async def invoke(args: dict[str, Any], attempt: Attempt) -> Any:
-            approved = bool(rules and described.approval) and needs_approval(described, args)
-            reply = await self.call(exposed, args, attempt, approved=approved)
+            reply = await self.call(exposed, args, attempt, approved=is_ours and attempt.is_approved)
             return reply.text if as_text else reply.value
 
-        return dataclasses.replace(described, invoke=invoke)
+        always = described.approval is True or any(rule.get("when") is None for _, rule in rules)
+        approval = (always or waits) if is_ours else described.approval
+        return dataclasses.replace(described, invoke=invoke, approval=approval)
+
+    def rehearsal(self) -> "InnerCalls":
+        """For a preview. What its calls write is seen by its later calls, and by nobody else."""
+        twin = copy.copy(self)
+        twin.overlay, twin.keep, twin.delegated = self.overlay.copy(), None, Counter()
+        return twin
+
+    def tool_for(self, name: str) -> BaseTool | None:
+        return self._tools[name].tool if name in self._tools else super().tool_for(name)
+
+    def guards_question(self, call: OpenCall) -> tuple[dict[str, Any], bool] | None:
+        if (exposed := self._tools.get(call.tool)) is None:
+            return None
+        request = self._request_about(exposed, call.pending().args, call.id)
+        if (found := self._asking(request)) is None:
+            return None
+        return guards.question_about(*found, request), found[0].interrupt_mode == "batched"
+
+    def _asking(self, request: ToolCallRequest) -> tuple[guards.Guard, InterruptOnConfig] | None:
+        """The first guard that asks about a call. When in doubt, one does."""
+        for guard, rule in guards.rules_for(self.middleware, request.tool_call["name"]):
+            try:
+                if rule.get("when") is None or rule["when"](request):
+                    return guard, rule
+            except Exception:
+                return guard, rule
+        return None
+
+    def _request_about(
+        self, exposed: Exposed, args: dict[str, Any], call: int, config: RunnableConfig | None = None
+    ) -> ToolCallRequest:
+        id, state = self.tool_call_id(call), self.overlay.state
+        return _Request(
+            tool_call=ToolCall(name=exposed.tool.name, args=args, id=id, type="tool_call"),
+            tool=exposed.twin,
+            state=state,
+            runtime=dataclasses.replace(
+                self.request.runtime, state=state, config=config or self._config, tool_call_id=id
+            ),
+        )
 
     def tool_call_id(self, call: int) -> str:
         return f"{self.request.tool_call['id']}-{call}"
 
     def question_id(self, ledger: Ledger, call: OpenCall) -> str:
-        name = f"{call.reason}-{call.id}"
         if call.reason == "approval" and ledger.script and ledger.script.id:
-            return interrupt_id(f"{ledger.script.id}|{name}", 0)  # which outlasts `update_state`
-        return interrupt_id(self.task.call_namespace(name), 0)
+            return approval_id(ledger.script.id, call.id)
+        return interrupt_id(self.task.call_namespace(f"{call.reason}-{call.id}"), 0)
 
     def revisits(self, ledger: Ledger, waiting: Waiting) -> bool:
         # A branch takes back an answer that was being acted on, but the sub-agent's copy may be further on.
@@ -119,12 +169,13 @@ class InnerCalls(Calls):
 
         Args:
             extra: Is added to `configurable` in the tool's runtime alone.
-            approved: The driver has asked about this call, so no guard need.
+            approved: The driver has asked about this call, so its first guard need not.
         """
         if self.task.abandoned:
             raise AbortRun(Halt(KeyboardInterrupt()))
         resumed = self.resume(attempt, self.task.call_namespace(attempt.key))
         before, namespace, answered, answers = resumed
+        args, approved = resumed.args(args), before.approved if before else approved
         writes: list[Write] = []
         admit = None
         if (
@@ -147,19 +198,22 @@ class InnerCalls(Calls):
             by_script=True,
         )
         shown: RunnableConfig = {**config, "configurable": settings | extra} if extra else config
-        request = _Request(
-            tool_call=ToolCall(name=exposed.tool.name, args=args, id=id, type="tool_call"),
-            tool=exposed.twin,
-            state=state,
-            runtime=dataclasses.replace(self.request.runtime, state=state, config=shown, tool_call_id=id),
-        )
+        request = self._request_about(exposed, args, attempt.id, shown)
         # Each call is an asyncio task, so these are its own.
         var_child_runnable_config.set(config)
         observed.set(seen := Observed(config, attempt.world, asyncio.get_running_loop(), admit))
         rules = guards.rules_for(self.middleware, exposed.tool.name)
-        if approved and not before:
-            answered += [{"type": "approve"} for _, rule in rules if rule["when"](request)]
+        asker = self._asking(request) if approved else None
+        # If its rule has only now come true, a plan may cover a call that this guard lets nobody approve.
+        if asker and {"approve", "edit"} & set(asker[1]["allowed_decisions"]):
+            _approved.set((asker[0].interrupt_on, copy.deepcopy(request.tool_call)))
+        else:
+            _approved.set(None)
         inner = self._scope.inner(self.task, namespace, state)
+        delegated = inner.effects[0]
+        delegated.update(before.effects if before else {})
+        if is_task_tool(exposed.tool) and not (attempt.is_first or before):
+            delegated[UNKNOWN] = 1
         try:
             with inner.entered():
                 if self.task.sync:
@@ -167,7 +221,7 @@ class InnerCalls(Calls):
                 else:
                     output = await self._handler(request)
         except GraphInterrupt as pause:
-            waiting = resumed.paused(pause.args[0])
+            waiting = resumed.paused(pause.args[0], args)._replace(approved=approved, effects=delegated)
             if batched := [rule for guard, rule in rules if guard.interrupt_mode == "batched"]:
                 allowed = batched[-1]["allowed_decisions"]
                 waiting.interrupts[:] = [
@@ -183,11 +237,17 @@ class InnerCalls(Calls):
             if before and is_invalid_resume(error):
                 self.refused = error
                 raise self.pause(before) from None
-            self._record(attempt, writes + await self._remembered(inner, attempt))
+            self._record(attempt, writes + await self._remembered(inner, attempt), delegated)
             raise
-        message, updates = _unwrap(output, id, state)
-        self._record(attempt, writes + updates + await self._remembered(inner, attempt))
-        return _reply(exposed, message, seen, answered, attempt.language)
+        message, updates = unwrap(output, id, state)
+        self._record(attempt, writes + updates + await self._remembered(inner, attempt), delegated)
+        if (
+            self._scope.effects
+            and seen.entered
+            and not classified(exposed.described, exposed.tool, self.middleware).read_only
+        ):
+            self._scope.count_effect(exposed.described.name)
+        return reply_of(exposed, message, seen, answered, attempt.language)
 
     async def _remembered(self, inner: Scope, attempt: Attempt) -> list[Write]:
         try:
@@ -198,14 +258,35 @@ class InnerCalls(Calls):
     def restore(self, effects: Sequence[str]) -> None:
         """Takes what `keep` was given before a pause or a crash."""
         for effect in effects:
-            self.overlay.apply([(key, value) for key, value in self.unpack(effect)])
+            writes = self.unpack(effect)
+            self.overlay.apply([(key, value) for key, value in writes if key != _DELEGATED])
+            self.delegated.update(delegated_in(writes))
 
-    def _record(self, attempt: Attempt, writes: list[Write]) -> None:
-        if writes := self.overlay.relevant(writes):
-            effect = self.pack(writes) if self.keep else ""
-            self.overlay.apply(writes)
-            if self.keep:
-                self.keep(attempt.id, effect)
+    def _record(self, attempt: Attempt, writes: list[Write], delegated: Counter[str]) -> None:
+        writes = self.overlay.relevant(writes)
+        kept = [*writes, (_DELEGATED, dict(delegated))] if delegated else writes
+        effect = self.pack(kept) if kept and self.keep else ""
+        self.overlay.apply(writes)
+        self.delegated.update(delegated)
+        self.have_delegated.update([attempt.id] if delegated else [])
+        if effect and self.keep:
+            self.keep(attempt.id, effect)
+
+
+def approval_id(script: str, call: int) -> str:
+    """Of the interrupt. It derives from the script's id, which outlasts `update_state`."""
+    return interrupt_id(f"{script}|approval-{call}", 0)
+
+
+def delegated_in(writes: Sequence[Write]) -> dict[str, int]:
+    """Of one call, given what was kept with its result."""
+    return next((counts for key, counts in writes if key == _DELEGATED), {})
+
+
+def is_approved(guard: guards.Guard, call: ToolCall) -> bool:
+    """False if middleware has changed the call on its way to the guard, which then asks about that."""
+    approved = _approved.get()
+    return approved is not None and approved[0] is guard.interrupt_on and approved[1] == call
 
 
 def describe(exposed: Exposed, *, as_text: bool) -> Tool:
@@ -215,18 +296,6 @@ def describe(exposed: Exposed, *, as_text: bool) -> Tool:
     return dataclasses.replace(exposed.described, schemas=lambda: (exposed.arguments, {"type": "string"}))
 
 
-def with_once(described: Tool, tool: BaseTool, middleware: Sequence[object]) -> Tool:
-    """A guarded tool is not retried unasked. A sub-agent is, since each of its calls has its own journal."""
-    if is_task_tool(tool) or described.read_only or Exposed(tool).options.once is not None:
-        return described
-    return dataclasses.replace(described, once=described.once or guards.is_once(middleware, tool))
-
-
-def is_task_tool(tool: BaseTool | None) -> bool:
-    fields = getattr(tool and tool.args_schema, "model_fields", {})
-    return tool is not None and tool.name == TASK and {"description", "subagent_type"} <= fields.keys()
-
-
 def _require_heeded(tool: str, answered: list[Any], writes: list[Write]) -> None:
     """A guard's `when` is asked again after the pause, and other calls may have changed the state.
 
@@ -234,71 +303,3 @@ def _require_heeded(tool: str, answered: list[Any], writes: list[Write]) -> None
     """
     if pauses.verb_of(answered[-1]) != "approve" and answers_taken(writes) < len(answered):
         raise CallFailed(f"The user did not approve this call to {tool} as it stands.", "RejectedError")
-
-
-def _unwrap(output: Any, id: str, state: dict[str, Any]) -> tuple[ToolMessage | None, list[Write]]:
-    message, writes = None, []
-    for part in output if isinstance(output, list) else [output]:
-        if isinstance(part, ToolMessage):
-            message = part
-        elif isinstance(part, Command):
-            if part.graph == Command.PARENT:
-                raise CallFailed("This tool hands over to another agent, which a script cannot do.")
-            for key, value in writes_in(part):
-                if key == "messages":
-                    every = convert_to_messages(value if isinstance(value, list) else [value])
-                    ours = (m for m in every if isinstance(m, ToolMessage) and m.tool_call_id == id)
-                    message = next(ours, message)
-                elif key == "files" and isinstance(value, dict):
-                    # A sub-agent returns every file, and so would undo the edits of one beside it.
-                    old = state.get("files") or {}
-                    writes.append(
-                        (key, {path: file for path, file in value.items() if old.get(path) != file})
-                    )
-                else:
-                    writes.append((key, value))
-    return message, writes
-
-
-def _reply(
-    exposed: Exposed, message: ToolMessage | None, seen: Observed, answered: list[Any], language: str
-) -> Reply:
-    if message is None:
-        return Reply("", None)
-    text = message.content if isinstance(message.content, str) else str(message.text)
-    decisions = [pauses.verb_of(answer) for answer in answered]
-    if message.status == "error":
-        if seen.invalid:
-            signature = signatures.signature(exposed.tool.name, exposed.arguments, None, language=language)
-            problem = describe_invalid(seen.invalid)
-            raise CallFailed(f"Bad arguments for {exposed.tool.name}: {problem}.\n{signature}", "TypeError")
-        raise CallFailed(text, "RejectedError" if "reject" in decisions and not seen.entered else "ToolError")
-
-    content = message.content
-    # The notice that a reviewer edited the call is for a model. To a script it would be part of the result.
-    if "edit" in decisions and isinstance(seen.content, str) and text.endswith(seen.content):
-        content = text = seen.content
-    if seen.value is NOTHING or isinstance(seen.value, ToolMessage) or content != seen.content:
-        return Reply(text or _blocks(content), content)
-    value = seen.value[0] if exposed.tool.response_format == "content_and_artifact" else seen.value
-    if isinstance(value, _SCALARS) or not isinstance(content, str) or _is_json(content):
-        return Reply(text or _blocks(content), value)
-    # LangChain has fallen back on `str(value)`, as it does for a pydantic model. No script could parse that.
-    try:
-        plain = values.to_json(values.decode(values.encode(value)))
-    except values.UnrepresentableError:
-        return Reply(text, text)
-    return Reply(json.dumps(plain, ensure_ascii=False) if isinstance(plain, dict | list) else text, value)
-
-
-def _is_json(text: str) -> bool:
-    """Of an object or an array."""
-    try:
-        return isinstance(json.loads(text), dict | list)
-    except (ValueError, RecursionError):
-        return False
-
-
-def _blocks(content: str | list[Any]) -> str:
-    """For content that has no text, such as an image or an empty list."""
-    return "" if isinstance(content, str) else values.encode(content)

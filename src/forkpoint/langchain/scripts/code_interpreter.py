@@ -15,10 +15,11 @@ from forkpoint.langchain.branching.hints import Placement
 from forkpoint.langchain.scripts import options, subagents
 from forkpoint.langchain.scripts.calls import InnerCalls, describe
 from forkpoint.langchain.scripts.exposed import Exposed
-from forkpoint.langchain.scripts.middleware import Mode, ScriptMiddleware
+from forkpoint.langchain.scripts.middleware import Approvals, Mode, ScriptMiddleware
 from forkpoint.langchain.scripts.sessions import Sessions
 from forkpoint.langchain.scripts.subagents import TASK, Subagents
 from forkpoint.langchain.scripts.wrapped import Wrapped
+from forkpoint.languages import registry
 from forkpoint.tools.functions import as_tool, is_decorated
 from forkpoint.tools.tool import Tool
 from forkpoint.tools.toolbox import BRANCH, Toolbox
@@ -33,7 +34,7 @@ _TASK = dataclasses.replace(
 
 
 class CodeInterpreterMiddleware(ScriptMiddleware):
-    """Gives an agent a JavaScript interpreter that lives in its checkpointer.
+    """Gives an agent an interpreter that lives in its checkpointer.
 
     Args:
         memory_limit: Bytes for the whole heap.
@@ -50,6 +51,9 @@ class CodeInterpreterMiddleware(ScriptMiddleware):
         max_snapshot_bytes: A larger snapshot is not stored, so restoring takes longer. Nothing is lost.
         snapshot_signing_key: Signs the journal and its snapshots. What is not signed with it never runs.
         hint_placement: Where a branch's hint goes. See `HintMiddleware`.
+        language: Of the scripts: `"javascript"` or `"python"`. A thread keeps its language.
+        approvals: `"each"` asks about each call that needs approval. `"plan"` asks once, about all the calls
+            that the script would go on to make.
     """
 
     def __init__(
@@ -68,7 +72,10 @@ class CodeInterpreterMiddleware(ScriptMiddleware):
         max_snapshot_bytes: int | None = None,
         snapshot_signing_key: str | bytes | None = None,
         hint_placement: Placement = "history",
+        language: str = registry.DEFAULT,
+        approvals: Approvals = "each",
     ) -> None:
+        registry.latest(language)  # refuses one that is unknown or not installed
         if mode not in (None, "thread", "turn", "call"):
             raise UsageError(f'mode is "thread", "turn" or "call", not {mode!r:.80}.')
         if not isinstance(tool_name, str) or not tool_name:
@@ -96,9 +103,10 @@ class CodeInterpreterMiddleware(ScriptMiddleware):
                 limits=limits,
                 lifetime=mode or "thread",
                 console=capture_console,
-                repair=False,
+                language=language,
             ),
             sessions=Sessions(options.signing_key(snapshot_signing_key), max_snapshot_bytes or memory_limit),
+            approvals=approvals,
             hint_placement=hint_placement,
         )
 

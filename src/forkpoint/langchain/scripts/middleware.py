@@ -6,9 +6,9 @@ the handler, so that the tool can send the script's own calls down the same way.
 
 import contextlib
 import contextvars
-import dataclasses
-from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
-from typing import Annotated, Any, NamedTuple, NotRequired
+import functools
+from collections.abc import Awaitable, Callable, Coroutine, Iterator, Mapping, Sequence
+from typing import Annotated, Any, Literal, NamedTuple, NotRequired
 
 from langchain.agents.middleware import (
     AgentState,
@@ -25,24 +25,26 @@ from langgraph.errors import GraphInterrupt
 from langgraph.types import Command, Overwrite
 
 from forkpoint.agents.offer import Lifetime, Offer
-from forkpoint.driver.results import Result
-from forkpoint.driver.run import Setup
 from forkpoint.driver.world import current_world
 from forkpoint.errors import UsageError
 from forkpoint.langchain.blocking import block_on
 from forkpoint.langchain.branching.hints import HintMiddleware, Placement
 from forkpoint.langchain.internals import GraphTask, Write
-from forkpoint.langchain.journal import copies, fitness
-from forkpoint.langchain.scripts import pauses, seam, stopping
+from forkpoint.langchain.journal import fitness
+from forkpoint.langchain.scripts import seam, standing
+from forkpoint.langchain.scripts.abandoning import Abandonment, open_scripts
 from forkpoint.langchain.scripts.calls import Handler, InnerCalls
 from forkpoint.langchain.scripts.exposed import Exposed, always_asked
 from forkpoint.langchain.scripts.overlay import DEFERRED
-from forkpoint.langchain.scripts.sessions import Session, Sessions, Unreadable, home, untried
+from forkpoint.langchain.scripts.running import Visit, shown
+from forkpoint.langchain.scripts.sessions import Sessions, home, untried
+from forkpoint.langchain.scripts.standing import HEAD as HEAD
+from forkpoint.tools.tool import BadArguments
 from forkpoint.tools.toolbox import Toolbox
 
 Mode = Lifetime
+Approvals = Literal["each", "plan"]
 
-HEAD = "_forkpoint_head"
 _WITHHELD = "_forkpoint_withheld"
 _QUICKJS = "_quickjs_slot_id"
 
@@ -58,6 +60,7 @@ def _merged(old: dict[str, Any], new: dict[str, Any]) -> dict[str, Any]:
 
 class ScriptState(AgentState[Any]):
     _forkpoint_head: NotRequired[Annotated[str, PrivateStateAttr, _latest]]
+    _forkpoint_failed: NotRequired[Annotated[dict[str, Any], PrivateStateAttr, _latest]]
     _forkpoint_deferred: NotRequired[Annotated[dict[str, Any], PrivateStateAttr, _merged]]
     _forkpoint_memories: NotRequired[Annotated[dict[str, str], PrivateStateAttr, _merged]]
     _forkpoint_withheld: NotRequired[Annotated[list[str], PrivateStateAttr]]
@@ -87,7 +90,12 @@ class ScriptMiddleware(HintMiddleware):
     state_schema = ScriptState
     trace_policy = TracePolicy(process_inputs=omit_payload)
 
-    def __init__(self, *, offer: Offer, sessions: Sessions, hint_placement: Placement) -> None:
+    def __init__(
+        self, *, offer: Offer, sessions: Sessions, approvals: Approvals, hint_placement: Placement
+    ) -> None:
+        if approvals not in ("each", "plan"):
+            raise UsageError(f'approvals is "each" or "plan", not {approvals!r:.80}.')
+        self._plans = approvals == "plan"
         super().__init__(hint_placement=hint_placement)
         self._offer, self._sessions = offer, sessions
         self._tool_name, self._limits, self._mode = offer.name, offer.limits, offer.lifetime
@@ -96,11 +104,11 @@ class ScriptMiddleware(HintMiddleware):
         self._known: dict[int, Exposed] = {}
         self._prompts: dict[tuple[tuple[int, bool | None], ...], str] = {}
 
-        def run(code: str) -> ToolMessage:
-            return block_on(self._script(code))
+        def run(**arguments: Any) -> ToolMessage:
+            return block_on(self._script(arguments))
 
-        async def arun(code: str) -> ToolMessage:
-            return await self._script(code)
+        async def arun(**arguments: Any) -> ToolMessage:
+            return await self._script(arguments)
 
         self.tools = [
             StructuredTool(
@@ -130,16 +138,30 @@ class ScriptMiddleware(HintMiddleware):
     # A new turn
 
     def before_agent(self, state: Any, runtime: Any) -> dict[str, Any] | None:
-        if self._mode != "turn":
-            return None
-        # A host may invoke the agent again in the middle of a turn.
-        is_new = bool(state["messages"]) and isinstance(state["messages"][-1], HumanMessage)
-        if is_new and (kept := home.get()) and GraphTask(get_config(), sync=False).is_root:
-            kept.reset()
-        return {HEAD: ""} if state.get(HEAD) else None
+        abandoning = self._abandoning(state, sync=True)
+        return self._new_turn(state, block_on(abandoning) if abandoning else {})
 
     async def abefore_agent(self, state: Any, runtime: Any) -> dict[str, Any] | None:
-        return self.before_agent(state, runtime)
+        abandoning = self._abandoning(state, sync=False)
+        return self._new_turn(state, await abandoning if abandoning else {})
+
+    def _abandoning(self, state: Any, *, sync: bool) -> Coroutine[Any, Any, dict[str, Any]] | None:
+        if not (scripts := open_scripts(state, self._tool_name)) or not in_graph():
+            return None
+        if not (task := GraphTask(get_config(), sync=sync)).is_root:
+            return None
+        return Abandonment(task, state, self._offer, self.claim.signing_key).update(scripts)
+
+    def _new_turn(self, state: Any, update: dict[str, Any]) -> dict[str, Any] | None:
+        if self._mode != "turn":
+            return update or None
+        if (kept := home.get()) and GraphTask(get_config(), sync=False).is_root:
+            # A host may invoke the agent again in the middle of a turn.
+            if not (state["messages"] and isinstance(state["messages"][-1], HumanMessage)):
+                return update or None
+            if not (standing.failed_in(state | update) and current_world().is_revised()):
+                kept.reset()
+        return update | standing.without_variables(state | update) or None
 
     # The model's request
 
@@ -246,51 +268,27 @@ class ScriptMiddleware(HintMiddleware):
         calls.overlay.apply(calls.overlay.relevant(outer.earlier), ours=False)
         return outer, calls, self._exposed(outer.task, calls.overlay.state.get(_WITHHELD, ()))
 
-    async def _script(self, code: str) -> ToolMessage:
+    async def _script(self, arguments: dict[str, Any]) -> ToolMessage:
         outer, calls, exposed = self._inner_calls()
-        state, fresh = calls.overlay.state, self._mode == "call"
-        toolbox = self._toolbox(exposed, calls)
-        toolbox.tools = {name: current_world().adapt(tool) for name, tool in toolbox.tools.items()}
-        setup = Setup(toolbox=toolbox, limits=self._limits, keep_value=False)
-        head = "" if fresh else state.get(HEAD, "")
+        state, id = calls.overlay.state, outer.request.tool_call["id"]
         try:
-            async with self._sessions.open(calls, setup, code, head, self._mode) as session:
-                result, head = await _advance(session, calls, code)
-        except Unreadable as stop:
-            result, head = stop.result, stop.head
+            request = self._offer.read(arguments)
+        except BadArguments as error:
+            return ToolMessage(str(error), tool_call_id=id, name=self._tool_name, status="error")
+        toolbox_of = functools.partial(self._toolbox, exposed)
+        result, update = await Visit(self._offer, request, calls, toolbox_of, plans=self._plans).run(
+            self._sessions
+        )
 
-        outer.writes[:] = calls.overlay.merged() + ([] if fresh else [(HEAD, head)])
+        outer.writes[:] = [*calls.overlay.merged(), *update.items()]
         if state.get(_QUICKJS):
             outer.writes.append((_QUICKJS, ""))
             if self._mode == "thread" and any(self._is_our_reply(each) for each in state["messages"]):
                 result.notes.append("The interpreter was replaced: variables from earlier scripts are gone.")
-        if not self._offer.console:
-            result = dataclasses.replace(result, stdout="")
-        return ToolMessage(str(result), tool_call_id=outer.request.tool_call["id"], name=self._tool_name)
+        return ToolMessage(shown(result, self._offer), tool_call_id=id, name=self._tool_name)
 
     def _is_our_reply(self, message: object) -> bool:
         return isinstance(message, ToolMessage) and message.name == self._tool_name
-
-
-async def _advance(session: Session, calls: InnerCalls, code: str) -> tuple[Result, str]:
-    """To the script's end. A pause is raised."""
-    run, task = session.run, calls.task
-    findable = task.checkpointer is not None and not task.under_script and not run.world.deterministic
-    with copies.running(task.checkpointer.thread, run) if findable else contextlib.nullcontext():
-        ledger = await run.ledger()
-        answers = await task.answers([each.id for each in pauses.interrupts(calls, ledger)])
-        announcer = pauses.Announcer(calls, calls.request.runtime, ledger)
-        run.setup = dataclasses.replace(run.setup, listener=announcer.listen)
-        if ledger.held():
-            with pauses.keeping_questions_open():
-                await run.decide(pauses.decisions(calls, ledger, answers))
-        with stopping.when_abandoned(task, lambda: stopping.stop_run(run)):
-            result = await run.script(code, session.script_id)
-        waiting = pauses.interrupts(calls, await run.ledger()) if result.status == "paused" else None
-    head = session.close()
-    if waiting is not None:
-        raise calls.refused or GraphInterrupt(waiting)
-    return result, head
 
 
 def _after(earlier: list[Write] | None, task: GraphTask, request: ToolCallRequest, handler: Handler) -> Outer:

@@ -5,7 +5,7 @@ its tool is `once`, and a finished call is answered from its journal. `call_jour
 """
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from langchain.agents.middleware import ToolCallRequest
@@ -15,7 +15,7 @@ from langgraph.errors import GraphInterrupt, is_invalid_resume
 from langgraph.types import Command
 
 from forkpoint import values
-from forkpoint.driver.decisions import Decisions
+from forkpoint.driver.decisions import Decision, Decisions
 from forkpoint.driver.dispatcher import Dispatcher
 from forkpoint.driver.ledger import Ledger, OpenCall
 from forkpoint.driver.limits import Limits
@@ -24,14 +24,12 @@ from forkpoint.journal import Ask, Calls, Outcome
 from forkpoint.langchain.internals import GraphTask, Write, guards, interrupt_id
 from forkpoint.langchain.internals.hooks import Halt, NodeCall
 from forkpoint.langchain.internals.task import without_answers
-from forkpoint.langchain.scripts import attempts, call_journals, pauses
+from forkpoint.langchain.scripts import attempts, call_journals, pauses, reviews
 from forkpoint.langchain.scripts.attempts import Waiting
-from forkpoint.langchain.scripts.call_journals import CallJournal
+from forkpoint.langchain.scripts.call_journals import ID, CallJournal
 from forkpoint.langchain.scripts.scope import Scope, digest
 from forkpoint.tools.tool import AbortRun, Attempt, Tool
 from forkpoint.tools.toolbox import Toolbox
-
-_ID = 1
 
 
 class ModelCall(attempts.Calls):
@@ -43,7 +41,9 @@ class ModelCall(attempts.Calls):
         super().__init__(task, middleware, keeper.checkpointer)
         self._arrived, self._outer, self._world = arrived, outer, current_world()
         self._call = guards.as_edited(arrived.call, arrived.runtime.state)
-        self._ask = Ask(_ID, tool.name, values.encode(self._call["args"], "args"))
+        self._ask = Ask(ID, tool.name, values.encode(arrived.call["args"], "args"))
+        self._args = values.encode(self._call["args"], "args")
+        """After any edit at a guard that asked after the model's reply."""
         self._is_whole_task = keeper is task and task.is_one_call
         if self._is_whole_task:
             self._name, self._namespace = task.id, task.namespace
@@ -51,7 +51,7 @@ class ModelCall(attempts.Calls):
             own = digest(task.namespace, str(arrived.call["id"]))
             self._name, self._namespace = f"{task.id}.{own}", task.call_namespace(own)
         else:
-            own = outer.name_for(task.graph if not task.is_root else "", tool.name, self._ask.args)
+            own = outer.name_for(task.graph if not task.is_root else "", tool.name, self._args)
             self._name, self._namespace = f"{keeper.id}.{own}", f"{outer.namespace}|call:{own}"
 
         request = ToolCallRequest(
@@ -73,6 +73,7 @@ class ModelCall(attempts.Calls):
             # A guard that asks at the call does so in place of the driver.
             approval=self._was_approved or (not modes and tool.approval),
         )
+        self._has_guard = bool(modes)
         self._holds = 0
         self._finished: tuple[Any, list[Write]] | None = None
 
@@ -97,6 +98,7 @@ class ModelCall(attempts.Calls):
             namespace=self._namespace,
             renamed=await self.task.former_ids(self._call["id"]) if self._is_whole_task else (),
             going_back=self._outer.memories is None and self.task.superseded,
+            read_only=self._tool.read_only,
         )
         try:
             async with opened as journal:
@@ -111,7 +113,10 @@ class ModelCall(attempts.Calls):
         if journal.decided is None:
             self._count_holds(journal)
             raise self.refused or GraphInterrupt(pauses.interrupts(self, journal.ledger))
-        return self._reply(*journal.decided)
+        reply = self._reply(*journal.decided)
+        # A guard tells the model of an edit itself.
+        edits = [] if self._has_guard or journal.decided[1] else journal.ledger.tally.edits
+        return self._with_messages(reply, lambda each: _with_notice(each, edits[-1])) if edits else reply
 
     async def _advance(self, journal: CallJournal) -> None:
         ledger, toolbox = journal.ledger, Toolbox([self._tool], ())
@@ -134,11 +139,14 @@ class ModelCall(attempts.Calls):
                 answers = await self.task.answers([each.id for each in pauses.interrupts(self, ledger)])
                 with pauses.keeping_questions_open():
                     await decide(pauses.decisions(self, ledger, answers))
-            if ledger.next_call_id == _ID:
+            if ledger.next_call_id == ID:
                 await dispatcher.start([self._ask])
                 # From here on the approval is the ledger's, which has a branch ask for its own.
                 if journal.is_new and self._was_approved:
-                    await decide(Decisions(approve=[str(_ID)]))
+                    is_edited = self._call is not self._arrived.call
+                    decision = Decision("edit", self._call["args"]) if is_edited else Decision("approve")
+                    by = reviews.decided_by(self._arrived.runtime.state, self._call)
+                    await decide(Decisions.of([(str(ID), decision)], by=by))
             while not dispatcher.idle:
                 await dispatcher.start()
                 if not dispatcher.idle:
@@ -169,7 +177,8 @@ class ModelCall(attempts.Calls):
         config = runtime.config.copy()
         config["configurable"], state = settings, runtime.state
         # Edited at the driver's question, or its names were converted: what was judged is what runs.
-        if attempt.args != self._ask.args or values.encode(args) != attempt.args:
+        args = resumed.args(args)
+        if values.encode(args) != self._args:
             call = ToolCall(**{**self._call, "args": args})
             state = guards.without_edits(state)
         runtime = dataclasses.replace(runtime, config=config, state=state)
@@ -186,16 +195,23 @@ class ModelCall(attempts.Calls):
                 self._outer, resumed=not attempt.is_first
             )
         except GraphInterrupt as pause:
-            raise self.pause(resumed.paused(pause.args[0])) from None
+            raise self.pause(resumed.paused(pause.args[0], args)) from None
         except Exception as error:
             if is_invalid_resume(error):
                 self.refused = error
                 raise self.pause(resumed.before or Waiting(resumed.namespace, [], [])) from None
+            self._count_effect()
             # LangGraph ends the agent, and the next invocation finds the call as a crash would leave it.
             # The dispatcher raises the inner one, which tells `run` that this is no failure of the journal.
             raise AbortRun(AbortRun(error)) from None
         self._finished = output, writes
+        if not (isinstance(output, ToolMessage) and output.status == "error"):
+            self._count_effect()
         return self._packed(output, writes) if self._keeper.checkpointer else ""
+
+    def _count_effect(self) -> None:
+        if not self._tool.read_only:
+            self._outer.count_effect(self._tool.name)
 
     def _packed(self, output: Any, writes: list[Write]) -> str:
         try:
@@ -206,6 +222,11 @@ class ModelCall(attempts.Calls):
 
     def _reply(self, outcome: Outcome, by_person: bool) -> Any:
         value = values.decode(outcome.value)
+        if by_person and self._has_guard and (isinstance(value, str) or not outcome.ok):  # in its own words
+            said = value if outcome.ok else value["message"].partition(" was rejected: ")[2]
+            return guards.answer_message(
+                self._call, {"type": "respond" if outcome.ok else "reject", "message": said}
+            )
         if not outcome.ok:
             return self._message(value["message"], status="error")
         if by_person:
@@ -216,12 +237,16 @@ class ModelCall(attempts.Calls):
 
     def _readdressed(self, output: Any) -> Any:
         """A sub-agent that stores nothing has asked its model again, and got another id for the same call."""
+        address = {"tool_call_id": self._call["id"]}
+        return self._with_messages(output, lambda message: message.model_copy(update=address))
+
+    def _with_messages(self, output: Any, change: Callable[[ToolMessage], ToolMessage]) -> Any:
         if isinstance(output, ToolMessage):
-            return output.model_copy(update={"tool_call_id": self._call["id"]})
+            return change(output)
         if isinstance(output, list):
-            return [self._readdressed(each) for each in output]
+            return [self._with_messages(each, change) for each in output]
         if isinstance(output, Command) and isinstance(output.update, dict) and "messages" in output.update:
-            update = output.update | {"messages": self._readdressed(output.update["messages"])}
+            update = output.update | {"messages": self._with_messages(output.update["messages"], change)}
             return dataclasses.replace(output, update=update)
         return output
 
@@ -230,3 +255,11 @@ class ModelCall(attempts.Calls):
 
     def _count_holds(self, journal: CallJournal) -> None:
         self._holds = sum(len(entry.held) for entry in journal.entries if isinstance(entry, Calls))
+
+
+def _with_notice(message: ToolMessage, edit: str) -> ToolMessage:
+    """Or the model would report the arguments that it had asked for."""
+    notice = f"{edit} The call ran with the new arguments. Do not make the original call again."
+    if isinstance(message.content, str):
+        return message.model_copy(update={"content": f"{message.content}\n\n{notice}"})
+    return message.model_copy(update={"content": [*message.content, {"type": "text", "text": notice}]})

@@ -1,5 +1,6 @@
 """The graph's state as a script's calls see it: with what its earlier calls wrote."""
 
+import copy
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -21,6 +22,11 @@ class Overlay:
         self.channels = dict(task.channels)
         self.state = dict(state)
         self._writes: list[Write] = []
+
+    def copy(self) -> "Overlay":
+        twin = copy.copy(self)
+        twin._writes = []
+        return twin
 
     def relevant(self, writes: Sequence[Write]) -> list[Write]:
         """Messages are left out, as nothing may come between a tool call and its result."""

@@ -5,20 +5,22 @@ has the fields of both modes of `HumanInTheLoopMiddleware`, so that code written
 """
 
 import contextlib
-from collections.abc import Iterator, Sequence
-from typing import Any
+import functools
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
 
 from langgraph.config import get_config
 from langgraph.prebuilt import ToolRuntime
 from langgraph.types import Interrupt
+from pydantic import ValidationError
 
 from forkpoint import journal
-from forkpoint.driver.decisions import TYPES, VERBS, Decision, Decisions, check_by, require_fit
+from forkpoint.driver.decisions import MAX_BY_CHARS, TYPES, VERBS, Decision, Decisions, check_by, require_fit
 from forkpoint.driver.ledger import Ledger, OpenCall
 from forkpoint.errors import ConflictError, UsageError
 from forkpoint.journal import Entry
 from forkpoint.langchain.internals import GraphTask, guards, hooks
-from forkpoint.langchain.scripts.attempts import Calls
+from forkpoint.langchain.scripts.attempts import Calls, Waiting
 
 _UNCERTAIN = (
     "This call was running when its process stopped, and may have taken effect. Find out, then answer "
@@ -32,7 +34,10 @@ def interrupts(calls: Calls, ledger: Ledger) -> list[Interrupt]:
 
 def questions(calls: Calls, ledger: Ledger, call: OpenCall) -> list[Interrupt]:
     if call.detail:
-        return calls.waiting(call.detail).interrupts
+        waiting = calls.waiting(call.detail)
+        return [
+            _with_repeat(each, call) if each is at_guard(waiting) else each for each in waiting.interrupts
+        ]
     id, args = calls.question_id(ledger, call), call.pending().args
     if call.reason == "branch":
         return [Interrupt({"type": "branch", "values": args["values"]}, id)]
@@ -42,16 +47,18 @@ def questions(calls: Calls, ledger: Ledger, call: OpenCall) -> list[Interrupt]:
                 {"type": "uncertain_call", "name": call.tool, "args": args, "description": _UNCERTAIN}, id
             )
         ]
-    value = {
+    own: dict[str, Any] = {
         "type": "tool_approval",
         "tool_call_id": calls.tool_call_id(call.id),
         "name": call.tool,
         "args": args,
         "description": f"Tool execution requires approval\n\nTool: {call.tool}\nArgs: {args}",
     }
-    allowed = _allowed(calls, call)
-    schema = guards.answer_schema(tuple(allowed), call.tool)
-    return [as_batch_of_one(Interrupt(value, id, response_schema=schema), allowed)]
+    guards_own, allowed = calls.guards_question(call), allowed_for(calls, call.tool)
+    value, is_batched = guards_own or (own, True)
+    schema = guards.answer_schema(allowed, value["name"], calls.tool_for(call.tool) if guards_own else None)
+    asked = _with_repeat(Interrupt(value, id, response_schema=schema), call)
+    return [as_batch_of_one(asked, allowed) if is_batched else asked]
 
 
 def as_batch_of_one(asked: Interrupt, allowed: Sequence[str]) -> Interrupt:
@@ -68,23 +75,41 @@ def is_approval(asked: Interrupt) -> bool:
     return isinstance(asked.value, dict) and asked.value.get("type") == "tool_approval"
 
 
+def at_guard(waiting: Waiting) -> Interrupt | None:
+    """The question of a call that has paused itself, if one of its guards asks that."""
+    own = (each for each in waiting.interrupts if each.id == waiting.own_id and is_approval(each))
+    return next((each for each in own if guards.allowed_by(each.response_schema)), None)
+
+
+def fits_a_plan(call: OpenCall) -> bool:
+    """No plan covers a call with a question of its own, or one whose arguments hold a made-up result."""
+    return call.reason == "approval" and not call.detail and journal.STAND_IN not in call.args
+
+
+class _Answered(NamedTuple):
+    id: str
+    decision: Decision | None
+    passed_on: str | None
+    """The answers for the call's own questions, which it gets when it runs again."""
+    people: list[str]
+
+
 def decisions(calls: Calls, ledger: Ledger, answers: dict[str, Any]) -> Decisions:
-    """Raises UsageError, before anything is recorded, for an answer that does not fit."""
-    passed_on: dict[str, str] = {}
-    decided: list[tuple[str, Decision]] = []
-    people: set[str] = set()
-    for call in ledger.held():
-        asked = questions(calls, ledger, call)
-        given = {each.id: answers[each.id] for each in asked if each.id in answers}
-        for question in asked:
-            if question.id in given and _takes_decisions(question):
-                people.update(_people_in(given[question.id]))
-        if call.detail:  # the call checks those itself
-            if given or calls.revisits(ledger, calls.waiting(call.detail)):
-                passed_on[str(call.id)] = calls.pack(given)
-        elif given:
-            decided.append((str(call.id), _decision(asked[0], call.reason, given[asked[0].id])))
-    return Decisions.of(decided, answers=passed_on, by=", ".join(sorted(people)) or None)
+    """Raises ValueError, before anything is recorded, for an answer that does not fit."""
+    return _together(_answered(calls, ledger, answers))
+
+
+def decisions_by_person(calls: Calls, ledger: Ledger, answers: dict[str, Any]) -> list[Decisions]:
+    """The same, apart for each person, so that the record says who made which."""
+    grouped: dict[str | None, list[_Answered]] = {}
+    for each in _answered(calls, ledger, answers):
+        grouped.setdefault(named(each.people), []).append(each)
+    return [_together(group) for group in grouped.values()]
+
+
+def named(people: Iterable[str]) -> str | None:
+    """For `by`."""
+    return ", ".join(sorted(set(people)))[:MAX_BY_CHARS] or None
 
 
 def fit_to_guard(question: Any, answer: Any) -> Any:
@@ -99,7 +124,8 @@ def fit_to_guard(question: Any, answer: Any) -> Any:
                     f"This question is about {len(reviews)} call(s). "
                     'Answer {"decisions": [...]} with one decision for each, in order.'
                 )
-            return {"decisions": [_fit_to_review(*each) for each in zip(reviews, given, strict=True)]}
+            by = {"by": answer["by"]} if people_in(answer) and answer.get("by") else {}
+            return {"decisions": [by | _fit_to_review(*each) for each in zip(reviews, given, strict=True)]}
     return answer
 
 
@@ -116,7 +142,7 @@ def keeping_questions_open() -> Iterator[None]:
     """Around recording answers. One that is refused must not fail the call, or the sub-agent that made it."""
     try:
         yield
-    except UsageError as error:
+    except (UsageError, ValidationError) as error:
         hooks.keep_question_open(error)
         raise
 
@@ -124,7 +150,11 @@ def keeping_questions_open() -> Iterator[None]:
 class Announcer:
     """Puts each new question in the `custom` stream at once. Its interrupt waits for the calls beside it."""
 
-    def __init__(self, calls: Calls, runtime: ToolRuntime[Any, Any], ledger: Ledger) -> None:
+    def __init__(
+        self, calls: Calls, runtime: ToolRuntime[Any, Any], ledger: Ledger, *, plans: bool = False
+    ) -> None:
+        """With `plans`, approvals are not asked for one by one."""
+        self._plans = plans
         self._calls, self._runtime, self._ledger = calls, runtime, ledger.clone()
         self._told = {each.id for each in interrupts(calls, ledger)}
 
@@ -136,11 +166,75 @@ class Announcer:
                 self.tell(self._ledger, [self._ledger.calls[hold.id] for hold in entry.held])
 
     def tell(self, ledger: Ledger, held: Sequence[OpenCall]) -> None:
-        for question in (each for call in held for each in questions(self._calls, ledger, call)):
+        apart = [call for call in held if not (self._plans and fits_a_plan(call))]
+        self.announce([each for call in apart for each in questions(self._calls, ledger, call)])
+
+    def announce(self, asked: Sequence[Interrupt]) -> None:
+        for question in asked:
             if question.id not in self._told:
                 self._told.add(question.id)
                 about = {"id": question.id, "value": question.value, "eval_id": self._runtime.tool_call_id}
                 self._runtime.stream_writer({"type": "interrupt", **about})
+
+
+def _answered(calls: Calls, ledger: Ledger, answers: dict[str, Any]) -> list[_Answered]:
+    found = []
+    for call in ledger.held():
+        asked = questions(calls, ledger, call)
+        given = {each.id: answers[each.id] for each in asked if each.id in answers}
+        people = [by for each in asked if _takes_decisions(each) for by in people_in(given.get(each.id))]
+        if not call.detail:
+            if given:
+                if call.reason == "approval" and calls.guards_question(call):
+                    _check_as_guard(calls, call, asked[0], given[asked[0].id])
+                decision = _decision(asked[0], call.reason, given[asked[0].id])
+                found.append(_Answered(str(call.id), decision, None, people))
+            continue
+        waiting = calls.waiting(call.detail)
+        if (question := at_guard(waiting)) and question.id in given:
+            _check_as_guard(calls, call, question, given[question.id])
+            verb, value = decision = Decision.read(given[question.id])
+            if verb in ("reject", "results"):
+                found.append(_Answered(str(call.id), decision, None, people))
+                continue
+            if verb == "edit" and waiting.args is not None:
+                unseen = {key: each for key, each in call.pending().args.items() if key not in waiting.args}
+                found.append(
+                    _Answered(str(call.id), Decision(verb, unseen | value), calls.pack(given), people)
+                )
+                continue
+        if given or calls.revisits(ledger, waiting):  # the call checks those itself
+            found.append(_Answered(str(call.id), None, calls.pack(given), people))
+    return found
+
+
+def _together(answered: Sequence[_Answered]) -> Decisions:
+    return Decisions.of(
+        [(each.id, each.decision) for each in answered if each.decision],
+        answers={each.id: each.passed_on for each in answered if each.passed_on},
+        by=named(person for each in answered for person in each.people),
+    )
+
+
+def _check_as_guard(calls: Calls, call: OpenCall, question: Interrupt, answer: Any) -> None:
+    allowed, name = guards.allowed_by(question.response_schema), question.value["name"]
+    fit = functools.partial(fit_to_guard, question.value)
+    guards.check_answer(allowed, name, calls.tool_for(call.tool), answer, fit)
+
+
+def _with_repeat(asked: Interrupt, call: OpenCall) -> Interrupt:
+    if call.repeats is None:
+        return asked
+    warning = f"This repeats call {call.repeats}, which a failed script has made already."
+    value = asked.value | {
+        "repeats": str(call.repeats),
+        "description": f"{warning}\n\n{asked.value['description']}",
+    }
+    if "action_requests" in value:
+        value["action_requests"] = [
+            each | {"description": value["description"]} for each in value["action_requests"]
+        ]
+    return Interrupt(value, asked.id, response_schema=asked.response_schema)
 
 
 def _decision(question: Interrupt, reason: str, answer: Any) -> Decision:
@@ -198,17 +292,18 @@ def _takes_decisions(question: Interrupt) -> bool:
     )
 
 
-def _people_in(answer: Any) -> list[str]:
+def people_in(answer: Any) -> list[str]:
     """Whoever an answer says has decided, with `"by"`."""
     if not isinstance(answer, dict):
         return []
     check_by(by := answer.get("by"))
     batch = answer["decisions"] if isinstance(answer.get("decisions"), list) else []
-    return [*([by] if by else []), *(person for each in batch for person in _people_in(each))]
+    return [*([by] if by else []), *(person for each in batch for person in people_in(each))]
 
 
-def _allowed(calls: Calls, call: OpenCall) -> list[str]:
-    """If a guard names the tool too, this question stands for the guard's, and allows what that does."""
-    rules = [rule["allowed_decisions"] for _, rule in guards.rules_for(calls.middleware, call.tool)]
+def allowed_for(calls: Calls, tool: str) -> list[str]:
+    """The types of answer to the driver's question. It stands for a guard's, and allows what guards do."""
+    name = own.name if (own := calls.tool_for(tool)) else tool
+    rules = [rule["allowed_decisions"] for _, rule in guards.rules_for(calls.middleware, name)]
     types = [TYPES[verb] for verb in VERBS["approval"]]
     return [type for type in types if all(type in rule for rule in rules)] or ["reject"]

@@ -8,7 +8,7 @@ from langgraph.pregel import Pregel
 
 from forkpoint.errors import ConflictError, NotFoundError, UsageError
 from forkpoint.langchain.branching.parts import saver_of, thread_of
-from forkpoint.langchain.scripts.middleware import HEAD
+from forkpoint.langchain.scripts.standing import FAILED, HEAD
 
 
 async def reset_interpreter(agent: Pregel[Any, Any, Any, Any], config: RunnableConfig) -> None:
@@ -30,6 +30,6 @@ async def reset_interpreter(agent: Pregel[Any, Any, Any, Any], config: RunnableC
             "message, and then reset the interpreter."
         )
     if is_async:
-        await agent.aupdate_state(config, {HEAD: ""})
+        await agent.aupdate_state(config, {HEAD: "", FAILED: {}})
     else:
-        await asyncio.to_thread(agent.update_state, config, {HEAD: ""})
+        await asyncio.to_thread(agent.update_state, config, {HEAD: "", FAILED: {}})

@@ -4,6 +4,7 @@ import contextlib
 import contextvars
 import hashlib
 import itertools
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -24,13 +25,21 @@ class Scope:
     """The call's. It is the same at every attempt."""
     memories: memory.Memories | None = None
     """None directly around the outermost agent's script, since each of its calls has its own."""
+    effects: tuple[Counter[str], ...] = ()
+    """By tool, the effects of the sub-agents under this call, and then of those under each call around it."""
     _counts: dict[str, Iterator[int]] = field(default_factory=dict)
 
     def inner(self, task: GraphTask, namespace: str, state: Any) -> "Scope":
         """For a call that is made within this one. `state` is that of the agent that makes it."""
         heads = state.get(MEMORIES) if isinstance(state, Mapping) else None
         memories = self.memories or memory.Memories(task, namespace, heads or {})
-        return Scope(self.signing_key, task if task.checkpointer else self.keeper, namespace, memories)
+        keeper = task if task.checkpointer else self.keeper
+        return Scope(self.signing_key, keeper, namespace, memories, (Counter(), *self.effects))
+
+    def count_effect(self, tool: str) -> None:
+        """For a call that was made within this one."""
+        for counts in self.effects:
+            counts[tool] += 1
 
     async def remembered(self, outer: "Scope", *, resumed: bool) -> list[Write]:
         """What the outermost call writes to the graph's state about its sub-agents' memories."""

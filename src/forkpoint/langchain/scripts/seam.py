@@ -26,8 +26,9 @@ from forkpoint.errors import BusyError, StoreError, UsageError
 from forkpoint.langchain.blocking import block_on
 from forkpoint.langchain.internals import GraphTask, guards, hooks, memory
 from forkpoint.langchain.internals.hooks import Halt, NodeCall
-from forkpoint.langchain.scripts import pauses, scope
-from forkpoint.langchain.scripts.calls import describe, is_task_tool, with_once
+from forkpoint.langchain.scripts import pauses, reviews, scope
+from forkpoint.langchain.scripts.calls import describe, is_approved
+from forkpoint.langchain.scripts.effect_classes import classified, is_task_tool
 from forkpoint.langchain.scripts.exposed import Exposed, uncallable
 from forkpoint.langchain.scripts.model_calls import ModelCall
 from forkpoint.langchain.scripts.replacements import require_same_options
@@ -46,7 +47,8 @@ class Claim(NamedTuple):
 def install() -> None:
     hooks.around_tool_calls(_serve, _aserve)
     hooks.around_tools(lambda: scope.current.get() is not None, require_same_options)
-    hooks.fit_answers_to_guards(_in_our_agent, pauses.fit_to_guard)
+    hooks.fit_answers_to_guards(_in_our_agent, pauses.fit_to_guard, _heard)
+    hooks.let_approved_calls_pass(is_approved)
     hooks.notice_ctrl_c()
     memory.follow_timelines()
 
@@ -81,6 +83,14 @@ def _in_our_agent() -> bool:
         return _about(GraphTask(get_config(), sync=False).node).claim is not None
     except (UsageError, RuntimeError, TypeError):
         return False
+
+
+def _heard(question: Any, answer: Any) -> None:
+    if "review_configs" in question:
+        config = get_config()
+        task = GraphTask(config, sync=GraphTask(config, sync=False).under_invoke)
+        owner = scope.current.get() or _about(task.node).claim
+        reviews.note(task, owner.signing_key if owner else None, question, answer)
 
 
 def _serve(arrived: NodeCall) -> Any:
@@ -170,7 +180,7 @@ class _Call:
             needs_journal = has_options and current_world().is_revised()
         elif self._direct:
             is_guarded = bool(guards.rules_for(self._node.middleware, self._arrived.call["name"]))
-            needs_journal = has_options or tool.once or is_guarded or is_task_tool(own)
+            needs_journal = has_options or tool.once or bool(tool.revert) or is_guarded or is_task_tool(own)
         else:
             needs_journal = has_options or tool.once or not self.task.is_root
         if not needs_journal:
@@ -197,6 +207,8 @@ class _Call:
     @contextlib.contextmanager
     def keyed(self, key: str) -> Iterator[Scope]:
         inner = self.outer.inner(self.task, self.task.namespace, self._arrived.runtime.state)
+        if not self._direct and not self._tool().read_only:
+            self.outer.count_effect(self._effective["name"])
         token = serving.set(CurrentCall(id=str(self._arrived.call["id"]), idempotency_key=key))
         try:
             with inner.entered():
@@ -211,7 +223,7 @@ class _Call:
             # Middleware may yet supply it. If none does, the tool node tells the model.
             return Tool(name=name if name.isprintable() and name else ascii(name), invoke=uncallable)
         if name not in node.tools:
-            tool = with_once(describe(Exposed(own), as_text=False), own, node.middleware)
+            tool = classified(describe(Exposed(own), as_text=False), own, node.middleware)
             node.tools[name] = dataclasses.replace(tool, name=name, alias=None)  # as the model knows it
         tool = node.tools[name]
         return current_world().adapt(tool) if _has_options(tool) else tool  # a workflow may predate them

@@ -17,19 +17,19 @@ from langchain_core.messages import AIMessage
 from langchain_core.runnables import RunnableConfig
 from langgraph.errors import GraphBubbleUp
 
-from forkpoint import journal
-from forkpoint.driver import idle
+from forkpoint.driver import idle, scripts
 from forkpoint.driver.results import Failure, Result
 from forkpoint.driver.run import Run, Setup
 from forkpoint.driver.world import World, current_world
 from forkpoint.errors import StoreError
-from forkpoint.journal import Calls, End, Fork, Open, Paused, Script
+from forkpoint.journal import Calls, End, Fork, Paused, Script
 from forkpoint.langchain.internals import GraphTask, rivals
 from forkpoint.langchain.journal import copies, fitness, ownership
 from forkpoint.langchain.journal.records import Checkpointer, Damaged, Records, damaged
 from forkpoint.langchain.journal.segments import Head, Place, SegmentJournal, first_record
-from forkpoint.langchain.scripts.calls import InnerCalls
-from forkpoint.store.base import Snapshot
+from forkpoint.langchain.scripts.calls import InnerCalls, approval_id
+from forkpoint.langchain.scripts.standing import failed_in
+from forkpoint.store.base import Snapshot, first_position
 from forkpoint.store.memory import MemoryJournal
 
 _logger = logging.getLogger("forkpoint")
@@ -39,7 +39,7 @@ _logger = logging.getLogger("forkpoint")
 class Home:
     """The interpreter of the outermost agent, across invocations, whatever checkpointer it has.
 
-    To move it elsewhere, carry `await run.export()` as `base`, with `script` and `effects`.
+    To move it elsewhere, carry `await run.export()` as `base`, with `script`, `effects` and `plans`.
     """
 
     base: Sequence[Snapshot] = ()
@@ -48,9 +48,11 @@ class Home:
     effects: list[str] = field(default_factory=list)
     """What that script's calls wrote to the graph's state, which the graph gets when the script ends."""
     run: Run | None = None
+    plans: dict[str, str] = field(default_factory=dict)
+    """Those that a person was shown of that script."""
 
     def reset(self) -> None:
-        self.base, self.script, self.effects, self.run = (), "", [], None
+        self.base, self.script, self.effects, self.run, self.plans = (), "", [], None, {}
 
 
 home: contextvars.ContextVar[Home | None] = contextvars.ContextVar("forkpoint_home", default=None)
@@ -65,11 +67,30 @@ class _InMemory(str):
         return self
 
 
+class Shelf:
+    """Texts that are kept beside a script's journal, and last as long. Each is written once."""
+
+    def __init__(self, place: Records | dict[str, str]) -> None:
+        self._place = place
+
+    async def get(self, name: str) -> str | None:
+        if isinstance(self._place, dict):
+            return self._place.get(name)
+        return next((row.decode() for row in await self._place.read(name)), None)
+
+    async def put(self, name: str, text: str) -> None:
+        if isinstance(self._place, dict):
+            self._place[name] = text
+        else:
+            await self._place.append(name, 0, text.encode(), contested=False)
+
+
 class Session(NamedTuple):
     run: Run
     script_id: str
     close: Callable[[], str]
     """Call once the script has ended or paused. Returns the head for the graph's state."""
+    shelf: Shelf
 
 
 class _Cached(NamedTuple):
@@ -108,17 +129,18 @@ class Sessions:
 
     @contextlib.asynccontextmanager
     async def open(
-        self, calls: InnerCalls, setup: Setup, code: str, head: str, mode: str
+        self, calls: InnerCalls, setup: Setup, code: str, head: str, mode: str, *, afresh: bool
     ) -> AsyncIterator[Session]:
         """The interpreter at `head`, or an empty one, with what this script has done so far.
 
         Nobody else advances the script until the block ends. Raises BusyError if another worker is at it. If
         the journal cannot be used, raises `Unreadable`, or StoreError where another worker might yet use it.
+        With `afresh` the script gets no variables, and needs only the record of a failed script.
         """
         task, world, fresh = calls.task, current_world(), mode == "call"
         if task.is_root and (kept := home.get()) is not None:
             try:
-                yield await _at_home(kept, calls, world, setup, fresh=fresh)
+                yield await _at_home(kept, calls, world, setup, fresh=fresh, afresh=afresh)
             except StoreError as error:
                 raise Unreadable(error, head, begun=True) from error
         elif (checkpointer := task.checkpointer) is not None:
@@ -132,7 +154,7 @@ class Sessions:
             held = _InMemory("in memory")
             held.run = head.run if isinstance(head, _InMemory) else Run(MemoryJournal(), world, setup)
             held.run.move(held.run.journal, setup)
-            yield Session(held.run, task.id, lambda: held)
+            yield Session(held.run, task.id, lambda: held, Shelf({}))
 
     async def _stored(
         self,
@@ -184,7 +206,7 @@ class Sessions:
         if not (begun or cached or world.deterministic) and not store.entries:
             await run.ledger()  # a worker that cannot read the heap must not leave a row that others cannot
         if store.position == 0:
-            await store.append(1, Open(world.now(), journal.FORMAT, world.latest_runtime(), world.token()))
+            await store.append(1, scripts.opening(world, setup))
         elif not begun or cut is not None:
             await store.append(store.position + 1, Fork(world.now(), world.token()))
         store.before_first_call = task.checkpoint_stored
@@ -204,7 +226,7 @@ class Sessions:
                     self._cache.popitem(last=False)
             return str(reached)
 
-        return Session(run, script_id, close)
+        return Session(run, script_id, close, Shelf(records))
 
     async def _take(
         self, checkpointer: Checkpointer, store: SegmentJournal, place: Place, world: World
@@ -248,10 +270,21 @@ async def _stopping_cleanly(calls: InnerCalls, checkpointer: Checkpointer, head:
 
 def _require_its_pause(store: SegmentJournal, calls: InnerCalls) -> None:
     """Where no lease vouches for a journal, as in a fork, the questions that the thread waits at do."""
-    if asked := rivals.questions_from_within(calls.task):
-        holds = [hold for entry in store.entries if isinstance(entry, Calls) for hold in entry.held]
-        known = {each.id for hold in holds if hold.detail for each in calls.waiting(hold.detail).interrupts}
-        if asked - known and all(hold.detail for hold in holds):
+    if not (asked := rivals.questions_from_within(calls.task)):
+        return
+    holds = [hold for entry in store.entries if isinstance(entry, Calls) for hold in entry.held]
+    known = {each.id for hold in holds if hold.detail for each in calls.waiting(hold.detail).interrupts}
+    if script := _script(store):
+        known |= {approval_id(script.id, hold.id) for hold in holds}
+    for id, value in asked.items():
+        match value:
+            case {"type": "plan", "calls": list(lines), "left_out": list(others)} if id not in known:
+                # A line for a call that is waiting already has that call's number.
+                waiting = {line["id"] for line in lines + others if line["id"].isdigit()}
+                is_there = waiting <= {str(hold.id) for hold in holds}
+            case _:
+                is_there = id in known or any(hold.reason != "approval" for hold in holds)
+        if not is_there:
             raise damaged("it ends before the pause that the thread is waiting at")
 
 
@@ -290,18 +323,23 @@ async def _cut(
     return None
 
 
-async def _at_home(kept: Home, calls: InnerCalls, world: World, setup: Setup, *, fresh: bool) -> Session:
+async def _at_home(
+    kept: Home, calls: InnerCalls, world: World, setup: Setup, *, fresh: bool, afresh: bool
+) -> Session:
     messages: list[Any] = calls.request.state["messages"]
     asked_in = next((each.id for each in reversed(messages) if isinstance(each, AIMessage)), "")
     script_id = f"{asked_in}:{calls.request.tool_call['id']}"
-    if kept.script != script_id and fresh:
-        kept.reset()
+    if kept.script != script_id and (fresh or afresh):
+        has_record = kept.run and failed_in(calls.overlay.state) and world.is_revised()
+        # A journal that continue-as-new has carried over cannot go back to having no variables.
+        if not (kept.run and has_record) or (afresh and first_position(kept.run.journal)):
+            kept.reset()
     run = kept.run = kept.run or Run(MemoryJournal(kept.base), world, setup)
     run.setup = setup
     if kept.script != script_id:
-        kept.script, kept.effects = script_id, []
+        kept.script, kept.effects, kept.plans = script_id, [], {}
         if (await run.ledger()).script is not None:  # the user walked away from it
             await run.cancel()
     calls.restore(kept.effects)
     calls.keep = lambda call, effect: kept.effects.append(effect)
-    return Session(run, script_id, lambda: "")
+    return Session(run, script_id, lambda: "", Shelf(kept.plans))

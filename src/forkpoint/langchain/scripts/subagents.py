@@ -9,9 +9,10 @@ from typing import Any
 from deepagents.middleware.subagents import SUBAGENT_RESPONSE_FORMAT_CONFIG_KEY
 from langchain.agents.structured_output import AutoStrategy
 
-from forkpoint.langchain.scripts.calls import TASK as TASK
+from forkpoint.driver.dispatcher import describe_exception
 from forkpoint.langchain.scripts.calls import InnerCalls
-from forkpoint.langchain.scripts.calls import is_task_tool as is_task_tool
+from forkpoint.langchain.scripts.effect_classes import TASK as TASK
+from forkpoint.langchain.scripts.effect_classes import is_task_tool as is_task_tool
 from forkpoint.langchain.scripts.exposed import Exposed, uncallable
 from forkpoint.tools.signatures import Schema
 from forkpoint.tools.tool import Attempt, BadArguments, CallFailed, CallPaused, Tool, schema_validator
@@ -37,7 +38,8 @@ def signature(name: str, type_field: str, *, with_schema: bool) -> Tool:
     }
 
     def validate(args: dict[str, Any]) -> dict[str, Any]:
-        args = {type_field if key == "subagent_type" else key: v for key, v in args.items() if v is not None}
+        spellings = {"subagent_type": type_field, "response_schema": "responseSchema"}
+        args = {spellings.get(key, key): value for key, value in args.items() if value is not None}
         schema_validator(schema)(args)
         if "responseSchema" in args:
             _check_schema(args["responseSchema"])
@@ -55,7 +57,9 @@ class Subagents:
         self._slots = asyncio.Semaphore(concurrency)
 
     def serve(self, listed: Tool) -> Tool:
-        return dataclasses.replace(listed, invoke=self._invoke)
+        """Running a sub-agent is no effect in itself. The sub-agent's own calls may be."""
+        self._calls.delegating.add(listed.name)
+        return dataclasses.replace(listed, invoke=self._invoke, read_only=True)
 
     async def _invoke(self, args: dict[str, Any], attempt: Attempt) -> Any:
         async with self._slots:
@@ -69,7 +73,11 @@ class Subagents:
                 raise
             except Exception as error:
                 self._tell(attempt, "error", duration_ms=attempt.world.now() - started, error=str(error))
-                raise
+                if attempt.id not in self._calls.have_delegated:
+                    raise
+                # A repair must not simply start it again, since it would repeat what it has done.
+                name = error.name if isinstance(error, CallFailed) else "ToolError"
+                raise CallFailed(describe_exception(error), name, unsure=True) from error
             self._tell(attempt, "complete", duration_ms=attempt.world.now() - started)
             return answer
 
