@@ -107,6 +107,8 @@ class Divert(NamedTuple):
     """Its idempotency key, if that is not its own."""
     args: str | None = None
     """Its arguments, if they are not as asked: a person edited them before, or as in `Hold.args`."""
+    editor: str | None = None
+    """Who edited them, if a person did."""
 
 
 class Outcome(NamedTuple):
@@ -303,7 +305,7 @@ class Claimed(NamedTuple):
     uid: str
     name: str
     took_script: bool
-    """The parent's unfinished script goes on in that branch, so it must not go on here too."""
+    """That branch finishes or repairs a script of the parent's, so the parent must not do so too."""
 
 
 Entry = Open | Fork | Script | Calls | Results | Decided | Paused | Stopped | End | Commit | Claimed

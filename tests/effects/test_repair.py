@@ -1,5 +1,6 @@
 import asyncio
 import pickle
+import time
 
 import pytest
 
@@ -185,3 +186,20 @@ async def test_nothing_to_repair_changes_nothing(js):
         await js.run("1")
     with pytest.raises(UsageError, match="by names who"):
         await js.resume(by="")
+
+
+async def test_the_record_outlasts_many_repairs_and_then_an_ordinary_failure(js, shop):
+    code = "await tools.mail({to: 1})"
+    await js.run(code + "; null.x")
+    for _ in range(9):
+        await js.repair(code + "; null.x")
+    await js.run("null.x")
+    assert (await js.repair(code)).status == "done"
+    assert len(shop.mails) == 1
+
+
+async def test_a_repair_with_no_call_to_match_sees_the_present_time(js):
+    await js.run("null.x")
+    await asyncio.sleep(0.02)
+    before = int(time.time() * 1000)
+    assert (await js.repair("Date.now()")).value >= before

@@ -80,17 +80,20 @@ async def advance(
         if not await dispatcher.collect() and not news and timer is not None:
             await replica.commit(dispatcher.tick(timer))
 
-    await _wind_down(replica, dispatcher, cuts, world, wording)
+    await wind_down(replica, dispatcher, cuts, world, wording)
 
 
-async def fire_overdue_timers(replica: Replica, world: World) -> None:
-    """A timer that fell due during a pause comes before whatever ends the pause."""
+async def fire_overdue_timers(replica: Replica, world: World, clock: int | None = None) -> None:
+    """A timer that fell due during a pause comes before whatever ends the pause.
+
+    With the `clock` of a plan, the script is told that time, or else the time that it set the timer for.
+    """
     due = replica.next_wake if replica.ledger.paused else None
     if due is not None and due <= world.now():
-        await replica.commit(Results(world.now(), []))
+        await replica.commit(Results(world.now(), [], clock and max(clock, due - replica.ledger.lag)))
 
 
-async def _wind_down(
+async def wind_down(
     replica: Replica, dispatcher: Dispatcher, cuts: Cuts, world: World, wording: Wording
 ) -> None:
     """Ends a stopped script, once the calls that were running have finished and been recorded."""
@@ -99,6 +102,7 @@ async def _wind_down(
         await wait(dispatcher, cuts, None)
         await dispatcher.collect()
         await dispatcher.start(launch=False)
+        dispatcher.withdraw()  # a call that was being screened has only now joined the queue
     await replica.commit(stopped_ending(world.now(), replica.ledger, wording))
 
 

@@ -41,7 +41,7 @@ async def driver_for(
             inherited=ledger.forked_at if setup.inherited is None else setup.inherited,
         )
         reverter = Dispatcher(toolbox=reversal.toolbox, **common)
-        return reverter, lambda cuts, _: reversal.advance(replica, reverter, cuts, world)
+        return reverter, lambda cuts, mailbox: reversal.advance(replica, reverter, cuts, world, mailbox)
 
     records, past, latest = await scripts.records_of(store, ledger, toolbox, redo), None, ledger.latest
     # Without a record of its own, what the ledger keeps is that of the failed scripts before it.

@@ -22,15 +22,24 @@ def ending(time: int, ledger: Ledger, reply: Reply, stdout: str, wording: Wordin
     reads = ledger.surface.reads if ledger.surface else ()
     again = script.redo is not None and script.redo.kind in ("repair", "commit")
     is_plain = not (again or reply.failure or ledger.tally.any)
-    told = (
-        []
-        if is_plain
-        else ledger.tally.notes(ledger.ran, reads, always=again or reply.failure is not None, count_ran=ran)
-    )
+    told = []
+    if not is_plain:
+        unfinished = [
+            call.tool
+            for call in ledger.calls.values()
+            if call.state == "running" or call.reason == "uncertain"
+        ]
+        always = again or reply.failure is not None
+        told = ledger.tally.notes(ledger.ran, unfinished, reads, always=always, count_ran=ran)
     had_effects = any(tool not in reads for tool in ledger.ran) or (
         again and ledger.latest and ledger.latest.record
     )
-    if reply.failure and had_effects and wording.repair and not ledger.is_reverting:
+    if ledger.taken_by is not None:
+        told.append(
+            f"The branch {ledger.taken_by!r} has committed this script, and its other calls are made there. "
+            "Do not send it again."
+        )
+    elif reply.failure and had_effects and wording.repair and not ledger.is_reverting:
         told.append(
             f"To finish the job, correct the script and {wording.repair}, as the very next script. Keep "
             "the calls that have happened as they were: they get their recorded results, and do not run "

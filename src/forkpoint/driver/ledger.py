@@ -63,6 +63,10 @@ class Ledger:
     """How to start the latest script again. Once it has ended, its own entries are in the record."""
     failed: bool = False
     """The latest script has failed, and can be repaired."""
+    starts: tuple[int, ...] = ()
+    """The position before each of the scripts that have failed in a row, not counting their repairs."""
+    finished_by: str | None = None
+    """The name of the branch that has committed the rest of the latest script, or a repair of it."""
     plan: dict[int, Line] = field(default_factory=dict)
     """The lines of an approved plan that no call has used yet."""
     plan_by: str | None = None
@@ -87,7 +91,7 @@ class Ledger:
     stdout: str = ""
     """Its output up to its latest pause."""
     ran: dict[str, int] = field(default_factory=dict)
-    """How many of its calls were started, by tool."""
+    """How many of its calls were started, by tool. In a commit, it and `tally` span all the scripts."""
     ticks: int = 0
     branch_depth: int = 0
     branch_width: int = 1
@@ -176,9 +180,7 @@ class Ledger:
         elif isinstance(entry, Fork):
             self._apply_fork(entry)
         elif isinstance(entry, Claimed):
-            self.claims[entry.at] = entry
-            if entry.took_script and self.script and self.script_position <= entry.at:
-                self.taken_by = entry.name
+            self._apply_claim(entry)
         elif isinstance(entry, Commit):
             self._apply_commit(entry)
         elif isinstance(entry, Script) != (self.script is None):
@@ -199,6 +201,15 @@ class Ledger:
             if call.state == "released":
                 call.state, call.answer = "held" if call.reason else "asked", None
 
+    def _apply_claim(self, entry: Claimed) -> None:
+        self.claims[entry.at] = entry
+        if not entry.took_script:
+            return
+        if self.script:
+            self.taken_by = entry.name if self.heap < entry.at else self.taken_by
+        elif self.failed and self.latest and min([self.latest.heap or 0, *self.starts]) < entry.at:
+            self.failed, self.finished_by = False, entry.name
+
     def _apply_commit(self, entry: Commit) -> None:
         if self.script is not None:
             raise ValueError("a commit comes between scripts")
@@ -206,7 +217,9 @@ class Ledger:
         self.to_commit, self.halted = tuple(entry.scripts), False
         if entry.heap is not None:
             self.latest, self.failed = None, False
-        self._grant(entry.grant)
+        self.ran, self.tally = {}, Tally()
+        if entry.grant:
+            self._grant(entry.grant)
 
     def _apply_in_script(self, entry: Entry) -> None:
         if isinstance(entry, Calls):
@@ -216,9 +229,7 @@ class Ledger:
                 call = self.calls.pop(outcome.id)
                 self.running -= call.state == "running"
                 if call.how or not outcome.ok:
-                    self.tally.add_outcome(
-                        call.tool, call.how, started=call.state == "running", ok=outcome.ok
-                    )
+                    self.tally.add_outcome(call.tool, call.how, outcome, started=call.state == "running")
             self.ticks += not entry.outcomes
             self.reseed = False
             self._tell_time(entry.time, entry.clock)
@@ -249,21 +260,28 @@ class Ledger:
 
         own = redo or Redo("repair", None, f"{self.uid}:{self.position + 1}", entry.time)
         heap = self.position if own.heap is None else own.heap
+        record, starts = own.record, self.starts if self.failed else ()
+        if own.heap is None:
+            self.starts = (*starts[-_FAILURES_KEPT:], self.position)
         # What a failed script did stays on record past a script that was sent in place of its repair.
-        earlier = self.latest.record[-_FAILURES_KEPT:] if self.latest and self.failed else ()
-        self.latest = Redo("repair", heap, own.seed, own.clock, own.record or earlier)
-        self.failed = False
+        if not record and self.latest and self.failed:
+            oldest = self.starts[0] if len(starts) > _FAILURES_KEPT else 0
+            record = tuple(span for span in self.latest.record if span.after >= oldest)
+        self.latest = Redo("repair", heap, own.seed, own.clock, record)
+        self.failed, self.finished_by = False, None
 
     def _apply_end(self, entry: End) -> None:
         self.halted = bool(self.to_commit) and self.halts_at(entry.failure)
         if self.latest and (self.is_reverting or self.ran or self.tally.any):
             self.latest = self.latest._replace(record=(*self.latest.record, self.span))
         if not self.is_reverting:
-            self.failed = entry.failure is not None
+            self.failed, self.finished_by = entry.failure is not None and not self.taken_by, self.taken_by
         if self.plan and (self.halted or not self.to_commit):
             self._void_approvals()
         self.last_end, self.script, self.stopped, self.taken_by = entry, None, None, None
-        self.calls, self.ran, self.stdout, self.tally = {}, {}, "", Tally()
+        self.calls, self.stdout = {}, ""
+        if not entry.goes_on:
+            self.ran, self.tally = {}, Tally()
         self.running = self.ticks = self.branch_depth = 0
         self.branch_width = 1
 
@@ -294,6 +312,8 @@ class Ledger:
             self.next_call_id += 1
         for divert in entry.diverted:
             call = self.calls[divert.id]
+            if divert.editor and divert.args and call.how is None:
+                self.tally.add_edit(call.tool, call.args, divert.args, divert.editor)
             call.how, call.key = divert.how, divert.key or call.key
             call.change_args(divert.args)
         for hold in entry.held:
@@ -321,7 +341,7 @@ class Ledger:
             self._tell_time(entry.time, entry.clock)
         for release in entry.released:
             call = self.calls[release.id]
-            if release.args:
+            if release.args and not (call.how and release.args == call.args):
                 self.tally.add_edit(call.tool, call.args, release.args, entry.by)
             call.state, call.answer = "released", release.answer
             call.change_args(release.args)
@@ -330,6 +350,8 @@ class Ledger:
             if call.tool == BRANCH_TOOL and outcome.ok:
                 self.branch_depth += 1
                 self.branch_width *= len(values.decode(call.args)["values"])
+            elif call.reason == "uncertain":
+                self.tally.add_verdict(call.tool, started=call.owner is not None, ok=outcome.ok)
             elif call.tool != BRANCH_TOOL:
                 self.tally.add("answered" if outcome.ok else "rejected", call.tool)
                 # It got only as far as a guard of the host's, which asked before the tool could run.

@@ -70,7 +70,8 @@ class Mailbox:
         for message in mail:
             entry = _if_it_applies(message, replica.ledger)
             if isinstance(entry, Stopped):
-                await replica.stop(entry._replace(stdout=replica.machine.stdout if replica.machine else ""))
+                machine = None if replica.ledger.is_reverting else replica.machine
+                await replica.stop(entry._replace(stdout=machine.stdout if machine else ""))
             elif entry:
                 await replica.commit(entry)
                 if dispatcher:

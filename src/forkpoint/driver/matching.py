@@ -11,6 +11,7 @@ from collections.abc import Container
 from typing import NamedTuple
 
 from forkpoint import values
+from forkpoint.driver.tally import SOMEBODY, is_unsure
 from forkpoint.driver.timeline import CallRecord, Timeline
 from forkpoint.journal import Redo
 from forkpoint.tools.toolbox import Toolbox
@@ -40,6 +41,9 @@ class Earlier(NamedTuple):
     test, `wait`, since it never ended."""
     happened: bool
     """It has, or may have, taken effect. So a changed form of it must not run."""
+    editor: str | None = None
+    """Who edited its arguments, if a person did."""
+    rejected: bool = False
 
 
 class Records:
@@ -56,6 +60,7 @@ class Records:
         self._own_after = redo.record[-1].after if redo.kind in ("commit", "test") else since
         self._unclaimed: dict[Key, deque[Earlier]] = {}
         self._happened: Counter[str] = Counter()
+        self._overruled: Counter[str] = Counter()
         self._awaited = 0
         self.expected: dict[int, CallRecord] = {}
         """By id: calls that run in place of a recorded one, and get the time that it got."""
@@ -63,14 +68,14 @@ class Records:
         found: dict[int, Earlier] = {}
         for call in timeline.calls.values():
             current = call.position > since
-            settled = call.id not in unsettled if current else bool(call.outcome or call.attempts)
+            settled = call.id not in unsettled if current else _took_its_record(call)
             before = (
                 found.pop(call.earlier or 0, None) if settled and call.how in ("record", "again") else None
             )
             if current and before and call.outcome is None:
                 self.expected[call.id] = before.call
             elif not current and (earlier := self._meaning(call, before, timeline)):
-                found[call.id] = earlier
+                found[call.id] = _with_decision(earlier, before)
         # Of equal calls, those that really happened are claimed first.
         for earlier in sorted(found.values(), key=lambda each: not each.happened):
             call = earlier.call
@@ -102,6 +107,10 @@ class Records:
         """Whether a call to this tool that matched nothing may be a changed form of one that happened."""
         return self.strict and self._happened[tool] > 0
 
+    def overruled(self, tool: str) -> bool:
+        """Whether such a call may be a changed form of one that a person rejected or edited."""
+        return self.strict and self._overruled[tool] > 0
+
     def unclaimed(self) -> list[Earlier]:
         every = (earlier for equal in self._unclaimed.values() for earlier in equal)
         return sorted(every, key=lambda earlier: earlier.call.id)
@@ -121,6 +130,8 @@ class Records:
     def _count(self, earlier: Earlier, step: int) -> None:
         if earlier.happened:
             self._happened[earlier.call.tool] += step
+        if earlier.rejected or earlier.editor:
+            self._overruled[earlier.call.tool] += step
         if earlier.happened or earlier.call.is_staged or self.kind == "test":
             self._awaited += step
 
@@ -141,9 +152,7 @@ class Records:
             return Earlier(call, "replay", effect and (call.outcome.ok or call.key is not None))
         if not call.attempts:
             return None
-        error = values.decode(call.outcome.value) if call.outcome else {}
-        unsure = error.get("name") == "TimeoutError" or error.get("unsure") or (tool and tool.once)
-        if effect and unsure:
+        if effect and ((call.outcome and is_unsure(call.outcome)) or (tool and tool.once)):
             return Earlier(call, "ask", True)
         return Earlier(call, "run", effect and call.outcome is None)
 
@@ -154,6 +163,22 @@ class Records:
         return [
             earlier.end_position or 0 for call in done if (earlier := timeline.calls.get(call.earlier or 0))
         ]
+
+
+def _took_its_record(call: CallRecord) -> bool:
+    """False if it got nowhere, as when it was withdrawn or its tool refused its arguments."""
+    if call.outcome is None or call.attempts:
+        return bool(call.attempts)
+    return call.how == "record" or call.decision in ("reject", "results")
+
+
+def _with_decision(earlier: Earlier, before: Earlier | None) -> Earlier:
+    """What a person decided about a call also holds for those that took its place."""
+    call = earlier.call
+    if call.decision is None and (before is None or call.how == "record"):
+        return earlier
+    editor = (call.decided_by or SOMEBODY) if call.decision == "edit" else before and before.editor
+    return earlier._replace(editor=editor, rejected=call.decision == "reject")
 
 
 def _origin(call: CallRecord, timeline: Timeline) -> CallRecord:

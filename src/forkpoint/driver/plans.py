@@ -4,7 +4,7 @@ import functools
 import hashlib
 import json
 from collections import Counter
-from collections.abc import Container, Iterable
+from collections.abc import Container, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
@@ -165,10 +165,28 @@ def grant_of(plan: Plan, ledger: Ledger, by: str | None) -> Grant:
         )
     ledger.require_not_taken()
     steps = [step for step in terms.steps if step.verb != "approve" or STAND_IN not in step.args]
-    return Grant([line_of(step) for step in steps], by, terms.clock)
+    return Grant(lines_of(steps, standing_lines(ledger, terms)), by, terms.clock)
 
 
-def line_of(step: Step) -> Line:
+def standing_lines(ledger: Ledger, terms: Terms) -> list[Line]:
+    """The unused lines of a plan approved earlier for the same script, or for one that it repairs."""
+    if terms.redo and terms.redo.kind != "repair":
+        return []
+    return [line._replace(verb="approve") if line.verb == "ask" else line for line in ledger.plan.values()]
+
+
+def lines_of(steps: Sequence[Step], standing: Iterable[Line]) -> list[Line]:
+    """A line that was left out or edited earlier stays so, even if no step stands for it now."""
+    lines = [_line_of(step) for step in steps]
+    met = Counter(key_of(line.tool, line.args) for line in lines if line.verb != "approve")
+    for line in standing:
+        if line.verb != "approve":
+            met[key := key_of(line.tool, line.args)] -= 1
+            lines += [line] * (met[key] < 0)
+    return lines
+
+
+def _line_of(step: Step) -> Line:
     value = step.args if step.verb == "edit" else step.why
     return Line(step.tool, step.asked_args, step.verb, value)
 

@@ -9,7 +9,7 @@ import contextvars
 from collections.abc import AsyncIterator
 
 from forkpoint import journal
-from forkpoint.driver import idle, scripts, tracing
+from forkpoint.driver import idle, results, scripts, tracing
 from forkpoint.driver.advance import Cuts
 from forkpoint.driver.decisions import Decisions
 from forkpoint.driver.dispatcher import Dispatcher
@@ -167,7 +167,7 @@ class Run:
             async with self.writing() as replica:  # it needs a journal in which a branch can claim the fork
                 if replica.ledger.position == 0:
                     await replica.commit(scripts.opening(self.world, self.setup))
-        branch = None
+        branch, uid = None, (await self.ledger()).uid if stage else None
         if at is None:
             if self._cuts.dispatcher and self._cuts.dispatcher.serves(asyncio.current_task()):
                 raise BusyError("A tool cannot wait for its own call to end. Fork at an earlier position.")
@@ -185,7 +185,7 @@ class Run:
 
         ledger, now = branch.ledger, self.world.now()
         first = (
-            scripts.forking(ledger, self.world, self.name, stage=stage)
+            scripts.forking(ledger, self.world, self.name, stage=stage, uid=uid)
             if ledger.position
             else scripts.opening(self.world, self.setup)
         )
@@ -286,10 +286,12 @@ class Run:
     async def _cancel(self, replica: Replica) -> Result:
         ledger = replica.ledger
         if ledger.script is None and ledger.to_commit:
+            message = f"The rest of the commit was given up: {len(ledger.to_commit):,} script(s) did not run."
             await replica.begin(Commit(self.world.now(), None, []))
-        elif ledger.script is None:
+            return Result(status="error", error=results.Failure(type=_CANCELLED.type, message=message))
+        if ledger.script is None:
             raise _nothing_to_cancel()
-        elif ledger.stopped is None:
+        if ledger.stopped is None:
             await replica.stop(Stopped(self.world.now(), _CANCELLED, ledger.stdout))
         return await self.carry_on(replica)
 

@@ -42,13 +42,16 @@ def opening(world: World, setup: Setup) -> Open:
     return Open(world.now(), journal.FORMAT, runtime, world.token())
 
 
-def forking(ledger: Ledger, world: World, name: str | None, *, stage: bool) -> Fork:
-    """The first entry of a branch of the run called `name`."""
+def forking(ledger: Ledger, world: World, name: str | None, *, stage: bool, uid: str | None = None) -> Fork:
+    """The first entry of a branch of the run called `name`.
+
+    `uid` is that run's, if `ledger` may be from before it was forked itself.
+    """
     if ledger.is_reverting or (stage and ledger.to_commit):
         raise ConflictError(
             "Cannot fork there: a revert or a commit was unfinished. Fork before or after it."
         )
-    staging = Stage(name, ledger.uid, ledger.position) if stage and not ledger.stage else None
+    staging = Stage(name, uid or ledger.uid, ledger.position) if stage and not ledger.stage else None
     return Fork(world.now(), world.token(), staging)
 
 
@@ -63,6 +66,8 @@ async def begin(
 ) -> None:
     if replica.ledger.position == 0:
         await replica.commit(opening(world, setup))
+    if redo and redo.kind == "repair" and not redo.record:  # with no call to match, it needs no old time
+        redo = redo._replace(clock=(grant and grant.clock) or world.now())
     code = await rewrite(replica, world, source)
     budget = budget_of(setup.limits, keep_value=setup.keep_value)
     described = surface_of(setup.toolbox, await world.runtime(replica.ledger.runtime))
@@ -106,7 +111,7 @@ async def record(
         needed = [ledger.calls[release.id].tool for release in entry.released] if entry else []
     if entry:
         require_tools(ledger, toolbox, needed if with_tools else [])
-        await fire_overdue_timers(replica, world)
+        await fire_overdue_timers(replica, world, entry.clock)
         await replica.commit(entry)
 
 
@@ -142,6 +147,10 @@ def repair_of(ledger: Ledger, store: Journal, *, allow_changed: bool) -> Redo:
     """How a script starts that repairs the latest one. Raises ConflictError if that has not failed."""
     if ledger.latest is None or not ledger.failed:
         why = "this run has had no script" if ledger.last_end is None else "the latest script did not fail"
+        if ledger.finished_by is not None:
+            why = f"the branch {ledger.finished_by!r} has committed the rest of the latest script"
+        elif ledger.latest is None and ledger.last_end and ledger.last_end.span is None:
+            why = "an earlier release ran the latest script, and did not keep what a repair needs"
         raise ConflictError(
             f"There is nothing to repair: {why}. Nothing was run. An ordinary script is not matched with "
             "earlier calls, so have it make only those that are missing."

@@ -196,6 +196,7 @@ class Steering(Dispatcher):
             return super()._admit(ask, gated=False)
         known, records = self._ledger.calls.get(ask.id), self._records
         as_asked = (known and known.asked_args) or ask.args
+        overruled = False
         if records and (earlier := records.claim(ask.tool, as_asked)):
             if self._follow(ask, earlier):
                 return None
@@ -205,11 +206,13 @@ class Steering(Dispatcher):
             return None
         elif records and records.blocks(ask.tool):
             return self._put_off.setdefault(ask.tool, []).append(ask)
+        elif records:
+            overruled = records.overruled(ask.tool)
         elif self._past and (earlier := self._past.claim(ask.tool, as_asked)) and earlier.happened:
             self._repeats[ask.id] = earlier.call.id
         taken = self._take_line(ask, as_asked) if self._lines else None
         # With real results, a call that was left out of the plan may come with other arguments.
-        doubtful = taken is None and self._stops[ask.tool] > 0 and not self._previewing
+        doubtful = overruled or (taken is None and self._stops[ask.tool] > 0 and not self._previewing)
         return (
             None if taken == "decided" else super()._admit(ask, gated=True, held=doubtful or taken == "ask")
         )
@@ -220,11 +223,11 @@ class Steering(Dispatcher):
         assert records is not None
         edited = call.args if call.args != call.asked_args else None
         if earlier.action == "replay" and call.outcome and call.end_position:
-            self.divert(Divert(ask.id, "record", call.id, None, edited))
+            self.divert(Divert(ask.id, "record", call.id, None, edited, earlier.editor))
             outcome = Outcome(ask.id, call.outcome.ok, call.outcome.value)
             heapq.heappush(self._recalled, (call.rank, call.end_position, call.clock, outcome))
         else:
-            self.divert(Divert(ask.id, "again", call.id, call.key, edited))
+            self.divert(Divert(ask.id, "again", call.id, call.key, edited, earlier.editor))
             records.expected[ask.id] = call
         if earlier.action == "ask":
             self._hold(Hold(ask.id, "uncertain"))

@@ -4,10 +4,14 @@ A model that is not told that 40 of its 50 mails went out will send them again. 
 edit will report the amount that it asked for.
 """
 
-from collections.abc import Container, Mapping
+from collections import Counter
+from collections.abc import Container, Iterable, Mapping
 from dataclasses import dataclass, field
 
 from forkpoint import values
+from forkpoint.journal import Outcome
+
+SOMEBODY = "A reviewer"
 
 _EDITS_SHOWN = 5
 _TOOLS_SHOWN = 12
@@ -30,47 +34,79 @@ class Tally:
         by_tool = self.counts.setdefault(what, {})
         by_tool[tool] = by_tool.get(tool, 0) + 1
 
-    def add_outcome(self, tool: str, how: str | None, *, started: bool, ok: bool) -> None:
+    def add_outcome(self, tool: str, how: str | None, outcome: Outcome, *, started: bool) -> None:
         """`how` is as in `journal.Divert`."""
+        ok = outcome.ok
         if started and not ok:
-            self.add("failed", tool)
+            self.add("unsure" if is_unsure(outcome) else "failed", tool)
         elif how == "record":
             self.add("recorded" if ok else "recorded failure", tool)
         elif how in ("staged", "gated"):
             self.add("staged", tool)
 
+    def add_verdict(self, tool: str, *, started: bool, ok: bool) -> None:
+        """A person has settled an uncertain call. Unless `started` here, an earlier script started it."""
+        self.add("confirmed" if ok else "given up", tool)
+        if started and not ok:
+            self.add("cut off", tool)
+
     def add_edit(self, tool: str, before: str, after: str, by: str | None) -> None:
         self.add("edited", tool)
         if len(self.edits) < _EDITS_SHOWN:
-            self.edits.append(f"{by or 'A reviewer'} edited a call to {tool}: {difference(before, after)}.")
+            self.edits.append(f"{by or SOMEBODY} edited a call to {tool}: {difference(before, after)}.")
 
     def notes(
-        self, ran: Mapping[str, int], reads: Container[str], *, always: bool, count_ran: bool
+        self,
+        ran: Mapping[str, int],
+        unfinished: Iterable[str],
+        reads: Container[str],
+        *,
+        always: bool,
+        count_ran: bool,
     ) -> list[str]:
-        """`ran` counts the calls that started. Unless `always`, calls that went as written get no note."""
+        """`ran` counts the calls that started, and `unfinished` has the tool of each that has no outcome.
 
-        def effects(what: str) -> dict[str, int]:
-            return {tool: count for tool, count in self.counts.get(what, {}).items() if tool not in reads}
+        Unless `always`, calls that went as written get no note.
+        """
 
-        failed, ran = effects("failed") if count_ran else {}, ran if count_ran else {}
-        done = {tool: count - failed.get(tool, 0) for tool, count in ran.items() if tool not in reads}
-        done = {tool: count for tool, count in done.items() if count}
+        def only_effects(by_tool: Mapping[str, int]) -> Counter[str]:
+            return Counter({tool: count for tool, count in by_tool.items() if tool not in reads})
+
+        def effects(what: str) -> Counter[str]:
+            return only_effects(self.counts.get(what, {}))
+
+        failed, unsure = effects("failed"), effects("unsure") + only_effects(Counter(unfinished))
+        done = only_effects(ran) - failed - unsure - effects("cut off")
+        if not count_ran:
+            done = failed = unsure = Counter()
         unshown = sum(self.counts.get("edited", {}).values()) - len(self.edits)
         unusual = [
             *self.edits,
             f"{unshown:,} more calls were edited." if unshown else "",
             _sentence("Rejected, and not run", self.counts.get("rejected")),
             _sentence("Answered by a reviewer, and not run", self.counts.get("answered")),
+            _sentence("Cut off, and then answered by a reviewer", self.counts.get("confirmed")),
+            _sentence("Cut off and then rejected, but may have happened", effects("given up")),
             _sentence("Done already by the earlier script, and not run again", effects("recorded")),
             _sentence("Rejected or failed in the earlier script, and not run", effects("recorded failure")),
             _sentence(
                 "Only planned, and NOT run (their results were made-up stand-ins)", self.counts.get("staged")
             ),
         ]
-        if not (any(unusual) or (always and (done or failed))):
+        if not (any(unusual) or (always and (done or failed or unsure))):
             return []
-        happened = [_sentence("These effects happened", done), _sentence("These ran and failed", failed)]
+        happened = [
+            _sentence("These effects happened", done),
+            _sentence("These ran and failed", failed),
+            _sentence("These started, and may or may not have happened", unsure),
+        ]
         return [" ".join(filter(None, [*happened, *unusual]))]
+
+
+def is_unsure(outcome: Outcome) -> bool:
+    """Whether a call that failed may have taken effect all the same, as after a timeout."""
+    error = None if outcome.ok else values.decode(outcome.value)
+    return isinstance(error, dict) and bool(error.get("name") == "TimeoutError" or error.get("unsure"))
 
 
 def difference(before: str, after: str) -> str:

@@ -7,15 +7,27 @@ import contextlib
 import dataclasses
 import functools
 import re
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from forkpoint import values
 from forkpoint.driver import scripts
+from forkpoint.driver.advance import fire_overdue_timers
 from forkpoint.driver.checkpoints import ENTRY_COST, pace
 from forkpoint.driver.decisions import Decision, Decisions, edited
 from forkpoint.driver.ledger import Ledger, OpenCall
-from forkpoint.driver.plans import Plan, Step, Terms, doubts_about, line_of, steps_of, terms_of
+from forkpoint.driver.matching import key_of
+from forkpoint.driver.plans import (
+    Plan,
+    Step,
+    Terms,
+    doubts_about,
+    lines_of,
+    standing_lines,
+    steps_of,
+    terms_of,
+)
 from forkpoint.driver.replica import Replica, Trace
 from forkpoint.driver.run import Run
 from forkpoint.driver.timeline import Timeline
@@ -71,7 +83,9 @@ async def preview(
         known = None
     if known is None or not wanted.keys() <= {step.id for step in known.steps}:
         known = terms_of(await _rehearse(run, origin, terms, []))
-    return await _rehearse(run, origin, terms, _amended(known.steps, wanted, run))
+    return await _rehearse(
+        run, origin, terms, _amended(known.steps, wanted, standing_lines(ledger, terms), run)
+    )
 
 
 def _require_previewable(ledger: Ledger, code: str | None, *, repairing: bool) -> None:
@@ -84,14 +98,25 @@ def _require_previewable(ledger: Ledger, code: str | None, *, repairing: bool) -
     ledger.require_not_taken()
 
 
-def _amended(steps: Sequence[Step], wanted: Mapping[str, Decision], run: Run) -> list[Step]:
+def _amended(
+    steps: Sequence[Step], wanted: Mapping[str, Decision], standing: Iterable[Line], run: Run
+) -> list[Step]:
     if unknown := wanted.keys() - {step.id for step in steps}:
         raise NotFoundError(
             f"The plan has no line {min(map(str, unknown))!r:.80}. What the script reads may have "
             "changed. Preview it again, and use the ids in that plan."
         )
     amended = []
+    settled = Counter(key_of(line.tool, line.args) for line in standing if line.verb != "approve")
     for step in steps:
+        if (
+            step.verb != "approve"
+            and step.id not in wanted
+            and settled[key := key_of(step.tool, step.asked_args)]
+        ):
+            settled[key] -= 1
+            amended.append(step)
+            continue
         verb, value = wanted.get(step.id, Decision("approve"))
         args = (
             edited(OpenCall(0, step.tool, step.args), value, run.setup.toolbox, step.id)
@@ -110,9 +135,10 @@ async def _rehearse(run: Run, origin: Replica, terms: Terms, amended: Sequence[S
     copy = await origin.clone()
     copy.journal = scratch
     setup = dataclasses.replace(run.setup, listener=None)
-    lines: list[Line] = [line_of(step) for step in amended]
-    grant = Grant(lines, None, terms.clock)
+    standing = standing_lines(before, terms)
+    grant = Grant(lines_of(amended, standing) if amended else standing, None, terms.clock)
     if terms.code is None:
+        await fire_overdue_timers(copy, world, terms.clock)
         await copy.commit(Decided(world.now(), [], [], clock=terms.clock, grant=grant))
     else:
         await scripts.begin(copy, world, setup, terms.code, "preview", terms.redo, grant)

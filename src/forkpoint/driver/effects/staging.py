@@ -6,13 +6,14 @@ runs its scripts again: reads come from its record, and effects run.
 """
 
 import contextlib
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from typing import Literal, NamedTuple
 
 from forkpoint.driver import scripts
 from forkpoint.driver.decisions import check_by
 from forkpoint.driver.dispatcher import require_tools
 from forkpoint.driver.ledger import Ledger
+from forkpoint.driver.matching import key_of
 from forkpoint.driver.plans import Plan, Terms, doubts_about, grant_of, steps_of, terms_of
 from forkpoint.driver.results import Result
 from forkpoint.driver.run import Run
@@ -31,7 +32,7 @@ class Claim(NamedTuple):
     uid: str
     name: str
     script_at: int | None
-    """If the fork was in mid-script: the position at which that script began."""
+    """If the branch finishes or repairs a script of the parent's: the position at which that began."""
 
 
 def is_staging(effects: object) -> bool:
@@ -75,7 +76,7 @@ async def commit(
         assert ledger.stage is not None
         grant = grant_of(approve, ledger, by) if approve else None
         require_tools(ledger, run.setup.toolbox, [step.tool for step in terms_of(survey.plan).steps])
-        script_at = ledger.staged_from + 1 if ledger.staged_from < ledger.stage.position else None
+        script_at = survey.reach + 1 if survey.reach < ledger.stage.position else None
         wanted = Claim(ledger.stage, ledger.uid, name, script_at)
         await (ask_parent(wanted) if ask_parent else _ask_parent(run, wanted))
         await replica.begin(Commit(run.world.now(), survey.heap, survey.scripts, grant))
@@ -106,8 +107,8 @@ def claiming(time: int, ledger: Ledger, wanted: Claim) -> Claimed | None:
             )
     if script_at is not None and ledger.started_at > at:
         raise ConflictError(
-            "The parent has gone on since this branch was forked in the middle of its script, and has made "
-            "calls. Committing could repeat them, so nothing was done. Fork the parent again."
+            "The parent has gone on since the fork and has made calls, and this branch finishes or repairs "
+            "one of its scripts. Committing could repeat them, so nothing was done. Fork the parent again."
         )
     return Claimed(time, at, wanted.uid, wanted.name, script_at is not None)
 
@@ -139,6 +140,8 @@ class _Survey(NamedTuple):
     heap: int
     """The position of the last variables that saw no stand-in."""
     scripts: list[Span]
+    reach: int
+    """The position before the earliest script that the branch finishes or repairs."""
 
 
 async def _survey(store: Journal, ledger: Ledger) -> _Survey:
@@ -149,9 +152,7 @@ async def _survey(store: Journal, ledger: Ledger) -> _Survey:
     timeline = Timeline(surface=ledger.surface)
     await timeline.read(store, [Span(ledger.staged_from, ledger.position, ledger.stage.uid)])
     # A script that was undone or repaired has left nothing that the later ones need.
-    repaired = {
-        span.after for each in timeline.scripts if each.script.redo for span in each.script.redo.record
-    }
+    repaired = _replaced(timeline.scripts)
     kept = [each for each in timeline.scripts if not each.stopped and each.position - 1 not in repaired]
     steps = steps_of(call for each in kept for call in each.calls if call.is_staged)
     doubts = doubts_about(steps, ledger.result() if ledger.script else None)
@@ -164,7 +165,30 @@ async def _survey(store: Journal, ledger: Ledger) -> _Survey:
     terms = Terms(ledger.uid, ledger.position, steps, doubts)
     heap = min((each.heap for each in timeline.scripts), default=ledger.position)
     spans = [each.end.span for each in kept if each.end and each.end.span]
-    return _Survey(Plan(terms, ledger.result()), heap, spans)
+    reach = min([heap, ledger.staged_from, *(span.after for each in kept for span in _record_of(each))])
+    return _Survey(Plan(terms, ledger.result()), heap, spans, reach)
+
+
+def _replaced(staged: Sequence[ScriptRecord]) -> set[int]:
+    """The position before each script whose place a repair has taken.
+
+    A repair's record also has scripts that failed before the one that it repairs. It starts with their
+    variables, so they stay, unless it makes their calls itself.
+    """
+    planned = {
+        each.position - 1: {key_of(call.tool, call.asked_args) for call in each.calls if call.is_staged}
+        for each in staged
+    }
+    replaced = set()
+    for repair in staged:
+        for span in _record_of(repair):
+            if span.after >= repair.heap or planned.get(span.after, set()) & planned[repair.position - 1]:
+                replaced.add(span.after)
+    return replaced
+
+
+def _record_of(script: ScriptRecord) -> tuple[Span, ...]:
+    return script.script.redo.record if script.script.redo else ()
 
 
 def _planned_any(script: ScriptRecord) -> bool:

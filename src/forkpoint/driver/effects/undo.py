@@ -27,6 +27,11 @@ async def revert(run: Run, *, since: int | None = None, by: str | None = None) -
             raise ConflictError("There is nothing to revert: this run has had no script.")
         if since is not None and since > ledger.position:
             raise NotFoundError(f"There is no position {since} in this run's history.")
+        if since is None and ledger.latest is None and ledger.last_end.span is None:
+            raise ConflictError(
+                "An earlier release ran the latest script, and did not note where it began. Nothing was "
+                "reverted. Find its position in the run's history, and revert since that."
+            )
         if since is None and ledger.latest:
             since = ledger.latest.heap or 0
             record = tuple(span for span in ledger.latest.record if span.after >= since)
