@@ -8,8 +8,7 @@ import contextlib
 import contextvars
 from collections.abc import AsyncIterator
 
-from forkpoint import journal
-from forkpoint.driver import idle, results, scripts, tracing
+from forkpoint.driver import forks, idle, results, scripts, tracing
 from forkpoint.driver.advance import Cuts
 from forkpoint.driver.decisions import Decisions
 from forkpoint.driver.dispatcher import Dispatcher
@@ -24,7 +23,7 @@ from forkpoint.driver.setup import Setup as Setup
 from forkpoint.driver.timeline import Timeline
 from forkpoint.driver.world import World
 from forkpoint.errors import BusyError, ConflictError, NotFoundError, UsageError
-from forkpoint.journal import Commit, Decided, End, Entry, Failure, Fork, Outcome, Results, Stopped
+from forkpoint.journal import Commit, Decided, End, Entry, Failure, Fork, Stopped
 from forkpoint.languages import registry
 from forkpoint.store.base import Journal, Snapshot, StoredJournal, first_position
 
@@ -177,22 +176,15 @@ class Run:
                 else:
                     branch = await ours.clone()
         if branch is None:
-            # Nothing after `at` is read, so this also rescues a run whose later entries are damaged.
-            valid = type(at) is int and at > 0
-            branch = await Replica.load(self.journal, self.world, at) if valid else None
-            if branch is None or branch.ledger.position != at:
-                raise NotFoundError(f"There is no position {at!r} in this run's history.")
+            branch = await forks.state_at(self.journal, self.world, at)
 
-        ledger, now = branch.ledger, self.world.now()
+        ledger = branch.ledger
         first = (
             scripts.forking(ledger, self.world, self.name, stage=stage, uid=uid)
             if ledger.position
             else scripts.opening(self.world, self.setup)
         )
-        entries: list[Entry] = [first]
-        if ledger.running:
-            entries.append(Results(now, await _later_outcomes(self.journal, ledger)))
-        branch.adopt(await self.journal.fork(name, ledger.position, entries), entries)
+        await forks.branch_off(branch, self.journal, name, first)
         child = Run(branch.journal, self.world, self.setup, branch)
         if ledger.stage and self.name is None:
             child.staged_parent = self if isinstance(first, Fork) and first.stage else self.staged_parent
@@ -378,22 +370,6 @@ class Run:
                 f"Cannot fork: calls were still running after {timeout:g} s ({running}). "
                 "Try again, or fork at an earlier position."
             ) from None
-
-
-async def _later_outcomes(store: Journal, ledger: Ledger) -> list[Outcome]:
-    """What became of the calls that were running at a position, in the order it became of them."""
-    waiting = {id: call for id, call in ledger.calls.items() if call.state == "running"}
-    outcomes = []
-    for entry in await store.read(ledger.position):
-        if isinstance(entry, Results | journal.Decided):
-            outcomes += [outcome for outcome in entry.outcomes if waiting.pop(outcome.id, None)]
-    if waiting:
-        call = next(iter(waiting.values()))
-        raise ConflictError(
-            f"Cannot fork at position {ledger.position}: call {call.id} to {call.tool} was running there "
-            "and has no result yet. Wait for it, or fork at another position."
-        )
-    return outcomes
 
 
 def _require_language(ledger: Ledger, wanted: str | None) -> None:
