@@ -32,11 +32,19 @@ COMMANDS = {
     "approve": Listing("scripts:approve", "Let calls that wait for approval run."),
     "reject": Listing("scripts:reject", "Make waiting calls fail in the script."),
     "cancel": Listing("scripts:cancel", "Give up a running, paused or interrupted script."),
+    "preview": Listing("plans:preview", "Show what the rest of a paused script would do."),
     "fork": Listing("runs:fork", "Copy a run, as it is now or was earlier."),
+    "plan": Listing("plans:plan", "Show a staged branch's plan, or an earlier plan."),
+    "commit": Listing("effects:commit", "Make a staged branch's effects happen."),
+    "revert": Listing("effects:revert", "Take a script's effects back."),
     "ls": Listing("runs:ls", "List runs."),
     "show": Listing("runs:show", "Show a run's history and its tree of branches."),
+    "calls": Listing("record:calls", "List a run's calls, as a table, JSON or CSV."),
+    "export": Listing("record:export", "Write a run's record as one file."),
+    "replay": Listing("record:replay", "Run an exported run again, as a test."),
     "rm": Listing("runs:rm", "Delete runs."),
     "tools": Listing("tools:command", "List or search the tools that scripts would have."),
+    "warm": Listing("warm:command", "Compile the engines ahead of their first use."),
     "agent": Listing("agent.command:command", "Run an agent that writes scripts.", "langchain"),
     "demo": Listing("demo:command", "Branch an agent in mid-thought and compare the answers.", "langchain"),
     "mcp": Listing("mcp:command", "Offer durable scripts to an MCP client.", "mcp"),
@@ -102,8 +110,14 @@ def _explain(error: BaseException) -> Exit:
 
 @click.group(cls=_LazyGroup, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(package_name="forkpoint", message="forkpoint %(version)s")
-def forkpoint() -> None:
-    """Run JavaScript that calls your tools, survives a crash, waits for approval, and can be forked."""
+@click.pass_context
+def forkpoint(context: click.Context) -> None:
+    """Run scripts that call your tools, survive a crash, wait for approval, and can be forked."""
+    if sys.stderr.isatty() and context.invoked_subcommand != "warm":  # that says so itself
+        from forkpoint.languages.registry import progress_hooks
+
+        progress_hooks.append(say)  # or a first use, which compiles for many seconds, would seem to hang
+        context.call_on_close(lambda: progress_hooks.remove(say))
 
 
 def main() -> None:

@@ -3,20 +3,28 @@
 import asyncio
 import contextlib
 import importlib
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from dataclasses import dataclass, field
+from typing import TypeVar
 
 from forkpoint.cli.app import needs_extra
 from forkpoint.cli.loading import ToolSources
+from forkpoint.driver.endings import Wording
 from forkpoint.driver.limits import Limits
 from forkpoint.driver.run import Setup
+from forkpoint.errors import NotFoundError
 from forkpoint.journal import Entry
 from forkpoint.runs.agents import OpenThreads, Threads
 from forkpoint.runs.kinds import Kind
+from forkpoint.runs.needs import ToolMissing
 from forkpoint.runs.stored import StoredRuns
 from forkpoint.store import open_store
 from forkpoint.store.base import Store
 from forkpoint.tools.toolbox import Toolbox
+
+T = TypeVar("T")
+
+WORDING = Wording(repair="run it with --repair", allow_changed="--allow-changed")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -47,7 +55,11 @@ async def open_runs(settings: Settings, *, create: bool = False) -> AsyncIterato
     async with settings.sources.open() as tools:
         listener = (lambda _, entry: watch(entry)) if watch else None
         setup = Setup(
-            toolbox=Toolbox(tools), limits=settings.limits, listener=listener, language=settings.language
+            toolbox=Toolbox(tools),
+            limits=settings.limits,
+            listener=listener,
+            language=settings.language,
+            wording=WORDING,
         )
         store = await open_store(settings.store, create=create, fsync=settings.fsync)
         runs = StoredRuns(store, setup, threads=threads_in(store))
@@ -55,6 +67,27 @@ async def open_runs(settings: Settings, *, create: bool = False) -> AsyncIterato
             yield runs
         finally:
             await runs.close()
+
+
+def using(store: str, temporal: str | None, action: Callable[[Kind], Awaitable[T]]) -> T:
+    """For a command that needs no tools."""
+
+    async def act() -> T:
+        async with open_runs(Settings(store=store, temporal=temporal)) as runs:
+            return await action(runs)
+
+    return asyncio.run(act())
+
+
+@contextlib.contextmanager
+def tools_explained(settings: Settings) -> Iterator[None]:
+    """If a tool is missing because the command was given none, the error says so."""
+    try:
+        yield
+    except ToolMissing as error:
+        if settings.sources:
+            raise
+        raise NotFoundError(f"{error} This command has no --tools or --mcp.") from error
 
 
 def threads_in(store: Store) -> OpenThreads:

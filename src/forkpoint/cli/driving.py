@@ -11,14 +11,15 @@ import click
 
 from forkpoint import values
 from forkpoint.cli import report
-from forkpoint.cli.backend import Settings, open_runs
+from forkpoint.cli.backend import Settings, open_runs, tools_explained
 from forkpoint.cli.exits import Exit
 from forkpoint.cli.options import DEFAULT_STORE
 from forkpoint.cli.progress import live_progress
 from forkpoint.cli.terminal import inert_line, reserved_stdout, say, write_json
+from forkpoint.driver.effects.staging import Effects
 from forkpoint.driver.results import Result, result_json
-from forkpoint.errors import ForkpointError, NotFoundError
-from forkpoint.runs.advancing import ScriptRun, ToolMissing
+from forkpoint.errors import ForkpointError
+from forkpoint.runs.advancing import ScriptRun
 from forkpoint.runs.kinds import BranchEnd, Handle, Progress, Unfinished
 from forkpoint.runs.stored import StoredRuns
 from forkpoint.store import open_store
@@ -34,8 +35,10 @@ class _Job:
     progress: Progress = field(init=False)
     branches: list[BranchEnd] = field(default_factory=list)
     resumable: bool = False
+    staged: bool = False
+    """Whether the scripts that ran only planned their effects."""
 
-    async def perform(self, step: Step, *, create: bool, all_branches: bool) -> None:
+    async def perform(self, step: Step, *, create: bool, branches: Effects | None) -> None:
         with live_progress() as watch:
             async with open_runs(dataclasses.replace(self.settings, watch=watch), create=create) as runs:
                 run = await (runs.find_or_create if create else runs.find)(self.name)
@@ -44,29 +47,31 @@ class _Job:
                     for entry in await run.unfinished_entries():
                         watch(entry)
                 try:
-                    self.progress = await step(run)
-                except ToolMissing as error:
-                    if self.settings.sources:
-                        raise
-                    raise NotFoundError(f"{error} This command has no --tools or --mcp.") from error
+                    with tools_explained(self.settings):
+                        self.progress = await step(run)
                 except asyncio.CancelledError:
                     if isinstance(runs, StoredRuns) and isinstance(run, ScriptRun):
                         await runs.scripts.close()  # so that nothing more is written
                         self.resumable = self.resumable and await run.unfinished() is not None
                         await self._keep(run)
                     raise
-                pending = self.progress.pending if isinstance(self.progress, Result) else []
-                if all_branches and any(call.reason == "branch" for call in pending):
-                    self.branches = await run.branches() or []
-                elif pending:
-                    await self._keep(run)
+                if isinstance(self.progress, Result):
+                    await self._follow_up(run, self.progress, branches)
+
+    async def _follow_up(self, run: Handle, result: Result, branches: Effects | None) -> None:
+        self.staged = isinstance(run, ScriptRun) and await run.is_staged()
+        if branches and any(call.reason == "branch" for call in result.pending):
+            self.branches = await run.branches(stage=branches == "stage") or []
+            self.staged |= branches == "stage"
+        elif result.pending or report.invites_repair(result):
+            await self._keep(run)
 
     def results(self) -> list[tuple[str, Result]]:
         ours = [(self.name, self.progress)] if isinstance(self.progress, Result) else []
         return [(branch.name, branch.result) for branch in self.branches] or ours
 
     async def _keep(self, run: Handle) -> None:
-        """Starting again would repeat the calls of an unfinished run, so one in memory is given a store."""
+        """Starting again would repeat the calls of a paused or failed run, so one in memory gets a store."""
         if self.settings.store or self.settings.temporal or len(entries := await run.read(0)) < 2:
             return
         try:
@@ -85,16 +90,19 @@ def drive(
     *,
     as_json: bool,
     create: bool = False,
-    all_branches: bool = False,
+    branches: Effects | None = None,
+    script: str | None = None,
 ) -> NoReturn:
+    """With `branches`, any that the script offers are run. `script` is its file, for advice."""
     job = _Job(name, settings)
     with reserved_stdout() as out:
         try:
-            asyncio.run(job.perform(step, create=create, all_branches=all_branches))
+            asyncio.run(job.perform(step, create=create, branches=branches))
         except KeyboardInterrupt:
             if not job.resumable:
                 raise
-            again = report.command_line(job.settings, "resume", name, flags=("--branches",) * all_branches)
+            flags = ("--branches",) * bool(branches) + ("--effects", "stage") * (branches == "stage")
+            again = report.command_line(job.settings, "resume", name, flags=flags)
             say(f"Interrupted. To carry on:\n  {again}")
             raise click.exceptions.Exit(Exit.INTERRUPTED) from None
         if as_json:
@@ -106,6 +114,13 @@ def drive(
     for each, result in job.results():
         if result.pending and job.resumable:
             report.say_next_steps(each, result.pending, job.settings)
+        elif job.resumable and report.invites_repair(result):
+            report.say_repair(each, result, script, job.settings)
+        elif job.staged:
+            line = report.command_line(
+                Settings(store=settings.store, temporal=settings.temporal), "plan", each
+            )
+            say(f"{each} is staged, so its effects have not happened. To see its plan:\n  {line}")
     statuses = [Exit.of(result.status) for _, result in job.results()]
     raise click.exceptions.Exit(max(statuses, default=Exit.DONE))
 

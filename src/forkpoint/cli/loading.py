@@ -62,28 +62,38 @@ class ToolSources:
 
 def read_script(path: Path) -> str:
     """The same text however the file was saved, since a script is known by its text."""
-    what = "The script on stdin" if path == STDIN else f"The script {path}"
-    data = _read(path, what)
+    text = read_text(path, "script")
+    if len(text) > MAX_SCRIPT_CHARS:
+        raise UsageError(
+            f"{_named(path, 'script')} has more than {MAX_SCRIPT_CHARS:,} characters. Fetch data through a tool."
+        )
+    return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def read_text(path: Path, kind: str, max_bytes: int = _MAX_FILE_BYTES) -> str:
+    """`kind` says in messages what the file is."""
+    what = _named(path, kind)
     try:
-        text = data.decode("utf-8-sig")
+        return _read(path, what, max_bytes).decode("utf-8-sig")
     except UnicodeDecodeError as error:
         line = error.object.count(b"\n", 0, error.start) + 1
         raise UsageError(
             f"{what} is not UTF-8 (byte 0x{error.object[error.start]:02x} on line {line}). Save it as UTF-8."
         ) from None
-    if len(text) > MAX_SCRIPT_CHARS:
-        raise UsageError(f"{what} has more than {MAX_SCRIPT_CHARS:,} characters. Fetch data through a tool.")
-    return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
-def _read(path: Path, what: str) -> bytes:
+def _named(path: Path, kind: str) -> str:
+    return f"The {kind} on stdin" if path == STDIN else f"The {kind} {path}"
+
+
+def _read(path: Path, what: str, max_bytes: int = _MAX_FILE_BYTES) -> bytes:
     try:
         with contextlib.nullcontext(sys.stdin.buffer) if path == STDIN else path.open("rb") as file:
-            data = file.read(_MAX_FILE_BYTES + 1)
+            data = file.read(max_bytes + 1)
     except OSError as error:
         raise UsageError(f"{what} cannot be read: {error.strerror}.") from error
-    if len(data) > _MAX_FILE_BYTES:
-        raise UsageError(f"{what} is larger than {_MAX_FILE_BYTES // 2**20} MiB.")
+    if len(data) > max_bytes:
+        raise UsageError(f"{what} is larger than {max_bytes // 2**20:,} MiB.")
     if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) or b"\0" in data[:4]:
         raise UsageError(f"{what} is not UTF-8: it is UTF-16, or not text. Save it as UTF-8.")
     return data

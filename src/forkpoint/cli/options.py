@@ -1,6 +1,7 @@
 """Options that several commands share, so that each is spelled and explained once."""
 
 import functools
+import getpass
 import json
 from collections.abc import Callable
 from dataclasses import fields
@@ -9,6 +10,7 @@ from typing import Any
 
 import click
 
+from forkpoint.cli.backend import Settings
 from forkpoint.cli.loading import ToolSources
 from forkpoint.driver.limits import Limits
 from forkpoint.errors import UsageError
@@ -40,6 +42,47 @@ language = click.option(
 temporal = click.option(
     "--temporal", metavar="ADDRESS", help="Use the Temporal server at this address instead of a store."
 )
+effects = click.option(
+    "--effects",
+    type=click.Choice(["run", "stage"]),
+    default="run",
+    help="With stage, a branch only plans its effects until it is committed.",
+)
+
+
+def _login_name() -> str | None:
+    try:
+        return getpass.getuser()
+    except (KeyError, OSError):  # as in a container whose user has no name
+        return None
+
+
+by = click.option(
+    "--by",
+    default=_login_name,
+    metavar="NAME",
+    help="Who decides, for the record. By default your login name.",
+)
+
+
+def settings(limits: Callable[[Command], Command]) -> Callable[[Command], Command]:
+    """Adds the options for running a script, with these limits. The command gets `settings` and `as_json`."""
+
+    def decorate(command: Command) -> Command:
+        @store
+        @temporal
+        @tool_sources
+        @as_json
+        @fsync
+        @limits
+        @functools.wraps(command)
+        def wrapper(**given: Any) -> Any:
+            shared = ("store", "temporal", "sources", "limits", "fsync")
+            return command(settings=Settings(**{name: given.pop(name) for name in shared}), **given)
+
+        return wrapper
+
+    return decorate
 
 
 def tool_sources(command: Command) -> Command:

@@ -13,6 +13,7 @@ from forkpoint.cli.backend import Settings
 from forkpoint.cli.terminal import inert, inert_line, say
 from forkpoint.driver.limits import Limits
 from forkpoint.driver.results import PendingCall, Result
+from forkpoint.driver.steering import NEAR_MISS
 from forkpoint.runs.kinds import Unfinished
 from forkpoint.store.locations import without_password
 
@@ -42,10 +43,50 @@ def pause_lines(name: str, pending: list[PendingCall], status: str = "paused") -
     lines = [f"{name} is paused." if status == "paused" else f"{name} is {status}, and has calls that wait."]
     for call in pending[:_MAX_CALLS]:
         reason = _REASONS.get(call.reason, call.reason)
-        lines.append(inert_line(f"  Call {call.id} {reason}: {call.tool} {_arguments(call.args)}"))
+        lines.append(
+            inert_line(f"  Call {call.id} {reason}{repeating(call)}: {call.tool} {arguments(call.args)}")
+        )
     if len(pending) > _MAX_CALLS:
         lines.append(f"  {len(pending) - _MAX_CALLS:,} more calls wait: `forkpoint show --json` lists them.")
     return lines
+
+
+def repeating(call: PendingCall) -> str:
+    return f", and REPEATS call {call.repeats} of a failed script" if call.repeats else ""
+
+
+def invites_repair(result: Result) -> bool:
+    """Whether the script failed after effects. The driver then adds a note, which `Wording` completes."""
+    return result.status == "error" and any("correct the script and " in note for note in result.notes)
+
+
+def say_repair(name: str, result: Result, script: str | None, settings: Settings) -> None:
+    """`script` is the file that failed, if this command knows it."""
+
+    def line(*flags: str) -> str:
+        given = (*naming(name), "--repair", *flags, *_script_limits(settings.limits))
+        return command_line(settings, "run", script or "SCRIPT", flags=given)
+
+    say(f"To repair it, correct the script{and_tools(settings) or ' and then'}:\n  {line()}")
+    if result.error and result.error.type == NEAR_MISS:
+        say(f"To run the changed calls as well:\n  {line('--allow-changed')}")
+
+
+def and_tools(settings: Settings) -> str:
+    """Goes before a command that needs tools, if this one was given none to pass on."""
+    return "" if settings.sources or settings.temporal else ", add the run's --tools, --mcp and --ask to"
+
+
+def _script_limits(limits: Limits) -> list[str]:
+    """The options for limits that each new script needs again."""
+    chosen = {
+        name: value
+        for name in ("compute_seconds", "memory_bytes", "max_calls", "max_output_chars")
+        if (value := getattr(limits, name)) != getattr(Limits(), name)
+    }
+    if memory := chosen.pop("memory_bytes", None):
+        chosen["memory_mib"] = memory // 2**20
+    return [f"--{name.replace('_', '-')}={value}" for name, value in chosen.items()]
 
 
 def say_recorded(name: str, kind: str, progress: Unfinished, settings: Settings) -> None:
@@ -86,7 +127,7 @@ def say_next_steps(name: str, pending: list[PendingCall], settings: Settings) ->
     say("\n".join([*pause_lines(name, pending), *(f"{label}:\n  {line}" for label, line in steps)]))
 
 
-def command_line(settings: Settings, command: str, *arguments: str, flags: tuple[str, ...] = ()) -> str:
+def command_line(settings: Settings, command: str, *operands: str, flags: tuple[str, ...] = ()) -> str:
     """A command, quoted for the shell, that works on the same run with the same tools."""
     options = [*flags, *settings.sources.arguments()]
     options += (
@@ -99,8 +140,8 @@ def command_line(settings: Settings, command: str, *arguments: str, flags: tuple
             options += [f"--{limit.replace('_', '-')}", str(chosen)]
     if settings.fsync:
         options.append("--fsync")
-    dashed = any(argument.startswith("-") for argument in arguments)
-    words = [*_program(), command, *([*options, "--", *arguments] if dashed else [*arguments, *options])]
+    dashed = any(operand.startswith("-") and operand != "-" for operand in operands)
+    words = [*_program(), command, *([*options, "--", *operands] if dashed else [*operands, *options])]
     return subprocess.list2cmdline(words) if os.name == "nt" else shlex.join(words)
 
 
@@ -109,16 +150,16 @@ def compact(value: object) -> str:
     return values.visible(json.dumps(values.to_json(value), ensure_ascii=False))
 
 
-def _arguments(args: dict[str, Any]) -> str:
+def arguments(args: dict[str, Any]) -> str:
     """Each is cut by itself, so that a long text cannot hide the path that comes after it."""
     if len(whole := compact(args)) <= _MAX_ARGUMENT_CHARS:
         return whole
     share = max(_MAX_ARGUMENT_CHARS // len(args), 100)
-    parts = ", ".join(f"{compact(key)}: {_cut(compact(value), share)}" for key, value in args.items())
-    return f"{{{_cut(parts, 2 * _MAX_ARGUMENT_CHARS)}}} (cut: `forkpoint show --json` has it all)"
+    parts = ", ".join(f"{compact(key)}: {cut(compact(value), share)}" for key, value in args.items())
+    return f"{{{cut(parts, 2 * _MAX_ARGUMENT_CHARS)}}} (cut: `forkpoint show --json` has it all)"
 
 
-def _cut(text: str, size: int) -> str:
+def cut(text: str, size: int) -> str:
     return text if len(text) <= size else f"{text[:size]}..."
 
 

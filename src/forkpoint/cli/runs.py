@@ -1,22 +1,18 @@
 """The commands that work on whole runs: fork, ls, show and rm."""
 
-import asyncio
 import textwrap
 from collections import defaultdict
-from collections.abc import Awaitable, Callable, Iterator, Sequence
+from collections.abc import Iterator
 from datetime import datetime
-from typing import TypeVar
 
 import click
 
 from forkpoint.cli import options, report
-from forkpoint.cli.backend import Settings, open_runs
-from forkpoint.cli.terminal import inert, inert_line, write_json
+from forkpoint.cli.backend import using
+from forkpoint.cli.terminal import columns, inert, inert_line, write_json
 from forkpoint.driver.history import Moment
 from forkpoint.driver.results import Result, result_json
 from forkpoint.runs.kinds import Kind, RunRecord, record_json
-
-T = TypeVar("T")
 
 _FIRST_MOMENTS, _LAST_MOMENTS = 10, 30
 
@@ -25,21 +21,29 @@ _FIRST_MOMENTS, _LAST_MOMENTS = 10, 30
 @click.argument("name")
 @click.argument("branch", required=False)
 @click.option("--at", type=int, metavar="POSITION", help="A position that `forkpoint show` lists.")
+@options.effects
 @options.store
 @options.temporal
 @options.as_json
 def fork(
-    name: str, branch: str | None, at: int | None, store: str, temporal: str | None, as_json: bool
+    name: str,
+    branch: str | None,
+    at: int | None,
+    effects: str,
+    store: str,
+    temporal: str | None,
+    as_json: bool,
 ) -> None:
     """Copy the run NAME as BRANCH, and print the branch's name.
 
-    The branch has the same variables and the same waiting calls, and repeats no call.
+    The branch has the same variables and the same waiting calls, and repeats no call. With --effects stage,
+    its scripts only plan their effects, until `forkpoint commit`.
     """
 
     async def copy(runs: Kind) -> str:
-        return await (await runs.find(name)).fork(branch, at)
+        return await (await runs.find(name)).fork(branch, at, stage=effects == "stage")
 
-    new = _using(store, temporal, copy)
+    new = using(store, temporal, copy)
     if as_json:
         write_json({"name": new, "parent": name})
     else:
@@ -52,7 +56,7 @@ def fork(
 @options.as_json
 def ls(store: str, temporal: str | None, as_json: bool) -> None:
     """List runs, oldest first, with how many of their calls wait for a decision."""
-    runs = _using(store, temporal, lambda runs: runs.list())
+    runs = using(store, temporal, lambda runs: runs.list())
     if as_json:
         write_json([record_json(run) for run in runs])
         return
@@ -61,7 +65,7 @@ def ls(store: str, temporal: str | None, as_json: bool) -> None:
         for run in runs
     ]
     heading = ("NAME", "STATUS", "KIND", "WAITING", "UPDATED", "FORKED FROM")
-    print("\n".join(_columns([heading, *rows])), flush=True)
+    print("\n".join(columns([heading, *rows])), flush=True)
 
 
 @click.command()
@@ -77,7 +81,7 @@ def show(name: str, every: bool, store: str, temporal: str | None, as_json: bool
         found = await runs.find(name)
         return await found.record(), await found.result(), await found.history(), await found.family()
 
-    run, result, history, family = _using(store, temporal, describe)
+    run, result, history, family = using(store, temporal, describe)
     if as_json:
         fields = ("name", "status", "parent", "forked_at")
         write_json(
@@ -112,17 +116,9 @@ def rm(names: tuple[str, ...], store: str, temporal: str | None, as_json: bool) 
         await runs.delete(*doomed)
         await runs.scrub()
 
-    _using(store, temporal, delete)
+    using(store, temporal, delete)
     if as_json:
         write_json({"deleted": doomed})
-
-
-def _using(store: str, temporal: str | None, action: Callable[[Kind], Awaitable[T]]) -> T:
-    async def act() -> T:
-        async with open_runs(Settings(store=store, temporal=temporal)) as runs:
-            return await action(runs)
-
-    return asyncio.run(act())
 
 
 def _origin(run: RunRecord) -> str:
@@ -132,7 +128,7 @@ def _origin(run: RunRecord) -> str:
 
 
 def _history(history: list[Moment], every: bool) -> list[str]:
-    lines = _columns(
+    lines = columns(
         [("", str(each.position), _local(each.time), each.kind, each.summary) for each in history]
     )
     hidden = len(lines) - _FIRST_MOMENTS - _LAST_MOMENTS
@@ -155,12 +151,6 @@ def _tree(family: list[RunRecord], shown: str) -> Iterator[str]:
         for index, child in enumerate(reversed(children[run.name])):
             fork_mark, line_mark = ("├─ ", "│  ") if index else ("└─ ", "   ")
             stack.append((child, indent + fork_mark, indent + line_mark))
-
-
-def _columns(rows: Sequence[Sequence[str]]) -> list[str]:
-    cells = [[inert_line(cell) for cell in row] for row in rows]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in cells]
 
 
 def _local(time: datetime) -> str:

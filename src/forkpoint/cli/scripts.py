@@ -1,11 +1,8 @@
 """The commands that start a script or move it on: run, resume, approve, reject and cancel."""
 
 import dataclasses
-import functools
-import hashlib
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
 import click
 from click.core import ParameterSource
@@ -15,35 +12,18 @@ from forkpoint.cli.backend import Settings
 from forkpoint.cli.driving import drive
 from forkpoint.cli.exits import Exit
 from forkpoint.cli.loading import STDIN, read_script
+from forkpoint.cli.plans import show_plan
+from forkpoint.cli.script_ids import repair_id, script_id
 from forkpoint.cli.terminal import say
 from forkpoint.driver import names
 from forkpoint.driver.decisions import Decisions
+from forkpoint.driver.effects.staging import Effects
 from forkpoint.driver.world import World
 from forkpoint.errors import ConflictError, UsageError
+from forkpoint.runs import plans
 from forkpoint.runs.kinds import Handle, Progress
 
-_Decorator = Callable[[options.Command], options.Command]
-
-
-def _settings(limits: _Decorator) -> _Decorator:
-    """Adds the options for running a script, with these limits. The command gets `settings` and `as_json`."""
-
-    def decorate(command: options.Command) -> options.Command:
-        @options.store
-        @options.temporal
-        @options.tool_sources
-        @options.as_json
-        @options.fsync
-        @limits
-        @functools.wraps(command)
-        def wrapper(**given: Any) -> Any:
-            shared = ("store", "temporal", "sources", "limits", "fsync")
-            return command(settings=Settings(**{name: given.pop(name) for name in shared}), **given)
-
-        return wrapper
-
-    return decorate
-
+_LANGUAGES = {".py": "python"} | dict.fromkeys((".js", ".mjs", ".ts", ".mts"), "javascript")
 
 _branches = click.option(
     "--branches", is_flag=True, help="If the script calls branch([...]), run every branch and collect them."
@@ -54,34 +34,73 @@ _branches = click.option(
 @click.argument("script", type=click.Path(path_type=Path, readable=False, allow_dash=True))
 @click.option("--name", help="The run to create or continue. With only --store, the script's file name.")
 @click.option("--id", help="The script's id in the run. By default a hash of its text.")
+@options.language
+@click.option("--repair", is_flag=True, help="Take the place of the run's failed script, and repeat no call.")
+@click.option("--allow-changed", is_flag=True, help="In a repair, also run changed forms of finished calls.")
+@click.option("--dry-run", is_flag=True, help="Run only read-only tools, and show the effects as a plan.")
 @_branches
-@_settings(options.limits)
+@options.effects
+@options.settings(options.limits)
 def run(
-    script: Path, name: str | None, id: str | None, branches: bool, settings: Settings, as_json: bool
+    script: Path,
+    name: str | None,
+    id: str | None,
+    language: str | None,
+    repair: bool,
+    allow_changed: bool,
+    dry_run: bool,
+    branches: bool,
+    effects: Effects,
+    settings: Settings,
+    as_json: bool,
 ) -> None:
-    """Run SCRIPT, a JavaScript or TypeScript file, or - for stdin.
+    """Run SCRIPT, a JavaScript, TypeScript or Python file, or - for stdin.
 
     With --name or --store, the same command carries on after a crash, and prints the recorded result after
     the end. Another script under the same name sees the variables of the earlier ones.
     """
+    branching = _branching(branches, effects)
+    if allow_changed and not repair:
+        raise UsageError("--allow-changed goes with --repair.")
+    if dry_run and (id or branches):
+        raise UsageError("--dry-run only makes a plan, so it takes neither --id nor --branches.")
     code = read_script(script)
-    script_id = id or hashlib.sha256(code.encode()).hexdigest()[:32]
+    settings = dataclasses.replace(settings, language=language or _LANGUAGES.get(script.suffix.lower()))
     if name is None:
         no_store = click.get_current_context().get_parameter_source("store") is ParameterSource.DEFAULT
         name = "stdin" if script == STDIN else script.stem
+        if no_store and repair:
+            raise UsageError("Say which run to --repair, with its --name. `forkpoint ls` lists the runs.")
         if no_store:
             name = names.new_name(World(), "".join(filter(str.isprintable, name))[:100])
-        if no_store and not branches:  # branches are runs, to be found later by their names
+        if no_store and not (branches or dry_run):  # branches and plans are to be found later by name
             settings = dataclasses.replace(settings, store=None)
 
     async def step(run: Handle) -> Progress:
-        recorded = await run.has_ended(script_id)
-        progress = await run.script(code, script_id)
+        chosen = id or await (
+            repair_id(run, code, allow_changed=allow_changed) if repair else script_id(run, code)
+        )
+        recorded = await run.has_ended(chosen)
+        progress = await (
+            run.repair(code, chosen, allow_changed=allow_changed) if repair else run.script(code, chosen)
+        )
         if recorded:  # or an old result would pass for a new one
-            say("This is the recorded result. To run the script again, give it a new --id.")
+            again = "Nothing was run again." if repair else "To run the script again, give it a new --id."
+            say(f"This is the recorded result. {again}")
         return progress
 
-    drive(name, settings, step, as_json=as_json, create=True, all_branches=branches)
+    if dry_run:
+        show_plan(
+            name,
+            settings,
+            lambda run: run.preview(code, repair=repair, allow_changed=allow_changed),
+            as_json=as_json,
+            create=not repair,
+        )
+    else:
+        drive(
+            name, settings, step, as_json=as_json, create=not repair, branches=branching, script=str(script)
+        )
 
 
 @click.command()
@@ -92,7 +111,9 @@ def run(
 @click.option("--result", multiple=True, metavar="ID=JSON", help="Answer a call without running its tool.")
 @click.option("--retry", multiple=True, metavar="ID", help="Run an uncertain call again.")
 @_branches
-@_settings(options.unrecorded_limits)
+@options.effects
+@options.by
+@options.settings(options.unrecorded_limits)
 def resume(
     name: str,
     approve: tuple[str, ...],
@@ -101,6 +122,8 @@ def resume(
     result: tuple[str, ...],
     retry: tuple[str, ...],
     branches: bool,
+    effects: Effects,
+    by: str | None,
     settings: Settings,
     as_json: bool,
 ) -> None:
@@ -114,6 +137,7 @@ def resume(
         edit=options.json_by_id("--edit", edit),
         results=options.json_by_id("--result", result),
         retry=retry,
+        by=by,
     )
 
     async def step(run: Handle) -> Progress:
@@ -121,20 +145,41 @@ def resume(
             return await run.resume()
         return await (run.resume if settings.sources else run.decide)(decisions)
 
-    drive(name, settings, step, as_json=as_json, all_branches=branches)
+    drive(name, settings, step, as_json=as_json, branches=_branching(branches, effects))
 
 
 @click.command()
 @click.argument("name")
 @click.argument("ids", nargs=-1, metavar="[ID]...")
 @click.option("--all", "every", is_flag=True, help="Every call that waits for approval.")
-@_settings(options.unrecorded_limits)
-def approve(name: str, ids: tuple[str, ...], every: bool, settings: Settings, as_json: bool) -> None:
-    """Approve calls of the run NAME.
+@click.option("--plan", "plan_id", metavar="ID", help="Every call in this plan, exactly as it was shown.")
+@options.by
+@options.settings(options.unrecorded_limits)
+def approve(
+    name: str,
+    ids: tuple[str, ...],
+    every: bool,
+    plan_id: str | None,
+    by: str | None,
+    settings: Settings,
+    as_json: bool,
+) -> None:
+    """Approve calls of the run NAME, or a whole plan.
 
     With the run's --tools or --mcp, the script carries on. Without them, the decision is only recorded.
     """
-    _decide(name, ids, every, lambda chosen: Decisions(approve=chosen), settings, as_json)
+    if plan_id is None:
+        return _decide(name, ids, every, lambda chosen: Decisions(approve=chosen, by=by), settings, as_json)
+    if ids or every:
+        raise UsageError("A plan is approved as it was shown. To change it, use `forkpoint preview --plan`.")
+
+    async def step(run: Handle) -> Progress:
+        plan = await run.kept_plan(plan_id)
+        if plans.is_staged(plan):
+            raise UsageError("This is the plan of a staged branch. Give it to `forkpoint commit`.")
+        return await (run.resume if settings.sources else run.decide)(Decisions(approve=plan, by=by))
+
+    drive(name, settings, step, as_json=as_json)
 
 
 @click.command()
@@ -142,16 +187,28 @@ def approve(name: str, ids: tuple[str, ...], every: bool, settings: Settings, as
 @click.argument("ids", nargs=-1, metavar="[ID]...")
 @click.option("--all", "every", is_flag=True, help="Every call that waits for approval.")
 @click.option("--reason", default="", help="What the script is told.")
-@_settings(options.unrecorded_limits)
+@options.by
+@options.settings(options.unrecorded_limits)
 def reject(
-    name: str, ids: tuple[str, ...], every: bool, reason: str, settings: Settings, as_json: bool
+    name: str,
+    ids: tuple[str, ...],
+    every: bool,
+    reason: str,
+    by: str | None,
+    settings: Settings,
+    as_json: bool,
 ) -> None:
     """Reject calls of the run NAME. Each throws a RejectedError, which the script may catch.
 
     With the run's --tools or --mcp, the script carries on. Without them, the decision is only recorded.
     """
     _decide(
-        name, ids, every, lambda chosen: Decisions(reject=dict.fromkeys(chosen, reason)), settings, as_json
+        name,
+        ids,
+        every,
+        lambda chosen: Decisions(reject=dict.fromkeys(chosen, reason), by=by),
+        settings,
+        as_json,
     )
 
 
@@ -172,6 +229,13 @@ def cancel(name: str, store: str, temporal: str | None, as_json: bool, fsync: bo
     except click.exceptions.Exit as ending:
         if ending.exit_code != Exit.ERROR:  # here, a failed script is the job done
             raise
+
+
+def _branching(branches: bool, effects: Effects) -> Effects | None:
+    """What the branches do with their effects, if they are to be run."""
+    if effects == "stage" and not branches:
+        raise UsageError("--effects stage goes with --branches. To plan a script's effects, use --dry-run.")
+    return effects if branches else None
 
 
 def _decide(

@@ -21,7 +21,7 @@ from forkpoint.driver.limits import Limits
 from forkpoint.driver.run import Setup
 from forkpoint.errors import UsageError
 from forkpoint.sandbox import Sandbox, environment
-from forkpoint.server.serving import Server, allow_many_files, listen
+from forkpoint.server.serving import WORDING, Server, allow_many_files, listen
 from forkpoint.store import open_store
 from forkpoint.tools.toolbox import Toolbox
 
@@ -40,6 +40,7 @@ _TOKEN_VARIABLE = "FORKPOINT_TOKEN"
     help="The port to listen on. 0 takes a free one.",
 )
 @options.tool_sources
+@options.language
 @options.limits
 @options.fsync
 @click.option(
@@ -70,6 +71,7 @@ def command(
     host: str,
     port: int,
     sources: ToolSources,
+    language: str | None,
     limits: Limits,
     fsync: bool,
     max_running: int,
@@ -89,12 +91,13 @@ def command(
 
     async def serve(listener: socket.socket) -> None:
         async with sources.open() as tools:
-            setup = Setup(toolbox=Toolbox(tools), limits=limits)
+            setup = Setup(toolbox=Toolbox(tools), limits=limits, wording=WORDING)
             with contextlib.closing(await open_store(store, fsync=fsync)) as opened:
                 await Server(
                     store=opened,
                     threads=threads_in(opened),
                     setup=setup,
+                    language=language,
                     make_sandbox=functools.partial(
                         Sandbox, tools=tools, python=sandbox_python, network=sandbox_network
                     ),

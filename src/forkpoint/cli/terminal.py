@@ -7,7 +7,7 @@ import logging
 import os
 import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import TextIO
 
 # Controls that a terminal acts on, marks that reorder text, and lone surrogates.
@@ -22,6 +22,13 @@ def inert(text: str) -> str:
 def inert_line(text: str) -> str:
     """Like `inert`, for a place where a new line could pass for the command's own output."""
     return inert(text).replace("\n", "\\n").replace("\t", "\\t")
+
+
+def columns(rows: Sequence[Sequence[str]]) -> list[str]:
+    """The lines of a table."""
+    cells = [[inert_line(cell) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in cells]
 
 
 def say(message: str) -> None:

@@ -203,6 +203,9 @@ class AgentRun(Handle):
             return Result(status="done", value=answer, _text=answer or "")
         return Result(status="paused", pending=record.pending) if record.status == "paused" else None
 
+    async def language(self) -> str:
+        return str((await self._stored()).fields.get("language") or "javascript")
+
     async def family(self) -> list[RunRecord]:
         roots: dict[str | None, str] = {}
         records = await self._runs.list()

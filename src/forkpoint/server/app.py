@@ -11,10 +11,11 @@ from fastapi.security import HTTPBearer
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
+from forkpoint.driver.limits import Limits
 from forkpoint.errors import ForkpointError, NotFoundError
 from forkpoint.runs.stored import StoredRuns
 from forkpoint.runs.work import Work
-from forkpoint.server import run_routes, sandbox_routes, schemas
+from forkpoint.server import effect_routes, run_routes, sandbox_routes, schemas
 from forkpoint.server.receipts import Receipts
 from forkpoint.server.replies import error_reply, json_reply
 from forkpoint.server.sandboxes import Sandboxes
@@ -56,8 +57,10 @@ async def static(name: str) -> Response:
     return Response(path.read_bytes(), media_type=_MEDIA_TYPES[path.suffix])
 
 
-def create_app(runs: StoredRuns, sandboxes: Sandboxes, work: Work) -> FastAPI:
-    """The caller wraps this in a `Guard`."""
+def create_app(
+    runs: StoredRuns, sandboxes: Sandboxes, work: Work, limits: Limits, language: str | None
+) -> FastAPI:
+    """The caller wraps this in a `Guard`. `language` is for a new run that names none."""
     app = FastAPI(
         title="forkpoint",
         version=importlib.metadata.version("forkpoint"),
@@ -69,6 +72,7 @@ def create_app(runs: StoredRuns, sandboxes: Sandboxes, work: Work) -> FastAPI:
         telemetry={"logs": False, "operation_spans": False},  # its logs would hold parts of requests
     )
     app.state.runs, app.state.sandboxes, app.state.work = runs, sandboxes, work
+    app.state.limits, app.state.language = limits, language
     app.state.watcher = Watcher(runs, work)
     app.state.run_receipts = Receipts(runs.store, work)
     # A sandbox ends with the process, and so must the memory of what was done to it.
@@ -76,7 +80,7 @@ def create_app(runs: StoredRuns, sandboxes: Sandboxes, work: Work) -> FastAPI:
 
     app.include_router(_open)
     described_token = Depends(HTTPBearer(auto_error=False))
-    for router in (run_routes.router, sandbox_routes.router):
+    for router in (run_routes.router, effect_routes.router, sandbox_routes.router):
         app.include_router(router, dependencies=[described_token], responses=_ERRORS)
     for failure in (ForkpointError, RequestValidationError, HTTPException, ClientDisconnect, Exception):
         app.add_exception_handler(failure, _explain)

@@ -3,6 +3,7 @@
 import json
 from collections.abc import AsyncIterator
 from dataclasses import replace
+from datetime import datetime
 from typing import Any
 
 from fastapi.exceptions import RequestValidationError
@@ -10,6 +11,7 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 from starlette.responses import Response, StreamingResponse
 
+from forkpoint.driver.record import Call, call_json
 from forkpoint.driver.results import Result, result_json
 from forkpoint.errors import BusyError, ConflictError, ForkpointError, NotFoundError, StoreError, UsageError
 from forkpoint.runs.advancing import ToolMissing
@@ -104,8 +106,17 @@ def _problem(problem: dict[str, Any]) -> str:
 
 
 def run_json(run: RunRecord) -> dict[str, Any]:
-    times = {name: round(getattr(run, name).timestamp() * 1000) for name in ("created", "updated")}
+    times = {name: _milliseconds(getattr(run, name)) for name in ("created", "updated")}
     return {**record_json(run), **times}
+
+
+def call_record_json(call: Call) -> dict[str, Any]:
+    times = {name: _milliseconds(value) for name, value in vars(call).items() if isinstance(value, datetime)}
+    return {**call_json(call), **times}
+
+
+def _milliseconds(time: datetime) -> int:
+    return round(time.timestamp() * 1000)
 
 
 def script_json(result: Result) -> dict[str, Any]:

@@ -2,11 +2,9 @@
 
 import contextlib
 import secrets
-from collections.abc import Awaitable
 from typing import Annotated, Any
-from urllib.parse import unquote
 
-from fastapi import APIRouter, Depends, Header, Path, Query, Request, Response
+from fastapi import APIRouter, Header, Query, Request, Response
 
 from forkpoint import values
 from forkpoint.driver import names
@@ -14,35 +12,30 @@ from forkpoint.driver.decisions import Decisions
 from forkpoint.driver.results import result_of
 from forkpoint.errors import NotFoundError, UsageError
 from forkpoint.journal import Decided, End, Entry, Stopped
-from forkpoint.runs.advancing import ToolMissing
-from forkpoint.runs.kinds import Handle, Progress, Unfinished
+from forkpoint.runs.kinds import Handle
 from forkpoint.runs.stored import StoredRuns
-from forkpoint.server import schemas
-from forkpoint.server.receipts import Receipt, Receipts
-from forkpoint.server.replies import EventStream, json_reply, run_json, script_json, unfinished_json
+from forkpoint.server import bodies, schemas
+from forkpoint.server.effect_routes import approve_plan
+from forkpoint.server.receipts import Receipt
+from forkpoint.server.replies import EventStream, json_reply, run_json, script_json
+from forkpoint.server.run_requests import (
+    Limit,
+    Name,
+    Source,
+    find,
+    position,
+    receipts_of,
+    reply,
+    runs_of,
+    since,
+)
 from forkpoint.server.schemas import After, Key, Wait, replies
 from forkpoint.server.watcher import Watcher
 
 router = APIRouter(prefix="/v1", tags=["runs"])
 
-# Browsers and curl resolve these two names away, however they are encoded.
-_DOTS = {"=.": ".", "=..": ".."}
-
 _EVENTS = {EventStream.media_type: {"schema": schemas.Event.model_json_schema()}}
 _STREAM: dict[str, Any] = {"response_class": Response, "responses": {200: {"content": _EVENTS}}}
-
-Name = Annotated[str, Path(description="The run's name, percent-encoded.")]
-Limit = Annotated[int, Query(ge=1, le=1000)]
-
-
-def _runs(request: Request) -> StoredRuns:
-    runs: StoredRuns = request.app.state.runs
-    return runs
-
-
-def _receipts(request: Request) -> Receipts:
-    receipts: Receipts = request.app.state.run_receipts
-    return receipts
 
 
 def _watcher(request: Request) -> Watcher:
@@ -50,39 +43,28 @@ def _watcher(request: Request) -> Watcher:
     return watcher
 
 
-async def _find(request: Request, name: Name) -> Handle:
-    name = _DOTS.get(name) or unquote(name)
-    try:
-        return await _runs(request).find(name)
-    except (NotFoundError, UsageError):
-        raise NotFoundError(f"There is no run named {name!r:.220}.") from None
-
-
-Source = Annotated[Handle, Depends(_find)]
-"""Not for a route that keeps receipts, since a repeat gets its reply even if the run has gone."""
-
-
 @router.get("/runs", **replies(schemas.RunPage))
 async def list_runs(
     request: Request, cursor: Annotated[str, Query(pattern=r"^[0-9]{1,20}$")] = "0", limit: Limit = 100
 ) -> Response:
     """The runs in the store, oldest first."""
-    runs = await _runs(request).list(after=int(cursor), limit=limit + 1)
+    runs = await runs_of(request).list(after=int(cursor), limit=limit + 1)
     following = str(runs[limit - 1]._id) if len(runs) > limit else None
     return json_reply({"runs": [run_json(run) for run in runs[:limit]], "next": following})
 
 
 @router.post("/runs", **replies(schemas.Run, 201))
-async def create_run(request: Request, body: schemas.NewRun | None = None, key: Key = None) -> Response:
+async def create_run(request: Request, body: bodies.NewRun | None = None, key: Key = None) -> Response:
     """Makes an empty run."""
-    runs = _runs(request)
+    runs = runs_of(request)
 
     async def create(receipt: Receipt) -> Response:
         name = (body and body.name) or f"run-{receipt.token}"
-        made = await _made_earlier(runs, name, receipt) or await runs.scripts.create(name)
+        language = (body and body.language) or request.app.state.language
+        made = await _made_earlier(runs, name, receipt) or await runs.scripts.create(name, language)
         return json_reply(run_json(await made.record()), 201)
 
-    return await _receipts(request).once(request, key, create, runs.store.newest_id)
+    return await receipts_of(request).once(request, key, create, runs.store.newest_id)
 
 
 @router.get("/runs/{name}", **replies(schemas.RunWithResult))
@@ -94,17 +76,18 @@ async def get_run(source: Source, wait: Wait = None) -> Response:
         if (run.status, run.position) == (before.status, before.position):
             break
         result = None  # it has moved on meanwhile
-    return json_reply({**run_json(run), "result": result and script_json(result)})
+    language = None if run.status == "damaged" else await source.language()
+    return json_reply({**run_json(run), "language": language, "result": result and script_json(result)})
 
 
 @router.delete("/runs/{name}", status_code=204)
 async def delete_run(request: Request, name: Name, key: Key = None) -> Response:
     """Deletes a run. Its branches keep what they inherited."""
-    runs = _runs(request)
+    runs = runs_of(request)
 
     async def delete(receipt: Receipt) -> Response:
         try:
-            run = await (await _find(request, name)).record()
+            run = await (await find(request, name)).record()
         except NotFoundError:
             if receipt.cut_off_at is None:
                 raise
@@ -113,14 +96,18 @@ async def delete_run(request: Request, name: Name, key: Key = None) -> Response:
                 await runs.delete(run.name)
         return Response(status_code=204)
 
-    return await _receipts(request).once(request, key, delete, runs.store.newest_id)
+    return await receipts_of(request).once(request, key, delete, runs.store.newest_id)
 
 
 @router.post("/runs/{name}/scripts", **replies(schemas.ScriptResult, unfinished=True))
-async def run_script(source: Source, body: schemas.NewScript, wait: Wait = None, key: Key = None) -> Response:
+async def run_script(source: Source, body: bodies.NewScript, wait: Wait = None, key: Key = None) -> Response:
     """Runs a script until it ends or pauses. The Idempotency-Key is its `id`, unless the body has one."""
     id = body.id or key or secrets.token_hex(16)
-    return await _reply(source.script(body.code, id, wait=wait), id=id)
+    if body.repair:
+        return await reply(source.repair(body.code, id, allow_changed=body.allow_changed, wait=wait), id=id)
+    if body.allow_changed:
+        raise UsageError("`allow_changed` goes with `repair`.")
+    return await reply(source.script(body.code, id, wait=wait), id=id)
 
 
 @router.get("/runs/{name}/scripts", **replies(schemas.Scripts))
@@ -139,28 +126,36 @@ async def get_call(source: Source, id: str) -> Response:
 async def resume(
     request: Request,
     name: Name,
-    body: schemas.RunDecisions | None = None,
+    body: bodies.RunDecisions | None = None,
     wait: Wait = None,
     key: Key = None,
 ) -> Response:
     """Records decisions on pending calls, all or none, and carries the script on."""
-    return await _decide(request, name, dict(body or {}), wait, key)
+    choices = dict(body or {})
+    by = choices.pop("by", None)
+    return await _decide(request, name, choices, by, wait, key)
 
 
 @router.post("/runs/{name}/approve", **replies(schemas.Result, unfinished=True))
 async def approve(
-    request: Request, name: Name, body: schemas.Approval, wait: Wait = None, key: Key = None
+    request: Request, name: Name, body: bodies.Approval, wait: Wait = None, key: Key = None
 ) -> Response:
-    """Lets calls run, and carries the script on."""
-    return await _decide(request, name, {"approve": body.calls}, wait, key)
+    """Lets calls run, or every call in a plan, and carries the script on."""
+    if (body.plan is None) == (body.calls is None):
+        raise UsageError("body: give either `calls` or a `plan`.")
+    if body.plan is not None:
+        return await approve_plan(request, name, body.plan, body.by, wait, key)
+    return await _decide(request, name, {"approve": body.calls}, body.by, wait, key)
 
 
 @router.post("/runs/{name}/reject", **replies(schemas.Result, unfinished=True))
 async def reject(
-    request: Request, name: Name, body: schemas.Rejection, wait: Wait = None, key: Key = None
+    request: Request, name: Name, body: bodies.Rejection, wait: Wait = None, key: Key = None
 ) -> Response:
     """Makes calls fail in the script, and carries it on."""
-    return await _decide(request, name, {"reject": dict.fromkeys(body.calls, body.reason)}, wait, key)
+    return await _decide(
+        request, name, {"reject": dict.fromkeys(body.calls, body.reason)}, body.by, wait, key
+    )
 
 
 @router.post("/runs/{name}/cancel", **replies(schemas.Result))
@@ -168,37 +163,36 @@ async def cancel(request: Request, name: Name, key: Key = None) -> Response:
     """Gives up the script that is running, paused or interrupted. Variables are as they were before it."""
 
     async def give_up(receipt: Receipt) -> Response:
-        source = await _find(request, name)
-        entries = await _since(source, receipt)
+        source = await find(request, name)
+        entries = await since(source, receipt)
         stopped = next((at for at, entry in enumerate(entries) if isinstance(entry, Stopped)), len(entries))
         end = next((entry for entry in entries[stopped:] if isinstance(entry, End)), None)
         return json_reply(script_json(result_of(end) if end else await source.cancel()))
 
-    return await _receipts(request).once(request, key, give_up, lambda: _position(request, name))
+    return await receipts_of(request).once(request, key, give_up, lambda: position(request, name))
 
 
 @router.post("/runs/{name}/fork", **replies(schemas.Run, 201))
-async def fork(
-    request: Request, name: Name, body: schemas.NewFork | None = None, key: Key = None
-) -> Response:
+async def fork(request: Request, name: Name, body: bodies.NewFork | None = None, key: Key = None) -> Response:
     """Copies a run, as it is now or was at a position. The copy does nothing until it is resumed."""
-    runs, asked = _runs(request), body or schemas.NewFork(at=None)
+    runs, asked = runs_of(request), body or bodies.NewFork.model_validate({})
 
     async def make(receipt: Receipt) -> Response:
-        source = await _find(request, name)
+        source = await find(request, name)
         branch = asked.name or names.branch_name(source.name, receipt.token)
         made = await _made_earlier(runs, branch, receipt) or await runs.find(
-            await source.fork(branch, asked.at)
+            await source.fork(branch, asked.at, stage=asked.effects == "stage")
         )
         return json_reply(run_json(await made.record()), 201)
 
-    return await _receipts(request).once(request, key, make, runs.store.newest_id)
+    return await receipts_of(request).once(request, key, make, runs.store.newest_id)
 
 
 @router.post("/runs/{name}/branches", **replies(schemas.Branches, unfinished=True))
-async def run_branches(source: Source, wait: Wait = None) -> Response:
+async def run_branches(source: Source, body: bodies.NewBranches | None = None, wait: Wait = None) -> Response:
     """Runs every branch that the paused script offers with `branch([...])`. A repeat continues them."""
-    if (found := await source.branches(wait=wait)) is None:
+    stage = body is not None and body.effects == "stage"
+    if (found := await source.branches(stage=stage, wait=wait)) is None:
         return json_reply({"status": "running", "branches": []}, 202)
     branches = [
         {"name": each.name, "values": values.to_json(each.values), "result": script_json(each.result)}
@@ -235,16 +229,16 @@ async def store_events(request: Request, wait: Wait = None) -> Response:
 
 
 async def _decide(
-    request: Request, name: str, choices: dict[str, Any], wait: float | None, key: str | None
+    request: Request, name: str, choices: dict[str, Any], by: str | None, wait: float | None, key: str | None
 ) -> Response:
     async def decide(receipt: Receipt) -> Response:
-        source = await _find(request, name)
+        source = await find(request, name)
         if not any(choices.values()):
-            return await _reply(source.resume(wait=wait))
-        recorded = any(_records(entry, choices) for entry in await _since(source, receipt))
-        return await _reply(source.decide(Decisions() if recorded else Decisions(**choices), wait=wait))
+            return await reply(source.resume(wait=wait))
+        recorded = any(_records(entry, choices) for entry in await since(source, receipt))
+        return await reply(source.decide(Decisions() if recorded else Decisions(**choices, by=by), wait=wait))
 
-    return await _receipts(request).once(request, key, decide, lambda: _position(request, name))
+    return await receipts_of(request).once(request, key, decide, lambda: position(request, name))
 
 
 def _records(entry: Entry, choices: dict[str, Any]) -> bool:
@@ -254,27 +248,6 @@ def _records(entry: Entry, choices: dict[str, Any]) -> bool:
     verbs = {str(each.id): "approve" if each.args is None else "edit" for each in entry.released}
     verbs |= {str(each.id): "results" if each.ok else "reject" for each in entry.outcomes}
     return verbs == {id: verb.replace("retry", "approve") for verb, ids in choices.items() for id in ids}
-
-
-async def _reply(advancing: Awaitable[Progress], **fields: str) -> Response:
-    try:
-        progress = await advancing
-    except ToolMissing as error:
-        progress = Unfinished("interrupted", str(error))
-    if not isinstance(progress, Unfinished):
-        return json_reply({**fields, **script_json(progress)})
-    lead = "This server cannot carry the script on. " * (progress.status == "interrupted")
-    notes = [lead + progress.note] if progress.note else []
-    return json_reply({**fields, **unfinished_json(progress.status, *notes)}, 202)
-
-
-async def _since(source: Handle, receipt: Receipt) -> list[Entry]:
-    """What has been recorded since an attempt that was cut off began."""
-    return [] if receipt.cut_off_at is None else await source.read(receipt.cut_off_at)
-
-
-async def _position(request: Request, name: str) -> int:
-    return (await (await _find(request, name)).record()).position
 
 
 async def _made_earlier(runs: StoredRuns, name: str, receipt: Receipt) -> Handle | None:

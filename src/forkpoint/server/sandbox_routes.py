@@ -15,7 +15,7 @@ from forkpoint.driver.results import Result, pending_json
 from forkpoint.errors import NotFoundError, UsageError
 from forkpoint.runs.work import Work, outcome
 from forkpoint.sandbox import CommandResult, Sandbox
-from forkpoint.server import schemas
+from forkpoint.server import bodies, schemas
 from forkpoint.server.receipts import Receipt, Receipts
 from forkpoint.server.replies import Refusal, json_reply, script_json, unfinished_json
 from forkpoint.server.sandboxes import Sandboxes
@@ -63,7 +63,7 @@ async def list_sandboxes(request: Request) -> Response:
 
 @router.post("", **replies(schemas.Sandbox, 201))
 async def create_sandbox(
-    request: Request, body: schemas.NewSandbox | None = None, key: Key = None
+    request: Request, body: bodies.NewSandbox | None = None, key: Key = None
 ) -> Response:
     """Starts a sandbox whose programs can call the server's tools."""
     name, env = (body.name, body.env) if body else (None, {})
@@ -71,9 +71,7 @@ async def create_sandbox(
 
 
 @router.post("/tags/{tag}/spawn", **replies(schemas.Sandbox, 201))
-async def spawn(
-    request: Request, tag: str, body: schemas.Spawning | None = None, key: Key = None
-) -> Response:
+async def spawn(request: Request, tag: str, body: bodies.Spawning | None = None, key: Key = None) -> Response:
     """Starts a sandbox from a tag. A script that was running then carries on in it."""
     name, hint = (body.name, body.hint) if body else (None, None)
     return await _once(request, key, lambda: _sandboxes(request).spawn(tag, name, hint), 201)
@@ -92,7 +90,7 @@ async def delete_sandbox(request: Request, name: str, key: Key = None) -> Respon
 
 
 @router.post("/{name}/execute", **replies(schemas.CommandResult))
-async def execute(request: Request, name: str, body: schemas.Command, key: Key = None) -> Response:
+async def execute(request: Request, name: str, body: bodies.Command, key: Key = None) -> Response:
     """Runs a bash command until it ends or pauses."""
 
     async def run() -> dict[str, Any]:
@@ -104,7 +102,7 @@ async def execute(request: Request, name: str, body: schemas.Command, key: Key =
 
 @router.post("/{name}/python", **replies(schemas.Result, unfinished=True))
 async def run_python(
-    request: Request, name: str, body: schemas.Python, wait: Wait = None, key: Key = None
+    request: Request, name: str, body: bodies.Python, wait: Wait = None, key: Key = None
 ) -> Response:
     """Runs code in the sandbox's persistent Python process, after any script that is running there."""
 
@@ -127,7 +125,7 @@ async def python_result(request: Request, name: str, wait: Wait = None) -> Respo
 
 @router.post("/{name}/resume", **replies(schemas.Result | schemas.CommandResult))
 async def resume_sandbox(
-    request: Request, name: str, body: schemas.SandboxDecisions, key: Key = None
+    request: Request, name: str, body: bodies.SandboxDecisions, key: Key = None
 ) -> Response:
     """Decides on pending calls, and gives the next result of the command or script that made them."""
 
@@ -145,13 +143,13 @@ async def cancel_sandbox(request: Request, name: str, key: Key = None) -> Respon
 
 
 @router.post("/{name}/branch", **replies(schemas.SandboxBranches, 201))
-async def branch_sandbox(request: Request, name: str, body: schemas.Branching, key: Key = None) -> Response:
+async def branch_sandbox(request: Request, name: str, body: bodies.Branching, key: Key = None) -> Response:
     """Makes one branch for each hint. A running script carries on in all of them, and in this sandbox."""
     return await _once(request, key, lambda: _sandboxes(request).branch(name, body.hints), 201)
 
 
 @router.post("/{name}/tags", **replies(schemas.Tag, 201))
-async def tag_sandbox(request: Request, name: str, body: schemas.NewTag, key: Key = None) -> Response:
+async def tag_sandbox(request: Request, name: str, body: bodies.NewTag, key: Key = None) -> Response:
     """Keeps the sandbox's present state, frozen, under a tag."""
     return await _once(request, key, lambda: _sandboxes(request).tag(name, body.tag), 201)
 

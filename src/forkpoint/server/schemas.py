@@ -1,32 +1,15 @@
-"""The bodies of requests and replies. Requests are checked against these; replies are described by them."""
+"""The parameters that routes share, and the models that describe their replies."""
 
 from typing import Annotated, Any
 
 from fastapi import Header, Query
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field
-
-from forkpoint.store.names import MAX_NAME_CHARS
-from forkpoint.values import well_formed
+from pydantic import BaseModel, Field
 
 MAX_POSITION = 2**32 - 1
 MAX_WAIT_SECONDS = 86_400
 
 
-def _check_text(text: str) -> str:
-    if "\0" in text:
-        raise ValueError("it has a NUL character")
-    if well_formed(text) != text:
-        raise ValueError("it has a lone surrogate")
-    return text
-
-
-Text = Annotated[str, AfterValidator(_check_text)]
-"""What a Linux process can be given."""
-RunName = Annotated[str, Field(min_length=1, max_length=MAX_NAME_CHARS)]
-ShortName = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9._-]*$", max_length=100)]
-Position = Annotated[int, Field(ge=1, le=MAX_POSITION)]
 Time = Annotated[int, Field(description="Milliseconds since the epoch.")]
-Seconds = Annotated[float, Field(ge=0.001, le=MAX_WAIT_SECONDS)]
 
 Wait = Annotated[
     float | None,
@@ -42,77 +25,6 @@ Key = Annotated[
         description="A request that repeats this key is not carried out again.",
     ),
 ]
-
-
-class _Body(BaseModel):
-    # A misspelt field must not pass for a default.
-    model_config = ConfigDict(extra="forbid", strict=True)
-
-
-class NewRun(_Body):
-    name: RunName | None = None
-
-
-class NewScript(_Body):
-    code: str = Field(examples=["6 * 7"])
-    id: str | None = Field(
-        None,
-        min_length=1,
-        max_length=255,
-        description="A known id continues that script, or gives its result.",
-    )
-
-
-class NewFork(_Body):
-    name: RunName | None = None
-    at: Position | None = Field(None, description="A position from the history. By default, now.")
-
-
-class SandboxDecisions(_Body):
-    approve: list[str] = []
-    reject: list[str] | dict[str, str] = Field([], description="An object gives each call a reason.")
-    edit: dict[str, dict[str, Any]] = Field({}, description="Calls to run with other arguments.")
-    results: dict[str, Any] = Field({}, description="Calls to answer without running the tool.")
-
-
-class RunDecisions(SandboxDecisions):
-    retry: list[str] = Field([], description="Uncertain calls to run again.")
-
-
-class Approval(_Body):
-    calls: list[str] = Field(min_length=1)
-
-
-class Rejection(Approval):
-    reason: str = Field("", description="What the script is told.")
-
-
-class NewSandbox(_Body):
-    name: ShortName | None = None
-    env: dict[Text, Text] = Field({}, description="Environment variables to set.")
-
-
-class Spawning(_Body):
-    name: ShortName | None = None
-    hint: Text | None = Field(None, description="The content of /run/hint.")
-
-
-class Command(_Body):
-    command: Text
-    timeout: Seconds | None = None
-
-
-class Python(_Body):
-    code: Text
-    timeout: Seconds | None = None
-
-
-class NewTag(_Body):
-    tag: ShortName
-
-
-class Branching(_Body):
-    hints: list[Text] = Field(min_length=1, description="One branch for each, which finds it in /run/hint.")
 
 
 class Problem(BaseModel):
@@ -139,6 +51,7 @@ class PendingCall(BaseModel):
     tool: str
     args: dict[str, Any] | None
     reason: str = Field(description="approval, uncertain or branch. There may be more in future.")
+    repeats: str | None = Field(None, description="The id of an equal call that a failed script has made.")
 
 
 class Result(BaseModel):
@@ -168,6 +81,7 @@ class Run(BaseModel):
 
 
 class RunWithResult(Run):
+    language: str | None = Field(description="Null until its first script, if it was made with none.")
     result: Result | None = Field(description="Of the latest script, once that has ended or paused.")
 
 
@@ -194,30 +108,92 @@ class Event(BaseModel):
     id: str = Field("", description="A moment's position, for `Last-Event-ID`.")
 
 
-class Call(BaseModel):
+class _CallFacts(BaseModel):
     id: str
     tool: str
-    state: str = Field(description="waiting, running, done, failed, withdrawn, or the reason why it is held.")
+    state: str = Field(
+        description="waiting, running, done, failed, staged, withdrawn, cut_off, or the reason why it is held."
+    )
     position: int
     end_position: int | None
     asked: Time
     started: Time | None
     ended: Time | None
     attempts: int
+    line: int | None = Field(description="The line of the script that made it.")
+    read_only: bool
+    source: str | None = Field(description="Of its result: tool, record, stand_in or decision.")
+    idempotency_key: str | None
+    decision: str | None = Field(description="approve, edit, reject, results or retry.")
+    decided_by: str | None
+    decided: Time | None
+    earlier: str | None = Field(description="The call whose record answered it, or that it retried or undid.")
+    reverted: bool
+
+
+class CallRecord(_CallFacts):
+    args: Any = Field(description="As it ran: after any edit.")
+    original_args: Any = Field(description="As the script asked for it.")
+    result: Any
+
+
+class CallPage(BaseModel):
+    calls: list[CallRecord]
+    next: str | None = Field(description="The `cursor` of the next page.")
+
+
+class Call(_CallFacts):
+    repeats: str | None = Field(description="While it waits: an equal call that a failed script has made.")
     args_preview: str = Field(description="For people. Its wording may change.")
     result_preview: str | None
     digest: str = Field(description="Equal for two calls whose whole arguments and result are.")
 
 
-class CallDetail(Call):
-    args: Any
-    result: Any
+class CallDetail(Call, CallRecord):
     args_text: str = Field(description="For people, and exact where JSON is not.")
+    original_args_text: str
     result_text: str | None
+
+
+class PlannedCall(BaseModel):
+    id: str = Field(description="For `reject` and `edit` in the next preview.")
+    tool: str
+    args: Any
+    original_args: Any
+    edited: bool
+    needs_approval: bool
+    line: int | None
+    repeats: str | None = Field(description="The id of an equal call that a failed script has made.")
+    uses_stand_in: bool = Field(
+        description="Its arguments hold a made-up result, so the plan does not cover it."
+    )
+
+
+class ToolSummary(BaseModel):
+    tool: str
+    calls: int
+    totals: dict[str, str] = Field(description="The sum of each numeric argument, as exact decimal text.")
+
+
+class Plan(BaseModel):
+    id: str
+    calls: list[PlannedCall]
+    left_out: list[PlannedCall]
+    summary: list[ToolSummary]
+    incomplete: bool = Field(description="Whether the real run may well make other calls. `notes` says why.")
+    notes: list[str]
+
+
+class Replayed(BaseModel):
+    difference: str | None = Field(description="The first one, in words. Null if all was as recorded.")
+    scripts: int
+    calls: int
+    result: Result | None
 
 
 class Script(BaseModel):
     id: str
+    kind: str | None = Field(description="repair, plan, commit or revert. Null for an ordinary script.")
     code: str
     position: int
     started: Time

@@ -8,6 +8,7 @@ from types import FrameType
 
 import uvicorn
 
+from forkpoint.driver.endings import Wording
 from forkpoint.driver.run import Setup
 from forkpoint.errors import UsageError
 from forkpoint.runs.agents import OpenThreads
@@ -20,6 +21,7 @@ from forkpoint.server.receipts import prune
 from forkpoint.server.sandboxes import Sandboxes
 from forkpoint.store.base import Store
 
+WORDING = Wording(repair='send it with "repair": true', allow_changed='"allow_changed": true')
 MAX_CONNECTIONS = 2048
 _SECONDS_TO_STOP = 5
 
@@ -56,6 +58,7 @@ class Server(uvicorn.Server):
         store: Store,
         threads: OpenThreads,
         setup: Setup,
+        language: str | None,
         make_sandbox: Callable[..., Sandbox],
         token: str,
         max_running: int,
@@ -67,7 +70,7 @@ class Server(uvicorn.Server):
         self._sandboxes = Sandboxes(make_sandbox, max_sandboxes)
         self._on_ready = on_ready
         config = uvicorn.Config(
-            Guard(create_app(self._runs, self._sandboxes, self._work), token),
+            Guard(create_app(self._runs, self._sandboxes, self._work, setup.limits, language), token),
             lifespan="off",
             ws="none",
             log_config=None,

@@ -19,7 +19,7 @@ def forkpoint(*words):
 
 
 class Adapter(adapters.Adapter):
-    imports = ("forkpoint.cli.scripts", "forkpoint.cli.runs", "forkpoint.mcp")
+    imports = ("forkpoint.cli.scripts", "forkpoint.cli.runs", "forkpoint.cli.record", "forkpoint.mcp")
 
     @classmethod
     def warm(cls):
@@ -64,10 +64,10 @@ class Adapter(adapters.Adapter):
             raise Refused(errors.partition("Error: ")[2])
         return output.decode()
 
-    async def run(self, name, code):
+    async def run(self, name, code, *more):
         id = uuid.uuid4().hex
         (script := self.setup.folder / id).write_text(code)
-        words = [script, "--name", name, "--id", id, *self.tools, *self.options]
+        words = [script, "--name", name, "--id", id, *more, *self.tools, *self.options]
         return json.loads(await self.command("run", *words, "--json"))
 
     async def resume(self, name, **decisions):
@@ -85,9 +85,40 @@ class Adapter(adapters.Adapter):
     async def fork(self, name, branch, at):
         return (await self.command("fork", name, branch, *([] if at is None else ["--at", at]))).strip()
 
+    async def repair(self, name, code):
+        return await self.run(name, code, "--repair")
 
-def flags(approve=(), reject=(), retry=(), edit=None, results=None):
-    ids = {"approve": approve, "reject": reject, "retry": retry}
+    async def revert(self, name):
+        return await self._advance("revert", name)
+
+    async def calls(self, name):
+        return json.loads(await self.command("calls", name, "--json"))
+
+    async def preview(self, name, **amendments):
+        return await self._advance("preview", name, *flags(**amendments))
+
+    async def approve_plan(self, name, plan, by):
+        return await self._advance("approve", name, "--plan", plan["id"], "--by", by)
+
+    async def stage(self, name, codes):
+        branches = []
+        for branch, code in codes.items():
+            await self.command("fork", name, branch, "--effects=stage")
+            await self.run(branch, code)
+            branches.append(
+                {"name": branch, "plan": json.loads(await self.command("plan", branch, "--json"))}
+            )
+        return branches
+
+    async def commit(self, name, branch, by):
+        await self._advance("commit", branch["name"], "--plan", branch["plan"]["id"], "--by", by)
+
+    async def _advance(self, *words):
+        return json.loads(await self.command(*words, *self.tools, "--json"))
+
+
+def flags(approve=(), reject=(), retry=(), edit=None, results=None, by=None):
+    ids = {"approve": approve, "reject": reject, "retry": retry, "by": [by] if by else []}
     values = {"edit": edit or {}, "result": results or {}}
     return [
         *(f"--{verb}={id}" for verb, each in ids.items() for id in each),

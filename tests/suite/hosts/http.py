@@ -60,3 +60,27 @@ class Adapter(cli.Adapter):
 
     async def fork(self, name, branch, at):
         return (await self.request("POST", f"/{name}/fork", {"name": branch, "at": at}))["name"]
+
+    async def repair(self, name, code):
+        return await self.request("POST", f"/{name}/scripts", {"code": code, "repair": True})
+
+    async def revert(self, name):
+        return await self.request("POST", f"/{name}/revert")
+
+    async def calls(self, name):
+        return (await self.request("GET", f"/{name}/calls"))["calls"]
+
+    async def preview(self, name, **amendments):
+        return await self.request("POST", f"/{name}/preview", amendments)
+
+    async def approve_plan(self, name, plan, by):
+        return await self.request("POST", f"/{name}/approve", {"plan": plan["id"], "by": by})
+
+    async def stage(self, name, codes):
+        for branch, code in codes.items():
+            await self.request("POST", f"/{name}/fork", {"name": branch, "effects": "stage"})
+            await self.run(branch, code)
+        return [{"name": branch, "plan": await self.request("GET", f"/{branch}/plan")} for branch in codes]
+
+    async def commit(self, name, branch, by):
+        await self.request("POST", f"/{branch['name']}/commit", {"plan": branch["plan"]["id"], "by": by})

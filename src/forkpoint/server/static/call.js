@@ -5,6 +5,8 @@ import { askToFork } from "./dialogs.js";
 import { button, fill, h } from "./dom.js";
 import { badge, block, clock, coloured, duration, visible } from "./format.js";
 
+const DECISIONS = { approve: "Approved", edit: "Edited", reject: "Rejected", results: "Answered", retry: "Retried" };
+
 export function callPanel() {
   const content = h(".content");
   const closer = h("button.close", { type: "button", "aria-label": "Close", onclick: close }, "×");
@@ -53,13 +55,18 @@ function details(name, call) {
     call.started && call.ended && ["Ran for", duration(call.ended - call.started)],
     !call.started && call.ended && ["Settled", `${clock(call.ended)}, without running the tool`],
     call.attempts > 1 && ["Attempts", String(call.attempts)],
+    call.line && ["Line", String(call.line)],
+    call.decision && ["Decision", DECISIONS[call.decision] + (call.decided_by ? ` by ${visible(call.decided_by)}` : "")],
+    call.source === "record" && ["Answered", `from the record of call #${call.earlier}`],
+    call.reverted && ["Reverted", "Its effect has been taken back"],
   ];
-  const outcome = call.state === "failed" ? "Error" : "Result";
+  const outcome = call.state === "failed" ? "Error" : call.state === "staged" ? "Made-up result" : "Result";
   return [
     h("h2", h("code", visible(call.tool)), h("span.muted", `#${call.id}`), badge(call.state)),
     h("dl", facts.map((fact) => fact && [h("dt", fact[0]), h("dd", fact[1])])),
     h("h3", "Arguments"),
     block(".value", "Arguments", coloured(call.args_text)),
+    call.decision === "edit" && [h("h3", "Before the edit"), block(".value", "Before the edit", coloured(call.original_args_text))],
     call.result_text !== null && [h("h3", outcome), block(".value", outcome, coloured(call.result_text))],
     h(
       ".actions",

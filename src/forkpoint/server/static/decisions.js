@@ -9,12 +9,16 @@ import { link } from "./model.js";
 const SHOWN = 5;
 const UNCERTAIN = "It was running when its process stopped, and may have taken effect. Find out before you retry it.";
 
+/** Who decides in this tab, for the record. */
+const decider = () => sessionStorage.getItem("by")?.trim() || null;
+
 /** Carries a run on. The reply comes once the decisions are recorded; the rest arrives as events. */
 export async function resume(name, decisions) {
+  const body = decisions && typeof decisions === "object" ? { ...decisions, by: decider() } : decisions;
   let reply;
   // While other calls run, the decision waits here and not in a request: a browser has few connections.
   while (!reply) {
-    reply = await api.post(name, "/resume?wait=1", decisions).catch((error) => {
+    reply = await api.post(name, "/resume?wait=1", body).catch((error) => {
       if (error.type !== "busy") throw error;
       return new Promise((resolve) => setTimeout(resolve, 200));
     });
@@ -25,7 +29,10 @@ export async function resume(name, decisions) {
 export function decisionsPanel(name, timeline) {
   const list = h(".cards");
   const footer = region(".more");
-  const element = h("section.decisions", { "aria-label": "Waiting for a decision" }, list, footer.element);
+  const remember = (event) => sessionStorage.setItem("by", event.target.value);
+  const about = "Your name, for the record";
+  const by = h("input", { "aria-label": about, placeholder: about, maxlength: 200, value: decider() ?? "", oninput: remember });
+  const element = h("section.decisions", { "aria-label": "Waiting for a decision" }, list, footer.element, h(".more", by));
   let cards = new Map();
 
   function update() {
@@ -56,7 +63,8 @@ function card(name, call) {
     api.get(name, `/calls/${call.id}`).then(
       (whole) => {
         const note = call.state === "uncertain" && h("p", UNCERTAIN);
-        fill(body, note, block(".value", "Arguments", coloured(whole.args_text)));
+        const repeat = whole.repeats && h("p.problem", `It repeats call #${whole.repeats}, which a failed script has made already.`);
+        fill(body, note, repeat, block(".value", "Arguments", coloured(whole.args_text)));
         fill(actions, choices(name, whole));
       },
       (error) => fill(body, h("p.problem", error.message), button("", "Try again", load)),
@@ -133,7 +141,7 @@ function askForJson(name, call, field) {
       } catch (error) {
         throw new Error(`That is not JSON: ${error.message}`);
       }
-      return resume(name, `{"${field}": {"${call.id}": ${text}}}`);
+      return resume(name, `{"${field}": {"${call.id}": ${text}}, "by": ${JSON.stringify(decider())}}`);
     },
   });
 }

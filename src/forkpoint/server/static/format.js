@@ -2,10 +2,11 @@
 
 import { h } from "./dom.js";
 
-const LABELS = { approval: "needs approval", branch: "offers branches" };
+const LABELS = { approval: "needs approval", branch: "offers branches", staged: "only planned", cut_off: "cut off" };
 
-export const badge = (state) => h("span.badge", { "data-state": state }, LABELS[state] ?? state);
-export const dot = (state) => h("span.dot", { "data-state": state, role: "img", "aria-label": LABELS[state] ?? state });
+export const label = (state) => LABELS[state] ?? state;
+export const badge = (state) => h("span.badge", { "data-state": state }, label(state));
+export const dot = (state) => h("span.dot", { "data-state": state, role: "img", "aria-label": label(state) });
 export const count = (number, one, many = `${one}s`) => `${number.toLocaleString("en")} ${number === 1 ? one : many}`;
 
 export function duration(ms) {

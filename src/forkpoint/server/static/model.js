@@ -126,7 +126,7 @@ export class Timeline extends Feed {
 
   get pending() {
     const script = this.scripts.at(-1);
-    const unheld = ["waiting", "running", "done", "failed", "withdrawn"];
+    const unheld = ["waiting", "running", "done", "failed", "staged", "withdrawn", "cut_off"];
     return script && !script.ended ? script.calls.filter((call) => !unheld.includes(call.state)) : [];
   }
 }

@@ -65,9 +65,10 @@ function scriptCard(script, number, inspector) {
     header.show([state, script.calls.length], () => [
       h("h2", `Script ${number}`),
       badge(state),
+      script.kind && badge(script.kind),
       inherited && badge("inherited"),
       // An id that forkpoint made up says nothing.
-      !/^[0-9a-f]{32}$/.test(script.id) && h("code.muted.id", visible(script.id)),
+      !/^[0-9a-f]{32}\b/.test(script.id) && h("code.muted.id", visible(script.id)),
       h(
         "span.muted.facts",
         [count(script.calls.length, "call"), script.ended && duration(script.ended - script.started), when(script.started)]

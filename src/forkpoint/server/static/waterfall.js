@@ -1,7 +1,7 @@
 // A script's calls along a time axis.
 
 import { fill, h } from "./dom.js";
-import { count, dot, duration, visible } from "./format.js";
+import { count, dot, duration, label, visible } from "./format.js";
 import { virtualList } from "./list.js";
 
 const LONG_GAP_MS = 2000;
@@ -40,6 +40,13 @@ function stretch(selector, scale, from, to, attributes = {}) {
   return h(`span${selector}`, { ...attributes, style });
 }
 
+/** A stand-in is no result, so it is not shown as one. */
+function outcome(call, state) {
+  if (state === "staged" || call.result_preview === null) return label(state);
+  const mark = call.reverted ? "reverted · " : call.source === "record" ? "recorded · " : "";
+  return mark + call.result_preview;
+}
+
 export function waterfall(script, inspector) {
   let scale, now;
   let failedOnly = false;
@@ -75,7 +82,7 @@ export function waterfall(script, inspector) {
     return [
       dot(state),
       h("span.call", h("b", visible(call.tool)), " ", h("span.muted", visible(call.args_preview))),
-      h("span.outcome", { "data-state": state }, visible(call.result_preview ?? (state === "approval" ? "needs approval" : state))),
+      h("span.outcome", { "data-state": state }, visible(outcome(call, state))),
       h("span.end.muted", call.started && (call.ended || state === "running") && duration(Math.max(end - call.started, 0))),
       h(
         "span.track",
