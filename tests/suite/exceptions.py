@@ -73,8 +73,6 @@ EFFECTS = ("repair", "plan", "record", "stage", "revert")
 NOT_YET = {
     "agent_*": ["revert"],
     "agent_?*": ["stage"],
-    "cli": EFFECTS,
-    "http": EFFECTS,
     "mcp": EFFECTS,
     "temporal": EFFECTS,
 }
