@@ -23,6 +23,10 @@ def test_the_guide_shows_what_happens(cli):
     steps = re.findall(r"^\$ forkpoint (.*)\n((?:(?!\$ ).*\n)*)", console, re.MULTILINE)
     assert set(re.findall(r"```(\w+)", guide)) == {"python", "js", "console"}, "no other kind of block is run"
     assert len(steps) == console.count("$ ") > 0
+    plan = None
     for command, shown in steps:
-        outcome = cli(*shlex.split(command))
-        assert re.sub(r"\S+ -m forkpoint", "forkpoint", outcome.out + outcome.err) == shown
+        outcome = cli(*shlex.split(command.replace("PLAN", plan or "")))
+        printed = re.sub(r"\S+ -m forkpoint", "forkpoint", outcome.out + outcome.err)
+        if made := re.match(r"Plan (\w+)", printed):  # its id depends on the time
+            plan = made[1]
+        assert (printed.replace(plan, "PLAN") if plan else printed) == shown

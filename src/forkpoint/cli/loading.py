@@ -64,9 +64,8 @@ def read_script(path: Path) -> str:
     """The same text however the file was saved, since a script is known by its text."""
     text = read_text(path, "script")
     if len(text) > MAX_SCRIPT_CHARS:
-        raise UsageError(
-            f"{_named(path, 'script')} has more than {MAX_SCRIPT_CHARS:,} characters. Fetch data through a tool."
-        )
+        what = _named(path, "script")
+        raise UsageError(f"{what} has more than {MAX_SCRIPT_CHARS:,} characters. Fetch data through a tool.")
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 

@@ -106,9 +106,8 @@ def say_next_steps(name: str, plan: Plan, settings: Settings) -> None:
         return
     say(f"To approve it{tools}:\n  {line('approve')}")
     if plan.calls:
-        say(
-            f"To leave a call out and preview again{tools}:\n  {line('preview', '--reject', plan.calls[-1].id)}"
-        )
+        without_last = line("preview", "--reject", plan.calls[-1].id)
+        say(f"To leave a call out and preview again{tools}:\n  {without_last}")
 
 
 def _calls(calls: list[PlannedCall]) -> list[str]:

@@ -3,6 +3,7 @@
 import dataclasses
 from collections.abc import Callable
 from pathlib import Path
+from typing import NoReturn
 
 import click
 from click.core import ParameterSource
@@ -169,7 +170,7 @@ def approve(
     With the run's --tools or --mcp, the script carries on. Without them, the decision is only recorded.
     """
     if plan_id is None:
-        return _decide(name, ids, every, lambda chosen: Decisions(approve=chosen, by=by), settings, as_json)
+        _decide(name, ids, every, lambda chosen: Decisions(approve=chosen, by=by), settings, as_json)
     if ids or every:
         raise UsageError("A plan is approved as it was shown. To change it, use `forkpoint preview --plan`.")
 
@@ -245,7 +246,7 @@ def _decide(
     decisions_for: Callable[[list[str]], Decisions],
     settings: Settings,
     as_json: bool,
-) -> None:
+) -> NoReturn:
     if every == bool(ids):
         raise UsageError("Give either the ids of calls or --all. `forkpoint show` lists the waiting calls.")
 

@@ -35,11 +35,11 @@ router = APIRouter(prefix="/v1", tags=["effects"])
 _CSV, _EXPORT = "text/csv", "text/plain"
 
 
-def _text(media_type: str) -> dict[int, Any]:
+def _text(media_type: str) -> dict[int | str, dict[str, Any]]:
     return {200: {"content": {media_type: {"schema": {"type": "string"}}}}}
 
 
-@router.get("/runs/{name}/calls", **replies(schemas.CallPage) | {"responses": _text(_CSV)})
+@router.get("/runs/{name}/calls", response_model=schemas.CallPage, responses=_text(_CSV))
 async def list_calls(
     source: Source,
     cursor: Annotated[str, Query(pattern=r"^[0-9]{1,18}$")] = "0",

@@ -112,7 +112,7 @@ class _CallFacts(BaseModel):
     id: str
     tool: str
     state: str = Field(
-        description="waiting, running, done, failed, staged, withdrawn, cut_off, or the reason why it is held."
+        description="waiting, running, done, failed, staged, withdrawn, cut_off, or why it is held."
     )
     position: int
     end_position: int | None
