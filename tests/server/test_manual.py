@@ -21,7 +21,12 @@ def test_its_curl_commands_work(server):
     ended = subprocess.run(["bash", "-ec", script], env=variables, capture_output=True, text=True, timeout=80)
     assert ended.returncode == 0, ended.stdout + ended.stderr
     replies = [json.loads(line) for line in ended.stdout.splitlines()]
-    assert [reply["value"] for reply in replies if reply.get("value")] == ["declined", "refunded 7", "both", 999]
+    assert [reply["value"] for reply in replies if reply.get("value")] == [
+        "declined",
+        "refunded 7",
+        "both",
+        999,
+    ]
 
 
 def test_it_lists_every_route(server):

@@ -11,7 +11,7 @@ from schemathesis import GenerationMode
 from schemathesis.checks import not_a_server_error
 from schemathesis.specs.openapi import checks
 
-from tests.server.process import Server
+from tests.server.process import Server, run_path
 
 EXAMPLES = int(os.environ.get("FORKPOINT_FUZZ_EXAMPLES", 12))
 CHECKS = [
@@ -32,12 +32,22 @@ def aim(case, server):
         if "tag" in case.path_parameters:
             server.post("/v1/sandboxes/box/tags", {"tag": "tag"})
         known = {"name": "box", "tag": "tag"}
+    elif case.path.endswith(("/plan", "/plans/{id}", "/commit")):
+        name = server.post(f"{server.new_run('1')}/fork", {"effects": "stage"}).json()["name"]
+        server.post(f"{run_path(name)}/scripts", {"code": "await tools.refund({order: 1})"})
+        known = {"name": name, "id": server.get(f"{run_path(name)}/plan")["id"]}
+    elif case.path.endswith(("/revert", "/replay")):
+        run = server.new_run("await tools.book({seat: 1})")
+        known = {"name": server.get(run)["name"]}
+        if isinstance(case.body, dict) and isinstance(case.body.get("file"), str):
+            case.body["file"] = server.http.get(f"{run}/export").text
     else:
         run = server.new_run(None if case.operation.label == "POST /v1/runs/{name}/scripts" else PAUSES)
         known = {"name": server.get(run)["name"], "id": "1"}
         if isinstance(case.body, dict) and isinstance(case.body.get("calls"), list):
             case.body["calls"][:1] = ["2"]
-    case.path_parameters.update({key: known[key] for key in case.path_parameters.keys() & known})
+    if case.path_parameters:
+        case.path_parameters.update({key: known[key] for key in case.path_parameters.keys() & known})
 
 
 def make_harmless(case):
@@ -69,7 +79,7 @@ def test_no_request_causes_a_server_error_or_an_undescribed_reply(tmp_path):
         @given(data=st.data())
         def fuzz(operation, cases, data):
             case = data.draw(cases)
-            if case.path_parameters and data.draw(st.integers(0, 3)) < 3:
+            if (case.path_parameters or case.path.endswith("/replay")) and data.draw(st.integers(0, 3)) < 3:
                 aim(case, server)
             make_harmless(case)
             reply = case.call_and_validate(server.url, session, headers=server.headers, checks=CHECKS)

@@ -253,3 +253,22 @@ def test_the_page_follows_a_run_across_a_kill(page, tmp_path):
         server.open_gate("b")
         expect(shown(page, "Result")).to_have_text('["a", "b"]')
         assert server.value(run_path("run")) == ["a", "b"]
+
+
+def test_planned_calls_wait_for_nobody_and_a_decision_has_a_name(page, server):
+    branch = run_path(server.post(f"{server.new_run('1')}/fork", {"effects": "stage"}).json()["name"])
+    server.post(f"{branch}/scripts", {"code": "await tools.refund({order: 1410}); await branch([1, 2])"})
+    visit(page, server, branch)
+    expect(rows(page, "Calls").first).to_contain_text("only planned")
+    expect(page.locator("article.decision")).to_have_text([re.compile("offers branches")])
+
+    run = server.new_run("await tools.refund({order: 1411}); null.name")
+    server.post(f"{run}/approve", {"calls": ["1"]})
+    server.post(f"{run}/scripts", {"code": "await tools.refund({order: 1411})"})
+    page.get_by_role("link", name=server.get(run)["name"], exact=True).click()
+    expect(page.locator("article.decision")).to_contain_text("It repeats call #1")
+    page.get_by_label("Your name").fill("<b>finance")
+    press(page, "Approve")
+    expect(shown(page, "Result")).to_have_text("refunded 1411")
+    rows(page, "Calls").first.click()
+    expect(page.get_by_role("complementary", name="Call")).to_contain_text("Approved by <b>finance")

@@ -57,3 +57,16 @@ async def environment() -> list[str]:
 async def pretend_to_be_on(machine: str) -> None:
     other = os.uname_result((*os.uname()[:4], machine))
     os.uname = lambda: other
+
+
+async def _unbook(args: dict[str, Any], result: int) -> None:
+    if args.get("gate"):
+        await gate(args["gate"])
+    _log("unbook", seat=args["seat"])
+
+
+@tool(revert=_unbook)
+async def book(seat: int, gate: str = "") -> int:
+    """Taking it back waits at the gate, if it names one."""
+    _log("book", seat=seat)
+    return seat

@@ -77,16 +77,22 @@ def ls(store: str, temporal: str | None, as_json: bool) -> None:
 def show(name: str, every: bool, store: str, temporal: str | None, as_json: bool) -> None:
     """Show the history of the run NAME, its tree of branches, and what it waits for."""
 
-    async def describe(runs: Kind) -> tuple[RunRecord, Result | None, list[Moment], list[RunRecord]]:
+    async def describe(
+        runs: Kind,
+    ) -> tuple[RunRecord, Result | None, list[Moment], list[RunRecord], str | None]:
         found = await runs.find(name)
-        return await found.record(), await found.result(), await found.history(), await found.family()
+        run, result, history = await found.record(), await found.result(), await found.history()
+        is_whole = bool(history) and history[0].position == 1  # Temporal may have dropped its start
+        language = await found.language() if as_json and is_whole else None
+        return run, result, history, await found.family(), language
 
-    run, result, history, family = using(store, temporal, describe)
+    run, result, history, family, language = using(store, temporal, describe)
     if as_json:
         fields = ("name", "status", "parent", "forked_at")
         write_json(
             {
                 **record_json(run),
+                "language": language,
                 "result": result and result_json(result),
                 "history": [vars(moment) | {"time": moment.time.isoformat()} for moment in history],
                 "family": [{field: getattr(each, field) for field in fields} for each in family],

@@ -1,6 +1,7 @@
 """Runs as their journals describe them, kept up to date without running any JavaScript."""
 
 import asyncio
+import bisect
 from collections import OrderedDict, defaultdict
 from collections.abc import Awaitable, Callable
 from typing import Any
@@ -35,6 +36,8 @@ class View:
         self._moments: list[tuple[str, int, str]] = []
         self._changes: defaultdict[int, list[int]] = defaultdict(list)
         """The positions at which each call changed."""
+        self._reverted: dict[int, int] = {}
+        """By a script's position, the last position at which one of its calls was taken back."""
         self._previews: dict[int, dict[str, str | None]] = {}
         """What is left of the calls whose arguments and results were let go."""
 
@@ -58,7 +61,8 @@ class View:
         """The scripts and calls that have changed since a position."""
         position, found = self.ledger.position, []
         for record in list(self._timeline.scripts):
-            if (record.end_position or position) <= after:
+            # Once a script has ended, only a revert changes its calls.
+            if (record.end_position or position) <= after and self._reverted.get(record.position, 0) <= after:
                 continue
             script, calls = self._script(record), list[dict[str, Any]]()
             for call in [call for call in record.calls if self._changes[call.id][-1] > after]:
@@ -94,11 +98,17 @@ class View:
             self._changes[id].append(self.ledger.position)
             call = self._timeline.calls[id]
             if call.how == "revert" and call.state == "done" and call.earlier:
-                self._changes[call.earlier].append(self.ledger.position)
+                self._note_revert(self._timeline.calls[call.earlier])
             size = max(len(call.args), len(call.asked_args))
             if (outcome := call.outcome) and size + len(outcome.value) > _KEPT_CHARS_OF_A_CALL:
                 self._previews[id] = _previews(call)
                 call.args, call.asked_args, call.outcome = "", "", outcome._replace(value="")
+
+    def _note_revert(self, call: CallRecord) -> None:
+        scripts = self._timeline.scripts
+        script = scripts[bisect.bisect(scripts, call.position, key=lambda each: each.position) - 1]
+        self._changes[call.id].append(self.ledger.position)
+        self._reverted[script.position] = self.ledger.position
 
     def _call(self, call: CallRecord) -> dict[str, Any]:
         waiting = self.ledger.calls.get(call.id)

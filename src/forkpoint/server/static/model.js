@@ -114,8 +114,10 @@ export class Timeline extends Feed {
   async load() {
     const news = await api.get(this.name, `/scripts?after=${this.position}`);
     for (const { calls, ...fields } of news.scripts) {
-      if (this.scripts.at(-1)?.position !== fields.position) this.scripts.push({ calls: [] });
-      const script = Object.assign(this.scripts.at(-1), fields, { seen: news.position });
+      if ((this.scripts.at(-1)?.position ?? 0) < fields.position) this.scripts.push({ position: fields.position, calls: [] });
+      // An earlier script comes again when one of its calls has been reverted.
+      const known = this.scripts.findLast((each) => each.position === fields.position);
+      const script = Object.assign(known, fields, { seen: news.position });
       for (const call of calls) {
         if (this.calls.has(call.id)) Object.assign(this.calls.get(call.id), call);
         else script.calls.push(this.calls.set(call.id, call).get(call.id));
