@@ -11,7 +11,7 @@ from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import AIMessage
 from langchain_core.outputs import ChatGeneration, ChatResult
 
-from forkpoint.langchain.branching.hints import HintMiddleware
+from forkpoint.langchain import HintMiddleware
 
 
 class RuleModel(BaseChatModel):

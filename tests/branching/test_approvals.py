@@ -10,7 +10,7 @@ from langgraph.types import Command
 
 from forkpoint import ConflictError
 from forkpoint.langchain import CodeInterpreterMiddleware, HintMiddleware, fork_agent
-from forkpoint.langchain.branching import activity
+from forkpoint.langchain.hints import activity
 from forkpoint.langchain.journal import copies
 from tests.branching.rig import Rig, calls, results, thread, until
 

@@ -9,7 +9,7 @@ from langgraph.checkpoint.memory import InMemorySaver
 
 from forkpoint import StoreError, UsageError
 from forkpoint.langchain import HintMiddleware, explore, fork_agent, set_hint
-from forkpoint.langchain.branching import notes
+from forkpoint.langchain.hints import notes
 from tests.branching.rig import Rig, counting, hints, thread, until
 
 

@@ -21,9 +21,9 @@ from forkpoint.cli.exits import Exit
 from forkpoint.cli.terminal import inert
 from forkpoint.langchain.branching.cut import before_model_call
 from forkpoint.langchain.branching.fork import fork_agent
-from forkpoint.langchain.branching.hints import HintMiddleware
 from forkpoint.langchain.branching.record import claim_folder, write_record
 from forkpoint.langchain.branching.runner import BranchResult, Budget, Runner, track_of, transcript
+from forkpoint.langchain.hints.middleware import HintMiddleware
 
 _SHARED_STEPS = 3
 _BRANCH_STEPS = 12

@@ -9,8 +9,8 @@ except ImportError as error:
 
 from forkpoint.langchain.branching.exploration import explore
 from forkpoint.langchain.branching.fork import fork_agent, set_hint
-from forkpoint.langchain.branching.hints import HintMiddleware
 from forkpoint.langchain.branching.record import write_record
+from forkpoint.langchain.hints.middleware import HintMiddleware
 from forkpoint.langchain.record import calls_of
 from forkpoint.langchain.sandboxes.backend import SandboxBackend
 from forkpoint.langchain.sandboxes.middleware import SandboxPtcMiddleware

@@ -19,11 +19,11 @@ from forkpoint.driver import record
 from forkpoint.driver.timeline import ScriptRecord, Timeline
 from forkpoint.errors import NotFoundError, UsageError
 from forkpoint.langchain.branching import journals
-from forkpoint.langchain.branching.parts import middleware_of, saver_of, thread_of
-from forkpoint.langchain.branching.stored import Saver, address, namespace_of
+from forkpoint.langchain.branching.parts import middleware_of
 from forkpoint.langchain.branching.threads import Agent
 from forkpoint.langchain.journal import fitness
 from forkpoint.langchain.journal.records import PREFIX, Checkpointer, Records
+from forkpoint.langchain.journal.savers import Saver, address, namespace_of, saver_of, thread_of
 from forkpoint.langchain.journal.segments import SegmentJournal
 from forkpoint.langchain.scripts import attempts, call_journals, outputs, pauses
 from forkpoint.langchain.scripts.middleware import ScriptMiddleware

@@ -20,9 +20,9 @@ from forkpoint.driver import names
 from forkpoint.driver.decisions import Decisions
 from forkpoint.driver.world import World
 from forkpoint.errors import UsageError
-from forkpoint.langchain.branching import notes
-from forkpoint.langchain.branching.hints import check_hint
 from forkpoint.langchain.branching.runner import Budget
+from forkpoint.langchain.hints import notes
+from forkpoint.langchain.hints.middleware import check_hint
 from forkpoint.runs.agents import AgentRuns
 from forkpoint.store import open_store
 from forkpoint.store.locations import is_postgres

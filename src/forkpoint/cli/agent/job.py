@@ -27,10 +27,11 @@ from forkpoint.cli.exits import Exit
 from forkpoint.cli.terminal import inert, inert_line, say, write_json
 from forkpoint.driver.decisions import Decisions
 from forkpoint.errors import ConflictError, ForkpointError, NotFoundError
-from forkpoint.langchain.branching import cut, notes
+from forkpoint.langchain.branching import cut
 from forkpoint.langchain.branching.offers import offer_in
 from forkpoint.langchain.branching.record import claim_folder
 from forkpoint.langchain.branching.runner import BranchResult, Budget, Runner
+from forkpoint.langchain.hints import notes
 from forkpoint.runs.agents import AgentRun, AgentRuns, NewRun, new_thread
 from forkpoint.store import open_store
 

@@ -13,9 +13,9 @@ from langgraph.checkpoint.base import CheckpointTuple
 
 from forkpoint.errors import ConflictError
 from forkpoint.langchain.branching import threads
-from forkpoint.langchain.branching.stored import Saver, namespace_of
 from forkpoint.langchain.branching.threads import Agent, Moment
 from forkpoint.langchain.journal import copies
+from forkpoint.langchain.journal.savers import Saver, namespace_of
 
 
 async def moment_for_branches(

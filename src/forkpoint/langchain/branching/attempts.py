@@ -13,7 +13,7 @@ from typing import Any
 from langgraph.checkpoint.base import Checkpoint, empty_checkpoint
 
 from forkpoint.errors import ConflictError
-from forkpoint.langchain.branching.stored import Saver, address, listed
+from forkpoint.langchain.journal.savers import Saver, address, listed
 
 _NAMESPACE = "forkpoint-forks"
 _FORMAT = 1

@@ -10,10 +10,11 @@ from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import CheckpointTuple
 
 from forkpoint.errors import BusyError, NotFoundError
-from forkpoint.langchain.branching import activity, journals
-from forkpoint.langchain.branching.stored import address
+from forkpoint.langchain.branching import journals
 from forkpoint.langchain.branching.threads import Agent, Saver, open_calls, task_statuses
+from forkpoint.langchain.hints import activity
 from forkpoint.langchain.journal import copies
+from forkpoint.langchain.journal.savers import address
 
 # A graph stores its steps in the background, and never does if it was cancelled at the wrong moment.
 _STORE_SECONDS = 5.0

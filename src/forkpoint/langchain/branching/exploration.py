@@ -17,14 +17,15 @@ from forkpoint.checks import check_number
 from forkpoint.driver.limits import Limits
 from forkpoint.driver.run import FORK_TIMEOUT
 from forkpoint.errors import ConflictError, StoreError, UsageError
-from forkpoint.langchain.branching import fork, notes
+from forkpoint.langchain.branching import fork
 from forkpoint.langchain.branching.fork import Forks, Hints
 from forkpoint.langchain.branching.meter import Meter
 from forkpoint.langchain.branching.offers import offer_in
-from forkpoint.langchain.branching.parts import saver_of, thread_of
 from forkpoint.langchain.branching.record import claim_folder, write_record
 from forkpoint.langchain.branching.runner import BranchResult, Budget, Runner, track_of, transcript
 from forkpoint.langchain.branching.threads import Agent
+from forkpoint.langchain.hints import notes
+from forkpoint.langchain.journal.savers import saver_of, thread_of
 
 # Each script has limits of its own, but a model can write script after script that branches.
 _MAX_OFFERED = Limits().max_branches

@@ -18,13 +18,15 @@ from langgraph.checkpoint.base import CheckpointTuple
 from forkpoint.checks import check_number
 from forkpoint.driver.run import FORK_TIMEOUT
 from forkpoint.errors import BusyError, ConflictError, NotFoundError, UsageError
-from forkpoint.langchain.branching import activity, approvals, attempts, cut, journals, notes, threads
+from forkpoint.langchain.branching import approvals, attempts, cut, journals, threads
 from forkpoint.langchain.branching.files import ForkableBackend, forkable_backends
-from forkpoint.langchain.branching.hints import HintMiddleware, check_hint
-from forkpoint.langchain.branching.parts import middleware_of, saver_of, thread_of
+from forkpoint.langchain.branching.parts import middleware_of
 from forkpoint.langchain.branching.threads import Agent, Moment, Saver
+from forkpoint.langchain.hints import activity, notes
+from forkpoint.langchain.hints.middleware import HintMiddleware, check_hint
 from forkpoint.langchain.journal import copies, fitness
 from forkpoint.langchain.journal.records import Checkpointer
+from forkpoint.langchain.journal.savers import saver_of, thread_of
 
 MAX_BRANCHES = 10_000
 MAX_NAME_CHARS = 100

@@ -5,9 +5,9 @@ from collections.abc import Collection, Iterable, Iterator
 from langgraph.checkpoint.base import CheckpointTuple
 
 from forkpoint.errors import ConflictError
-from forkpoint.langchain.branching.stored import Saver, address, listed, namespace_of
 from forkpoint.langchain.journal import copies
 from forkpoint.langchain.journal.records import CHANNEL, MAX_WRITE_BYTES, PACK, rows_in, unpack
+from forkpoint.langchain.journal.savers import Saver, address, listed, namespace_of
 
 
 async def has_begun(saver: Saver, thread: str, task: str) -> bool:

@@ -1,70 +1,12 @@
-"""What an agent is made of: its checkpointer and its middleware."""
+"""What an agent is made of."""
 
-import asyncio
-from collections.abc import AsyncIterator
 from typing import Any
 
-from langchain_core.runnables import RunnableConfig
-from langgraph.checkpoint.base import BaseCheckpointSaver, CheckpointTuple
-from langgraph.pregel import Pregel
-
-from forkpoint.errors import UsageError
-from forkpoint.langchain.branching import notes
-from forkpoint.langchain.branching.threads import Agent, Saver
+from forkpoint.langchain.branching.threads import Agent
 from forkpoint.langchain.internals import guards
-
-
-def thread_of(config: RunnableConfig) -> str:
-    configurable = config.get("configurable") if isinstance(config, dict) else None
-    if not isinstance(configurable, dict) or configurable.get("thread_id") in (None, ""):
-        raise UsageError('The config names no thread. It looks like {"configurable": {"thread_id": "trip"}}.')
-    return str(configurable["thread_id"])
-
-
-async def saver_of(agent: Agent, thread: str) -> Saver:
-    """The agent's checkpointer, with async methods even if it has only sync ones."""
-    if not isinstance(agent, Pregel):
-        raise UsageError(f"Expected an agent from create_agent or create_deep_agent, not {agent!r:.80}.")
-    if not isinstance(agent.checkpointer, BaseCheckpointSaver):
-        raise UsageError("Branching needs a checkpointer. Make the agent with checkpointer=InMemorySaver().")
-    try:
-        await agent.checkpointer.aget_tuple(notes.place(thread))
-    except NotImplementedError:
-        return _Threaded(agent.checkpointer)
-    return agent.checkpointer
 
 
 def middleware_of(agent: Agent) -> list[Any]:
     """Those that wrap calls, also in subgraphs. Raises UsageError if an agent's cannot be found."""
     graphs = [agent, *(graph for _, graph in agent.get_subgraphs(recurse=True))]
     return [found for graph in graphs for found in guards.middleware_of_agent(graph)]
-
-
-class _Threaded(BaseCheckpointSaver[Any]):
-    def __init__(self, saver: Saver) -> None:
-        super().__init__(serde=saver.serde)
-        self._saver = saver
-
-    def get_next_version(self, current: Any, channel: None) -> Any:
-        return self._saver.get_next_version(current, channel)
-
-    async def aget_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
-        return await asyncio.to_thread(self._saver.get_tuple, config)
-
-    async def alist(self, config: RunnableConfig | None, **options: Any) -> AsyncIterator[CheckpointTuple]:
-        for stored in await asyncio.to_thread(lambda: list(self._saver.list(config, **options))):
-            yield stored
-
-    async def aput(self, *arguments: Any, **options: Any) -> RunnableConfig:
-        return await asyncio.to_thread(self._saver.put, *arguments, **options)
-
-    async def aput_writes(
-        self, config: RunnableConfig, writes: Any, task_id: str, task_path: str = ""
-    ) -> None:
-        await asyncio.to_thread(self._saver.put_writes, config, writes, task_id, task_path)
-
-    async def adelete_thread(self, thread_id: str) -> None:
-        await asyncio.to_thread(self._saver.delete_thread, thread_id)
-
-    async def aget_delta_channel_history(self, **options: Any) -> Any:
-        return await asyncio.to_thread(self._saver.get_delta_channel_history, **options)

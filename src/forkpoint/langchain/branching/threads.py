@@ -20,8 +20,6 @@ from langgraph.checkpoint.base.id import uuid6
 from langgraph.pregel import Pregel
 
 from forkpoint.langchain.branching import journals
-from forkpoint.langchain.branching.stored import Saver as Saver
-from forkpoint.langchain.branching.stored import address, listed, namespace_of
 from forkpoint.langchain.internals.layout import (
     INTERRUPT,
     NULL_TASK_ID,
@@ -38,6 +36,8 @@ from forkpoint.langchain.internals.layout import (
     task_id,
     task_path_str,
 )
+from forkpoint.langchain.journal.savers import Saver as Saver
+from forkpoint.langchain.journal.savers import address, listed, namespace_of
 
 Agent = Pregel[Any, Any, Any, Any]
 

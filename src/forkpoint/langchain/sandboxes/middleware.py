@@ -18,7 +18,7 @@ from forkpoint.driver.limits import Limits
 from forkpoint.errors import UsageError
 from forkpoint.journal import Shortcut
 from forkpoint.langchain.blocking import block_on
-from forkpoint.langchain.branching.hints import Placement
+from forkpoint.langchain.hints.middleware import Placement
 from forkpoint.langchain.internals import GraphTask
 from forkpoint.langchain.sandboxes import commands, loop, loss
 from forkpoint.langchain.sandboxes import prompts as sandbox_prompts

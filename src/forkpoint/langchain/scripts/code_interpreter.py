@@ -11,7 +11,7 @@ from forkpoint.checks import check_number
 from forkpoint.driver.limits import Limits
 from forkpoint.errors import UsageError
 from forkpoint.journal import Shortcut
-from forkpoint.langchain.branching.hints import Placement
+from forkpoint.langchain.hints.middleware import Placement
 from forkpoint.langchain.scripts import options, subagents
 from forkpoint.langchain.scripts.calls import InnerCalls, describe
 from forkpoint.langchain.scripts.exposed import Exposed

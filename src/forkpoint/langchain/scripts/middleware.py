@@ -28,7 +28,7 @@ from forkpoint.agents.offer import Lifetime, Offer
 from forkpoint.driver.world import current_world
 from forkpoint.errors import UsageError
 from forkpoint.langchain.blocking import block_on
-from forkpoint.langchain.branching.hints import HintMiddleware, Placement
+from forkpoint.langchain.hints.middleware import HintMiddleware, Placement
 from forkpoint.langchain.internals import GraphTask, Write
 from forkpoint.langchain.journal import fitness
 from forkpoint.langchain.scripts import seam, standing

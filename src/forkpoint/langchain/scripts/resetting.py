@@ -7,7 +7,7 @@ from langchain_core.runnables import RunnableConfig
 from langgraph.pregel import Pregel
 
 from forkpoint.errors import ConflictError, NotFoundError, UsageError
-from forkpoint.langchain.branching.parts import saver_of, thread_of
+from forkpoint.langchain.journal.savers import saver_of, thread_of
 from forkpoint.langchain.scripts.standing import FAILED, HEAD
 
 

@@ -14,10 +14,11 @@ from temporalio import workflow
 from temporalio.deepagents._tools import TemporalBackend
 
 from forkpoint.errors import UsageError
-from forkpoint.langchain.branching import approvals, notes, threads
-from forkpoint.langchain.branching.stored import address, namespace_of
+from forkpoint.langchain.branching import approvals, threads
 from forkpoint.langchain.branching.threads import Agent
+from forkpoint.langchain.hints import notes
 from forkpoint.langchain.journal.copies import belongs_to
+from forkpoint.langchain.journal.savers import address, namespace_of
 
 
 class _Recorder(InMemorySaver):

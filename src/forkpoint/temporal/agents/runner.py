@@ -21,10 +21,10 @@ from forkpoint.driver.limits import Limits
 from forkpoint.driver.replica import Replica
 from forkpoint.driver.run import Run, Setup
 from forkpoint.errors import ConflictError, ForkpointError, UsageError
-from forkpoint.langchain.branching.hints import HintMiddleware, check_hint
 from forkpoint.langchain.branching.parts import middleware_of
-from forkpoint.langchain.branching.stored import address
 from forkpoint.langchain.branching.threads import Agent, open_calls, task_statuses
+from forkpoint.langchain.hints.middleware import HintMiddleware, check_hint
+from forkpoint.langchain.journal.savers import address
 from forkpoint.langchain.scripts.middleware import ScriptMiddleware
 from forkpoint.langchain.scripts.sessions import Home, home
 from forkpoint.temporal.agents import conversations

@@ -13,8 +13,8 @@ from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import BaseCheckpointSaver, CheckpointTuple, empty_checkpoint
 
 from forkpoint.errors import StoreError
-from forkpoint.langchain.branching.stored import address
 from forkpoint.langchain.internals.checkpointer import users_own
+from forkpoint.langchain.journal.savers import address
 
 NAMESPACE = "forkpoint-branch"
 _FORMAT = 1

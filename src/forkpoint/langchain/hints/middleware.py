@@ -13,7 +13,7 @@ from langgraph.constants import CONFIG_KEY_CHECKPOINTER
 from langgraph.types import Command
 
 from forkpoint.errors import UsageError
-from forkpoint.langchain.branching import activity, notes
+from forkpoint.langchain.hints import activity, notes
 
 MAX_HINT_CHARS = 100_000
 
