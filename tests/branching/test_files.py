@@ -48,6 +48,19 @@ async def test_files_that_cannot_be_forked_are_not_shared_silently(tmp_path, rou
     assert await rig.finish((await fork_agent(rig.agent, thread(), ["a"], shared_files=True))["a"]) == "done"
 
 
+async def test_a_sub_agents_own_backend_is_not_shared_silently_either(tmp_path):
+    disk = FilesystemBackend(root_dir=tmp_path, virtual_mode=True)
+    clerk = {
+        "name": "clerk",
+        "description": "",
+        "runnable": Rig(None, writing, deep=True, backend=disk).agent,
+    }
+    rig = Rig(InMemorySaver(), counting(0), deep=True, subagents=[clerk])
+    await rig.start()
+    with pytest.raises(UsageError, match="FilesystemBackend cannot be forked"):
+        await fork_agent(rig.agent, thread(), ["a"])
+
+
 async def test_a_backend_that_can_fork_is_forked_adopted_and_dropped_with_the_conversation():
     backend = PerThread()
     rig = Rig(InMemorySaver(), writing, deep=True, backend=backend)

@@ -2,15 +2,21 @@
 
 import asyncio
 import itertools
+import uuid
+from typing import TypedDict
 
 import pytest
-from langchain_core.messages import SystemMessage
+from langchain_core.messages import AIMessage, SystemMessage, convert_to_openai_messages
 from langgraph.checkpoint.memory import InMemorySaver
+from mistral_common.protocol.instruct.converters import convert_openai_messages as convert_from_openai
+from mistral_common.protocol.instruct.validator import MistralRequestValidator, ValidationMode
 
 from forkpoint import StoreError, UsageError
 from forkpoint.langchain import HintMiddleware, explore, fork_agent, set_hint
 from forkpoint.langchain.hints import notes
 from tests.branching.rig import Rig, counting, hints, thread, until
+
+WITHDRAWAL = "Disregard my earlier hint."
 
 
 def texts(messages):
@@ -19,6 +25,11 @@ def texts(messages):
 
 def tasks(messages):
     return [message for message in messages if message.text == "task" and message.type == "human"]
+
+
+def assert_each_extends_the_one_before(requests):
+    for earlier, later in itertools.pairwise(map(texts, requests)):
+        assert later[: len(earlier)] == earlier
 
 
 async def test_set_hint_steers_a_running_branch(checkpointer):
@@ -33,8 +44,10 @@ async def test_set_hint_steers_a_running_branch(checkpointer):
         await set_hint(Rig(checkpointer, None).agent, child, hint)
         rig.gates[step].set()
 
-    assert await running == "r0 r1 r2 r3"
-    assert [hints(request) for request in rig.requests] == [["first"], ["first"], ["second"], []]
+    await running
+    assert_each_extends_the_one_before(rig.requests)
+    changed = ["first", WITHDRAWAL, "second"]
+    assert [hints(each) for each in rig.requests] == [["first"], ["first"], changed, [*changed, WITHDRAWAL]]
     assert hints((await rig.values(child))["messages"]) == []
 
 
@@ -42,9 +55,72 @@ async def test_each_request_extends_the_one_before_so_that_a_cache_serves_it(che
     rig = Rig(checkpointer, counting(4), system_prompt="Plan.")
     await rig.start(steps=2)
     await rig.finish((await fork_agent(rig.agent, thread(), {"child": "hint"}))["child"])
-    sent = [texts(request) for request in rig.requests]
-    assert len(sent) == 5 and sent[2][-1] == ("human", "hint")
-    assert all(later[: len(earlier)] == earlier for earlier, later in itertools.pairwise(sent))
+    assert len(rig.requests) == 5 and texts(rig.requests[2])[-1] == ("human", "hint")
+    assert_each_extends_the_one_before(rig.requests)
+
+
+@pytest.mark.parametrize("placement", ["history", "turn", "system"])
+async def test_changes_of_hint_extend_the_request_in_every_placement(placement):
+    class WithOwnState(HintMiddleware):
+        class state_schema(TypedDict):
+            colour: str
+
+    rig = Rig(InMemorySaver(), counting(5), middleware=[WithOwnState(hint_placement=placement)])
+    for step, hint in enumerate(["a", "a", "b", None, "c"]):
+        await set_hint(rig.agent, thread(), hint)
+        await rig.agent.ainvoke(None if step else {"messages": "task"}, thread(), interrupt_after=["tools"])
+    assert_each_extends_the_one_before(rig.requests)
+    assert hints(rig.requests[-1])[-4:] == [WITHDRAWAL, "b", WITHDRAWAL, "c"]
+
+
+@pytest.mark.parametrize("thinks", [False, True])
+async def test_an_adopted_hint_stays_behind_unless_signed_thinking_is_bound_to_it(thinks):
+    def rule(messages):
+        thinking = [{"type": "thinking", "thinking": "hm", "signature": "s"}] * thinks
+        return AIMessage([*thinking, {"type": "text", "text": "done"}])
+
+    rig = Rig(InMemorySaver(), rule)
+    await rig.start()
+    found = await explore(rig.agent, thread(), {"child": "hint"}, input={"messages": "more"})
+    await found.adopt("child")
+    await rig.finish(thread(), {"messages": "next"})
+    await rig.finish(thread(), {"messages": "last"})
+    assert hints(rig.requests[2]) == (["more", "hint", "next", WITHDRAWAL] if thinks else ["more", "next"])
+    assert_each_extends_the_one_before(rig.requests[0 if thinks else 2 :])
+
+
+@pytest.mark.parametrize(
+    ("model", "placement"),
+    [
+        ("mistral-large-latest", "history"),
+        ("mistralai/Devstral-Small", "history"),
+        ("us.meta.llama4-maverick-17b-instruct-v1:0", "history"),
+        ("our-own-deployment", "turn"),
+    ],
+)
+async def test_a_strict_provider_accepts_a_hint_after_a_tools_result(model, placement):
+    middleware = [HintMiddleware(hint_placement=placement)]
+    rig = Rig(InMemorySaver(), counting(3), middleware=middleware, model={"model_name": model})
+    await rig.start(steps=1)
+    await rig.finish((await fork_agent(rig.agent, thread(), {"child": "hint"}))["child"])
+    assert hints(rig.requests[-1]) == ["hint"]
+    assert_each_extends_the_one_before(rig.requests)
+    for request in rig.requests:
+        sent = convert_from_openai(convert_to_openai_messages(request))
+        MistralRequestValidator(ValidationMode.test).validate_messages(sent, continue_final_message=False)
+        # Bedrock's rule for Llama: a turn has tool results or text, never both.
+        assert ("tool", "human") not in itertools.pairwise(message.type for message in request)
+
+
+async def test_a_hint_stays_where_the_first_release_had_put_it():
+    rig = Rig(InMemorySaver(), counting(3))
+    await rig.start(steps=2)
+    await set_hint(rig.agent, thread(), "hint")
+    saver, first_reply = rig.agent.checkpointer, (await rig.values(thread()))["messages"][1]
+    note = saver.get_tuple(notes.place("parent")).config
+    saver.put_writes(note, [("anchor", first_reply.id)], str(uuid.uuid5(uuid.NAMESPACE_OID, "")))
+    await rig.finish(thread())
+    assert [texts(request)[3] for request in rig.requests[2:]] == [("human", "hint")] * 2
 
 
 @pytest.mark.parametrize("turns", [0, 1])

@@ -1,17 +1,20 @@
 """Forking a parent that is running."""
 
 import asyncio
+import copy
 import random
+import threading
 import time
 from collections import Counter
 
 import pytest
 from langchain.agents import create_agent
+from langchain.agents.middleware import AgentMiddleware
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.config import get_config
 
 from forkpoint import BusyError
-from forkpoint.langchain import CodeInterpreterMiddleware, fork_agent
+from forkpoint.langchain import CodeInterpreterMiddleware, HintMiddleware, fork_agent
 from tests.branching.rig import Rig, RuleModel, answer, call, calls, counting, results, thread, until
 
 CALLS = 14
@@ -91,6 +94,70 @@ async def test_a_parent_under_invoke_in_another_thread():
         return asyncio.to_thread(agent.invoke, {"messages": "go"}, config)
 
     await fork_at_random(InMemorySaver(), 6, 8, start)
+
+
+@pytest.mark.parametrize("second_hint_middleware", [False, True])
+async def test_a_script_that_waits_for_one_that_the_fork_holds_back_is_not_waited_for(second_hint_middleware):
+    """Under `invoke` a step's calls start in any order. Here the fork comes before the first."""
+    second_waits, forking = threading.Event(), threading.Event()
+
+    class SecondFirst(AgentMiddleware):
+        def wrap_tool_call(self, request, handler):
+            if request.tool_call["id"] == "call-0":
+                forking.wait()
+            return handler(request)
+
+    class Scripts(CodeInterpreterMiddleware):
+        def _serve(self, request, handler):
+            second_waits.set()
+            return super()._serve(request, handler)
+
+    def rule(messages):
+        return " ".join(results(messages)) or calls(
+            ("eval", {"code": "let n = 1"}), ("eval", {"code": "++n"})
+        )
+
+    middleware = [SecondFirst(), *[HintMiddleware()] * second_hint_middleware, Scripts()]
+    rig = Rig(InMemorySaver(), rule, middleware=middleware)
+    parent = asyncio.create_task(asyncio.to_thread(rig.agent.invoke, {"messages": "task"}, thread()))
+    try:
+        await until(second_waits.is_set)
+        child = (await fork_agent(rig.agent, thread(), ["child"], timeout=5))["child"]
+    finally:
+        forking.set()
+    assert answer(await parent) == answer(await asyncio.to_thread(rig.agent.invoke, None, child))
+    assert answer(await parent).endswith("<result>2</result>")
+
+
+async def test_a_thread_of_the_same_id_in_another_checkpointer_is_neither_waited_for_nor_held():
+    ours, theirs = Rig(InMemorySaver(), counting(2)), Rig(InMemorySaver(), counting(2))
+    await ours.start(steps=1)
+    theirs.gates[0] = asyncio.Event()
+    other = asyncio.create_task(theirs.start())
+    await until(lambda: theirs.ran[0])
+    forks = await fork_agent(ours.agent, thread(), ["child"], timeout=0.1)
+    await forks.adopt("child")
+
+    ours.gates[1] = asyncio.Event()
+    parent = asyncio.create_task(ours.finish(thread()))
+    await until(lambda: ours.ran[1])
+    forking = asyncio.create_task(fork_agent(ours.agent, thread(), ["late"]))
+    theirs.gates[0].set()
+    assert answer(await other) == "r0 r1" and not forking.done()
+    ours.gates[1].set()
+    await asyncio.gather(parent, forking)
+
+
+async def test_a_parent_that_runs_through_another_connection_is_waited_for():
+    saver = InMemorySaver()
+    rig, forker = Rig(saver, counting(1)), Rig(copy.copy(saver), counting(1))
+    rig.gates[0] = asyncio.Event()
+    parent = asyncio.create_task(rig.agent.ainvoke({"messages": "task"}, thread(), durability="sync"))
+    await until(lambda: rig.ran[0])
+    with pytest.raises(BusyError, match="still running"):
+        await fork_agent(forker.agent, thread(), ["child"], timeout=0.01)
+    rig.gates[0].set()
+    await parent
 
 
 @pytest.mark.parametrize("in_script", [False, True])

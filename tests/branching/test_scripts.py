@@ -114,6 +114,7 @@ async def test_earlier_scripts_take_no_more_writes_and_are_handed_down(checkpoin
     rule = scripting("let n = 0", *["n += (await tools.step({n})).length"] * 3)
     rig, writes = scripted(checkpointer, rule, snapshot_signing_key="k" * 32), []
     await rig.start(steps=1)
+    await fork_agent(rig.agent, thread(), ["first"])  # which also tries the checkpointer out
     before_each_write(checkpointer, lambda: writes.append(1))
     config, counts = thread(), []
     for _ in range(3):

@@ -145,6 +145,17 @@ async def test_a_pause_that_nobody_will_answer_ends_its_command(office, way_out)
     assert (printed(await run(agent, "ls")), office.ran) == ("", [])
 
 
+@pytest.mark.parametrize("shares_backend", [False, True])
+async def test_a_thread_of_the_same_id_in_another_checkpointer_leaves_a_paused_command_alone(
+    office, shares_backend
+):
+    agent = office.agent()
+    await agent.ainvoke(asking(refund(1)), thread())
+    async with SandboxBackend() as own:
+        await run(Office(office.backend if shares_backend else own).agent(), "true")
+    assert printed(answer(await resume(agent, APPROVE))) == "refunded 1"
+
+
 async def test_going_back_to_before_a_command_asks_again(office):
     agent = office.agent()
     await agent.ainvoke(asking(refund(1)), thread())

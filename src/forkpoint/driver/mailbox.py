@@ -60,7 +60,7 @@ class Mailbox:
 
     def close(self) -> None:
         watcher, self._watcher, self._wake = self._watcher, None, None
-        if isinstance(watcher, asyncio.TimerHandle) or (watcher and not watcher.get_loop().is_closed()):
+        if watcher and not (isinstance(watcher, asyncio.Task) and watcher.get_loop().is_closed()):
             watcher.cancel()
 
     async def deliver(self, replica: Replica, dispatcher: Dispatcher | None = None) -> bool:

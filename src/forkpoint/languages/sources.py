@@ -8,6 +8,7 @@ javascript/released/ID.json     its manifest
 import functools
 import importlib
 import importlib.util
+import os
 import sys
 import tomllib
 import zipfile
@@ -66,5 +67,7 @@ def released_folder(language: str) -> Path:
 @functools.cache
 def sources(language: str) -> dict[str, Source]:
     """By runtime id, oldest first. Once an id is released, it means the archive."""
-    found = [Source(language), *(Source(language, path) for path in released_folder(language).glob("*.zip"))]
+    folder = released_folder(language)
+    names = os.listdir(folder) if folder.is_dir() else []  # `langgraph dev` forbids a glob on its event loop
+    found = [Source(language), *(Source(language, folder / name) for name in names if name.endswith(".zip"))]
     return {each.id: each for each in sorted(found, key=lambda each: int(each.id.rpartition("-v")[2]))}

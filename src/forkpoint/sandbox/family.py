@@ -49,6 +49,10 @@ class Family:
         self.spawning = asyncio.Semaphore(16)
         self._members = 1
         self._channel = Channel()
+        self._process: subprocess.Popen[bytes] | None = None
+
+    def _launch(self) -> None:
+        """Blocks until the program has been loaded."""
         package = Path(__file__).with_name("inside")
         self._process = subprocess.Popen(
             [sys.executable, "-I", "-S", "-c", _START_KEEPER, str(self._channel.far_end), package],
@@ -66,6 +70,11 @@ class Family:
         return not self._channel.closed
 
     async def start(self, seed: Path | None) -> None:
+        launching = asyncio.ensure_future(asyncio.to_thread(self._launch))
+        try:
+            await asyncio.shield(launching)
+        finally:
+            await asyncio.wait([launching])  # also when cancelled, so that `leave` finds the process
         try:
             host = handles.open_process(os.getpid())
             self._channel.send(self.settings, [host])
@@ -108,7 +117,8 @@ class Family:
         self._members -= 1
         if not self._members:
             self._channel.close()
-            await asyncio.to_thread(self._process.wait)
+            if self._process:
+                await asyncio.to_thread(self._process.wait)
 
 
 def _pack(folder: Path, archive: int, disk_bytes: int) -> None:

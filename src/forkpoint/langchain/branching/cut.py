@@ -41,19 +41,23 @@ async def still(saver: Saver, thread: str, timeout: float) -> AsyncIterator[Cut]
     A script is not waited for, only its calls. Nor is a model call: it changes nothing, and each branch asks
     for itself, with its own hint.
     """
-    with activity.hold(thread):
+    watch = activity.Watch(saver, thread)
+    with watch.holding():
         deadline = time.monotonic() + timeout
         while True:
-            _require_stored_steps(thread)
+            await watch.look()
+            _require_stored_steps(watch.now(), thread)
             # Scripts are let go between tries, since a running tool may be waiting for one of its own.
             async with copies.hold(
                 saver, thread, round(max(deadline - time.monotonic(), _POLL_SECONDS), 3)
             ) as scripts:
-                if not (running := _running(thread, scripts)):
-                    head = await _caught_up(saver, thread)
+                if not (running := _running(watch.now(), scripts)):
+                    head = await _caught_up(saver, thread, watch.now())
                     others = [task for task in open_calls(head) if task not in _tasks_of(scripts)]
                     waiting = [task for task in others if await journals.has_begun(saver, thread, task)]
-                    if not (running := _running(thread, scripts)):  # a retry of a call gets past the hold
+                    if not (
+                        running := _running(watch.now(), scripts)
+                    ):  # a retry of a call gets past the hold
                         yield Cut(head, scripts, frozenset(waiting))
                         return
             if time.monotonic() > deadline:
@@ -99,14 +103,13 @@ def _tasks_of(scripts: copies.Cuts) -> set[str]:
     return {segment.partition(".")[0] for segment in scripts}
 
 
-def _running(thread: str, scripts: copies.Cuts) -> list[str]:
-    """The tools to wait for. A step's scripts run in turn, so those behind a held one are still too."""
-    running = activity.of(thread).running
-    return sorted(set(running.values()) - {running.get(task) for task in _tasks_of(scripts)})
+def _running(now: activity.Activity, scripts: copies.Cuts) -> list[str]:
+    """The tools to wait for."""
+    still = now.queued | _tasks_of(scripts)
+    return sorted({tool for task, tool in now.running.items() if task not in still})
 
 
-def _require_stored_steps(thread: str) -> None:
-    now = activity.of(thread)
+def _require_stored_steps(now: activity.Activity, thread: str) -> None:
     if now.busy and not now.stores_steps:
         raise BusyError(
             f'Cannot fork thread {thread!r} while it runs with durability="exit", which stores nothing '
@@ -114,8 +117,8 @@ def _require_stored_steps(thread: str) -> None:
         )
 
 
-async def _caught_up(saver: Saver, thread: str) -> CheckpointTuple:
-    done, deadline = activity.of(thread), time.monotonic() + _STORE_SECONDS
+async def _caught_up(saver: Saver, thread: str, done: activity.Activity) -> CheckpointTuple:
+    deadline = time.monotonic() + _STORE_SECONDS
     while time.monotonic() < deadline:
         head = await saver.aget_tuple(address(thread))
         if head and _holds_all(head, done):

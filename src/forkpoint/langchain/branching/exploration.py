@@ -6,7 +6,6 @@ import dataclasses
 import logging
 import os
 import time
-import uuid
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -25,7 +24,7 @@ from forkpoint.langchain.branching.record import claim_folder, write_record
 from forkpoint.langchain.branching.runner import BranchResult, Budget, Runner, track_of, transcript
 from forkpoint.langchain.branching.threads import Agent
 from forkpoint.langchain.hints import notes
-from forkpoint.langchain.journal.savers import saver_of, thread_of
+from forkpoint.langchain.journal.savers import thread_of, with_saver
 
 # Each script has limits of its own, but a model can write script after script that branches.
 _MAX_OFFERED = Limits().max_branches
@@ -126,7 +125,6 @@ class Explorer:
         check_number("concurrency", concurrency, 1)
         self._agent, self._budget, self._context, self._on_message = agent, budget, context, on_message
         self._slots = asyncio.Semaphore(concurrency)
-        self._token = uuid.uuid4().hex[:12]
         self._hints: dict[str, str | None] = {}
         self._offered = 0
         self.forks: Forks | None = None
@@ -134,8 +132,7 @@ class Explorer:
     async def make_branches(
         self, parent: fork.Parent, hints: Mapping[str, str | None], timeout: float
     ) -> Forks:
-        targets = {name: fork.branch_thread(parent.thread, name, self._token) for name in hints}
-        return await fork.fork(parent, hints, targets, timeout)
+        return await fork.fork(parent, hints, fork.new_threads(parent.thread, hints), timeout)
 
     async def run_branch(
         self, runner: Runner, forks: Forks, name: str, input: Any, spent: Meter | None
@@ -157,9 +154,7 @@ class Explorer:
     ) -> Exploration:
         """`record` is only checked here, before anything is paid for."""
         thread = thread_of(config)
-        saver = await saver_of(self._agent, thread)
-        if saver is not self._agent.checkpointer:
-            self._agent = self._agent.copy({"checkpointer": saver})
+        self._agent, saver = await with_saver(self._agent, thread)
         state = await self._agent.aget_state(config)
         if branches is not None:
             self._hints = fork.check_branches(branches)

@@ -16,17 +16,20 @@ from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import CheckpointTuple
 
 from forkpoint.checks import check_number
+from forkpoint.driver.names import new_branch_names
 from forkpoint.driver.run import FORK_TIMEOUT
+from forkpoint.driver.world import World
 from forkpoint.errors import BusyError, ConflictError, NotFoundError, UsageError
 from forkpoint.langchain.branching import approvals, attempts, cut, journals, threads
 from forkpoint.langchain.branching.files import ForkableBackend, forkable_backends
-from forkpoint.langchain.branching.parts import middleware_of
+from forkpoint.langchain.branching.parts import agents_in, middleware_of
 from forkpoint.langchain.branching.threads import Agent, Moment, Saver
 from forkpoint.langchain.hints import activity, notes
 from forkpoint.langchain.hints.middleware import HintMiddleware, check_hint
+from forkpoint.langchain.internals import server
 from forkpoint.langchain.journal import copies, fitness
 from forkpoint.langchain.journal.records import Checkpointer
-from forkpoint.langchain.journal.savers import saver_of, thread_of
+from forkpoint.langchain.journal.savers import saver_of, thread_of, with_saver
 
 MAX_BRANCHES = 10_000
 MAX_NAME_CHARS = 100
@@ -92,7 +95,7 @@ class Forks(ByBranch[RunnableConfig]):
         """Deletes these branches, or with no names all of them. An adopted one lives on in the parent."""
         doomed = {name: self._thread(name) for name in names or self}
         for thread in doomed.values():
-            _require_idle(thread, "drop")
+            await _require_idle(self._parent.saver, thread, "drop")
         for name, thread in doomed.items():
             await delete(self._parent, thread)
             del self._threads[name]
@@ -122,10 +125,7 @@ async def fork_agent(
     """
     hints = check_branches(branches)
     parent = await parent_of(agent, config, hints, shared_files=shared_files)
-    token = uuid.uuid4().hex[:12]
-    return await fork(
-        parent, hints, {name: branch_thread(parent.thread, name, token) for name in hints}, timeout
-    )
+    return await fork(parent, hints, new_threads(parent.thread, hints), timeout)
 
 
 async def set_hint(agent: Agent, config: RunnableConfig, hint: str | None) -> None:
@@ -162,19 +162,23 @@ async def parent_of(
 ) -> Parent:
     """Refuses what cannot work, before anything is held or written."""
     thread = thread_of(config)
-    saver = await saver_of(agent, thread)
+    agent, saver = await with_saver(agent, thread)
     if config["configurable"].get("checkpoint_ns"):
         raise UsageError("This config is of a subgraph or a running node. Fork with the thread's own config.")
     middleware = middleware_of(agent)
     if any(hints.values()):
         _require_hint_middleware(middleware)
     latest = await _earlier_checkpoint(saver, config) is None
-    backends = forkable_backends(middleware, shared_files=shared_files, latest=latest)
+    everyones = [found for each in agents_in(agent) for found in middleware_of(each)]
+    backends = forkable_backends(everyones, shared_files=shared_files, latest=latest)
     return Parent(agent, saver, config, thread, backends)
 
 
-def branch_thread(parent: str, name: str, token: str) -> str:
-    return f"{parent[:100]}.{name}.{token}"  # bounded, however deep branches go
+def new_threads(parent: str, names: Collection[str]) -> dict[str, str]:
+    """A thread id for each branch."""
+    if server.is_running():  # its API takes no other kind
+        return {name: str(uuid.uuid4()) for name in names}
+    return new_branch_names(World(), parent, names)
 
 
 async def fork(
@@ -236,7 +240,7 @@ async def _read(
 async def adopt(parent: Parent, branch: str) -> None:
     saver = parent.saver
     for thread in (parent.thread, branch):
-        _require_idle(thread, "adopt")
+        await _require_idle(saver, thread, "adopt")
     async with cut.still(saver, parent.thread, FORK_TIMEOUT) as last:
         async with cut.still(saver, branch, FORK_TIMEOUT) as found:
             moment = await threads.read_moment(
@@ -256,7 +260,7 @@ async def adopt(parent: Parent, branch: str) -> None:
 
 async def delete(parent: Parent, thread: str) -> None:
     await parent.saver.adelete_thread(thread)
-    activity.forget(thread)
+    activity.forget(parent.saver, thread)
     for backend in parent.backends:
         await backend.drop_files(thread)
 
@@ -277,8 +281,8 @@ async def _earlier_checkpoint(saver: Saver, config: RunnableConfig) -> Checkpoin
     return await cut.stored_at(saver, thread, str(wanted))
 
 
-def _require_idle(thread: str, verb: str) -> None:
-    if activity.of(thread).busy:
+async def _require_idle(saver: Saver, thread: str, verb: str) -> None:
+    if await activity.is_busy(saver, thread):
         raise BusyError(f"Cannot {verb} a branch while thread {thread!r} is running. Wait for it to stop.")
 
 

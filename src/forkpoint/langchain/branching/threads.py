@@ -17,7 +17,6 @@ from langchain_core.messages import BaseMessage
 from langgraph.channels.delta import DeltaChannel
 from langgraph.checkpoint.base import WRITES_IDX_MAP, CheckpointTuple
 from langgraph.checkpoint.base.id import uuid6
-from langgraph.pregel import Pregel
 
 from forkpoint.langchain.branching import journals
 from forkpoint.langchain.internals.layout import (
@@ -36,10 +35,12 @@ from forkpoint.langchain.internals.layout import (
     task_id,
     task_path_str,
 )
+from forkpoint.langchain.journal.savers import Agent as Agent
 from forkpoint.langchain.journal.savers import Saver as Saver
 from forkpoint.langchain.journal.savers import address, listed, namespace_of
 
-Agent = Pregel[Any, Any, Any, Any]
+ADOPTED = "forkpoint_adopted"
+"""In the metadata of a checkpoint that was adopted: the id of the fork that it came from."""
 
 
 @dataclass(frozen=True)
@@ -78,11 +79,16 @@ def task_statuses(stored: CheckpointTuple) -> dict[str, TaskStatus]:
     return read_task_statuses(stored.pending_writes or ())
 
 
-def open_calls(stored: CheckpointTuple) -> dict[str, str | None]:
-    """The tasks of a step's tool calls that have not finished, each with its tool's name."""
-    finished = {task for task, status in task_statuses(stored).items() if status.finished}
+def calls_in(stored: CheckpointTuple) -> dict[str, str | None]:
+    """The tasks of a step's tool calls, each with its tool's name."""
     sent = zip(_sent_tasks(stored), stored.checkpoint["channel_values"].get(TASKS, ()), strict=True)
-    return {task: _tool_in(send.arg) for (task, _), send in sent if task not in finished}
+    return {task: _tool_in(send.arg) for (task, _), send in sent}
+
+
+def open_calls(stored: CheckpointTuple) -> dict[str, str | None]:
+    """Those that have not finished."""
+    finished = {task for task, status in task_statuses(stored).items() if status.finished}
+    return {task: tool for task, tool in calls_in(stored).items() if task not in finished}
 
 
 def without_answers(stored: CheckpointTuple, tasks: Collection[str]) -> CheckpointTuple:
@@ -165,7 +171,7 @@ async def _in_full(agent: Agent, saver: Saver, head: CheckpointTuple) -> Checkpo
                 values[name] = DeltaSnapshot(channel.get())
             else:
                 values[name] = channel.get()
-    outdated = ("counters_since_delta_snapshot", "run_id")
+    outdated = ("counters_since_delta_snapshot", "run_id", ADOPTED)
     metadata: Any = {key: value for key, value in head.metadata.items() if key not in outdated}
     return head._replace(checkpoint=checkpoint, metadata=metadata)
 

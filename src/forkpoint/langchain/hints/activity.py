@@ -2,12 +2,17 @@
 
 The checkpointer cannot tell: it does not record that a call has started, and it lags behind the graph.
 Agents may run on any thread or event loop, hence a lock and a plain future.
+
+A thread's id alone does not say which thread it is, since two checkpointers may each have that id. So
+activity is noted for each saver object. Two of those may still be connections to one database, which shows
+when one of them has a checkpoint that was run through the other.
 """
 
 import asyncio
 import concurrent.futures
 import contextlib
 import threading
+import weakref
 from collections.abc import AsyncIterator, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -16,16 +21,24 @@ from langgraph.constants import CONFIG_KEY_CHECKPOINTER
 from langgraph.errors import GraphInterrupt
 
 from forkpoint.langchain.internals.layout import CONFIG_KEY_DURABILITY, CONFIG_KEY_TASK_ID
+from forkpoint.langchain.journal.savers import Saver, address, unwrapped
 
 _THREADS_REMEMBERED = 4096
 
 
-@dataclass
+@dataclass(eq=False)
 class Activity:
+    """On one thread, through one saver object."""
+
+    saver: "weakref.ref[Saver]"
     checkpoint: str = ""
     """The newest checkpoint at which a model or tool was called."""
+    earlier: str = ""
+    """The one before that, since the newest may not be stored yet."""
     running: dict[str, str] = field(default_factory=dict)
     """The tool that each running task is in."""
+    queued: set[str] = field(default_factory=set)
+    """Those of them that only wait for another call of their step to end."""
     thinking: int = 0
     """How many model calls are running."""
     finished: set[str] = field(default_factory=set)
@@ -41,40 +54,83 @@ class Activity:
 
 
 _lock = threading.Lock()
-_threads: dict[str, Activity] = {}
+_threads: dict[str, list[Activity]] = {}
 
 
-def of(thread: str) -> Activity:
-    """A copy, which does not change under the reader."""
-    with _lock:
-        now = _threads.get(thread) or Activity()
-        copies = {"running": dict(now.running), "finished": set(now.finished), "paused": set(now.paused)}
-        return Activity(**{**vars(now), **copies})
+class Watch:
+    """One thread of one checkpointer, through whichever saver objects it is run."""
 
+    def __init__(self, saver: Saver, thread: str) -> None:
+        self._saver, self._thread = saver, thread
+        self._found: list[Activity] = []
+        self._held: list[Activity] | None = None
 
-def forget(thread: str) -> None:
-    with _lock:
-        if (now := _threads.get(thread)) and not (now.busy or now.holds):
-            del _threads[thread]
-
-
-@contextlib.contextmanager
-def hold(thread: str) -> Iterator[None]:
-    """No tool call starts on the thread until the block ends."""
-    with _lock:
-        activity = _touch(thread)
-        activity.holds += 1
-        if activity.released is None:
-            activity.released = concurrent.futures.Future()
-            activity.released.set_running_or_notify_cancel()  # one cancelled waiter must not cancel it
-    try:
-        yield
-    finally:
+    async def look(self) -> None:
+        """Finds the saver objects that have run the thread so far."""
+        own = unwrapped(self._saver)
         with _lock:
-            activity.holds -= 1
-            if not activity.holds:
-                activity.released.set_result(None)
-                activity.released = None
+            new = [each for each in _threads.get(self._thread, ()) if each not in self._found]
+        for each in new:
+            if each.saver() is own or await self._has(each.checkpoint) or await self._has(each.earlier):
+                with _lock:
+                    self._add(each)
+
+    def now(self) -> Activity:
+        """All that `look` has found, as one. It is a copy, which does not change under the reader."""
+        whole = Activity(weakref.ref(self._saver))
+        with _lock:
+            for each in sorted(self._found, key=lambda each: each.checkpoint):
+                whole.running |= each.running
+                whole.queued |= each.queued
+                whole.thinking += each.thinking
+                whole.stores_steps &= each.stores_steps or not each.busy
+                if each.checkpoint != whole.checkpoint:
+                    whole.checkpoint, whole.finished, whole.paused = each.checkpoint, set(), set()
+                whole.finished |= each.finished
+                whole.paused |= each.paused
+        return whole
+
+    @contextlib.contextmanager
+    def holding(self) -> Iterator[None]:
+        """No tool call starts on the thread until the block ends. Enter it before the first `look`."""
+        held = self._held = []
+        with _lock:
+            self._add(_touch(unwrapped(self._saver), self._thread))
+        try:
+            yield
+        finally:
+            with _lock:
+                self._held = None
+                for activity in held:
+                    activity.holds -= 1
+                    if activity.released and not activity.holds:
+                        activity.released.set_result(None)
+                        activity.released = None
+
+    def _add(self, activity: Activity) -> None:
+        self._found.append(activity)
+        if self._held is not None:
+            self._held.append(activity)
+            activity.holds += 1
+            if activity.released is None:
+                activity.released = concurrent.futures.Future()
+                activity.released.set_running_or_notify_cancel()  # one cancelled waiter must not cancel it
+
+    async def _has(self, checkpoint: str) -> bool:
+        return bool(checkpoint and await self._saver.aget_tuple(address(self._thread, "", checkpoint)))
+
+
+async def is_busy(saver: Saver, thread: str) -> bool:
+    watch = Watch(saver, thread)
+    await watch.look()
+    return watch.now().busy
+
+
+def forget(saver: Saver, thread: str) -> None:
+    with _lock:
+        known, own = _threads.pop(thread, ()), unwrapped(saver)
+        if others := [each for each in known if each.saver() is not own or _in_use(each)]:
+            _threads[thread] = others
 
 
 class Call:
@@ -99,25 +155,48 @@ class Call:
         with self._ending():
             yield
 
+    @contextlib.asynccontextmanager
+    async def queued(self) -> AsyncIterator[None]:
+        """Within a tracked call, around its wait for an earlier call of the step.
+
+        A fork may be holding that earlier call back, so it must not wait for this one. When the wait is over,
+        this call is held back like one that has yet to start.
+        """
+        with _lock:
+            activity = self._place()
+            if activity and self._task in activity.running:
+                activity.queued.add(self._task)
+        yield
+        while activity:
+            with _lock:
+                if (held := activity.released) is None or self._task not in activity.queued:
+                    activity.queued.discard(self._task)
+                    return
+            await asyncio.wrap_future(held)
+
+    def _place(self) -> Activity | None:
+        config = self._config
+        saver, checkpoint = config.get(CONFIG_KEY_CHECKPOINTER), config.get("checkpoint_map", {}).get("")
+        # A sub-agent's calls are part of the call that runs it.
+        if not (checkpoint and saver) or "|" in config.get("checkpoint_ns", ""):
+            return None
+        return _touch(unwrapped(saver), str(config.get("thread_id")))
+
     def _start(self) -> concurrent.futures.Future[None] | None:
         """Notes the start, or returns what to wait for first."""
-        config = self._config
-        checkpoint = config.get("checkpoint_map", {}).get("")
-        # A sub-agent's calls are part of the call that runs it.
-        if not (checkpoint and config.get(CONFIG_KEY_CHECKPOINTER)) or "|" in config.get("checkpoint_ns", ""):
-            return None
         with _lock:
-            activity = _touch(str(config.get("thread_id")))
-            if self._task in activity.running:  # a call inside a script, or a second middleware
+            activity = self._place()
+            if activity is None or self._task in activity.running:  # inside a script, or a second middleware
                 return None
             is_retry = self._task in activity.finished
             if self._tool and activity.released and not is_retry:
                 return activity.released
-            if checkpoint != activity.checkpoint:
-                activity.checkpoint, activity.finished, activity.paused = checkpoint, set(), set()
+            if (checkpoint := self._config["checkpoint_map"][""]) != activity.checkpoint:
+                activity.earlier, activity.checkpoint = activity.checkpoint, checkpoint
+                activity.finished, activity.paused = set(), set()
             activity.finished.discard(self._task)
             activity.paused.discard(self._task)
-            activity.stores_steps = config.get(CONFIG_KEY_DURABILITY) != "exit"
+            activity.stores_steps = self._config.get(CONFIG_KEY_DURABILITY) != "exit"
             if self._tool:
                 activity.running[self._task] = self._tool
             else:
@@ -144,14 +223,21 @@ class Call:
             ended.add(self._task)
             if self._tool:
                 del activity.running[self._task]
+                activity.queued.discard(self._task)
             else:
                 activity.thinking -= 1
 
 
-def _touch(thread: str) -> Activity:
-    activity = _threads.pop(thread, None) or Activity()
+def _in_use(activity: Activity) -> bool:
+    return activity.busy or activity.holds > 0
+
+
+def _touch(saver: Saver, thread: str) -> Activity:
+    known = [each for each in _threads.pop(thread, ()) if each.saver() is not None or _in_use(each)]
     if len(_threads) >= _THREADS_REMEMBERED:
-        idle = (name for name, each in _threads.items() if not (each.busy or each.holds))
+        idle = (name for name, found in _threads.items() if not any(map(_in_use, found)))
         _threads.pop(next(idle, ""), None)
-    _threads[thread] = activity
+    _threads[thread] = known
+    if (activity := next((each for each in known if each.saver() is saver), None)) is None:
+        known.append(activity := Activity(weakref.ref(saver)))
     return activity

@@ -1,26 +1,43 @@
-"""Steering a branch: its hint is read again before every model call and added to that request only."""
+"""Steering a branch: its hint is read again before every model call and added to the request only."""
 
 import contextlib
 import contextvars
 from collections.abc import Awaitable, Callable, Iterator
-from typing import Any, Literal
+from typing import Annotated, Any, NotRequired, TypedDict, get_args, get_type_hints
 
-from langchain.agents.middleware import AgentMiddleware, ModelRequest, ModelResponse, ToolCallRequest
-from langchain_core.messages import AIMessage, HumanMessage, SystemMessage, ToolMessage
+from langchain.agents.middleware import (
+    AgentMiddleware,
+    AgentState,
+    ModelRequest,
+    ModelResponse,
+    ToolCallRequest,
+)
+from langchain.agents.middleware.types import PrivateStateAttr
+from langchain_core.messages import ToolMessage
 from langgraph.checkpoint.base import BaseCheckpointSaver, CheckpointTuple
 from langgraph.config import get_config
 from langgraph.constants import CONFIG_KEY_CHECKPOINTER
 from langgraph.types import Command
 
 from forkpoint.errors import UsageError
-from forkpoint.langchain.hints import activity, notes
+from forkpoint.langchain.hints import activity, notes, placing
+from forkpoint.langchain.hints.placing import Placement as Placement
+from forkpoint.langchain.internals import server
+from forkpoint.langchain.internals.layout import CONFIG_KEY_SEND
 
 MAX_HINT_CHARS = 100_000
 
-Placement = Literal["history", "system"]
-
 # An agent may list two middlewares that apply hints. The outer one does it.
 _applied: contextvars.ContextVar[bool] = contextvars.ContextVar("hint_applied", default=False)
+
+
+def _latest(old: Any, new: Any) -> Any:
+    """A model call that other middleware retries writes again."""
+    return new
+
+
+class HintState(AgentState[Any]):
+    _forkpoint_hints: NotRequired[Annotated[list[Any], PrivateStateAttr, _latest]]
 
 
 class HintMiddleware(AgentMiddleware[Any, Any, Any]):
@@ -30,14 +47,21 @@ class HintMiddleware(AgentMiddleware[Any, Any, Any]):
 
     Args:
         hint_placement: `"history"` puts the hint after the messages that came before it, so a provider's
-            prompt cache still serves those. `"system"` puts it in front of the system prompt.
+            prompt cache still serves those. `"turn"` does too, and first ends the model's turn if the hint
+            follows a tool's result, as some providers require. `"system"` puts it before the system prompt.
     """
+
+    state_schema: Any = HintState
 
     def __init__(self, *, hint_placement: Placement = "history") -> None:
         super().__init__()
-        if hint_placement not in ("history", "system"):
-            raise UsageError(f'hint_placement is "history" or "system", not {hint_placement!r:.80}.')
+        if hint_placement not in get_args(Placement):
+            raise UsageError(f'hint_placement is "history", "turn" or "system", not {hint_placement!r:.80}.')
         self._hint_placement = hint_placement
+        if placing.SHOWN not in self.state_schema.__annotations__:  # a user's subclass has state of its own
+            own, ours = (get_type_hints(each, include_extras=True) for each in (self.state_schema, HintState))
+            make: Any = TypedDict
+            self.state_schema = make(self.state_schema.__name__, ours | own)
 
     def wrap_model_call(
         self, request: ModelRequest[Any], handler: Callable[[ModelRequest[Any]], ModelResponse[Any]]
@@ -45,9 +69,8 @@ class HintMiddleware(AgentMiddleware[Any, Any, Any]):
         if _applied.get():
             return handler(request)
         call = _ModelCall(request, self._hint_placement)
-        if call.saver and (anchor := call.read(call.saver.get_tuple(notes.place(call.thread, call.config)))):
-            call.saver.put_writes(*anchor)
-        with activity.Call(call.config).tracked(), call.hinted() as hinted:
+        stored = call.saver.get_tuple(call.place) if call.saver else None
+        with activity.Call(call.config).tracked(), call.hinted(stored) as hinted:
             return handler(hinted)
 
     async def awrap_model_call(
@@ -58,18 +81,15 @@ class HintMiddleware(AgentMiddleware[Any, Any, Any]):
         if _applied.get():
             return await handler(request)
         call = _ModelCall(request, self._hint_placement)
-        if call.saver and (
-            anchor := call.read(await call.saver.aget_tuple(notes.place(call.thread, call.config)))
-        ):
-            await call.saver.aput_writes(*anchor)
+        stored = await call.saver.aget_tuple(call.place) if call.saver else None
         async with activity.Call(call.config).atracked():
-            with call.hinted() as hinted:
+            with call.hinted(stored) as hinted:
                 return await handler(hinted)
 
     def wrap_tool_call(
         self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], ToolMessage | Command[Any]]
     ) -> ToolMessage | Command[Any]:
-        with activity.Call(_configurable(), request.tool_call["name"]).tracked():
+        with activity.Call(configurable(), request.tool_call["name"]).tracked():
             return handler(request)
 
     async def awrap_tool_call(
@@ -77,7 +97,7 @@ class HintMiddleware(AgentMiddleware[Any, Any, Any]):
         request: ToolCallRequest,
         handler: Callable[[ToolCallRequest], Awaitable[ToolMessage | Command[Any]]],
     ) -> ToolMessage | Command[Any]:
-        async with activity.Call(_configurable(), request.tool_call["name"]).atracked():
+        async with activity.Call(configurable(), request.tool_call["name"]).atracked():
             return await handler(request)
 
 
@@ -90,7 +110,7 @@ def check_hint(hint: object, owner: str = "A hint") -> str | None:
     return hint if hint and hint.strip() else None
 
 
-def _configurable() -> dict[str, Any]:
+def configurable() -> dict[str, Any]:
     try:
         return get_config().get("configurable", {})
     except RuntimeError:  # called outside a graph
@@ -102,55 +122,25 @@ class _ModelCall:
 
     def __init__(self, request: ModelRequest[Any], placement: Placement) -> None:
         self._request, self._placement = request, placement
-        self.config = _configurable()
-        self.thread = str(self.config.get("thread_id"))
+        self.config = configurable()
+        self._thread = str(self.config.get("thread_id"))
         self.saver: BaseCheckpointSaver[Any] | None = self.config.get(CONFIG_KEY_CHECKPOINTER)
-        self._hint: str | None = None
-        self._anchor: str | None = None
-
-    def read(self, stored: CheckpointTuple | None) -> tuple[Any, Any, str] | None:
-        """Takes the stored hint. The first time, returns the write that fixes its place in the history."""
-        if stored is None or (note := notes.note_in(stored)) is None:
-            return None
-        self._hint = note.hint
-        graph = self.config.get("checkpoint_ns", "").rpartition("|")[0]
-        self._anchor = notes.anchor_in(stored, graph)
-        # From the state, since earlier middleware may add messages to the request that will not last.
-        history = self._request.state.get("messages") or ()
-        if self._hint and self._anchor is None:
-            # A reply, since Deep Agents gives no id to a message that was passed as a bare string.
-            replies = (each.id for each in reversed(history) if isinstance(each, AIMessage))
-            return notes.anchor_write(stored, graph, next(replies, "") or "")
-        return None
+        server.mend_copy(self.saver, self._thread)
+        self.place = notes.place(self._thread, self.config)
 
     @contextlib.contextmanager
-    def hinted(self) -> Iterator[ModelRequest[Any]]:
+    def hinted(self, stored: CheckpointTuple | None) -> Iterator[ModelRequest[Any]]:
+        """`stored` is what the checkpointer has at `place`."""
+        state: Any = self._request.state or {}
+        hint = (notes.note_in(stored) or notes.Note()).hint
+        graph = self.config.get("checkpoint_ns", "").rpartition("|")[0]
+        anchor = notes.anchor_in(stored, graph) if stored else None
+        shown = placing.updated(state, self._thread, hint, self._placement, anchor)
         token = _applied.set(True)
         try:
-            if self._hint is None:
-                yield self._request
-            elif self._placement == "system":
-                yield self._before_system_prompt(self._hint)
-            else:
-                yield self._in_history(self._hint)
+            yield placing.placed(self._request, shown, self._placement)
         finally:
             with contextlib.suppress(ValueError):  # a coroutine that is collected ends in another context
                 _applied.reset(token)
-
-    def _before_system_prompt(self, hint: str) -> ModelRequest[Any]:
-        system = self._request.system_message or SystemMessage("")
-        content: str | list[Any]
-        if isinstance(system.content, str):
-            content = f"{hint}\n\n{system.content}" if system.content else hint
-        else:
-            content = [{"type": "text", "text": f"{hint}\n\n"}, *system.content]
-        return self._request.override(system_message=system.model_copy(update={"content": content}))
-
-    def _in_history(self, hint: str) -> ModelRequest[Any]:
-        """It stays before the first reply that followed it, so each request extends the one before."""
-        messages = self._request.messages
-        ids = ["", *(message.id for message in messages)]
-        after = ids.index(self._anchor) if self._anchor is not None and self._anchor in ids else len(messages)
-        replies = (at for at in range(after, len(messages)) if isinstance(messages[at], AIMessage))
-        place = next(replies, len(messages))
-        return self._request.override(messages=[*messages[:place], HumanMessage(hint), *messages[place:]])
+        if shown != (state.get(placing.SHOWN) or []) and CONFIG_KEY_SEND in self.config:
+            self.config[CONFIG_KEY_SEND]([(placing.SHOWN, shown)])  # it is stored together with the reply

@@ -18,7 +18,7 @@ from forkpoint.langchain.journal.savers import address
 
 NAMESPACE = "forkpoint-branch"
 _FORMAT = 1
-_NOTE, _ANCHOR = "note", "anchor"
+_NOTE = "note"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -59,17 +59,6 @@ async def write_note(saver: BaseCheckpointSaver[Any], thread: str, note: Note) -
 
 
 def anchor_in(stored: CheckpointTuple, graph: str) -> str | None:
-    """The id of the last reply before this graph's model first saw the hint, or "" if there was none."""
-    wanted = _anchor_task(graph)
+    """Where release 0.1.0 had put the hint: after the reply with this id, or "" if there was none."""
+    wanted = str(uuid.uuid5(uuid.NAMESPACE_OID, graph))
     return next((value for task, _, value in stored.pending_writes or () if task == wanted), None)
-
-
-def anchor_write(
-    stored: CheckpointTuple, graph: str, message: str
-) -> tuple[RunnableConfig, list[tuple[str, str]], str]:
-    """The arguments for `put_writes`. It adds to this note alone, so it cannot undo a later `set_hint`."""
-    return stored.config, [(_ANCHOR, message)], _anchor_task(graph)
-
-
-def _anchor_task(graph: str) -> str:
-    return str(uuid.uuid5(uuid.NAMESPACE_OID, graph))

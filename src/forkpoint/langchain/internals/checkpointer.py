@@ -6,6 +6,8 @@ from typing import Any
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import BaseCheckpointSaver, Checkpoint, CheckpointMetadata, CheckpointTuple
 
+from forkpoint.langchain.internals import server
+
 _PLACE = ("thread_id", "checkpoint_ns", "checkpoint_id", "checkpoint_map")
 
 
@@ -23,6 +25,7 @@ class Checkpointer:
         """`settings` is the user's `configurable`. Some savers need a key of it, such as a tenant's id."""
         self.saver, self.thread, self.sync = saver, thread, sync
         self._settings = settings or {}
+        server.mend_copy(saver, thread)
 
     def through(self, saver: BaseCheckpointSaver[Any], *, sync: bool) -> "Checkpointer":
         """The same thread, reached through another connection."""

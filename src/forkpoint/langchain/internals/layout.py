@@ -5,6 +5,7 @@ import uuid
 from langgraph._internal import _constants as keys
 from langgraph._internal._constants import (
     CONFIG_KEY_DURABILITY,
+    CONFIG_KEY_SEND,
     CONFIG_KEY_TASK_ID,
     INTERRUPT,
     NULL_TASK_ID,
@@ -24,6 +25,7 @@ from langgraph.types import _interrupt_id as interrupt_id
 
 __all__ = [
     "CONFIG_KEY_DURABILITY",
+    "CONFIG_KEY_SEND",
     "CONFIG_KEY_TASK_ID",
     "INTERRUPT",
     "NULL_TASK_ID",

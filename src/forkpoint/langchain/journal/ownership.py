@@ -19,7 +19,7 @@ from forkpoint.driver.world import current_world
 from forkpoint.errors import BusyError, StoreError
 from forkpoint.langchain.internals import GraphTask, rivals
 from forkpoint.langchain.journal import connections, fitness
-from forkpoint.langchain.journal.records import ASIDE, Checkpointer, empty, page_id, row_id
+from forkpoint.langchain.journal.records import ASIDE, Checkpointer, copy_proof, empty, page_id, row_id
 from forkpoint.store import leases
 from forkpoint.store.leases import Lease, Mark
 
@@ -131,7 +131,7 @@ class _Marks:
         page, index = divmod(mark.number - 1, _MARKS_PER_PAGE)
         if index == 0:
             await checkpointer.put(self._namespace, empty(page_id(page)), ASIDE)
-        row = json.dumps([checkpointer.thread, *mark[1:]])
+        row = copy_proof(json.dumps([checkpointer.thread, *mark[1:]]), checkpointer.thread)
         await checkpointer.write(self._namespace, page_id(page), row_id(mark.number), _CHANNEL, row)
         if not (mark.seconds or self._renewing):
             return mark  # a release that lost to another worker has nothing left to do

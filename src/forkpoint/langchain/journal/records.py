@@ -21,6 +21,7 @@ a *stub* beside it, as a cheque leaves one in its book. A stub without its row i
 
 import datetime
 import hmac
+import re
 from typing import Any
 
 import xxhash
@@ -43,6 +44,7 @@ _RECORD: CheckpointMetadata = {"source": "update", "step": -1, "parents": {}}
 # It is a version byte alone, which has a release that knows no stubs ask for an upgrade.
 _STUB = ("forkpoint-stub", bytes([VERSION]))
 _UNSIGNED = bytes(32)
+_UUID = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 
 
 class Damaged(StoreError):
@@ -153,6 +155,14 @@ def unpack(pack: CheckpointTuple | None) -> dict[str, dict[str, Any]]:
             case [str(namespace), dict(rows)]:
                 records[namespace] = rows
     return records
+
+
+def copy_proof(text: str, thread: str) -> str:
+    """The same JSON, with the thread's id escaped if it is a UUID.
+
+    When `langgraph dev` copies a thread, it replaces that id wherever it finds it, also inside our rows.
+    """
+    return text.replace(thread, thread.replace("-", "\\u002d")) if _UUID.fullmatch(thread) else text
 
 
 def damaged(why: str) -> Damaged:

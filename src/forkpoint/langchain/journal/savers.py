@@ -9,7 +9,9 @@ from langgraph.checkpoint.base import BaseCheckpointSaver, CheckpointTuple
 from langgraph.pregel import Pregel
 
 from forkpoint.errors import UsageError
+from forkpoint.langchain.internals import server
 
+Agent = Pregel[Any, Any, Any, Any]
 Saver = BaseCheckpointSaver[Any]
 
 _ATTEMPTS = 100
@@ -43,17 +45,29 @@ def thread_of(config: RunnableConfig) -> str:
     return str(configurable["thread_id"])
 
 
-async def saver_of(agent: Pregel[Any, Any, Any, Any], thread: str) -> Saver:
-    """The agent's checkpointer, with async methods even if it has only sync ones."""
+async def with_saver(agent: Agent, thread: str) -> tuple[Agent, Saver]:
+    """The agent as it can be run from here, and its checkpointer, with async methods even if it had none."""
     if not isinstance(agent, Pregel):
         raise UsageError(f"Expected an agent from create_agent or create_deep_agent, not {agent!r:.80}.")
-    if not isinstance(agent.checkpointer, BaseCheckpointSaver):
+    if agent.checkpointer is None and (supplied := await server.persistence()):
+        agent = agent.copy(supplied)
+    if not isinstance(saver := agent.checkpointer, BaseCheckpointSaver):
         raise UsageError("Branching needs a checkpointer. Make the agent with checkpointer=InMemorySaver().")
+    server.mend_copy(saver, thread)
     try:
-        await agent.checkpointer.aget_tuple(address(thread, "forkpoint-branch"))
+        await saver.aget_tuple(address(thread, "forkpoint-branch"))
     except NotImplementedError:
-        return _Threaded(agent.checkpointer)
-    return agent.checkpointer
+        agent = agent.copy({"checkpointer": (saver := _Threaded(saver))})
+    return agent, saver
+
+
+async def saver_of(agent: Agent, thread: str) -> Saver:
+    return (await with_saver(agent, thread))[1]
+
+
+def unwrapped(saver: Saver) -> Saver:
+    """The user's own object."""
+    return saver._saver if isinstance(saver, _Threaded) else saver
 
 
 class _Threaded(BaseCheckpointSaver[Any]):

@@ -9,7 +9,7 @@ from typing import NamedTuple, Self
 from forkpoint import journal, values
 from forkpoint.errors import BusyError, StoreError, UsageError
 from forkpoint.journal import Calls, End, Entry, Results, Script
-from forkpoint.langchain.journal.records import Records, damaged, newer
+from forkpoint.langchain.journal.records import Records, copy_proof, damaged, newer
 from forkpoint.store.base import Journal, Snapshot
 from forkpoint.store.leases import Lease
 
@@ -193,7 +193,8 @@ class SegmentJournal:
         effects = [self._staged.pop(id) for id in finished if id in self._staged]
         record, index = divmod(position - _position(self.origin.parent) - 1, _ROWS_PER_RECORD)
         margin = _Margin(self._writer, self.snapshot, effects, None if record or index else self.origin)
-        payload = f"{values.dump_json(margin)}\n{journal.dump(entry)}".encode()
+        text = f"{values.dump_json(margin)}\n{journal.dump(entry)}"
+        payload = copy_proof(text, self._records.checkpointer.thread).encode()
         if self.lease:
             await self.lease.confirm()
         contested, self._contested = self._contested, True  # a write that raises may have been stored

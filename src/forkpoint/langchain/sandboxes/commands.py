@@ -17,6 +17,7 @@ from forkpoint.driver.decisions import Decisions
 from forkpoint.driver.ledger import Ledger, OpenCall
 from forkpoint.driver.world import World
 from forkpoint.errors import BusyError
+from forkpoint.langchain.internals import GraphTask
 from forkpoint.langchain.sandboxes import loop
 from forkpoint.langchain.sandboxes.protocol import InteractiveBackend
 from forkpoint.sandbox import CommandResult, SandboxLimits
@@ -79,17 +80,34 @@ def find(address: Address, backend: InteractiveBackend) -> "AgentCommand | None"
     return None if command and command.paused_in not in (None, backend.files_id()) else command
 
 
-def abandon(thread: str, under: str) -> None:
-    """Ends the paused commands of a graph that has moved on without answering them."""
-    for address, command in _unfinished.copy().items():
-        if address.thread == thread and address.namespace.startswith(under):
+def paused_under(task: GraphTask) -> list["AgentCommand"]:
+    """The commands that a task's graph has left unfinished, and those of any other thread with its id."""
+    return [
+        command
+        for address, command in _unfinished.copy().items()
+        if address.thread == task.thread and address.namespace.startswith(task.graph)
+    ]
+
+
+async def abandon(commands: Sequence["AgentCommand"], task: GraphTask) -> None:
+    """Ends those that the graph has moved on from. Another checkpointer may have a thread of the same id."""
+    for command in commands:
+        if task.checkpointer and await task.checkpointer.get(*command.checkpoint):
             loop.submit(command.give_up())
 
 
 class AgentCommand:
     def __init__(
-        self, address: Address, backend: InteractiveBackend, text: str, limits: SandboxLimits, timeout: float
+        self,
+        address: Address,
+        checkpoint: tuple[str, str],
+        backend: InteractiveBackend,
+        text: str,
+        limits: SandboxLimits,
+        timeout: float,
     ) -> None:
+        self.checkpoint = checkpoint
+        """The namespace and the id of the checkpoint that holds its tool call."""
         self.ledger = Ledger()
         """As it was when the latest visit ended."""
         self.paused_in: str | None = None

@@ -70,7 +70,8 @@ async def execute(
         await trail.add(Mark("", {}, [], []))
         if task.checkpointer:
             await task.checkpoint_stored()
-        command = AgentCommand(address, backend, text, limits, asked.timeout or limits.timeout)
+        checkpoint = task.graph, config["configurable"]["checkpoint_map"][task.graph]
+        command = AgentCommand(address, checkpoint, backend, text, limits, asked.timeout or limits.timeout)
 
     effects = command.effects
     calls.restore(effects)

@@ -23,7 +23,7 @@ from forkpoint.langchain.internals import GraphTask
 from forkpoint.langchain.sandboxes import commands, loop, loss
 from forkpoint.langchain.sandboxes import prompts as sandbox_prompts
 from forkpoint.langchain.sandboxes.backend import SandboxBackend
-from forkpoint.langchain.sandboxes.execute import CommandInput, execute, thread_in
+from forkpoint.langchain.sandboxes.execute import CommandInput, execute
 from forkpoint.langchain.sandboxes.protocol import InteractiveBackend
 from forkpoint.langchain.scripts import options, subagents
 from forkpoint.langchain.scripts.calls import InnerCalls
@@ -121,17 +121,28 @@ class SandboxPtcMiddleware(ScriptMiddleware):
         if self.backend is None or not in_graph():
             return request, update
         loop.refuse_in_workflow()
-        config = get_config()
-        task = GraphTask(config, sync=False)
+        task = GraphTask(get_config(), sync=False)
         for each in task.middleware:
             if isinstance(each, FilesystemMiddleware) and _interactive(each.backend) is not self.backend:
                 raise UsageError(
                     "The agent's file tools and SandboxPtcMiddleware have different backends. Give both the "
                     "same: create_deep_agent(backend=backend, middleware=[SandboxPtcMiddleware(backend)])."
                 )
-        commands.abandon(thread_in(config), under=task.namespace.rpartition("|")[0])
         request, noted = loss.before_model(self.backend, request)
         return request, update | noted
+
+    def wrap_model_call(self, request: ModelRequest[Any], handler: Any) -> Any:
+        if self.backend is not None and in_graph():
+            task = GraphTask(get_config(), sync=True)
+            if paused := commands.paused_under(task):
+                block_on(commands.abandon(paused, task))
+        return super().wrap_model_call(request, handler)
+
+    async def awrap_model_call(self, request: ModelRequest[Any], handler: Any) -> Any:
+        if self.backend is not None and in_graph():
+            task = GraphTask(get_config(), sync=False)
+            await commands.abandon(commands.paused_under(task), task)
+        return await super().awrap_model_call(request, handler)
 
     def wrap_tool_call(
         self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], ToolMessage | Command[Any]]

@@ -11,7 +11,6 @@ from collections.abc import Awaitable, Callable, Coroutine, Iterator, Mapping, S
 from typing import Annotated, Any, Literal, NamedTuple, NotRequired
 
 from langchain.agents.middleware import (
-    AgentState,
     ExtendedModelResponse,
     ModelRequest,
     ModelResponse,
@@ -28,7 +27,8 @@ from forkpoint.agents.offer import Lifetime, Offer
 from forkpoint.driver.world import current_world
 from forkpoint.errors import UsageError
 from forkpoint.langchain.blocking import block_on
-from forkpoint.langchain.hints.middleware import HintMiddleware, Placement
+from forkpoint.langchain.hints import activity
+from forkpoint.langchain.hints.middleware import HintMiddleware, HintState, Placement
 from forkpoint.langchain.internals import GraphTask, Write
 from forkpoint.langchain.journal import fitness
 from forkpoint.langchain.scripts import seam, standing
@@ -58,7 +58,7 @@ def _merged(old: dict[str, Any], new: dict[str, Any]) -> dict[str, Any]:
     return old | new if new else {}
 
 
-class ScriptState(AgentState[Any]):
+class ScriptState(HintState):
     _forkpoint_head: NotRequired[Annotated[str, PrivateStateAttr, _latest]]
     _forkpoint_failed: NotRequired[Annotated[dict[str, Any], PrivateStateAttr, _latest]]
     _forkpoint_deferred: NotRequired[Annotated[dict[str, Any], PrivateStateAttr, _merged]]
@@ -241,7 +241,7 @@ class ScriptMiddleware(HintMiddleware):
             return handler(request)
         task = GraphTask(request.runtime.config, sync=True)
         before = task.earlier_calls(self._tool_name)
-        outer = _after(block_on(task.writes_of(before)) if before else [], task, request, handler)
+        outer = _after(block_on(_in_turn(task, before)) if before else [], task, request, handler)
         with _serving(outer):
             return handler(request)
 
@@ -256,7 +256,8 @@ class ScriptMiddleware(HintMiddleware):
         if request.tool_call["name"] != self._tool_name:
             return await handler(request)
         task = GraphTask(request.runtime.config, sync=False)
-        outer = _after(await task.writes_of(task.earlier_calls(self._tool_name)), task, request, handler)
+        before = task.earlier_calls(self._tool_name)
+        outer = _after(await _in_turn(task, before) if before else [], task, request, handler)
         with _serving(outer):
             return await handler(request)
 
@@ -289,6 +290,12 @@ class ScriptMiddleware(HintMiddleware):
 
     def _is_our_reply(self, message: object) -> bool:
         return isinstance(message, ToolMessage) and message.name == self._tool_name
+
+
+async def _in_turn(task: GraphTask, before: Sequence[Any]) -> list[Write] | None:
+    """Waits for the earlier scripts of the step, and returns what they wrote."""
+    async with activity.Call(get_config()["configurable"]).queued():
+        return await task.writes_of(before)
 
 
 def _after(earlier: list[Write] | None, task: GraphTask, request: ToolCallRequest, handler: Handler) -> Outer:

@@ -1,13 +1,12 @@
 """`reset_interpreter`."""
 
-import asyncio
 from typing import Any
 
 from langchain_core.runnables import RunnableConfig
 from langgraph.pregel import Pregel
 
 from forkpoint.errors import ConflictError, NotFoundError, UsageError
-from forkpoint.langchain.journal.savers import saver_of, thread_of
+from forkpoint.langchain.journal.savers import thread_of, with_saver
 from forkpoint.langchain.scripts.standing import FAILED, HEAD
 
 
@@ -17,10 +16,10 @@ async def reset_interpreter(agent: Pregel[Any, Any, Any, Any], config: RunnableC
     The conversation stays, and so does the journal: earlier checkpoints keep their variables.
     """
     thread = thread_of(config)
-    is_async = await saver_of(agent, thread) is agent.checkpointer
+    agent, _ = await with_saver(agent, thread)
     if HEAD not in agent.channels:
         raise UsageError("This agent has no interpreter to reset. Pass the one with a script middleware.")
-    state = await (agent.aget_state(config) if is_async else asyncio.to_thread(agent.get_state, config))
+    state = await agent.aget_state(config)
     if state.created_at is None:
         raise NotFoundError(f"Thread {thread!r} has no checkpoint. Check its id.")
     if state.next:
@@ -29,7 +28,4 @@ async def reset_interpreter(agent: Pregel[Any, Any, Any, Any], config: RunnableC
             f"Thread {thread!r} is in the middle of a turn. Finish the turn, or leave it by sending a new "
             "message, and then reset the interpreter."
         )
-    if is_async:
-        await agent.aupdate_state(config, {HEAD: "", FAILED: {}})
-    else:
-        await asyncio.to_thread(agent.update_state, config, {HEAD: "", FAILED: {}})
+    await agent.aupdate_state(config, {HEAD: "", FAILED: {}})

@@ -29,7 +29,7 @@ class Image:
     def append(self, chunk: memoryview) -> None:
         if self._file is not None:
             try:
-                written = os.write(self._file, chunk)
+                written = os.pwrite(self._file, chunk, self.size)
             except OSError:
                 written = 0
             if written != len(chunk):  # a limit on file size also applies to files in memory

@@ -9,6 +9,7 @@ import contextlib
 import os
 import random
 import sqlite3
+import sys
 import threading
 import time
 import weakref
@@ -49,7 +50,8 @@ class SqliteDatabase:
 
     @classmethod
     async def open(cls, path: str | os.PathLike[str], *, create: bool) -> "SqliteDatabase":
-        real = os.path.realpath(os.path.expanduser(os.fsdecode(path)))
+        given = os.path.expanduser(os.fsdecode(path))
+        real = await asyncio.to_thread(os.path.realpath, given) if _is_watched() else os.path.realpath(given)
         with _registry_mutex:
             database, exists = _registry.get(real), os.path.exists(real)
             if not (create or exists):
@@ -77,7 +79,7 @@ class SqliteDatabase:
             await self.write(lambda query: (query(*statement), query(CHANGE_STATE, change)), fsync=fsync)
             return
         # The usual commit is one statement, on a connection that is open and free.
-        if self._mutex.acquire(False):
+        if not _is_watched() and self._mutex.acquire(False):
             try:
                 if self._connection:
                     self._connection.execute(statement, fsync)
@@ -138,7 +140,7 @@ class SqliteDatabase:
         deadline, pause = None, 0.0005
         while True:
             try:
-                if slow:
+                if slow or _is_watched():
                     return await asyncio.to_thread(self._attempt, action, create)
                 return self._attempt(action, create)
             except Locked:
@@ -167,6 +169,14 @@ class SqliteDatabase:
         connection, self._connection = self._connection, None
         if connection:
             connection.close()
+
+
+def _is_watched() -> bool:
+    """Whether calls to SQLite are forbidden on an event loop, as `langgraph dev` has blockbuster see to.
+
+    Elsewhere they are made there, since they never wait for a lock and are quicker than a hop to a thread.
+    """
+    return "blockbuster" in sys.modules
 
 
 def explain_foreign(error: sqlite3.Error, path: str) -> Exception:
