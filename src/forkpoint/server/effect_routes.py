@@ -5,10 +5,10 @@ from typing import Annotated, Any, Literal
 from fastapi import APIRouter, Query, Request, Response
 
 from forkpoint.driver.decisions import Decisions
-from forkpoint.driver.plans import Plan, line_of, terms_of
+from forkpoint.driver.plans import Plan, terms_of
 from forkpoint.driver.results import result_of
 from forkpoint.errors import UsageError
-from forkpoint.journal import Commit, Decided, End, Entry, Script
+from forkpoint.journal import STAND_IN, Commit, Decided, End, Entry, Script
 from forkpoint.runs import plans
 from forkpoint.runs.kinds import Handle
 from forkpoint.runs.replays import replay_within, replayed_json
@@ -166,8 +166,9 @@ def _grants(entry: Entry, plan: Plan, by: str | None) -> bool:
     if not (isinstance(entry, Decided) and entry.grant):
         return False
     terms = terms_of(plan)
-    is_alike = (entry.grant.clock, entry.by) == (terms.clock, by)
-    return is_alike and {*entry.grant.lines} <= {*map(line_of, terms.steps)}
+    wanted = {(step.tool, step.asked_args, step.verb) for step in terms.steps if STAND_IN not in step.args}
+    granted = {(line.tool, line.args, line.verb) for line in entry.grant.lines}
+    return (entry.grant.clock, entry.by) == (terms.clock, by) and wanted <= granted
 
 
 async def _finish(
