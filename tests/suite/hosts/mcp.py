@@ -11,7 +11,7 @@ class Adapter(cli.Adapter):
     imports = (*cli.Adapter.imports, "forkpoint.cli.mcp")
 
     async def start(self):
-        self._server = Caller(await self.launch("mcp", *self.tools, *self.options))
+        self._server = Caller(await self.launch("mcp", "--wait=1", *self.tools, *self.options))
         await self._server.call("initialize", HELLO)
         self._server.send(method="notifications/initialized")
 
@@ -19,8 +19,12 @@ class Adapter(cli.Adapter):
         response = await self._server.call("tools/call", {"name": tool, "arguments": arguments})
         return response["result"]["content"][0]["text"]
 
-    async def result(self, tool, name, **arguments):
-        result = read_text(await self.text(tool, name=name, **arguments), self.setup.language)
+    async def result(self, tool, name, *, patient=True, **arguments):
+        """If it is `patient`, it waits for a script that is still running, as the reply advises."""
+        text = await self.text(tool, name=name, **arguments)
+        while patient and text.startswith("<running>"):
+            text = await self.text("resume", name=name)
+        result = read_text(text, self.setup.language)
         return result | {"pending": await self.pending(name) if result["status"] == "paused" else []}
 
     async def run(self, name, code):
@@ -32,7 +36,9 @@ class Adapter(cli.Adapter):
     async def resume(self, name, **decisions):
         if decisions:
             await self.command("resume", name, *cli.flags(**decisions), "--json")
-        return await self.result("resume", name)
+        # For a script that another worker is running, "still running" is this host's refusal.
+        is_taken = not decisions and f'"{name}": running' in await self.text("interpreters")
+        return await self.result("resume", name, patient=not is_taken)
 
     async def cancel(self, name):
         await self.result("cancel", name)
