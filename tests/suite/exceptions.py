@@ -74,7 +74,6 @@ NOT_YET = {
     "agent_*": ["revert"],
     "agent_?*": ["stage"],
     "mcp": EFFECTS,
-    "temporal": EFFECTS,
 }
 
 

@@ -112,6 +112,7 @@ async def deployed(
     *,
     plugin=None,
     storage=None,
+    codec=None,
     queue=None,
     seconds=80,
     **options,
@@ -119,7 +120,7 @@ async def deployed(
     external = storage and ExternalStorage(drivers=[FolderDriver(storage)])
     config = client.config() | {
         "plugins": [plugin or ForkpointPlugin()],
-        "data_converter": DataConverter(external_storage=external),
+        "data_converter": DataConverter(external_storage=external, payload_codec=codec),
     }
     client, queue = Client(**config), queue or uuid.uuid4().hex
     async with Worker(client, task_queue=queue, workflows=workflows, activities=shop.ACTIVITIES, **options):

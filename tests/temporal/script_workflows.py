@@ -2,7 +2,7 @@
 
 from temporalio import workflow
 
-from forkpoint import Interpreter, Limits, values
+from forkpoint import ConflictError, Interpreter, Limits, values
 from forkpoint.temporal import ScriptRunner
 from forkpoint.temporal.workflows import remote_tools
 from forkpoint.temporal.workflows.world import workflow_world
@@ -115,4 +115,52 @@ class Options:
         return [values.decode(values.encode(await tool.stand_in({"room": 7}, attempt)))]
 
 
-WORKFLOWS = [Options, Plain, WhatIf, Misconfigured, Forgetful, Scripts, Awkward, Fan]
+@workflow.defn
+class Steps:
+    """Each step names a method of the runner, and its arguments. It approves the latest plan if it can."""
+
+    def __init__(self):
+        self.told = False
+
+    @workflow.signal
+    def go(self):
+        self.told = True
+
+    @workflow.run
+    async def run(self, steps: list, options: dict, seen: list, state: bytes | None = None) -> list:
+        runner = ScriptRunner(
+            Interpreter(tools=[*shop.TOOLS, *shop.MORE_TOOLS, shop.book], language=options.get("language")),
+            state=state,
+            restart_args=lambda: [steps, options, seen],
+            continue_as_new_after=options.get("after"),
+        )
+        while steps:
+            method, arguments = steps[0]
+            if method == "continue_as_new":
+                del steps[0]
+                await runner.continue_as_new()
+            elif method == "choose":  # the parent ends or waits, and a staged branch waits to commit
+                await workflow.wait_condition(lambda: self.told)
+                steps[1:] = [["commit", {"by": "sales"}]] if runner.staged else []
+            else:
+                seen.append(await self.step(runner, method, dict(arguments)))
+            del steps[0]
+        return seen
+
+    async def step(self, runner, method, arguments):
+        try:
+            if method == "commit" and runner.staged:
+                arguments["approve"] = await runner.plan()
+            if method == "resume":
+                arguments["approve"] = await runner.preview(arguments.pop("code"))
+            answer = await getattr(runner, method)(**arguments)
+        except ConflictError as error:
+            return f"refused: {error}"
+        return (
+            [[call.tool, call.source, call.decided_by] for call in answer]
+            if method == "calls"
+            else str(answer)
+        )
+
+
+WORKFLOWS = [Steps, Options, Plain, WhatIf, Misconfigured, Forgetful, Scripts, Awkward, Fan]

@@ -323,3 +323,35 @@ async def test_a_tools_own_options_hold_behind_tool_as_activity(agents, prompt):
         assert "true" in (await answers(handle))[0]
         await temporal.replay(handle)
     assert shop.ran("wire") == [9]
+
+
+async def test_a_plan_is_one_pending_decision_which_outlasts_continue_as_new(agents):
+    code = "let sum = 0; for (const n of [1, 2, 3]) sum += await tools.gated({n}).catch(() => 0); sum"
+    async with agents() as temporal:
+        handle = await temporal.start(
+            Chat, [code], GATED | {"arguments": {"approvals": "plan"}, "after": 12}, []
+        )
+        [whole] = await pending(handle)
+        _, two, three = (call["id"] for call in whole["args"]["calls"])
+        assert whole["reason"] == "plan" and not shop.ran("gated")
+        assert "not 'drop'" in await refusal(
+            handle, "forkpoint.decide", {"edit": {whole["id"]: {"drop": [two]}}}
+        )
+        await decide(handle, edit={whole["id"]: {"reject": [two], "edit": {three: {"n": 30}}}})
+        [amended] = await pending(handle)
+        assert [call["args"]["n"] for call in amended["args"]["calls"]] == [1, 30]
+        assert "already been decided" in await refusal(handle, "forkpoint.decide", {"approve": [whole["id"]]})
+        await decide(handle, approve=[amended["id"]], by="finance")
+        [answer] = await answers(handle)
+        assert len(await temporal.histories(handle)) > 1
+        await temporal.replay(handle)
+    assert answer.startswith("<result>310</result>") and "finance" in answer and shop.ran("gated") == [1, 30]
+
+
+async def test_a_model_repairs_its_script_after_continue_as_new(agents):
+    code = "for (const value of [1, 2, 3]) {{ await tools.same({{value}}); if (value === {}) null.x }} 'sent'"
+    prompts = [code.format(2), doing(["eval", {"code": code.format(0), "repair": True}])]
+    async with agents() as temporal:
+        failed, repaired = (await temporal.execute(Chat, prompts, {"between": True}, []))["answers"]
+    assert "same (2)" in failed and repaired.startswith("<result>sent</result>")
+    assert shop.ran("same") == [1, 2, 3]

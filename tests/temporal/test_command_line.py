@@ -142,7 +142,7 @@ def test_showing_and_forking_reach_back_across_continue_as_new(job, cli, name):
     assert cli("fork", name, f"{name}-early", "--at", "6").status == 0  # after the second result
     assert cli("resume", f"{name}-early").out == f"{sum(range(55))}\n"
     assert job("sum + 1").out == f"{sum(range(55)) + 1}\n"
-    assert job(code).is_refusal("has run", "a new --id") and len(executions()) == 55 + 53
+    assert job(code).out == f"{sum(range(55))}\n" and len(executions()) == 55 + 53
 
 
 def test_cancelling_puts_the_variables_back(job, cli, name):

@@ -7,7 +7,9 @@ import uuid
 import pytest
 
 from forkpoint import BusyError, ConflictError, NotFoundError, tool
+from forkpoint.driver.decisions import Decisions
 from forkpoint.temporal import ForkpointPlugin
+from forkpoint.temporal.client.execution import Execution
 from forkpoint.temporal.client.runs import TemporalRuns
 from tests.temporal import shop, worker_tools
 from tests.temporal.harness import deployed, until
@@ -73,6 +75,56 @@ async def test_nothing_is_deleted_if_one_run_is_running_or_unknown(site, name):
             await runs.delete(name, "nobody")
         await busy.cancel()
         assert (await done.record()).status == "done"
+
+
+async def test_a_dry_run_makes_no_run_and_its_plan_is_approved_once(site, name):
+    async with site([shop.book, shop.refund]) as runs:
+        run = await runs.find_or_create(name)
+        plan = await run.preview("await tools.refund({order: (await tools.book({room: 7})).id})")
+        assert [call.args for call in plan.calls] == [{"room": 7}, {"order": 7}] and not shop.executions
+        with pytest.raises(NotFoundError):
+            await runs.find(name)
+        approval = Decisions(approve=await run.kept_plan(plan.id), by="finance")
+        assert (await run.resume(approval)).value == "refunded 7"
+        for refused, words in (
+            (run.resume(approval), "stale"),
+            (run.repair("1", "fix"), "nothing to repair"),
+        ):
+            with pytest.raises(ConflictError, match=words):
+                await refused
+        assert (await run.record()).status == "done" and (await run.resume()).value == "refunded 7"
+        assert (await run.script("1", "fix")).value == 1
+        assert [call.decided_by for call in await run.calls()] == ["finance", "finance"]
+
+
+async def test_staged_branches_commit_once_and_never_without_their_parent(site, name):
+    async with site() as runs:
+        run = await runs.find_or_create(name)
+        await run.script("await tools.refund({order: await branch([1, 2])})", "offers")
+        first, second = [await runs.find(end.name) for end in await run.branches(stage=True)]
+        assert (await second.commit(approve=await second.plan())).value == "refunded 2"
+        for refused, words in (
+            (first.commit(), "only one"),
+            (second.commit(), "already"),
+            (run.branches(), "with staging"),
+        ):
+            with pytest.raises(ConflictError, match=words):
+                await refused
+        await runs.delete(name)
+        with pytest.raises(ConflictError, match="has been deleted"):
+            await first.commit()
+    assert shop.ran("refund") == [2]
+
+
+async def test_a_command_that_is_overtaken_by_another_starts_nothing(site, client, name):
+    async with site() as runs:
+        run, workflow = await runs.find_or_create(name), Execution(client, name)
+        await run.script("let n = 0", "first")
+        found, stale = await workflow.describe(), await run._local()
+        await run.script("n += await tools.ticket()", "second")
+        with pytest.raises(ConflictError, match="Another command"):
+            await workflow.keep(stale, found)
+        assert (await run.script("n", "third")).value == 1
 
 
 async def packed(size: int) -> bytes:

@@ -48,7 +48,13 @@ async def open_runs(settings: Settings, *, create: bool = False) -> AsyncIterato
     if settings.temporal is not None:
         with needs_extra("temporal"):
             from forkpoint.cli.temporal import temporal_runs
-        async with temporal_runs(settings) as remote:
+        async with temporal_runs(
+            settings.temporal,
+            settings.sources,
+            limits=settings.limits,
+            language=settings.language,
+            watch=settings.watch,
+        ) as remote:
             yield remote
         return
     watch = settings.watch

@@ -13,7 +13,9 @@ from temporalio.worker import Worker
 from forkpoint.cli import options
 from forkpoint.cli.loading import ToolSources
 from forkpoint.cli.terminal import say
+from forkpoint.driver.world import warm
 from forkpoint.errors import StoreError
+from forkpoint.languages.registry import LANGUAGES
 from forkpoint.temporal import ForkpointPlugin
 from forkpoint.temporal.client.connection import connect, task_queue
 from forkpoint.temporal.workflows import calls
@@ -23,6 +25,11 @@ _GRACE = timedelta(seconds=30)
 
 @click.command()
 @options.tool_sources
+@click.option(
+    "--language",
+    type=click.Choice(LANGUAGES),
+    help="Load this language at the start, so as to run its scripts too. JavaScript is always loaded.",
+)
 @click.option(
     "--temporal", metavar="ADDRESS", help="The server. By default $TEMPORAL_ADDRESS, or localhost:7233."
 )
@@ -42,7 +49,9 @@ _GRACE = timedelta(seconds=30)
     metavar="N",
     help="Silence after which a call's worker is taken for dead.",
 )
-def command(sources: ToolSources, temporal: str | None, attempts: int, heartbeat_seconds: float) -> None:
+def command(
+    sources: ToolSources, language: str | None, temporal: str | None, attempts: int, heartbeat_seconds: float
+) -> None:
     """Carry out the runs that `forkpoint run --temporal` starts, with these tools.
 
     Start as many workers as you like, each with the same tools. They poll the task queue
@@ -52,14 +61,18 @@ def command(sources: ToolSources, temporal: str | None, attempts: int, heartbeat
         "retry_policy": RetryPolicy(maximum_attempts=attempts),
         "heartbeat_timeout": timedelta(seconds=heartbeat_seconds),
     }
-    asyncio.run(_serve(sources, temporal, policy))
+    if language:
+        warm(language, say)  # here, where it can show progress, and fail if the extra is missing
+    asyncio.run(_serve(sources, language, temporal, policy))
 
 
-async def _serve(sources: ToolSources, address: str | None, policy: dict[str, Any]) -> None:
+async def _serve(
+    sources: ToolSources, language: str | None, address: str | None, policy: dict[str, Any]
+) -> None:
     connection, queue = await connect(address), task_queue()
     stop = asyncio.Event()
     async with sources.open() as tools:
-        plugin = ForkpointPlugin(tools=tools, tool_activity_options=policy)
+        plugin = ForkpointPlugin(tools=tools, language=language, tool_activity_options=policy)
         with contextlib.suppress(NotImplementedError):  # Windows
             asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, stop.set)
         try:

@@ -155,15 +155,17 @@ class Replica:
         for entry in entries:
             self._observe(entry)
 
-    async def export(self) -> list[Snapshot]:
-        """A base for another journal. In mid-script it includes the heap that a limit would go back to."""
+    async def export(self, *earlier: int) -> list[Snapshot]:
+        """A base for another journal, which also has the heaps at these `earlier` positions.
+
+        In mid-script it includes the heap that a limit would go back to.
+        """
         if self.ledger.position == 0:
             return []
         if not self._at_rest():
             raise ConflictError("The script was interrupted in the middle of a step. Resume it first.")
-        states = [self]
-        if self.ledger.script is not None:
-            states.insert(0, await Replica.load(self.journal, self._world, self.ledger.heap))
+        wanted = {*earlier, self.ledger.heap if self.ledger.script else 0} - {0, self.ledger.position}
+        states = [*[await Replica.load(self.journal, self._world, at) for at in sorted(wanted)], self]
         base: list[Snapshot] = []
         hashes = b""
         for state in states:

@@ -63,7 +63,7 @@ class _Inbound(worker.WorkflowInboundInterceptor):
     def init(self, outbound: worker.WorkflowOutboundInterceptor) -> None:
         super().init(_Outbound(outbound))
         patches.catch_up()
-        for name in (names.DECIDE, names.FORK):
+        for name in (names.DECIDE, names.FORK, names.PREVIEW, names.CLAIM):
             if workflow.get_update_handler(name) is None:
                 workflow.set_update_handler(name, self._until_there_is_a_runner(name))
 
@@ -90,7 +90,7 @@ class _Inbound(worker.WorkflowInboundInterceptor):
             await workflow.wait_condition(lambda: workflow_world().start is not None)
             handler = workflow.get_update_handler(name)
             if handler is None or handler is handle:
-                raise UsageError(f"This workflow has no ScriptRunner or AgentRunner to take {name}.")
+                raise UsageError(f"This workflow has no ScriptRunner or AgentRunner that takes {name}.")
             answer = handler(request)
             return await answer if inspect.isawaitable(answer) else answer
 

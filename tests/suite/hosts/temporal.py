@@ -16,5 +16,5 @@ class Adapter(cli.Adapter):
         return await super().launch(*words, TEMPORAL_TASK_QUEUE=self.setup.id)
 
     async def start(self):
-        worker = await self.launch("worker", *super().tools)
+        worker = await self.launch("worker", *super().tools, f"--language={self.setup.language}")
         await worker.logs("Serving")

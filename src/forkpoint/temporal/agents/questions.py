@@ -17,6 +17,7 @@ from forkpoint import values
 from forkpoint.driver.decisions import TYPES, Decision, Decisions, require_fit
 from forkpoint.driver.ledger import Ledger, OpenCall
 from forkpoint.errors import UsageError
+from forkpoint.temporal.workflows.runner import fields_of
 from forkpoint.tools.tool import BadArguments, schema_validator
 
 _VERBS = {type: verb for verb, type in TYPES.items()}
@@ -35,6 +36,8 @@ class Question:
     schema: dict[str, Any] | None = None
     batched: bool = False
     """One of several that LangGraph takes answers to only all at once."""
+    plan: str | None = None
+    """The id of the plan that it asks about, if it is about more than one call."""
     answer: list[Any] = field(default_factory=list)
     """Empty until it is decided."""
 
@@ -51,7 +54,12 @@ class Questions:
 
     def pending(self) -> list[dict[str, Any]]:
         return [
-            {"id": str(each.id), "tool": each.tool, "args": each.args, "reason": each.reason}
+            {
+                "id": str(each.id),
+                "tool": each.tool,
+                "args": each.args,
+                "reason": "plan" if each.plan else each.reason,
+            }
             for each in self._open
             if not each.answer
         ]
@@ -114,6 +122,10 @@ def _questions_in(interrupt: Interrupt) -> Iterator[Question]:
                 yield Question(
                     interrupt=id, tool=tool, args=args, reason="approval", verbs=verbs, batched=True
                 )
+        case {"type": "plan", "id": str(plan), "calls": list()}:
+            args = {name: each for name, each in value.items() if name != "type"}
+            verbs = ["approve", "edit", "reject"]
+            yield Question(interrupt=id, tool="plan", args=args, reason="approval", verbs=verbs, plan=plan)
         case {"type": "uncertain_call", "name": str(tool), "args": dict(args)}:
             yield Question(interrupt=id, tool=tool, args=args, reason="uncertain")
         case {"type": "branch", "values": list(offered)}:
@@ -141,6 +153,12 @@ def _answer(question: Question, decision: Decision, by: str | None) -> Any:
         if verb == "results" and question.reason == "approval" and not isinstance(answer, str):
             decision = Decision(verb, values.dump_json(answer))  # LangChain takes only text
         answer = decision.as_answer(question.tool)
+    if question.plan:
+        if verb == "edit":
+            answer = {"type": "edit"} | fields_of(
+                decision.value, "An edit of a plan", "reject", "edit", "restore"
+            )
+        answer["plan"] = question.plan
     call = f"call {question.id} to {question.tool}"
     if answer is None:
         raise UsageError(f"LangGraph does not take null as the answer to {call}.")
@@ -149,7 +167,7 @@ def _answer(question: Question, decision: Decision, by: str | None) -> Any:
             schema_validator(_for_type(question.schema, question, verb))(answer)
         except BadArguments as error:
             raise UsageError(f"This decision does not fit {call}: {error}") from None
-    return {**answer, "by": by} if by and is_about_a_call and not question.batched else answer
+    return {**answer, "by": by} if by and is_about_a_call else answer
 
 
 def _for_type(schema: dict[str, Any], question: Question, verb: str) -> dict[str, Any]:

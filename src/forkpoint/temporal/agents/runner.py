@@ -67,7 +67,9 @@ class AgentRunner(Runner):
         ]
 
         fields = carried.fields
-        self._home = Home(script=fields.get("script", ""), effects=fields.get("effects", []))
+        self._home = Home(
+            script=fields.get("script", ""), effects=fields.get("effects", []), plans=fields.get("plans", {})
+        )
         self._questions = Questions(fields.get("questions"))
         self._in_turn: bool = fields.get("in_turn", False)
         self._paused: bool = fields.get("paused", False)
@@ -188,16 +190,21 @@ class AgentRunner(Runner):
         finally:
             self._holds -= 1
 
-    async def _capture(self) -> State:
-        return await self._state(None, branch=False)
+    async def _capture(self, with_record: bool) -> State:
+        return await self._state(await self._heap(with_record))
 
-    async def _capture_branch(self, hint: str | None) -> State:
+    async def _capture_branch(self, hint: str | None, stage: bool, with_record: bool) -> State:
         if self._approved_script_waits():
             raise ConflictError(
                 "Cannot fork: an approved script is waiting for the one before it, and an approval counts "
                 "once. Let the step end."
             )
-        return await self._state(check_hint(hint), branch=True)
+        heap = await self._heap(with_record)
+        heap = heap and await journals.as_branch(heap, self._world, self._thread)
+        return await self._state(heap, check_hint(hint), branch=True)
+
+    async def _heap(self, with_record: bool) -> State | None:
+        return await journals.pack_heap(self._quiet, with_record=with_record) if self._quiet else None
 
     def _approved_script_waits(self) -> bool:
         """No other call can be approved and not begun at a cut. Its question may be in an earlier history."""
@@ -213,22 +220,19 @@ class AgentRunner(Runner):
     async def _around(self, interpreter: State) -> State | None:
         if not (self._script_advances() and set(self._running.values()) <= {"script"}):
             return None
-        return await self._state(None, branch=False, heap=interpreter)
+        return await self._state(interpreter)
 
-    async def _state(self, hint: str | None, *, branch: bool, heap: State | None = None) -> State:
+    async def _state(self, heap: State | None, hint: str | None = None, *, branch: bool = False) -> State:
         fields = {
             "in_turn": self._in_turn,
             "paused": self._paused,
             "questions": self._questions.dump(branch=branch),
             "script": self._home.script,
             "effects": self._home.effects,
+            "plans": self._home.plans,
         }
         blobs = [await conversations.pack(self._agent, self._saver, self._thread, hint=hint, branch=branch)]
-        if heap is None and self._quiet is not None:
-            heap = await journals.pack_heap(self._quiet)
-        if heap is not None:
-            blobs.append((await journals.as_branch(heap, self._world) if branch else heap).dump())
-        return State(kind=_KIND, fields=fields, blobs=blobs)
+        return State(kind=_KIND, fields=fields, blobs=[*blobs, heap.dump()] if heap else blobs)
 
     def _weight(self, size: int) -> int:
         return 2**19 - 2**13  # two fit in a task. The true size varies with LangGraph's random ids
@@ -262,7 +266,11 @@ class AgentRunner(Runner):
     def _check(self, decisions: dict[str, Any], earlier: Sequence[dict[str, Any]]) -> None:
         self._applicable(earlier).decided([decisions])
 
-    def _check_branch(self, hint: object) -> None:
+    def _check_branch(self, hint: object, stage: bool) -> None:
+        if stage:
+            raise UsageError(
+                "On Temporal only a script's workflow can be staged, and this one runs an agent."
+            )
         if check_hint(hint) and not any(isinstance(each, HintMiddleware) for each in self._middleware):
             raise UsageError("This agent would ignore a hint. Give it a script middleware or HintMiddleware.")
         if not self._shared_files and (name := conversations.outside_backend(self._middleware)):

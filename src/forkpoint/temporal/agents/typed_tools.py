@@ -37,7 +37,9 @@ async def invoke_typed(call: ToolActivityInput) -> TypedOutput:
     request = {"name": name, "args": call.args, "id": call.tool_call_id, "type": "tool_call"}
     reply = await Exposed(tool).twin.ainvoke(request)
     if not isinstance(reply, ToolMessage):
-        raise failure(f"{name} ran, but returned a {type(reply).__name__}, which cannot leave an activity.")
+        raise failure(
+            f"{name} ran, but returned a {type(reply).__name__}, which cannot leave an activity.", unsure=True
+        )
     if reply.status == "error":
         raise failure(reply.text)
     if seen.value is not NOTHING and not isinstance(seen.value, ToolMessage):

@@ -3,30 +3,34 @@
 import asyncio
 import contextlib
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
-from temporalio.client import Client
+from temporalio.client import Client, WorkflowFailureError
 from temporalio.client import WorkflowExecutionStatus as Status
 
-from forkpoint.driver.decisions import Decisions
+from forkpoint.driver import scripts
+from forkpoint.driver.branches import run_branches
+from forkpoint.driver.decisions import Decisions, check_by
+from forkpoint.driver.effects import staging
 from forkpoint.driver.history import Moment, moments
-from forkpoint.driver.limits import Limits
-from forkpoint.driver.names import branch_name, new_branch_name, offer_label
-from forkpoint.driver.results import PendingCall, Result, result_of
-from forkpoint.driver.run import Run, Setup
+from forkpoint.driver.ledger import Ledger
+from forkpoint.driver.limits import Limits, budget_of
+from forkpoint.driver.names import new_branch_name
+from forkpoint.driver.plans import Plan, grant_of
+from forkpoint.driver.results import Result, result_of
+from forkpoint.driver.run import Run
 from forkpoint.driver.world import World
-from forkpoint.errors import ConflictError, NotFoundError
-from forkpoint.journal import Entry
+from forkpoint.errors import ConflictError, NotFoundError, UsageError
+from forkpoint.journal import End, Entry, Script
+from forkpoint.languages import registry
 from forkpoint.runs.kinds import BranchEnd, Handle, Progress, RunRecord, Unfinished
 from forkpoint.store.names import check_name
-from forkpoint.temporal.client import listing
-from forkpoint.temporal.client.execution import Description, Execution, NoWorkerError
-from forkpoint.temporal.wire import journals, names
+from forkpoint.temporal.client import listing, notes
+from forkpoint.temporal.client.connection import task_queue
+from forkpoint.temporal.client.execution import Description, Execution, LocalRun, NoWorkerError
+from forkpoint.temporal.wire import answers, journals, names
 from forkpoint.temporal.workflows.jobs import Job
-from forkpoint.tools.toolbox import Toolbox
-
-_BRANCHES_AT_ONCE = 16
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -36,6 +40,7 @@ class Site:
     client: Client
     limits: Limits
     """For new scripts."""
+    language: str | None
     watch: Callable[[Entry], None] | None
     """Gets the entries of a run while it is being waited for."""
     say: Callable[[str], None]
@@ -83,14 +88,108 @@ class RemoteRun(Handle):
         start, entries = await self._entries(0)
         return list(moments(entries, after=start))
 
+    async def latest_script(self) -> tuple[Script, End | None] | None:
+        """An ordinary script is in its workflow's input. It is given from there, without its end."""
+        if await self._latest.find() is None:
+            return None
+        if (job := await self._latest.input())["code"] is not None and "method" not in job:
+            budget = budget_of(Limits(**job.get("limits", {})), keep_value=True)
+            return Script(0, job.get("id", ""), job["code"], None, budget, None), None
+        carried = await self._latest.journal()
+        if (ledger := carried.ledger).script:
+            return ledger.script, None
+        if (end := ledger.last_end) is None or (found := await carried.find(end.id)):
+            return found if end else None
+        _, entries = await self._entries(end.span.after if end.span else 0)
+        return next(((each, end) for each in entries if isinstance(each, Script) and each.id == end.id), None)
+
+    async def language(self) -> str | None:
+        runtime = (await self._latest.journal()).ledger.runtime
+        return registry.language_of(runtime) if runtime else None
+
+    async def has_ended(self, script_id: str) -> bool:
+        found = await self._latest.find()
+        return found is not None and script_id in (await self._latest.input()).get("earlier", ())
+
     async def script(self, code: str, id: str, *, wait: float | None = None) -> Progress:
-        return await self._begin(code, id) or await self._follow_for(wait)
+        return await self._carry_out(Job(code=code, id=id), wait)
+
+    async def repair(
+        self, code: str, id: str, *, allow_changed: bool = False, wait: float | None = None
+    ) -> Progress:
+        await self._latest.describe()
+        options = {"repair": True, "allow_changed": allow_changed}
+        return await self._carry_out(Job(code=code, id=id, method="repair", options=options), wait)
+
+    async def commit(
+        self, *, approve: Plan | None = None, by: str | None = None, wait: float | None = None
+    ) -> Progress:
+        check_by(by)
+        options = {"approve": approve and approve.dump(), "by": by}
+        return await self._carry_out(Job(code=None, method="commit", options=options), wait)
+
+    async def revert(
+        self, *, since: int | None = None, by: str | None = None, wait: float | None = None
+    ) -> Progress:
+        return await self._carry_out(
+            Job(code=None, method="revert", options={"since": since, "by": by}), wait
+        )
+
+    async def preview(
+        self,
+        code: str | None = None,
+        *,
+        repair: bool = False,
+        allow_changed: bool = False,
+        reject: Iterable[str] | Mapping[str, str] = (),
+        edit: Mapping[str, Mapping[str, Any]] | None = None,
+        earlier: Plan | None = None,
+    ) -> Plan:
+        request = _given(Decisions(reject=reject, edit=edit))
+        request |= {"code": code, "repair": repair, "allow_changed": allow_changed}
+        request["earlier"] = earlier and earlier.dump()
+        if (found := await self._found()) and found.status == Status.RUNNING:
+            return await self._kept(answers.plan_in(await self._latest.update(names.PREVIEW, request)))
+        id = f"{notes.prefix(self.name)}preview-{World().token()}"
+        copy = Execution(self._site.client, id, kind=names.PREVIEW_WORKFLOW)
+        await copy.start(
+            self._job(Job(code=None, options=request)),
+            await self._local() if found else None,
+            {},
+            after=found,
+        )
+        try:
+            return await self._kept(answers.plan_in(await copy.handle.result()))
+        except WorkflowFailureError as error:
+            raise answers.error_in(error.cause) from None
+
+    async def plan(self) -> Plan:
+        return await self._kept(await staging.plan(await self._local()))
+
+    async def kept_plan(self, id: str) -> Plan:
+        if (
+            text := id.isalnum()
+            and len(id) < 100
+            and await notes.read(self._site.client, self.name, f"plan-{id}")
+        ):
+            return Plan.load(text)
+        raise NotFoundError(f"The run {self.name!r} has no plan {id!r:.80}. Make the plan again.")
 
     async def decide(self, decisions: Decisions, *, wait: float | None = None) -> Progress:
         return await self.resume(decisions, wait=wait)
 
     async def resume(self, decisions: Decisions | None = None, *, wait: float | None = None) -> Progress:
-        await self._decide(decisions or Decisions())
+        decisions = decisions or Decisions()
+        found = await self._found()
+        if (plan := decisions.plan) and not (found and found.status == Status.RUNNING):
+            grant_of(plan, (await self._latest.journal()).ledger if found else Ledger(), None)
+            options = {"approve": plan.dump(), "by": decisions.by}
+            return await self._carry_out(Job(code=None, method="resume", options=options), wait)
+        if (given := _given(decisions)).keys() - {"by"}:
+            if (found or await self._latest.describe()).status != Status.RUNNING:
+                raise ConflictError(f"The run {self.name!r} has ended, so no call is waiting for a decision.")
+            await self._latest.update(names.DECIDE, given)
+        await self._latest.describe()
         return await self._follow_for(wait)
 
     async def cancel(self) -> Result:
@@ -99,111 +198,116 @@ class RemoteRun(Handle):
             await self._latest.ask(names.JOB)
             await self._latest.handle.cancel()
             return await self._outcome()
-        run = _local(
-            await self._latest.journal()
-        )  # it may have been terminated, or have failed, in mid-script
+        run = await self._local()  # it may have been terminated, or have failed, in mid-script
         result = await run.cancel()
-        job = Job(code=None, tools=[], earlier=_earlier(await self._latest.job(), run))
-        await self._latest.start(job, run, dict(await found.memo()), after=found)
+        await self._latest.keep(run, found)
         await self._outcome()
         return result
 
     async def fork(self, branch: str | None = None, at: int | None = None, *, stage: bool = False) -> str:
         """The same driver cuts the journal here, so the parent may have ended, and is not disturbed."""
-        if stage:
-            self.refuse("stage a branch of")
         child = RemoteRun(self._site, new_branch_name(World(), self.name) if branch is None else branch)
         source, carried = self._latest, await self._latest.journal()
         while at is not None and at < carried.start and (earlier := await source.previous()):
             source, carried = earlier, await earlier.journal()
-        await self._copy(_local(carried), await source.describe(), child, at)
+        await self._copy(LocalRun(carried, self.name), await source.describe(), child, at, stage)
         return child.name
 
     async def branches(self, *, stage: bool = False, wait: float | None = None) -> list[BranchEnd] | None:
-        if stage:
-            self.refuse("stage the branches of")
-        result = await self.result()
-        if not (offer := result and _offer_in(result)):
-            raise ConflictError("The script is not paused at a branch([...]).")
+        async def find_or_fork(parent: Run, name: str, stage: bool) -> Run:
+            source, child = RemoteRun(self._site, parent.name or ""), RemoteRun(self._site, name)
+            uid, existing = (await parent.ledger()).uid, await child._latest.find()
+            if not (existing and (await existing.memo_value(names.OFFER_MEMO, "")).startswith(uid)):
+                await source._copy(parent, await source._latest.describe(), child, None, stage, offer=uid)
+            await child._follow()
+            return await child._local()
+
+        async def carry_on(copy: Run, decisions: Decisions | None) -> Result:
+            assert isinstance(copy, LocalRun)
+            child = RemoteRun(self._site, copy.name)
+            result = await child.resume(decisions)
+            assert isinstance(result, Result)
+            if result.status == "paused":  # it may offer branches of its own
+                copy.journal = copy.carried = await child._latest.journal()
+            return result
+
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(wait):
-                return await self._explore(offer, [], asyncio.Semaphore(_BRANCHES_AT_ONCE))
+                run = await self._local()
+                ends = await run_branches(run, self.name, carry_on, stage=stage, find_or_fork=find_or_fork)
+                return [BranchEnd(name=end.name, values=end.values, result=end.result) for end in ends]
         return None
 
-    async def _explore(
-        self, offer: PendingCall, path: list[Any], slots: asyncio.Semaphore
-    ) -> list[BranchEnd]:
-        """Each branch's name follows from its offer, so a second time this continues the same ones."""
-        found, carried = await self._latest.describe(), await self._latest.journal()
-        run, mark = _local(carried), {names.OFFER_MEMO: f"{carried.ledger.uid}-{offer.id}"}
-
-        async def follow(index: int, value: Any) -> list[BranchEnd]:
-            child = RemoteRun(self._site, branch_name(self.name, offer_label(offer.id, index, value)))
-            async with slots:
-                existing = await child._latest.find()
-                if not (existing and mark.items() <= (await existing.memo()).items()):
-                    await self._copy(run, found, child, None, mark)
-                result = await child._follow()
-                if offer.id in (call.id for call in result.pending):
-                    await child._decide(Decisions(results={offer.id: value}))
-                    result = await child._follow()
-            if further := _offer_in(result):
-                return await child._explore(further, [*path, value], slots)
-            return [BranchEnd(name=child.name, values=[*path, value], result=result)]
-
-        offered = offer.args["values"]
-        most = Limits(**(await self._latest.job()).get("limits", {})).max_branches
-        if carried.ledger.branch_width * len(offered) > most:
-            raise ConflictError(f"The script offers more than {most} branches in all.")
-        ends = await asyncio.gather(*map(follow, range(len(offered)), offered), return_exceptions=True)
-        if failures := [each for each in ends if isinstance(each, BaseException)]:
-            raise failures[0]
-        return [end for each in ends if isinstance(each, list) for end in each]
-
     async def _copy(
-        self,
-        run: Run,
-        source: Description,
-        child: "RemoteRun",
-        at: int | None,
-        mark: dict[str, str] | None = None,
+        self, run: Run, source: Description, child: "RemoteRun", at: int | None, stage: bool, offer: str = ""
     ) -> None:
-        job: Job = await self._latest.ask(names.JOB)
-        branch = await run.fork(child.name, at)
+        ours: Job = await self._latest.ask(names.JOB)
+        job = Job(code=None, limits=ours.get("limits", {}))
+        branch = await run.fork(child.name, at, stage=stage)
         script = (await branch.ledger()).script
-        if at is not None and not (script and script.id == job.get("id")):
-            job = Job(code=None, limits=job.get("limits", {}))
-        job["earlier"] = _earlier(
-            job, _local(journals.CarriedJournal(await journals.pack_whole(branch.journal)))
+        if script and script.id == ours.get("id"):
+            job["id"] = script.id
+        if "tools" in ours and (at is None or "id" in job):
+            job["tools"] = ours["tools"]
+        copied = journals.CarriedJournal(await journals.pack_whole(branch.journal))
+        job["earlier"] = LocalRun(copied, child.name).earlier(ours if at is None or "id" in job else job)
+        memo = listing.memo_for_branch(
+            self.name, dict(await source.memo()), at or (await run.ledger()).quiet_position
         )
-        at = at or (await run.ledger()).quiet_position
-        memo = listing.memo_for_branch(self.name, dict(await source.memo()), at) | (mark or {})
-        await child._latest.start(job, branch, memo, after=source)
+        await child._latest.start(
+            job, branch, memo | {names.OFFER_MEMO: offer} if offer else memo, after=source
+        )
 
-    async def _begin(self, code: str, id: str) -> Result | None:
-        """Starts a script, unless it has been started. Returns its result if it has ended."""
-        job = Job(code=code, id=id, limits=dataclasses.asdict(self._site.limits))
-        if (found := await self._latest.find()) is None:
+    async def _local(self) -> LocalRun:
+        return LocalRun(await self._latest.journal(), self.name, await self._latest.input())
+
+    async def _kept(self, plan: Plan) -> Plan:
+        await notes.write(self._site.client, self.name, f"plan-{plan.id}", plan.dump(), task_queue())
+        return plan
+
+    def _job(self, job: Job) -> Job:
+        job["limits"], job["language"] = dataclasses.asdict(self._site.limits), self._site.language
+        return job
+
+    async def _found(self) -> Description | None:
+        """Its latest workflow. One that is there only to hold the run, as a new fork is, has then ended."""
+        found = await self._latest.find()
+        if found and found.status == Status.RUNNING:
+            job = await self._latest.input()
+            if (
+                job["code"] is None
+                and "method" not in job
+                and not (await self._latest.journal()).ledger.script
+            ):
+                await self._latest.outcome()
+                return await self._latest.describe()
+        return found
+
+    async def _carry_out(self, job: Job, wait: float | None) -> Progress:
+        """Starts a job, unless it has been started."""
+        job, code, id = self._job(job), job["code"], job.get("id")
+        if (found := await self._found()) is None and job.get("method") in (None, "resume"):
             with contextlib.suppress(ConflictError):  # the same command got there first, or else:
-                await self._latest.start(job, None, {})
-                return None
-            found = await self._latest.describe()
-        before = await Execution(self._site.client, self.name, found.run_id).job()
-        ended = found.status != Status.RUNNING
-        if before.get("id") == id and found.status in (Status.RUNNING, Status.COMPLETED):
-            if before["code"] not in (code, None):
-                raise ConflictError(f"The id {id!r} belongs to a script with other code. Use a new id.")
-            return None
+                return await self._follow_for(wait, await self._latest.start(job, None, {}))
+        found = found or await self._latest.describe()
+        pinned = Execution(self._site.client, self.name, found.run_id)
+        before, ended = await pinned.input(), found.status != Status.RUNNING
+        is_same = before.get("id") == id if id else before.get("method") == job["method"] != "resume"
+        if is_same and id and code is not None and before["code"] is not None:
+            scripts.require_same(id, before["code"], code)
+        if is_same and not ended:
+            return await self._follow_for(wait, pinned)
+        if is_same and id and found.status == Status.COMPLETED:
+            with contextlib.suppress(ConflictError, NotFoundError, UsageError):  # it was refused that time
+                return await self._outcome(pinned)
 
-        carried = await self._latest.journal()
-        if recorded := await carried.find(id):
-            if recorded[0].source != code:
-                raise ConflictError(f"The id {id!r} belongs to a script with other code. Use a new id.")
+        run = LocalRun(await pinned.journal(), self.name)
+        ledger, job["earlier"] = run.carried.ledger, run.earlier(before)
+        if id and code is not None and (recorded := await run.carried.find(id)):
+            scripts.require_same(id, recorded[0].source, code)
             return result_of(recorded[1])
-        ledger, run = carried.ledger, _local(carried)
         if ledger.last_end and ledger.last_end.id == id:
             return result_of(ledger.last_end)
-        job["earlier"] = _earlier(before, run)
         if id in job["earlier"]:
             raise ConflictError(
                 f"The script {id!r} has run, but its result is in an earlier history of this workflow. "
@@ -212,30 +316,19 @@ class RemoteRun(Handle):
         if not ended or ledger.script:
             advice = "Cancel it" if ended else "Resume or cancel it"
             raise ConflictError(f"An earlier script is unfinished. {advice} before running another.")
-        await self._latest.start(job, run, dict(await found.memo()), after=found)
-        return None
+        return await self._follow_for(
+            wait, await self._latest.start(job, run, dict(await found.memo()), after=found)
+        )
 
-    async def _decide(self, decisions: Decisions) -> None:
-        given = {
-            verb: each if isinstance(each, dict | str) else list(each)
-            for verb, each in vars(decisions).items()
-            if each
-        }
-        found = await self._latest.describe()
-        if given.keys() - {"by"}:
-            if found.status != Status.RUNNING:
-                raise ConflictError(f"The run {self.name!r} has ended, so no call is waiting for a decision.")
-            await self._latest.update(names.DECIDE, given)
-
-    async def _follow_for(self, seconds: float | None) -> Progress:
+    async def _follow_for(self, seconds: float | None, asked: Execution | None = None) -> Progress:
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(seconds):
-                return await self._follow()
+                return await self._follow(asked)
         return Unfinished("running")
 
-    async def _follow(self) -> Result:
-        """Waits for the end or the next pause."""
-        ending, watch = asyncio.ensure_future(self._outcome()), self._site.watch
+    async def _follow(self, asked: Execution | None = None) -> Result:
+        """Waits for the end or the next pause. If we `asked` a workflow for a job, it may refuse that."""
+        ending, watch = asyncio.ensure_future(self._outcome(asked)), self._site.watch
         asking: asyncio.Future[Any] = ending
         delay, seen, complained = 0.05, 0, False
         try:
@@ -264,8 +357,8 @@ class RemoteRun(Handle):
             asking.cancel()
             ending.cancel()
 
-    async def _outcome(self) -> Result:
-        result, _ = await self._latest.outcome()
+    async def _outcome(self, asked: Execution | None = None) -> Result:
+        result, _ = await (asked or self._latest).outcome(asked=asked is not None)
         if result is None:
             raise ConflictError("There is nothing to resume: this run has had no script.")
         return result
@@ -282,14 +375,9 @@ class RemoteRun(Handle):
         return start, entries
 
 
-def _local(carried: journals.CarriedJournal) -> Run:
-    return Run(carried, World(), Setup(toolbox=Toolbox(()), limits=Limits()))
-
-
-def _earlier(job: Job, run: Run) -> list[str]:
-    assert isinstance(run.journal, journals.CarriedJournal)
-    return sorted({*job.get("earlier", ()), *run.journal.ended()})
-
-
-def _offer_in(result: Result) -> PendingCall | None:
-    return next((call for call in result.pending if call.reason == "branch"), None)
+def _given(decisions: Decisions) -> dict[str, Any]:
+    """As the argument of an update."""
+    if plan := decisions.plan:
+        return {"plan": plan.dump(), "by": decisions.by}
+    given = vars(decisions).items()
+    return {verb: each if isinstance(each, dict | str) else list(each) for verb, each in given if each}

@@ -13,7 +13,7 @@ from forkpoint.driver.limits import Limits
 from forkpoint.errors import BusyError, StoreError
 from forkpoint.journal import Entry
 from forkpoint.runs.kinds import Kind, RunRecord
-from forkpoint.temporal.client import connection, listing
+from forkpoint.temporal.client import connection, listing, notes
 from forkpoint.temporal.client.execution import Execution
 from forkpoint.temporal.client.run import RemoteRun, Site
 
@@ -31,13 +31,14 @@ class TemporalRuns(Kind):
         address: str | None,
         *,
         limits: Limits = Limits(),  # noqa: B008 (it is immutable)
+        language: str | None = None,
         watch: Callable[[Entry], None] | None = None,
         say: Callable[[str], None] = lambda text: None,
     ) -> AsyncIterator[Self]:
         """See `Site` for the arguments. Temporal's errors leave the block as forkpoint's."""
         client = await connection.connect(address)
         with connection.errors_explained():
-            yield cls(Site(client=client, limits=limits, watch=watch, say=say))
+            yield cls(Site(client=client, limits=limits, language=language, watch=watch, say=say))
 
     async def find(self, name: str) -> RemoteRun:
         run = RemoteRun(self._site, name)
@@ -77,10 +78,14 @@ class TemporalRuns(Kind):
     async def _delete(self, name: str) -> None:
         latest = Execution(self._client, name)
         run_ids = [id for each in (await listing.search(self._client, name)).values() for id in each.run_ids]
-        for run_id in dict.fromkeys([*run_ids, (await latest.describe()).run_id]):
+        ours = [(name, id) for id in dict.fromkeys([*run_ids, (await latest.describe()).run_id])]
+        about = self._client.list_workflows(f"WorkflowId STARTS_WITH '{notes.prefix(name)}'")
+        # A claim holds only names, and must outlast the run, or a second branch could commit meanwhile.
+        unclaimed = [(each.id, each.run_id) async for each in about if "-claim-" not in each.id]
+        for id, run_id in [*ours, *unclaimed]:
             request = DeleteWorkflowExecutionRequest(
                 namespace=self._client.namespace,
-                workflow_execution=WorkflowExecution(workflow_id=name, run_id=run_id),
+                workflow_execution=WorkflowExecution(workflow_id=id, run_id=run_id),
             )
             try:
                 await self._client.workflow_service.delete_workflow_execution(request, retry=True)

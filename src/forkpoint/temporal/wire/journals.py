@@ -7,9 +7,9 @@ from typing import Any
 import zstandard
 
 from forkpoint import journal
-from forkpoint.driver import checkpoints
+from forkpoint.driver import checkpoints, scripts
 from forkpoint.driver.ledger import Ledger
-from forkpoint.driver.replica import Replica
+from forkpoint.driver.replica import Replica, heap_before
 from forkpoint.driver.world import World
 from forkpoint.errors import ConflictError, UsageError
 from forkpoint.journal import Entry
@@ -20,14 +20,22 @@ from forkpoint.temporal.wire.state import State
 
 KIND = "interpreter"
 
+# The next workflow reads a record within one task. These decide what a history holds, as TASK_FUEL does.
+_MOST_ENTRIES, _MOST_CHARS = 10_000, 8 * 2**20
+
 
 class CarriedJournal(MemoryJournal):
-    """Has a ledger of its own, because a query cannot wait until the driver is free."""
+    """Has a ledger of its own, because a query cannot wait until the driver is free.
+
+    Its entries may begin before its last snapshot. Those are the *record*, which a repair, a commit or a
+    revert reads. They are not replayed.
+    """
 
     def __init__(self, state: State) -> None:
         listed = zip(state.fields.get("base", []), state.blobs, strict=False)
         self.base = [Snapshot(position, base, blob) for (position, base), blob in listed]
         super().__init__(self.base)
+        self.start = self._inherited = state.fields.get("start", self.start)
         try:
             self.ledger = checkpoints.ledger_of(self.base[-1]) if self.base else Ledger()
         except DamagedSnapshot:
@@ -35,9 +43,14 @@ class CarriedJournal(MemoryJournal):
         self.extend(entries_in(state))
         self.brought = len(self._entries)
 
+    @property
+    def last(self) -> int:
+        """The position of its last entry."""
+        return self.start + len(self._entries)
+
     def extend(self, entries: Sequence[Entry]) -> None:
         for entry in entries:
-            self.add(self.ledger.position + 1, entry)
+            self.add(self.last + 1, entry)
 
     def since(self, position: int) -> list[Entry]:
         return self._entries[position - self.start :]
@@ -48,11 +61,12 @@ class CarriedJournal(MemoryJournal):
 
     def add(self, position: int, entry: Entry) -> None:
         super().add(position, entry)
-        self.ledger.apply(entry)
+        if position > self.ledger.position:
+            self.ledger.apply(entry)
 
 
 def pack(base: Sequence[Snapshot], lines: Sequence[str], **fields: Any) -> State:
-    """A base, and the texts of the entries after it."""
+    """A base, and the texts of the entries after it, or after the field `start`."""
     blobs = [*(each.blob for each in base), zstandard.compress("\n".join(lines).encode())]
     return State(kind=KIND, fields={"base": [each[:2] for each in base], **fields}, blobs=blobs)
 
@@ -65,22 +79,64 @@ def entries_in(state: State) -> list[Entry]:
 async def pack_whole(store: Journal) -> State:
     assert isinstance(store, MemoryJournal)
     lines = [journal.dump(entry) for entry in await store.read(store.start)]
-    return pack(await store.snapshots(store.start), lines)
+    first, upto = store._lineage(None)[-1]
+    base = first.base if isinstance(first, CarriedJournal) else await store.snapshots(store.start)
+    return pack([each for each in base if upto is None or each.position <= upto], lines, start=store.start)
 
 
-async def pack_heap(replica: Replica) -> State:
-    """The heap in place of the entries that led to it. The caller keeps the run quiet."""
+async def pack_heap(replica: Replica, *, with_record: bool) -> State:
+    """The heap in place of the entries that led to it. The caller keeps the run quiet.
+
+    The record that an unfinished repair, commit or revert is reading goes along even without `with_record`.
+    """
+    store, ledger = replica.journal, replica.ledger
+    assert isinstance(store, MemoryJournal)
+    needed = [span.after for span in ledger.to_commit]
+    if ledger.script and ledger.script.redo and ledger.script.redo.record:
+        needed.append(ledger.script_position - 1)
+    wanted = [*needed, ledger.staged_from] if ledger.stage else [*needed]
+    if ledger.latest:
+        wanted += [ledger.latest.heap or 0, *(span.after for span in ledger.latest.record)]
+
+    start, record = await _record(store, ledger, wanted if with_record else needed)
+    lines = _lines(record) if with_record else None
+    if lines is None:
+        start, record = await _record(store, ledger, needed)
+        lines = [journal.dump(entry) for entry in record]
     try:
-        return pack(await replica.export(), [])
+        return pack(await replica.export(start), lines, start=start)
     except ConflictError:  # an event has been recorded but not yet fed
-        return await pack_whole(replica.journal)
+        return await pack_whole(store)
 
 
-async def as_branch(state: State, world: World) -> State:
+async def _record(store: MemoryJournal, ledger: Ledger, positions: list[int]) -> tuple[int, list[Entry]]:
+    """The entries from the first of these positions that the journal has, and all that they go back to."""
+    start, record = ledger.position, list[Entry]()
+    while (first := min((at for at in positions if at >= store.start), default=start)) < start:
+        record[:0] = more = await store.read(first, start)
+        start, positions = first, [heap for entry in more if (heap := heap_before(entry)) is not None]
+        redone = (entry.redo for entry in more if isinstance(entry, journal.Script) and entry.redo)
+        positions += [span.after for redo in redone for span in redo.record]
+    return start, record
+
+
+def _lines(record: list[Entry]) -> list[str] | None:
+    """None if it is too long to carry."""
+    if len(record) > _MOST_ENTRIES:
+        return None
+    lines, chars = [], 0
+    for entry in record:
+        lines.append(line := journal.dump(entry))
+        if (chars := chars + len(line)) > _MOST_CHARS:
+            return None
+    return lines
+
+
+async def as_branch(state: State, world: World, parent: str, *, stage: bool = False) -> State:
     """The same interpreter, with idempotency keys and a random stream of its own from here on."""
     carried = CarriedJournal(state)
     if carried.ledger.position:
-        carried.extend([journal.Fork(world.now(), world.token())])
+        carried.extend([scripts.forking(carried.ledger, world, parent, stage=stage)])
     return await pack_whole(carried)
 
 

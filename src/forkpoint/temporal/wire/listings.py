@@ -1,6 +1,6 @@
 """What a workflow knows of a worker's tool. Histories keep it, so a new field must be optional."""
 
-from typing import NotRequired
+from typing import Any, NotRequired
 
 from typing_extensions import TypedDict  # pydantic, which decodes it, refuses Python 3.11's own
 
@@ -14,3 +14,5 @@ class Listing(TypedDict):
     read_only: NotRequired[bool]
     has_revert: NotRequired[bool]
     has_stand_in: NotRequired[bool]
+    schemas: NotRequired[list[Any]]
+    """Of its arguments and its result, which shape stand-ins and Python's calls."""

@@ -20,6 +20,8 @@ from forkpoint.temporal.wire import names
 LIMIT_BYTES = 2 * 2**20 - 16 * 2**10
 """The server's default, less room for a codec's envelope."""
 
+TOO_LARGE = "PayloadTooLarge"
+
 _IS_VALUE = "forkpoint-value"
 """In a payload's metadata: its JSON is in the journal's encoding, which has bytes, NaN and wide integers."""
 
@@ -33,22 +35,25 @@ def too_large(what: str, size: int) -> ApplicationError:
         f"{what} is {size:,} bytes, over Temporal's limit of 2 MB for a payload. Make it smaller, or set up "
         "external storage: DataConverter(external_storage=...) on every client, or FORKPOINT_PAYLOAD_DIR "
         "for the command line.",
-        type="PayloadTooLarge",
+        type=TOO_LARGE,
         non_retryable=True,
     )
 
 
-def failure(message: str, name: str = "ToolError", *, retry: bool = False) -> ApplicationError:
+def failure(
+    message: str, name: str = "ToolError", *, retry: bool = False, unsure: bool = False
+) -> ApplicationError:
     """For an activity to raise. The script gets an error with this name."""
     message = values.well_formed(message[:20_000])
-    return ApplicationError(message, type=names.ERROR_PREFIX + name, non_retryable=not retry)
+    prefix = names.UNSURE_PREFIX if unsure else names.ERROR_PREFIX
+    return ApplicationError(message, type=prefix + name, non_retryable=not retry)
 
 
 def unencodable(tool: str, error: Exception) -> ApplicationError:
     """Never retried: the tool has had its effect, and would return the same kind of value again."""
     if isinstance(error, values.UnrepresentableError):
-        return failure(f"{tool} ran, but its {error}.")
-    return failure(f"{tool} ran, but its result cannot be encoded: {error}")
+        return failure(f"{tool} ran, but its {error}.", unsure=True)
+    return failure(f"{tool} ran, but its result cannot be encoded: {error}", unsure=True)
 
 
 def encode_result(tool: str, value: Any) -> str:

@@ -1,16 +1,28 @@
 """The activity's side of a script's call: its idempotency key, its heartbeat, and its result."""
 
 import asyncio
+import contextvars
+import dataclasses
 import json
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from temporalio import activity
+from temporalio.api.common.v1 import Payload
 from temporalio.common import RawValue
-from temporalio.worker import ActivityInboundInterceptor, ActivityOutboundInterceptor, ExecuteActivityInput
+from temporalio.converter import PayloadCodec, SerializationContext, WithSerializationContext
+from temporalio.worker import (
+    ActivityInboundInterceptor,
+    ActivityOutboundInterceptor,
+    ExecuteActivityInput,
+    Worker,
+)
 
 from forkpoint.temporal.wire import names, payloads
 from forkpoint.tools.tool import CurrentCall, serving
+
+_returned: contextvars.ContextVar[str | None] = contextvars.ContextVar("returned", default=None)
+"""The tool whose result the SDK is about to encode."""
 
 
 class CallInterceptor(ActivityInboundInterceptor):
@@ -53,7 +65,34 @@ class CallInterceptor(ActivityInboundInterceptor):
             raise payloads.unencodable(tool, error) from error
         if size > payloads.LIMIT_BYTES and not self._external_storage:
             raise payloads.too_large(f"{tool} ran, but its result", size)
+        _returned.set(tool)
         return result
+
+
+def guard_codec(worker: Worker) -> None:
+    """The SDK takes a codec's error on a result for the tool's own, and would run the tool again."""
+    if (ours := worker._activity_worker) and (codec := ours._data_converter.payload_codec):
+        ours._data_converter = dataclasses.replace(ours._data_converter, payload_codec=_Guarded(codec))
+
+
+class _Guarded(PayloadCodec, WithSerializationContext):
+    def __init__(self, codec: PayloadCodec) -> None:
+        self._codec = codec
+
+    def with_context(self, context: SerializationContext) -> "_Guarded":
+        codec = self._codec
+        return _Guarded(codec.with_context(context)) if isinstance(codec, WithSerializationContext) else self
+
+    async def encode(self, sent: Sequence[Payload]) -> list[Payload]:
+        try:
+            return await self._codec.encode(sent)
+        except Exception as error:
+            if (tool := _returned.get()) is None:
+                raise
+            raise payloads.unencodable(tool, error) from None
+
+    async def decode(self, received: Sequence[Payload]) -> list[Payload]:
+        return await self._codec.decode(received)
 
 
 class _Heart(ActivityOutboundInterceptor):

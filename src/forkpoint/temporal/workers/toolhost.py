@@ -13,6 +13,7 @@ from temporalio.exceptions import ApplicationError
 
 from forkpoint.driver.dispatcher import describe_exception, needs_approval
 from forkpoint.driver.world import World
+from forkpoint.languages.registry import DEFAULT
 from forkpoint.temporal.wire import names, payloads
 from forkpoint.temporal.wire.listings import Listing
 from forkpoint.temporal.wire.payloads import failure
@@ -40,6 +41,7 @@ class ToolHost:
                 read_only=tool.read_only,
                 has_revert=tool.revert is not None,
                 has_stand_in=tool.stand_in is not None,
+                schemas=list(tool.schemas()),
             )
             for name, tool in self._toolbox.tools.items()
         ]
@@ -80,14 +82,24 @@ class ToolHost:
         try:
             return tool, tool.validate(payloads.value_of(args) or {})
         except BadArguments as error:
-            message = f"Bad arguments for {name}: {error}.\n{self._toolbox.signature(name)}"
-            raise failure(message, "TypeError") from None
+            signature = self._toolbox.signature(name, language=_language(args))
+            raise failure(f"Bad arguments for {name}: {error}.\n{signature}", "TypeError") from None
+
+
+def _language(args: RawValue) -> str:
+    return args.payload.metadata.get(names.LANGUAGE, b"").decode() or DEFAULT
 
 
 def _attempt(name: str, args: RawValue) -> Attempt:
     call = current_call()
     return Attempt(
-        int(call.id), name, args.payload.data.decode(), "", World(), given_key=call.idempotency_key
+        int(call.id),
+        name,
+        args.payload.data.decode(),
+        "",
+        World(),
+        language=_language(args),
+        given_key=call.idempotency_key,
     )
 
 
@@ -97,7 +109,7 @@ async def _served(name: str, call: Awaitable[Any]) -> RawValue:
     except ApplicationError:
         raise
     except CallFailed as error:
-        raise failure(str(error), error.name) from error
+        raise failure(str(error), error.name, unsure=error.unsure) from error
     except (Exception, SystemExit) as error:
         raise failure(describe_exception(error), retry=True) from error
     return payloads.of_text(payloads.encode_result(name, value))

@@ -171,7 +171,7 @@ async def as_value(tool: str, result: Awaitable[RawValue], declared: Any) -> Any
     try:  # from a worker without the plugin, or of the first release
         return workflow.payload_converter().from_payload(raw.payload, declared)
     except Exception as error:
-        raise CallFailed(f"{tool} ran, but its result cannot be decoded: {error}") from error
+        raise CallFailed(f"{tool} ran, but its result cannot be decoded: {error}", unsure=True) from error
 
 
 async def explained(call: Awaitable[Any], tool: str, *, once: bool = False) -> Any:
@@ -179,12 +179,13 @@ async def explained(call: Awaitable[Any], tool: str, *, once: bool = False) -> A
     try:
         return await call
     except exceptions.ActivityError as error:
-        raise _meaning(error.cause or error, tool, once) from error
+        raise _meaning(error.cause or error, tool, once, ran=True) from error
     except exceptions.ApplicationError as error:
-        raise _meaning(error, tool, once) from error
+        raise _meaning(error, tool, once, ran=False) from error
 
 
-def _meaning(cause: BaseException, tool: str, once: bool) -> BaseException:
+def _meaning(cause: BaseException, tool: str, once: bool, *, ran: bool) -> BaseException:
+    """`ran`: the failure came out of an activity, and not from trying to start one."""
     if isinstance(cause, exceptions.CancelledError):
         return asyncio.CancelledError()
     kind = getattr(cause, "type", None) or ""
@@ -199,11 +200,13 @@ def _meaning(cause: BaseException, tool: str, once: bool) -> BaseException:
     if kind == _NOT_STORED:
         if once:
             return CallPaused(reason="uncertain")
-        return CallFailed(f"{tool} may have run, but external storage failed: {cause}")
+        return CallFailed(f"{tool} may have run, but external storage failed: {cause}", unsure=True)
     if isinstance(cause, exceptions.ApplicationError):
-        if kind.startswith(names.ERROR_PREFIX):
-            return CallFailed(cause.message, kind.removeprefix(names.ERROR_PREFIX))
-        return CallFailed(f"{kind}: {cause.message}" if kind == "KeyError" else cause.message or kind)
+        if kind.startswith((names.ERROR_PREFIX, names.UNSURE_PREFIX)):
+            unsure = kind.startswith(names.UNSURE_PREFIX)
+            return CallFailed(cause.message, kind.partition(".")[2], unsure=unsure)
+        message = f"{kind}: {cause.message}" if kind == "KeyError" else cause.message or kind
+        return CallFailed(message, unsure=ran and kind == payloads.TOO_LARGE)
     return CallFailed(str(cause))
 
 

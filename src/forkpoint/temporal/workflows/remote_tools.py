@@ -8,6 +8,7 @@ from temporalio import workflow
 from temporalio.common import RawValue
 
 from forkpoint import values
+from forkpoint.languages.registry import DEFAULT
 from forkpoint.temporal.wire import names, payloads
 from forkpoint.temporal.wire.listings import Listing
 from forkpoint.temporal.workflows import calls
@@ -26,17 +27,22 @@ async def list_tools() -> list[Listing]:
     return listed
 
 
-def toolbox(listed: Iterable[Listing]) -> Toolbox:
+def toolbox(listed: Iterable[Listing], language: str = DEFAULT) -> Toolbox:
     slots = asyncio.Semaphore(_SCREENINGS_AT_ONCE)
-    return Toolbox(workflow_world().adapt(_remote(listing, slots)) for listing in listed)
+    return Toolbox(workflow_world().adapt(_remote(listing, slots, language)) for listing in listed)
 
 
-def _remote(listing: Listing, slots: asyncio.Semaphore) -> Tool:
+def _remote(listing: Listing, slots: asyncio.Semaphore, language: str) -> Tool:
     name, world = listing["name"], workflow_world()
+
+    def sent(text: str) -> RawValue:
+        raw = payloads.of_text(text)
+        raw.payload.metadata[names.LANGUAGE] = language.encode()
+        return raw
 
     async def screen(arguments: dict[str, Any]) -> bool:
         text = values.encode(arguments)
-        args = [name, payloads.of_text(text)]
+        args = [name, sent(text)]
 
         async def ask() -> Any:
             world.require_room(f"The input of {name}", args)
@@ -49,7 +55,7 @@ def _remote(listing: Listing, slots: asyncio.Semaphore) -> Tool:
             return bool(await calls.explained(ask(), name))
 
     async def call(activity: str, *texts: str) -> Any:
-        args = [name, *map(payloads.of_text, texts)]
+        args = [name, *map(sent, texts)]
         return payloads.value_of(await calls.start_activity(name, activity, args, RawValue))
 
     async def invoke(arguments: Any, attempt: Attempt) -> Any:
@@ -61,8 +67,10 @@ def _remote(listing: Listing, slots: asyncio.Semaphore) -> Tool:
     async def revert(arguments: dict[str, Any], result: Any, attempt: Attempt) -> Any:
         return await call(names.REVERT_CALL, values.encode(arguments), values.encode(result))
 
+    takes, returns = listing.get("schemas", ({"type": "object"}, None))
     return Tool(
         name=name,
+        schemas=lambda: (takes, returns),
         invoke=invoke,
         screen=screen if listing["gated"] else None,
         once=listing["once"],

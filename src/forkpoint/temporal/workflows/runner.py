@@ -4,8 +4,9 @@ import abc
 import asyncio
 import contextlib
 import copy
+import functools
 import inspect
-from collections.abc import Callable, Coroutine, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Coroutine, Iterator, Mapping, Sequence
 from typing import Any, NoReturn, TypeVar
 
 from temporalio import workflow
@@ -14,6 +15,7 @@ from temporalio.exceptions import WorkflowAlreadyStartedError
 
 from forkpoint.checks import check_number
 from forkpoint.driver.decisions import TYPES
+from forkpoint.driver.effects.staging import Effects, is_staging
 from forkpoint.driver.run import Run
 from forkpoint.errors import ConflictError, UsageError
 from forkpoint.temporal.wire import journals, payloads
@@ -25,6 +27,7 @@ from forkpoint.temporal.workflows.replay_budget import LONG_TASK_TIMEOUT, Replay
 from forkpoint.temporal.workflows.world import workflow_world
 
 T = TypeVar("T")
+_Capture = Callable[[bool], Awaitable[State]]
 
 _TOO_FULL = 0.8
 """From here, a state that cannot be carried fails the workflow, before the server terminates it."""
@@ -46,9 +49,11 @@ class Runner(abc.ABC):
         self._decisions: list[dict[str, Any]] = state.fields.get("decisions", [])
         """Accepted, and to be applied at the next pause."""
         self._work: asyncio.Task[Any] | None = None
-        self._forks = 0
-        self._forks_starting = 0
-        self._has_served_forks = False
+        self._requests = 0
+        """Forks, previews and claims that are under way. Continue-as-new would leave them unanswered."""
+        self._answers_due = 0
+        """Those of them for which `run` waits before it returns."""
+        self._has_served = False
         self._next_try = 0.0
         """After a state that was too large to carry: how full history must be before it is taken again."""
         self._is_supervising = False
@@ -67,7 +72,12 @@ class Runner(abc.ABC):
             await self._try_continuing()
 
     async def fork(
-        self, workflow_id: str, *, decisions: Mapping[str, Any] | None = None, hint: str | None = None
+        self,
+        workflow_id: str,
+        *,
+        decisions: Mapping[str, Any] | None = None,
+        hint: str | None = None,
+        effects: Effects = "run",
     ) -> workflow.ChildWorkflowHandle[Any, Any]:
         """Starts a copy of this workflow that goes on from here, and outlives it.
 
@@ -75,19 +85,30 @@ class Runner(abc.ABC):
             workflow_id: For the copy. No workflow may have had it.
             decisions: On the calls that are pending, for the copy alone.
             hint: What the copy's model is told. Only for an agent.
+            effects: With "stage", the copy only plans its effects until it commits. Only for scripts.
         """
-        self._check_fork({"id": workflow_id, "decisions": decisions, "hint": hint})
-        self._forks += 1
+        self._check_fork({"id": workflow_id, "decisions": decisions, "hint": hint, "effects": effects})
+        self._requests += 1
         try:
-            args, size = await self._branch_args([dict(decisions)] if decisions else [], hint)
+            capture = functools.partial(self._capture_branch, hint, is_staging(effects))
+            args, size = await self._branch_args([dict(decisions)] if decisions else [], capture)
             return await self._start_fork(workflow_id, args, size)
         finally:
-            self._forks -= 1
+            self._requests -= 1
+
+    @contextlib.contextmanager
+    def _answering(self) -> Iterator[None]:
+        """Neither continue-as-new nor the end of `run` cuts the block off."""
+        self._requests, self._answers_due = self._requests + 1, self._answers_due + 1
+        try:
+            yield
+        finally:
+            self._requests, self._answers_due = self._requests - 1, self._answers_due - 1
 
     async def _start_fork(
         self, id: str, args: list[Any], size: int
     ) -> workflow.ChildWorkflowHandle[Any, Any]:
-        self._forks_starting += 1
+        self._answers_due += 1
         try:
             await self._world.breathe_for(self._weight(size))
             send_later = handover.is_needed()
@@ -107,7 +128,7 @@ class Runner(abc.ABC):
         except WorkflowAlreadyStartedError:
             raise ConflictError(f"There is a workflow {id!r} already. Choose another id.") from None
         finally:
-            self._forks_starting -= 1
+            self._answers_due -= 1
 
     @abc.abstractmethod
     def _pending(self) -> list[dict[str, Any]]: ...
@@ -124,8 +145,8 @@ class Runner(abc.ABC):
         """Raises unless `decisions` can be applied after `earlier` ones. Changes nothing."""
 
     @abc.abstractmethod
-    def _check_branch(self, hint: object) -> None:
-        """Raises unless a fork with this hint can work."""
+    def _check_branch(self, hint: object, stage: bool) -> None:
+        """Raises unless such a fork can work."""
 
     @abc.abstractmethod
     def _has_advanced(self) -> bool:
@@ -136,11 +157,11 @@ class Runner(abc.ABC):
         """Waits until no call is running, and lets none start. False if `run` is about to return."""
 
     @abc.abstractmethod
-    async def _capture(self) -> State:
+    async def _capture(self, with_record: bool) -> State:
         """While still: the state for the next run of this workflow."""
 
     @abc.abstractmethod
-    async def _capture_branch(self, hint: str | None) -> State:
+    async def _capture_branch(self, hint: str | None, stage: bool, with_record: bool) -> State:
         """While still: the state for a fork."""
 
     @abc.abstractmethod
@@ -183,8 +204,8 @@ class Runner(abc.ABC):
                     await self._try_continuing(
                         if_it_fits=self._world.is_revised() and _fullness() < _TOO_FULL
                     )
-            if self._forks_starting:  # the workflow may end as soon as this returns
-                await workflow.wait_condition(lambda: not self._forks_starting)
+            if self._answers_due:  # the workflow may end as soon as this returns
+                await workflow.wait_condition(lambda: not self._answers_due)
             return task.result()
         except BaseException as error:
             # A workflow that is collected without having been evicted can await nothing.
@@ -214,7 +235,7 @@ class Runner(abc.ABC):
         return args
 
     def _is_due(self) -> bool:
-        return (self._is_long() and (self._has_advanced() or self._has_served_forks)) or self._is_costly()
+        return (self._is_long() and (self._has_advanced() or self._has_served)) or self._is_costly()
 
     def _is_long(self) -> bool:
         info = workflow.info()
@@ -231,12 +252,11 @@ class Runner(abc.ABC):
 
     async def _try_continuing(self, *, if_it_fits: bool = False) -> None:
         """With `if_it_fits`, a state that is too large to carry is no error, and this history goes on."""
-        await workflow.wait_condition(lambda: not self._forks)
+        await workflow.wait_condition(lambda: not self._requests)
         async with self._still(forking=False) as midway:
             if midway:
-                state = await self._capture()  # first, since signals may change the arguments meanwhile
-                size = await self._size(self._args(), state, self._decisions)
-                if self._forks:  # one was asked for meanwhile, and must not be left unanswered
+                state, size = await self._fitted(self._capture, self._args, self._decisions)
+                if self._requests:  # one was asked for meanwhile, and must not be left unanswered
                     return
                 if self._world.has_room(size):
                     self._continue(state)
@@ -260,7 +280,7 @@ class Runner(abc.ABC):
         position = ledger.position
         if state := await self._around(await journals.pack_whole(run.journal)):
             size = await self._size(self._args(), state, self._decisions)
-            if self._world.has_room(size) and ledger.position == position and not self._forks:
+            if self._world.has_room(size) and ledger.position == position and not self._requests:
                 self._continue(state, task_timeout=LONG_TASK_TIMEOUT)
 
     def _continue(self, state: State, **options: Any) -> NoReturn:
@@ -273,17 +293,30 @@ class Runner(abc.ABC):
         size = payloads.size_of(workflow.payload_converter(), _with_state(args, state, decisions))
         return await self._world.recorded(size)
 
-    async def _branch_args(self, decisions: list[dict[str, Any]], hint: str | None) -> tuple[list[Any], int]:
+    async def _fitted(
+        self, capture: _Capture, args: Callable[[], Sequence[Any]], decisions: list[dict[str, Any]]
+    ) -> tuple[State, int]:
+        """The state and its size: with the latest script's record, unless there is no room for that."""
+        for with_record in (True, False) if self._world.is_revised() else (False,):
+            state = await capture(with_record)  # first, since signals may change the arguments meanwhile
+            if self._world.has_room(size := await self._size(args(), state, decisions)):
+                break
+        return state, size
+
+    async def _branch_args(self, decisions: list[dict[str, Any]], capture: _Capture) -> tuple[list[Any], int]:
+        def args() -> Sequence[Any]:
+            return now
+
         while True:
             async with self._still(forking=True) as midway:
                 if midway:
                     for each in decisions:
                         self._check(each, [])
-                    args = copy.deepcopy(self._args())  # this workflow goes on, and may change them
-                    state = await self._capture_branch(hint)
-                    if not self._world.has_room(size := await self._size(args, state, decisions)):
+                    now = copy.deepcopy(self._args())  # this workflow goes on, and may change them
+                    state, size = await self._fitted(capture, args, decisions)
+                    if not self._world.has_room(size):
                         raise _too_large(state, size)
-                    return _with_state(args, state, decisions), size
+                    return _with_state(now, state, decisions), size
             await self._until_returned(lambda work: work is not self._work)
 
     async def _until_returned(self, returned: Callable[[asyncio.Task[Any]], bool]) -> None:
@@ -304,18 +337,19 @@ class Runner(abc.ABC):
             workflow.logger.warning(f"Ignored the signal {DECIDE}: {error}")
 
     def _check_fork(self, request: Any) -> None:
-        if unknown := _an_object(request, "A fork request").keys() - {"id", "decisions", "hint"}:
-            raise UsageError(f"A fork request has `id`, `decisions` and `hint`, not {min(unknown)!r:.80}.")
+        request = fields_of(request, "A fork request", "id", "decisions", "hint", "effects")
         if not isinstance(id := request.get("id"), str) or not 0 < len(id) <= 200:
             raise UsageError(f"A fork needs a workflow id of 1 to 200 characters, not {id!r:.80}.")
         if request.get("decisions"):
             self._check(_as_decisions(request["decisions"]), [])
-        self._check_branch(request.get("hint"))
+        self._check_branch(request.get("hint"), is_staging(request.get("effects", "run")))
 
     async def _fork_on_request(self, request: Any) -> str:
         self._check_fork(request)
-        child = await self.fork(request["id"], decisions=request.get("decisions"), hint=request.get("hint"))
-        self._has_served_forks = self._world.is_revised()
+        child = await self.fork(
+            request["id"], **{name: each for name, each in request.items() if name != "id"}
+        )
+        self._has_served = self._world.is_revised()
         return child.id
 
 
@@ -335,13 +369,13 @@ def _too_large(state: State, size: int) -> Exception:
 
 
 def _as_decisions(value: Any) -> dict[str, Any]:
-    decisions = _an_object(value, "The decisions")
-    if unknown := decisions.keys() - {*TYPES, "by"}:
-        raise UsageError(f"A decision is one of {', '.join(TYPES)}, not {min(unknown)!r:.80}.")
-    return decisions
+    return fields_of(value, "The decisions", *TYPES, "plan", "by")
 
 
-def _an_object(value: Any, what: str) -> dict[str, Any]:
+def fields_of(value: Any, what: str, *known: str) -> dict[str, Any]:
+    """Checks the argument of an update or a signal."""
     if not isinstance(value, Mapping):
         raise UsageError(f"{what} must be a JSON object, not {value!r:.80}.")
+    if unknown := value.keys() - known:
+        raise UsageError(f"{what} can have {', '.join(known)}, not {min(unknown)!r:.80}.")
     return dict(value)

@@ -10,7 +10,7 @@ from temporalio import exceptions, workflow
 from temporalio.worker import ExecuteWorkflowInput
 
 from forkpoint.driver import world
-from forkpoint.errors import UsageError
+from forkpoint.errors import StoreError, UsageError
 from forkpoint.journal import End, Entry, Failure, Results
 from forkpoint.languages import registry
 from forkpoint.languages.protocol import Runtime
@@ -99,10 +99,19 @@ class WorkflowWorld(world.World):
         # A new run records the newest. A replay passes over those that its history does not name, and one
         # that names none was made on the first.
         ids = registry.known(language)
-        return next((id for id in reversed(ids) if workflow.patched(f"forkpoint-runtime-{id}")), ids[0])
+        is_default = language == registry.DEFAULT
+        usable = (
+            id for id in ids[::-1] if is_default or id in registry.loaded or workflow.unsafe.is_replaying()
+        )
+        found = next((id for id in usable if workflow.patched(f"forkpoint-runtime-{id}")), None)
+        if found is None and not is_default:  # as in every replay, since history then names none
+            raise UsageError(_not_loaded(language))
+        return found or ids[0]
 
     async def runtime(self, id: str) -> Runtime:
-        return registry.runtime(id)  # the plugin has loaded them all
+        if id not in registry.loaded and (language := registry.language_of(id)) != registry.DEFAULT:
+            raise StoreError(_not_loaded(language))  # fails only the task, which another worker may take
+        return registry.runtime(id)
 
     async def rewrite(self, runtime: Runtime, source: str) -> str | Failure:
         if not self.is_revised():
@@ -196,6 +205,13 @@ class WorkflowWorld(world.World):
         for waiter in resting:
             if not waiter.done():
                 waiter.set_result(None)
+
+
+def _not_loaded(language: str) -> str:
+    return (
+        f"This worker has not loaded {language}, which takes longer than a workflow task may. Start every "
+        f"worker with `forkpoint worker --language {language}`, or ForkpointPlugin(language={language!r})."
+    )
 
 
 def workflow_world() -> WorkflowWorld:
