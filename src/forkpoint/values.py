@@ -7,6 +7,10 @@ A value is one JSON text. What JSON lacks is an object tagged with the key `$fp`
     {"$fp": "bytes", "v": "aGk="}
     {"$fp": "object", "v": [["$fp", 1]]}         data that happens to use the tag's key
 
+The result of a Python script may also have the tags `decimal`, `date`, `date-time`, `time` and `uuid`, each
+with its text, and `seconds` for a timedelta. Elsewhere those cross untagged, and a tool's annotations restore
+them.
+
 Each language's `source` folder has the other end, under the name `wire`.
 """
 
@@ -33,6 +37,7 @@ TAG = "$fp"
 _QUOTED_TAG = f'"{TAG}"'
 _MAX_SAFE_INTEGER = 2**53 - 1
 _MAX_INTEGER = 10**MAX_INTEGER_DIGITS
+_TEXT_OR_SECONDS = (decimal.Decimal, datetime.date, datetime.time, datetime.timedelta, uuid.UUID)
 _TOO_LARGE = f"it is larger than the limit of {MAX_VALUE_CHARS:,} characters of JSON"
 
 
@@ -66,7 +71,7 @@ def encode(value: object, root: str = "value") -> str:
     return text
 
 
-UNREADABLE = (ValueError, TypeError, LookupError, RecursionError)
+UNREADABLE = (ValueError, TypeError, LookupError, RecursionError, ArithmeticError, AttributeError)
 """What `decode` raises for a text that `encode` could not have made."""
 
 
@@ -87,6 +92,8 @@ def to_json(value: Any) -> Any:
         return [to_json(item) for item in value]
     if isinstance(value, bytes):
         return base64.b64encode(value).decode()
+    if isinstance(value, _TEXT_OR_SECONDS):
+        return _simpler(value)
     return None if isinstance(value, float) and not math.isfinite(value) else value
 
 
@@ -227,6 +234,18 @@ def _untag(fields: dict[str, Any]) -> Any:
             return base64.b64decode(fields["v"])
         case "object":
             return dict(fields["v"])
+        case "decimal":
+            return decimal.Decimal(fields["v"])
+        case "date":
+            return datetime.date.fromisoformat(fields["v"])
+        case "date-time":
+            return datetime.datetime.fromisoformat(fields["v"])
+        case "time":
+            return datetime.time.fromisoformat(fields["v"])
+        case "seconds":
+            return datetime.timedelta(seconds=fields["v"])
+        case "uuid":
+            return uuid.UUID(fields["v"])
     raise ValueError(f"unknown tag {fields[TAG]!r}")
 
 

@@ -131,6 +131,24 @@ FORGE = "import sys\nsys.modules['_forkpoint.bridge']._lines = lambda: %r"
         ("await asyncio.gather(*map(add, range(9)))", "CallLimit"),
         ("import os\nos._exit(1)", "InterpreterError"),
         ("import queue\nqueue.Queue().get()", "InterpreterError"),
+        ("import os\nos.abort()", "InterpreterError"),
+        ("import threading\nlock = threading.Lock()\nlock.acquire()\nlock.acquire()", "InterpreterError"),
+        ("import signal\nsignal.raise_signal(signal.SIGTERM)", "InterpreterError"),
+        ("while True: bytes(2**23).count(1)", "Timeout"),
+        ("10 ** 10**7", "Timeout"),
+        ("while True: await asyncio.sleep(0)", "Timeout"),
+        ("class A:\n  def __repr__(self):\n    while True: pass\nA()", "Timeout"),
+        (
+            "import sqlite3\nsqlite3.connect(':memory:')"
+            ".execute('with recursive n(v) as (select 1 union all select v from n) select count(*) from n')",
+            "Timeout",
+        ),
+        ("import zlib\nzlib.decompress(zlib.compress(b''), bufsize=2**30) + b'x' * 2**30", "OutOfMemory"),
+        pytest.param(
+            FORGE % f'c\t1\t"echo"\t{{"v":{"[" * 300}{"]" * 300}}}\n', "InterpreterError", id="_deep"
+        ),
+        (FORGE % 'c\t1\t"echo"\t{"v":{"$fp":"decimal","v":"x"}}\n', "InterpreterError"),
+        (FORGE % 'c\t1\t"echo"\t{} {}\n', "InterpreterError"),
         (FORGE % "", "InterpreterError"),
         (FORGE % "nonsense\n", "InterpreterError"),
         (FORGE % 'c\t7\t"echo"\t{}\n', "InterpreterError"),
@@ -148,6 +166,12 @@ async def test_a_limit_costs_one_script(shop, excess, type):
         assert result.error.type == type, str(result)
         assert "_lines" in excess or result.stdout.startswith("so far\n")
         assert ((await py.run("await add(kept)")).value, shop.ran) == (2, [])
+
+
+@pytest.mark.parametrize("text", ["{]", "1 2", "[" * 900 + "]" * 900, '{"$fp":"uuid","v":1}'], ids=range(4))
+async def test_a_forged_value_is_not_stored(shop, text):
+    result = await shop.run(f"import _forkpoint.wire as wire\nwire.encode_result = lambda *_: {text!r}\n[7]")
+    assert result.value == "[7]"
 
 
 async def test_an_earlier_scripts_task_cannot_block_the_interpreter_for_good(shop, tmp_path):
@@ -186,6 +210,8 @@ DEEP = [
     ),
     "it = iter([1])\nfor _ in range(10**5): it = map(int, it)\nnext(it)",
     "import json\njson.loads('[' * 10**6)",
+    "import re\nre.compile('(' * 10**4 + ')' * 10**4)",
+    "import functools\nf = int\nfor _ in range(10**5): f = staticmethod(f)\nf()",
     "a = ()\nfor _ in range(10**5): a = (a,)\nhash(a)",
     "import itertools\nit = [1]\nfor _ in range(10**5): it = itertools.chain(it)\nnext(it)",
     "import sys\nsys.setrecursionlimit(10**6)\nclass A:\n  def __getattr__(self, name): return self.b\nA().a",
@@ -260,3 +286,10 @@ async def test_a_repair_draws_the_same_numbers_and_so_repeats_no_effect(shop):
     async with shop.interpreter() as py:
         assert (await py.run(f"{code}1 / 0")).status == "error"
         assert [(await py.repair(f"{code}sent")).value] == shop.ran
+
+
+def test_a_short_soak():
+    command = [sys.executable, "-m", "benchmarks.soak", "--kills", "8", "python"]
+    soak = subprocess.run(command, capture_output=True, text=True, timeout=170)
+    assert soak.returncode == 0, soak.stderr
+    assert "'kills': 8" in soak.stdout

@@ -1,6 +1,12 @@
 """Python scripts as models write them."""
 
+from datetime import UTC, date, datetime, time, timedelta
+from decimal import Decimal
+from uuid import UUID
+
 import pytest
+
+from forkpoint.driver.results import result_json
 
 MAIN = "async def main():\n    return await tools.add(1, 2)\n"
 
@@ -44,6 +50,7 @@ THREES = [
     "async def count():\n    for n in range(3):\n        yield await add(n, 0)\n"
     "sum([n async for n in count()])",
     "await asyncio.to_thread(len, 'abc')",
+    "await asyncio.to_thread(lambda: asyncio.run(add(2)))",
     "t = asyncio.create_task(add(2))\nwhile not t.done():\n    await asyncio.sleep(0)\nawait t",
     "t = asyncio.create_task(asyncio.sleep(0.05, 3))\nwhile not t.done():\n"
     "    await asyncio.sleep(0)\nawait t",
@@ -69,6 +76,19 @@ async def test_names_functions_and_tasks_stay_from_script_to_script(shop):
     assert (
         await shop.run(first, "tools = add = 0", "del add\nstart() + await task + await add(0)")
     ).value == 8
+
+
+async def test_code_that_does_not_lead_to_asyncio_run_stays_as_it_was_written(shop):
+    code = """
+def numbers():
+    yield asyncio.run(add(1))
+def squares(n):
+    return [each * each for each in range(n)]
+rows = asyncio.run(echo([1, 2]))
+def total():
+    return sum(row for row in rows)
+[squares(n) for n in numbers()], total(), [hasattr(f, "__wrapped__") for f in (numbers, squares, total)]"""
+    assert (await shop.run(code)).value == [[[0, 1]], 3, [True, False, False]]
 
 
 async def test_output_and_exit(shop):
@@ -110,9 +130,14 @@ async def test_output_and_exit(shop):
         ("await add(1, 2, 3)", "TypeError", "add(a, b) takes 2"),
         ("await add(a='x')", "TypeError", "Bad arguments"),
         ("await echo({'rows': [1, print]})", "TypeError", "args['v']['rows'][1] cannot be passed"),
-        ("(lambda: asyncio.run(echo(1)))()", "RuntimeError", "Make that function `async def`"),
         (
-            "async def f():\n    await asyncio.gather(echo(1))\n(lambda: asyncio.run(f()))()",
+            "import re\nre.sub('a', lambda _: asyncio.run(echo(1)), 'a')",
+            "RuntimeError",
+            "Make that function `async def`",
+        ),
+        (
+            "async def f():\n    await asyncio.gather(echo(1))\n"
+            "class A:\n    def __neg__(self):\n        asyncio.run(f())\n-A()",
             "RuntimeError",
             "`await`",
         ),
@@ -131,6 +156,7 @@ async def test_output_and_exit(shop):
         ),
         ("x = (1,\n2 3)", "SyntaxError", "line 2\n    2 3)</error>"),
         ("import os\nos.system('ls')", "AttributeError", "cannot start programs"),
+        ("import sqlite3\nsqlite3.connect('a.db')", "OperationalError", ":memory:"),
         ("a = '\0'", "SyntaxError", "null bytes"),
     ],
 )
@@ -177,6 +203,25 @@ odd, {1: (2, {3})}
     assert result.value == [[2**70, float("inf"), b"\0", "\ud800", {"$fp": 1}, 0, None], {"1": [2, [3]]}], (
         str(result)
     )
+
+
+async def test_a_result_keeps_its_decimals_and_dates_and_is_still_json(shop, tmp_path):
+    code = """
+import datetime
+[order] = await orders()
+[order["total"], {"due": order["due"]}, order["id"], datetime.datetime(2024, 3, 5, 6, tzinfo=datetime.UTC),
+    datetime.time(1, 2), datetime.timedelta(hours=1), "19.99"]"""
+    await shop.run(code, name="run", store=tmp_path / "runs.db")
+    async with shop.interpreter("run", store=tmp_path / "runs.db") as py:
+        result = await py.resume()
+    assert result.value == [
+        *(Decimal("19.99"), {"due": date(2024, 3, 5)}, UUID(int=1), datetime(2024, 3, 5, 6, tzinfo=UTC)),
+        *(time(1, 2), timedelta(hours=1), "19.99"),
+    ]
+    assert result_json(result)["value"] == [
+        *("19.99", {"due": "2024-03-05"}, str(UUID(int=1)), "2024-03-05T06:00:00+00:00"),
+        *("01:02:00", 3600, "19.99"),
+    ]
 
 
 async def test_a_result_that_cannot_cross_is_its_printed_text(shop):

@@ -87,5 +87,5 @@ def _scalar(value: Any) -> str:
     if isinstance(value, bytes):
         return f"<{len(value):,} bytes: {value[:MAX_CHARS].hex(' ')}>"
     if not isinstance(value, str):
-        return json.dumps(value)
+        return json.dumps(value, default=values.to_json)
     return values.visible(json.dumps(value[:MAX_CHARS], ensure_ascii=False))

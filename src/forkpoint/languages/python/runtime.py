@@ -6,7 +6,7 @@ from typing import Any
 
 from forkpoint import values
 from forkpoint.journal import Budget, Failure, Surface
-from forkpoint.languages.protocol import LimitHit, Registers, Runtime, Settle, Slices, Start
+from forkpoint.languages.protocol import LimitHit, Registers, Reply, Runtime, Settle, Slices, Start
 from forkpoint.languages.python.boot import Boot
 from forkpoint.languages.python.shapes import signature_of
 from forkpoint.languages.sources import Source
@@ -14,6 +14,8 @@ from forkpoint.languages.wasm.image import Image
 from forkpoint.languages.wasm.machine import WasmMachine, WasmRuntime
 
 _END_OF_TIME = 2**63 // 10**6
+_PLAIN = json.JSONDecoder()
+_FORGED = (*values.UNREADABLE, values.UnrepresentableError)
 
 
 class Python(WasmRuntime):
@@ -64,6 +66,14 @@ class PythonMachine(WasmMachine):
         if self.reply is None and not self._open_calls and self.next_timer is None:
             raise self._damage()  # it would wait for ever
 
+    def _fetch_value(self, reply: Reply, budget: Budget, slack: int) -> Slices[None]:
+        yield from super()._fetch_value(reply, budget, slack)
+        assert self.reply and self.reply.value
+        try:
+            _read_value(self.reply.value)
+        except _FORGED:
+            self.reply = reply._replace(value=values.dump_json(reply.text))
+
     def _read(self, output: str, budget: Budget) -> None:
         earlier = len(self.asked)
         try:
@@ -73,7 +83,7 @@ class PythonMachine(WasmMachine):
             if _is_failure(hit.failure, budget) and self._is_honest_output(budget):
                 raise
             honest = False
-        except (*values.UNREADABLE, AttributeError):
+        except _FORGED:
             honest = False
         if not honest:
             raise self._damage()
@@ -82,7 +92,7 @@ class PythonMachine(WasmMachine):
         for ask in self.asked[earlier:]:
             if ask.id != self._next_call or type(ask.tool) is not str or not 0 < (ask.line or 1) < 2**31:
                 return False
-            if len(ask.args) > values.MAX_VALUE_CHARS or not _is_object(ask.args):
+            if not _is_object(ask.args):
                 return False
             self._next_call += 1
             self._open_calls += 1
@@ -109,9 +119,20 @@ class PythonMachine(WasmMachine):
 
 
 def _is_object(text: str) -> bool:
-    """Raises if it is no JSON at all. `decode` stops at the end of a value, and other readers do not."""
-    plain = json.loads(text)
-    return type(values.decode(text) if values.is_tagged(text) else plain) is dict
+    return type(_read_value(text)) is dict
+
+
+def _read_value(text: str) -> Any:
+    """Raises one of `_FORGED` for a text that a later reader could choke on."""
+    value, end = _PLAIN.raw_decode(text)
+    if end < len(text) or end > values.MAX_VALUE_CHARS:  # `decode` stops at the end of a value. Others do not
+        raise ValueError("it is not one value")
+    if values.is_tagged(text):
+        value = values.decode(text)
+        values.encode(value)
+    elif end > 2 * values.MAX_DEPTH and text.count("[") + text.count("{") > values.MAX_DEPTH:
+        values.encode(value)  # which refuses one that is nested too deeply
+    return value
 
 
 def _is_failure(failure: Failure, budget: Budget) -> bool:

@@ -11,9 +11,13 @@ import gc
 import inspect
 import sys
 import types
+from collections.abc import Callable
+from typing import Any
 
 from . import calls, control, failures, library, output, rewrite, wire
-from .loop import drain, drop_timers, fire_timers, is_busy, loop, next_timer, tasks, unretrieved
+from .calls import settle, unsent
+from .loop import drain, drop_timers, fire_timers, loop, next_timer, ready, tasks, timers, unretrieved
+from .output import printed
 from .rehearsal import rehearse
 
 _LEAST_RECURSION_LIMIT = 200
@@ -24,40 +28,39 @@ _module = types.ModuleType("__main__")
 _scope = vars(_module)
 _boot_module = sys.modules["__main__"]  # holds the importer
 
-_settings = None
-_main = None
+_settings: dict[str, Any] = {}
+_main: asyncio.Task[None] | None = None
 """The task of the script that is running."""
-_outcome = None
+_outcome: tuple[Any, BaseException | None] | None = None
 """Once that is done: its value, and its exception."""
 _number = 0
-_names = ()
-_value = None
+_names: tuple[str, ...] = ()
+_value: Any = None
 
 
-def boot():
+def boot() -> None:
     library.install()
-    _module.__builtins__ = builtins
+    _scope["__builtins__"] = builtins
     sys.modules["__main__"] = _module
-    sys._step = step
+    vars(sys)["_step"] = step
     rehearse(step)
     _scope.clear()
-    _module.__init__("__main__")
-    _module.__builtins__ = builtins
+    _scope.update(vars(types.ModuleType("__main__")), __builtins__=builtins)
     gc.collect()  # and never gc.freeze(), after which allocation takes quadratic time
 
 
-def step(message):
+def step(message: bytes) -> bytes:
     try:
-        for operation in wire.load(message.decode()):
+        for operation in wire.scan(message.decode(), 0)[0]:
             kind = operation[0]
             if type(kind) is int:
-                calls.settle(*operation)
+                settle(kind, operation[1], operation[2])
             elif kind == "value":
                 return _take_value(operation[1])
             else:
                 _OPERATIONS[kind](*operation[1:])
             drain()
-        if is_busy():
+        if ready or timers:
             fire_timers()
         return _lines().encode()
     except MemoryError:
@@ -68,7 +71,7 @@ def step(message):
         return f'l\t["InterpreterError",{wire.quote(text[:500])},""]\n'.encode()
 
 
-def _begin(settings):
+def _begin(settings: dict[str, Any]) -> None:
     global _settings
     _settings = settings
     _set_running_loop(loop)
@@ -78,7 +81,7 @@ def _begin(settings):
     calls.begin(settings)
 
 
-def _start(source):
+def _start(source: str) -> None:
     global _main, _number
     _number += 1
     if unretrieved:
@@ -87,9 +90,10 @@ def _start(source):
     _main = _Task(_run(source, _number), loop=loop, name="script")
 
 
-async def _run(source, number):
+async def _run(source: str, number: int) -> None:
     global _outcome, _names
-    value = failure = None
+    value: Any = None
+    failure: BaseException | None = None
     try:
         code = rewrite.compile_script(source, _scope)
         _names = code.co_names
@@ -106,16 +110,16 @@ async def _run(source, number):
         _outcome = (value, failure)
 
 
-def _is_unstarted(value):
+def _is_unstarted(value: object) -> bool:
     return type(value) is types.CoroutineType and inspect.getcoroutinestate(value) == inspect.CORO_CREATED
 
 
-def _lines():
-    lines, now, unsent = [], control.host_time(), calls.unsent
+def _lines() -> str:
+    if len(unsent) == 1 and not (unsent[0][0] or _outcome or printed or ready or timers):
+        return unsent.pop()[1]  # most steps only make a call
+    lines, now = [], control.host_time()
     while unsent and unsent[0][0] <= now:
         lines.append(unsent.popleft()[1])
-    if calls.waiting and not (unsent or _outcome or output.printed or is_busy()):
-        return "".join(lines)  # most steps only make calls
     due = next_timer()
     if _outcome and (limit := _limit_in(_outcome[1])):
         lines.append(f"l\t{wire.dump(failures.describe(limit, 1000))}\n")
@@ -124,15 +128,15 @@ def _lines():
     elif _main and not calls.waiting and (_outcome or due is None):
         lines.append(f"e\t{wire.dump(_reply())}\n")
         due = next_timer()
-    if output.printed:
-        lines.append(f"o\t{wire.quote(''.join(output.printed))}\n")
-        output.printed.clear()
+    if printed:
+        lines.append(f"o\t{wire.quote(''.join(printed))}\n")
+        printed.clear()
     if due is not None:
         lines.append(f"t\t{due}\n")
     return "".join(lines)
 
 
-def _limit_in(error):
+def _limit_in(error: BaseException | None) -> BaseException | None:
     """A limit that the script did not catch undoes it, without waiting for its other calls."""
     if isinstance(error, BaseExceptionGroup):
         return next(filter(None, map(_limit_in, error.exceptions)), None)
@@ -141,7 +145,7 @@ def _limit_in(error):
     return error if isinstance(error, calls.CallLimit) else None
 
 
-def _reply():
+def _reply() -> dict[str, Any]:
     global _main, _outcome, _value
     calls.end()
     sys.settrace(None)
@@ -149,7 +153,9 @@ def _reply():
     sys.setrecursionlimit(max(sys.getrecursionlimit(), _LEAST_RECURSION_LIMIT))
     limit = _settings["maxOutputChars"]
     value, error = _outcome or (None, None)
+    reply: dict[str, Any]
     if _outcome is None:
+        assert _main
         reply = {"failure": _DEADLOCK}
         _stop(_main)
     elif error is None:
@@ -171,15 +177,17 @@ def _reply():
     return reply | {"notes": output.final_notes()}
 
 
-def _stop(task):
+def _stop(task: asyncio.Task[None]) -> None:
     """Or a later script could finish what it waits for, and it would go on as part of that one."""
     task.cancel()
     drain()
 
 
-def _note_leftovers():
+def _note_leftovers() -> None:
     running = [task for task in tasks if not task.done()]
-    unretrieved.extend(task.exception() for task in tasks if task.done() and task._log_traceback)
+    unretrieved.extend(
+        error for task in tasks if task.done() and task._log_traceback and (error := task.exception())
+    )
     for error in unretrieved[:3]:
         output.note(f"A task that nothing awaited failed: {failures.summary(error)}")
     unretrieved.clear()
@@ -191,13 +199,18 @@ def _note_leftovers():
             library.note_unawaited(first)
 
 
-def _take_value(max_chars):
+def _take_value(max_chars: int) -> bytes:
     global _value
     value, _value = _value, None
     try:
-        return wire.encode(value, "result", min(max_chars, wire.MAX_CHARS)).encode()
+        return wire.encode_result(value, max_chars).encode()
     except BaseException:  # the host then takes the printed text
         return b""
 
 
-_OPERATIONS = {"seed": library.seed, "begin": _begin, "run": _start, "dropTimers": drop_timers}
+_OPERATIONS: dict[str, Callable[..., None]] = {
+    "seed": library.seed,
+    "begin": _begin,
+    "run": _start,
+    "dropTimers": drop_timers,
+}

@@ -5,6 +5,7 @@ import linecache
 import os
 import sys
 import traceback
+from collections.abc import Iterator
 
 from . import calls
 from .output import cut
@@ -18,19 +19,19 @@ _NO_SYSTEM = "Scripts have no network and cannot start programs. Call a tool for
 _MAX_FRAMES = 10
 
 
-def describe(error, limit):
+def describe(error: BaseException, limit: int) -> list[str]:
     """The type, the message and the stack."""
     return [cut(type(error).__name__, 100), cut(_message(error), limit), cut(_stack(error), 2000)]
 
 
-def summary(error):
+def summary(error: BaseException) -> str:
     places = _places(error)
     return f"{type(error).__name__}: {cut(_message(error), 500)}" + (
         f" (line {places[-1][1]})" if places else ""
     )
 
 
-def _message(error):
+def _message(error: BaseException) -> str:
     if isinstance(error, SyntaxError):
         return str(error.msg)
     if isinstance(error, ModuleNotFoundError) and error.name:
@@ -44,26 +45,28 @@ def _message(error):
         )
     try:
         # Python adds its suggestions, such as "Did you mean", only when it formats an exception.
-        text = traceback.TracebackException(type(error), error, error.__traceback__, limit=0)._str
+        text = str(traceback.TracebackException(type(error), error, error.__traceback__, limit=0))
         return "\n".join([text, *map(str, getattr(error, "__notes__", ()))])
     except Exception:
         return "<the exception could not be printed>"
 
 
-def _places(error):
+def _places(error: BaseException) -> list[tuple[str, int, str | None]]:
     """The file, the line and the function of each of the script's frames, outermost first."""
     frames = [(frame.f_code, line) for frame, line in traceback.walk_tb(error.__traceback__)]
     frames = [frame for frame in frames if frame[0].co_filename.startswith(calls.SCRIPT_FILE)]
     # A call that was made on one line may be awaited on another, as by `gather`.
     if (call := getattr(error, "_called_at", None)) and frames[-1:] != [call]:
         frames.append(call)
-    places = [(code.co_filename, line, code.co_name) for code, line in frames]
+    places: list[tuple[str, int, str | None]] = [
+        (code.co_filename, line, code.co_name) for code, line in frames
+    ]
     if isinstance(error, SyntaxError) and str(error.filename).startswith(calls.SCRIPT_FILE):
-        places.append((error.filename, error.lineno or 1, None))
+        places.append((str(error.filename), error.lineno or 1, None))
     return places
 
 
-def _stack(error):
+def _stack(error: BaseException) -> str:
     places = _places(error)
     entries = []
     for file, line, function in places[:2] + places[2:][2 - _MAX_FRAMES :]:
@@ -75,7 +78,7 @@ def _stack(error):
     return "\n".join(entries)
 
 
-def advice(error):
+def advice(error: BaseException) -> Iterator[str]:
     """Notes that say what else went wrong, and how to fix the script."""
     if isinstance(error, BaseExceptionGroup):
         for inner in error.exceptions[:3]:
@@ -96,6 +99,8 @@ def advice(error):
         yield _NO_SYSTEM
     elif isinstance(error, RuntimeError) and "can't start new thread" in message:
         yield "There are no threads here. To make calls at once, use `await asyncio.gather(...)`."
+    elif message == "unable to open database file":
+        yield 'Scripts have no files of their own. Use sqlite3.connect(":memory:").'
     elif isinstance(cause or error, OSError):
         number = getattr(cause or error, "errno", None)
         if number == errno.ENOENT:

@@ -5,132 +5,139 @@ import contextvars
 import heapq
 import itertools
 import math
+import sys
 import threading
 import time
 import weakref
 from collections import deque
+from collections.abc import AsyncGenerator, Callable
+from typing import Any, TypeVarTuple
 
 from . import control
 
+_Ts = TypeVarTuple("_Ts")
 _LONGEST_DELAY = 2**28  # about eight years
 _MAX_ROUNDS = 1000
 _POLLING_MILLISECONDS = 10
-_monotonic = time.monotonic
-_ready = deque()
-_timers = []
-_order = itertools.count()
+_monotonic, _run_in, _Future = time.monotonic, contextvars.Context.run, asyncio.Future
 
-unretrieved = []
+ready: deque[tuple[Any, ...]] = deque()
+"""Each is a context, a function to call in it, and its arguments."""
+timers: list[tuple[int, float, int, Any]] = []
+order = itertools.count()
+unretrieved: list[BaseException] = []
 """Exceptions of tasks and callbacks that nothing looked at."""
-tasks = weakref.WeakKeyDictionary()
-"""Those that the running script made, in order."""
-
-
-class _Callback(asyncio.Handle):
-    """Costs a third of a Handle, and there is one for each result of a tool."""
-
-    __slots__ = ()
-    _repr = _source_traceback = None
-
-    def __init__(self, callback, args, context):
-        self._callback, self._args, self._context, self._cancelled = callback, args, context, False
-
-    def cancel(self):
-        self._cancelled = True
+tasks: weakref.WeakKeyDictionary[asyncio.Task[Any], int] = weakref.WeakKeyDictionary()
+"""Those that the running script made, each with its place in `order`."""
 
 
 class Loop(asyncio.BaseEventLoop):
     may_wait = True
     """False inside `asyncio.run` where the script cannot be suspended. See `blocking.py`."""
-    get_debug = bool
+    get_debug: Any = bool
     """Always false, without the cost of a Python call for each future."""
 
-    def time(self):
+    def __init__(self) -> None:
+        super().__init__()
+        self._thread_id = threading.get_ident()  # which makes it count as running
+
+    def time(self) -> float:
         return _monotonic()
 
-    def call_soon(self, callback, *args, context=None):
-        handle = _Callback(callback, args, contextvars.copy_context() if context is None else context)
-        _ready.append(handle)
+    def call_soon(self, callback: Callable[[*_Ts], object], *args: *_Ts, context: Any = None) -> Any:
+        if context is not None and len(args) == 1 and type(args[0]) is _Future:
+            # A future has ended, as for each result of a tool. It has no use for a handle, which is costly.
+            ready.append((context, callback, args[0]))
+            return _NO_HANDLE
+        handle = asyncio.Handle(callback, args, self, context)
+        _make_ready(handle)
         return handle
 
     call_soon_threadsafe = call_soon
 
-    def call_at(self, when, callback, *args, context=None):
+    def call_at(
+        self, when: float, callback: Callable[[*_Ts], object], *args: *_Ts, context: Any = None
+    ) -> Any:
         timer = asyncio.TimerHandle(when, callback, args, self, context)
         # Rounded up, so that no sleep is short. Timers that fall due together fire in the order of `when`.
         due = math.ceil(min(max(when, 0), control.clock() / 1000 + _LONGEST_DELAY) * 1000)
-        heapq.heappush(_timers, (due, when, next(_order), timer))
+        heapq.heappush(timers, (due, when, next(order), timer))
         return timer
 
-    def create_task(self, coro, **options):
+    def create_task(self, coro: Any, **options: Any) -> asyncio.Task[Any]:
         task = super().create_task(coro, **options)
-        tasks[task] = None
+        tasks[task] = next(order)
         return task
 
-    def run_in_executor(self, executor, function, *args):
-        """There are no threads, so the function runs here and now."""
-        future = self.create_future()
-        try:
-            future.set_result(function(*args))
-        except Exception as error:
-            future.set_exception(error)
-        return future
-
-    def default_exception_handler(self, context):
+    def default_exception_handler(self, context: dict[str, Any]) -> None:
         if (error := context.get("exception")) is not None:
             unretrieved.append(error)
 
-    def close(self):
+    def close(self) -> None:
         """Does nothing, since later scripts run here too."""
 
     stop = close
 
 
 loop = Loop()
-loop._thread_id = threading.get_ident()
+_NO_HANDLE = asyncio.Handle(bool, (), loop)
 
 
-def drain():
+def _make_ready(handle: Any) -> None:
+    ready.append((handle._context, _run_handle, handle))
+
+
+def _run_handle(handle: Any) -> None:
+    if not handle._cancelled:
+        handle._callback(*handle._args)
+
+
+def _close_generator(generator: AsyncGenerator[Any, Any]) -> None:
+    """An async generator that is left early runs its `finally`, which may await."""
+    loop.call_soon(asyncio.Task, generator.aclose())
+
+
+sys.set_asyncgen_hooks(finalizer=_close_generator)
+
+
+def drain() -> None:
     """Runs callbacks until none is ready.
 
     A task that polls with `sleep(0)` is always ready, and what it waits for can come only in another step. So
     after many rounds the rest is left for a timer.
     """
-    rounds = 0
-    while _ready and rounds < _MAX_ROUNDS:
-        rounds += 1
-        for _ in range(len(_ready)):
-            handle = _ready.popleft()
-            if not handle._cancelled:
-                try:
-                    handle._context.run(handle._callback, *handle._args)
-                except (SystemExit, KeyboardInterrupt):
-                    pass  # a task raises these as well as keeping them for whoever awaits it
-                except BaseException as error:
-                    unretrieved.append(error)
+    rounds = left = 0
+    while ready:
+        if not left:
+            if rounds == _MAX_ROUNDS:
+                return
+            rounds, left = rounds + 1, len(ready)
+        left -= 1
+        try:
+            _run_in(*ready.popleft())
+        except (SystemExit, KeyboardInterrupt):
+            pass  # a task raises these as well as keeping them for whoever awaits it
+        except BaseException as error:
+            unretrieved.append(error)
 
 
-def is_busy():
-    return _ready or _timers
-
-
-def fire_timers():
+def fire_timers() -> None:
     drain()
-    while _timers and _timers[0][0] <= control.clock():
-        _ready.append(heapq.heappop(_timers)[-1])
+    while timers and timers[0][0] <= control.clock():
+        _make_ready(heapq.heappop(timers)[-1])
         drain()
 
 
-def next_timer():
-    while _timers and _timers[0][-1]._cancelled:
-        heapq.heappop(_timers)
-    due = _timers[0][0] if _timers else None
-    if _ready:
+def next_timer() -> int | None:
+    while timers and timers[0][-1]._cancelled:
+        heapq.heappop(timers)
+    due = timers[0][0] if timers else None
+    if ready:
         soon = control.clock() + _POLLING_MILLISECONDS
         return soon if due is None else min(due, soon)
     return due
 
 
-def drop_timers():
-    _timers.clear()
-    _ready.clear()
+def drop_timers() -> None:
+    timers.clear()
+    ready.clear()

@@ -7,7 +7,7 @@ _TAGS = {"python", "python3", "py", "py3", "ipython"}
 _OPENING = re.compile(r"\s*(`{3,}|~{3,})\s*\{?(\w*)")
 
 
-def code_in(text):
+def code_in(text: str) -> str:
     """Beside blocks of Python, others show output or commands. Text without a fence is all code."""
     lines = text.split("\n")
     blocks = _blocks(lines)
@@ -23,7 +23,7 @@ def code_in(text):
     return "\n".join(kept)
 
 
-def _blocks(lines):
+def _blocks(lines: list[str]) -> list[tuple[str, int, int]]:
     """Each block's tag, and the range of its lines. A fence that shares a line with code is taken off it."""
     blocks, fence = [], None
     for index, line in enumerate(lines):

@@ -2,33 +2,34 @@
 
 import io
 import sys
+from typing import Any
 
 from . import control
 
-printed = []
+printed: list[str] = []
 """The output of this step."""
-notes = []
+notes: list[str] = []
 _MAX_NOTES = 10
 _room = _limit = 0
 _was_cut = False
 
 
 class _Buffer(io.RawIOBase):
-    def write(self, data):
+    def write(self, data: Any) -> int:
         _stream.write(str(data, "utf-8", "replace"))
         return len(data)
 
-    def writable(self):
+    def writable(self) -> bool:
         return True
 
-    def close(self):
+    def close(self) -> None:
         """Does nothing, since later scripts print here too."""
 
 
 class _Stream(io.TextIOBase):
     encoding, errors, buffer = "utf-8", "strict", _Buffer()
 
-    def write(self, text):
+    def write(self, text: str) -> int:
         global _room, _was_cut
         if not isinstance(text, str):
             raise TypeError(f"write() argument must be str, not {type(text).__name__}")
@@ -42,36 +43,36 @@ class _Stream(io.TextIOBase):
             control.copy_output(kept)
         return len(text)
 
-    def writable(self):
+    def writable(self) -> bool:
         return True
 
-    def close(self):
+    def close(self) -> None:
         """Does nothing, since later scripts print here too."""
 
-    def reconfigure(self, **options):
+    def reconfigure(self, **options: object) -> None:
         """Does nothing, since text is never encoded or buffered."""
 
 
 _stream = _Stream()
 
 
-def begin(limit):
+def begin(limit: int) -> None:
     global _room, _limit, _was_cut
     _room = _limit = limit
     _was_cut = False
     notes.clear()
-    sys.stdout = sys.stderr = sys.__stdout__ = sys.__stderr__ = _stream
+    vars(sys).update(stdout=_stream, stderr=_stream, __stdout__=_stream, __stderr__=_stream)
 
 
-def note(text):
+def note(text: str) -> None:
     if text not in notes and len(notes) < _MAX_NOTES:
         notes.append(cut(text, 1000))
 
 
-def final_notes():
+def final_notes() -> list[str]:
     advice = "Keep large data in a variable and print a slice of it."
     return [*notes, f"Output was cut at {_limit} characters. {advice}"] if _was_cut else notes
 
 
-def cut(text, limit):
+def cut(text: str, limit: int) -> str:
     return text if len(text) <= limit else f"{text[:limit]}… ({len(text) - limit} more characters)"

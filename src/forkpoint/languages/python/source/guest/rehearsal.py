@@ -4,6 +4,8 @@ CPython fills caches and specialises bytecode as it runs. Done here, that is sha
 is in none of their snapshots.
 """
 
+from collections.abc import Callable
+
 from . import control, rewrite, wire
 
 _SCRIPT = """
@@ -16,7 +18,7 @@ asyncio.run(main())
 """
 _SURFACE = {"tools": {"get": "get"}, "shortcuts": [], "signatures": {"get": [["n", "text"], False, None]}}
 _SETTINGS = {"nextCallId": 1, "maxCalls": 9, "maxOutputChars": 999, "keepValue": True, "surface": _SURFACE}
-_STEPS = [
+_STEPS: list[object] = [
     [["seed", [1, 2, 3, 4]], ["begin", _SETTINGS], ["run", _SCRIPT]],
     [[id, 0, {"id": id}] for id in (1, 2, 3)],
     [[4, 0, ["done", 1.5]]],
@@ -24,7 +26,7 @@ _STEPS = [
 ]
 
 
-def rehearse(step):
+def rehearse(step: Callable[[bytes], bytes]) -> None:
     for _ in range(20):
         answers = [step(wire.dump(operations).encode()) for operations in _STEPS]
         assert answers[-1] == b'["done",1.5]', answers

@@ -6,7 +6,9 @@ identifiers, so they cannot collide with a script's.
 
 import ast
 import linecache
+import types
 from collections import deque
+from typing import Any
 
 from . import calls, markdown
 from .suspending import await_blocking_calls
@@ -16,16 +18,17 @@ _SOURCES_KEPT = 100
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
 _LOOPS = (ast.For, ast.AsyncFor, ast.While)
 
-_files = deque()
+_files: deque[str] = deque()
 _count = 0
 
 
-def compile_script(source, scope):
+def compile_script(source: str, scope: dict[str, Any]) -> types.CodeType:
     """Running the code leaves the script's value in `RESULT`, if it has one. Raises SyntaxError."""
     global _count
     _count += 1
     file = f"{calls.SCRIPT_FILE}{_count}>"
     source = source.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+    tree: ast.Module | None
     try:
         tree = ast.parse(source, file)
     except SyntaxError:
@@ -42,17 +45,25 @@ def compile_script(source, scope):
             each for each in tree.body if isinstance(each, ast.ImportFrom) and each.module == "__future__"
         ]
         rest = [each for each in tree.body if each not in futures]
-        once = ast.For(ast.Name(RETURNED, ast.Store()), ast.Constant((False,)), rest, [])
+        once = ast.For(
+            ast.Name(RETURNED, ast.Store()),
+            ast.Tuple([ast.copy_location(ast.Constant(False), rest[0])], ast.Load()),
+            rest,
+            [],
+        )
         tree.body = [*futures, _at(rest[0], once)]
-    return compile(tree, file, "exec", flags=ast.PyCF_ALLOW_TOP_LEVEL_AWAIT, dont_inherit=True)
+    code: types.CodeType = compile(
+        tree, file, "exec", flags=ast.PyCF_ALLOW_TOP_LEVEL_AWAIT, dont_inherit=True
+    )
+    return code
 
 
-def forget_scripts():
+def forget_scripts() -> None:
     global _count
     _count = 0
 
 
-def _keep_source(file, source):
+def _keep_source(file: str, source: str) -> None:
     """For tracebacks, which may pass through the functions of earlier scripts."""
     linecache.cache[file] = (len(source), None, [f"{line}\n" for line in source.split("\n")], file)
     _files.append(file)
@@ -60,7 +71,7 @@ def _keep_source(file, source):
         linecache.cache.pop(_files.popleft(), None)
 
 
-def _keep_result(body):
+def _keep_result(body: list[ast.stmt]) -> None:
     """The last expression counts also inside a final `if`, `try`, `with` or `match`."""
     last = body[-1] if body else None
     if isinstance(last, ast.Expr):
@@ -73,12 +84,13 @@ def _keep_result(body):
             _keep_result(block)
 
 
-def _end_at_returns(body):
+def _end_at_returns(body: list[ast.stmt]) -> bool:
     """Turns each top-level `return` into a `break` out of every loop, the last of which holds the script.
 
     An exception would be simpler, but `except:` would catch it, and `with` would take it for a failure.
     """
-    found, changed = False, []
+    found = False
+    changed: list[ast.stmt] = []
     for statement in body:
         if isinstance(statement, ast.Return):
             found = True
@@ -94,7 +106,7 @@ def _end_at_returns(body):
     return found
 
 
-def _refuse_unawaited_calls(tree, source, file, scope):
+def _refuse_unawaited_calls(tree: ast.Module, source: str, file: str, scope: dict[str, Any]) -> None:
     """A statement that only calls a tool does nothing, so the script is refused before it half runs."""
     pending = list(reversed(tree.body))
     while pending:
@@ -107,7 +119,7 @@ def _refuse_unawaited_calls(tree, source, file, scope):
             raise SyntaxError(message, (file, call.lineno, call.col_offset + 1, line))
 
 
-def _is_tool(function, tree, scope):
+def _is_tool(function: ast.expr, tree: ast.Module, scope: dict[str, Any]) -> bool:
     match function:
         case ast.Attribute(value=ast.Name(id="tools" as name)) if calls.is_tool(function.attr):
             pass
@@ -118,7 +130,7 @@ def _is_tool(function, tree, scope):
     return name not in scope and not any(_binds(node, name) for node in ast.walk(tree))
 
 
-def _binds(node, name):
+def _binds(node: ast.AST, name: str) -> bool:
     if isinstance(node, ast.Name):
         return node.id == name and isinstance(node.ctx, ast.Store)
     if isinstance(node, ast.alias) and node.name == "*":
@@ -126,21 +138,21 @@ def _binds(node, name):
     return name in (getattr(node, "name", None), getattr(node, "asname", None), getattr(node, "arg", None))
 
 
-def _blocks(statement):
+def _blocks(statement: ast.stmt) -> list[list[ast.stmt]]:
     """The lists of statements directly inside a statement."""
     clauses = [*getattr(statement, "handlers", ()), *getattr(statement, "cases", ())]
     own = [getattr(statement, field, None) for field in ("body", "orelse", "finalbody")]
     return [block for block in own if block] + [clause.body for clause in clauses]
 
 
-def _assignment(statement, name, value):
+def _assignment(statement: ast.stmt, name: str, value: ast.expr) -> ast.stmt:
     if not hasattr(value, "lineno"):
         ast.copy_location(value, statement)
     target = ast.copy_location(ast.Name(name, ast.Store()), statement)
     return ast.copy_location(ast.Assign([target], value), statement)
 
 
-def _at(statement, new):
+def _at(statement: ast.stmt, new: ast.stmt) -> ast.stmt:
     """Gives a new statement, and the new nodes directly inside it, the place of an old one."""
     for node in (new, *ast.iter_child_nodes(new)):
         if not hasattr(node, "lineno"):

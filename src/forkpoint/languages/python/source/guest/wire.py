@@ -13,31 +13,37 @@ import pathlib
 import uuid
 from collections import deque
 from collections.abc import Mapping, MappingView, Set
+from typing import Any
 
 MAX_CHARS = 32 * 2**20
 _MAX_DEPTH = 200
 _SAFE_INTEGER = 2**53 - 1
 _MAX_INTEGER = 10**4000
 _TAG = "$fp"
+_TAGS = {
+    decimal.Decimal: "decimal",
+    datetime.date: "date",
+    datetime.datetime: "date-time",
+    datetime.time: "time",
+    datetime.timedelta: "seconds",
+    uuid.UUID: "uuid",
+}
 
 quote = json.encoder.encode_basestring_ascii
-_encode = json.encoder.c_make_encoder(None, None, quote, None, ":", ",", False, False, False)
-_scan = json.JSONDecoder().scan_once
+_encode = vars(json.encoder)["c_make_encoder"](None, None, quote, None, ":", ",", False, False, False)
+scan = vars(json.JSONDecoder())["scan_once"]
+"""From a text and a position, to the value there and its end."""
 
 
-def dump(data):
+def dump(data: object) -> str:
     return "".join(_encode(data, 0))
-
-
-def load(text):
-    return _scan(text, 0)[0]
 
 
 class _Refusal(Exception):
     path = ""
 
 
-def encode(value, root, max_chars=MAX_CHARS):
+def encode(value: object, root: str, max_chars: int = MAX_CHARS) -> str:
     """Raises TypeError, with a path that begins with `root`."""
     global _room
     _room = max_chars
@@ -50,23 +56,49 @@ def encode(value, root, max_chars=MAX_CHARS):
     return text
 
 
-def encode_arguments(arguments):
-    """Most are a few numbers and short texts, which need no walk."""
-    for value in arguments.values():
+def encode_result(value: object, max_chars: int) -> str:
+    """A script's result has no annotation to say what was a `Decimal` or a date, so those are tagged."""
+    global _tags_types
+    _tags_types = True
+    try:
+        return encode(value, "result", min(max_chars, MAX_CHARS))
+    finally:
+        _tags_types = False
+
+
+def encode_arguments(arguments: dict[str, Any]) -> str:
+    for name in arguments:
+        if len(_keys) < _MAX_KEYS and name != _TAG and len(name) < 100 and not name.endswith("_"):
+            _keys[name] = f"{quote(name)}:"
+    return encode(arguments, "args")
+
+
+def encode_simple(arguments: dict[str, Any]) -> str | None:
+    """The same text, sooner, for a few numbers and short texts under names that were used before."""
+    text = "{"
+    for name, value in arguments.items():
         kind = type(value)
-        if not (kind is int and -_SAFE_INTEGER <= value <= _SAFE_INTEGER) and not (
-            kind is str and len(value) < 1000
-        ):
-            return encode(arguments, "args")
-    return encode(arguments, "args") if _TAG in arguments else "".join(_encode(arguments, 0))
+        if name not in _keys:
+            return None
+        if kind is int and -_SMALL_INTEGER < value < _SMALL_INTEGER:
+            text = f"{text}{_keys[name]}{value},"
+        elif kind is str and len(value) < 1000:
+            text = f"{text}{_keys[name]}{quote(value)},"
+        else:
+            return None
+    return text[:-1] + "}" if arguments else "{}"
 
 
+_keys: dict[str, str] = {}
+_MAX_KEYS = 200
+_SMALL_INTEGER = 2**30 - 1
+_tags_types = False
 _TOO_LARGE = f"it is larger than the limit of {MAX_CHARS:,} characters of JSON"
 _room = 0
 """What is left by a lower bound on the text, so that a shared graph cannot unfold for ever."""
 
 
-def _plain(value, depth):
+def _plain(value: Any, depth: int) -> Any:
     global _room
     kind = type(value)
     if kind is str:
@@ -95,11 +127,14 @@ def _plain(value, depth):
         _room -= len(value)
         return {_TAG: "bytes", "v": base64.b64encode(value).decode()}
     simpler = _simpler(value)
+    if _tags_types and kind in _TAGS:
+        _room -= 20
+        return {_TAG: _TAGS[kind], "v": simpler}
     return _plain(simpler, depth + (type(simpler) not in (dict, list)))
 
 
-def _array(items, depth):
-    result = []
+def _array(items: list[Any], depth: int) -> list[Any]:
+    result: list[Any] = []
     try:
         for item in items:
             result.append(_plain(item, depth))
@@ -109,7 +144,7 @@ def _array(items, depth):
     return result
 
 
-def _object(fields, depth):
+def _object(fields: dict[Any, Any], depth: int) -> dict[str, Any]:
     result = {}
     for key, item in fields.items():
         try:
@@ -122,7 +157,7 @@ def _object(fields, depth):
     return {_TAG: "object", "v": list(result.items())} if _TAG in result else result
 
 
-def _key_text(key):
+def _key_text(key: object) -> str:
     simple = key if key is None or type(key) in (int, float, bool) else _simpler(key)
     if isinstance(simple, str):
         return simple
@@ -131,7 +166,7 @@ def _key_text(key):
     raise _Refusal(f"a {type(key).__name__} cannot be a key")
 
 
-def _simpler(value):
+def _simpler(value: Any) -> Any:
     """One step towards a plain value."""
     if isinstance(value, enum.Enum):
         return value.value
@@ -148,7 +183,7 @@ def _simpler(value):
     if isinstance(value, Mapping):
         return dict(value)
     if isinstance(value, list | tuple | range | Set | deque | MappingView):
-        return list(value)
+        return list(value)  # type: ignore[arg-type]
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
         return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
     if inspect.isawaitable(value):
@@ -158,17 +193,21 @@ def _simpler(value):
     )
 
 
-_UNTAG = {"int": int, "float": float, "bytes": base64.b64decode, "object": dict}
-_scan_tagged = json.JSONDecoder(
-    object_hook=lambda fields: _UNTAG[fields[_TAG]](fields["v"]) if _TAG in fields else fields
-).scan_once
+_UNTAG: dict[str, Any] = {"int": int, "float": float, "bytes": base64.b64decode, "object": dict}
 
 
-def decode(text):
+def _untag(fields: dict[str, Any]) -> Any:
+    return _UNTAG[fields[_TAG]](fields["v"]) if _TAG in fields else fields
+
+
+_scan_tagged = vars(json.JSONDecoder(object_hook=_untag))["scan_once"]
+
+
+def decode(text: str) -> Any:
     return _scan_tagged(text, 0)[0]
 
 
-_FORMATS = {
+_FORMATS: dict[str, tuple[Any, Any]] = {
     "decimal": (str, decimal.Decimal),
     "date": (str, datetime.date.fromisoformat),
     "date-time": (str, datetime.datetime.fromisoformat),
@@ -178,7 +217,7 @@ _FORMATS = {
 }
 
 
-def revive(value, shapes, index=0):
+def revive(value: Any, shapes: list[dict[str, Any]], index: int = 0) -> Any:
     """Gives a result the types that its tool declares. `python/shapes.py` says what a shape is.
 
     A value that does not fit its shape stays as it is.
