@@ -19,6 +19,7 @@ TITLES = {
     "effects": "Previews and repairs",
     "agent": "Through an agent",
     "branches": "Branches and pauses",
+    "python": "Python",
     "agent_fork": "Forking an agent",
     "temporal": "Temporal",
     "sandbox": "The Linux sandbox",

@@ -37,7 +37,7 @@ async def echo(n: int) -> int:
 def ours(code, **options):
     async def run():
         async with Interpreter(tools=[echo], **options) as js:
-            await js.run("await tools.echo({n: 0})")
+            await js.run('await tools.echo({"n": 0})')
             start = time.perf_counter()
             assert (await js.run(code)).value == TOTAL
             return time.perf_counter() - start

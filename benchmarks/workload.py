@@ -4,6 +4,7 @@ from forkpoint import Limits
 
 LIMITS = Limits(compute_seconds=0.2, memory_bytes=32 * 2**20, concurrency=4)
 SETUP = "let sum = 0; const seen = []; const add = n => (sum = (sum * 31 + n) % 1000003); 0"
+SUMMARY = "[sum, seen.length]"
 
 
 def script(random, tag, *, gate=None):
@@ -14,7 +15,7 @@ def script(random, tag, *, gate=None):
         lines.insert(random.randint(0, len(lines)), line)
     # A few scripts fail: by an exception, which keeps their state, or by a limit, which does not.
     ending = random.choices(
-        ["[sum, seen.length]", "throw new Error(`at ${sum}`)", "(function f() { f() })()", "for (;;) {}"],
+        [SUMMARY, "throw new Error(`at ${sum}`)", "(function f() { f() })()", "for (;;) {}"],
         weights=[16, 2, 2, 1],
     )
     return "\n".join([*lines, *ending])

@@ -6,7 +6,7 @@ python -m benchmarks.soak --kills 60 agent-postgres
 import argparse
 import asyncio
 
-PARTS = ("interpreter", "agent-sqlite", "agent-postgres", "leaks")
+PARTS = ("interpreter", "python", "agent-sqlite", "agent-postgres", "leaks")
 
 
 def main():
@@ -26,10 +26,11 @@ def main():
         if part == "leaks":
             _look_for_leaks(options.scripts)
             continue
-        if part == "interpreter":
+        if part in ("interpreter", "python"):
             from benchmarks.soak import interpreter
 
-            counts = interpreter.soak(options.kills, options.seed)
+            language = "python" if part == "python" else "javascript"
+            counts = interpreter.soak(options.kills, options.seed, language)
         else:
             from benchmarks.soak import agents
 

@@ -10,42 +10,44 @@ import tempfile
 from collections import Counter
 from pathlib import Path
 
-from benchmarks import workload
+from benchmarks import python_workload, workload
 from forkpoint import ConflictError, Interpreter, NotFoundError, current_call, tool
 from forkpoint.driver.ledger import Ledger
-from forkpoint.driver.world import load_runtime
+from forkpoint.driver.world import warm
 from forkpoint.store import open_store
 
+WORKLOADS = {"javascript": workload, "python": python_workload}
 STEPS_PER_ROUND = 40
 MAX_KILLS_PER_ROUND = 150
 
 
-def plan(seed):
+def plan(seed, scripts):
     """Steps that can each be done again after a crash."""
     dice = random.Random(seed)
-    steps, runs = [("script", "r0", workload.SETUP)], ["r0"]
+    steps, runs = [("script", "r0", scripts.SETUP)], ["r0"]
     while len(steps) < STEPS_PER_ROUND:
         run, tag = dice.choice(runs), f"s{len(steps)}"
         kind = dice.choices(["script", "fork", "delete", "lose"], weights=[6, 2, 1, 1])[0]
         if kind == "script":
-            steps.append(("script", run, workload.script(dice, tag)))
+            steps.append(("script", run, scripts.script(dice, tag)))
         elif kind == "fork":
             runs.append(f"r{len(steps)}")
-            steps += [("pause", run, workload.script(dice, tag, gate=True)), ("fork", run, runs[-1])]
+            steps += [("pause", run, scripts.script(dice, tag, gate=True)), ("fork", run, runs[-1])]
             steps += [("approve", run, None), ("reject", runs[-1], None)]
         elif kind == "delete" and len(runs) > 1:
             runs.remove(run)
             steps.append(("delete", run, None))
         else:
             steps.append(("lose snapshots", run, None))
-    return [*steps, *(("script", run, "[sum, seen.length]") for run in runs)]
+    return [*steps, *(("script", run, scripts.SUMMARY) for run in runs)]
 
 
 class Round:
     """One plan in one folder: the store, a log of the tools' executions, and a log of the steps' results."""
 
-    def __init__(self, folder, seed):
-        self.steps, self.store = plan(seed), Path(folder, "runs.db")
+    def __init__(self, folder, seed, language):
+        self.steps, self.store = plan(seed, WORKLOADS[language]), Path(folder, "runs.db")
+        self._options = {"store": self.store, "limits": workload.LIMITS, "language": language}
         self._logs = {name: Path(folder, name) for name in ("executions", "results")}
 
     def read(self, log):
@@ -72,7 +74,7 @@ class Round:
             with contextlib.closing(sqlite3.connect(self.store)) as database, database:
                 database.execute("DELETE FROM snapshots WHERE key % 3 = ?", (index % 3,))
             return None
-        async with Interpreter(run, store=self.store, tools=self._tools(run), limits=workload.LIMITS) as js:
+        async with Interpreter(run, tools=self._tools(run), **self._options) as js:
             if kind == "fork":
                 with contextlib.suppress(ConflictError):  # it was made before the kill
                     await (await js.fork(argument)).close()
@@ -127,11 +129,12 @@ def run_until_killed(round, seconds):
     return process.exitcode != 0
 
 
-def soak_round(seed, kills, counts):
+def soak_round(seed, kills, counts, language):
     dice = random.Random(seed)
     with tempfile.TemporaryDirectory() as calm_folder, tempfile.TemporaryDirectory() as rough_folder:
-        calm, rough = Round(calm_folder, seed), Round(rough_folder, seed)
+        calm, rough = Round(calm_folder, seed, language), Round(rough_folder, seed, language)
         assert not run_until_killed(calm, 300)
+        assert calm.read("results")[-1][0] == "done", f"seed {seed}: the workload itself is broken"
         cut_off = Counter()
         for _ in range(min(kills, MAX_KILLS_PER_ROUND)):
             if not run_until_killed(rough, dice.uniform(0.005, dice.choice([0.05, 0.1, 0.3]))):
@@ -155,22 +158,23 @@ def soak_round(seed, kills, counts):
         )
 
 
-def soak(kills, seed=0):
-    asyncio.run(_warm_up())  # so that each child process starts work at once
+def soak(kills, seed=0, language="javascript"):
+    asyncio.run(_warm_up(language))  # so that each child process starts work at once
     counts = Counter()
     for round_seed in range(seed, seed + kills):
         if counts["kills"] < kills:
-            soak_round(round_seed, kills - counts["kills"], counts)
+            soak_round(round_seed, kills - counts["kills"], counts, language)
     return counts
 
 
-async def _warm_up():
-    load_runtime()
+async def _warm_up(language):
+    warm(language)
     with tempfile.TemporaryDirectory() as folder:
         for _ in range(2):
-            async with Interpreter("warm", store=Path(folder, "runs.db"), tools=[_echo]) as js:
-                await js.run("await tools._echo({n: 1})")
+            store = Path(folder, "runs.db")
+            async with Interpreter("warm", store=store, tools=[echo], language=language) as js:
+                await js.run('await tools.echo({"n": 1})')
 
 
-async def _echo(n: int) -> int:
+async def echo(n: int) -> int:
     return n
