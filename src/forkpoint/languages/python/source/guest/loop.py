@@ -45,9 +45,10 @@ class Loop(asyncio.BaseEventLoop):
         return _monotonic()
 
     def call_soon(self, callback: Callable[[*_Ts], object], *args: *_Ts, context: Any = None) -> Any:
-        if context is not None and len(args) == 1 and type(args[0]) is _Future:
+        given: tuple[object, ...] = args
+        if context is not None and len(given) == 1 and type(given[0]) is _Future:
             # A future has ended, as for each result of a tool. It has no use for a handle, which is costly.
-            ready.append((context, callback, args[0]))
+            ready.append((context, callback, given[0]))
             return _NO_HANDLE
         handle = asyncio.Handle(callback, args, self, context)
         _make_ready(handle)
