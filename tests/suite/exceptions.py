@@ -73,7 +73,6 @@ EFFECTS = ("repair", "plan", "record", "stage", "revert")
 NOT_YET = {
     "agent_*": ["revert"],
     "agent_?*": ["stage"],
-    "mcp": EFFECTS,
 }
 
 
