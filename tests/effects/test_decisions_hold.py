@@ -2,6 +2,10 @@
 
 import asyncio
 
+import pytest
+
+from forkpoint import NotFoundError, Plan
+
 LEFT_OUT = """
     await tools.refund({order: 1})
     await tools.refund({order: (await tools.orders()).length})
@@ -68,3 +72,24 @@ async def test_a_plan_shows_what_an_overdue_timer_does(js, shop):
     await asyncio.sleep(0.005)
     assert (await js.resume(approve=plan)).status == "done"
     assert [call.args["order"] for call in plan.calls] == [order for order, _ in shop.refunds] == [1, 2]
+
+
+async def test_leaving_out_a_line_whose_arguments_have_changed_is_refused(js, shop):
+    await js.run("await tools.refund({order: 1}); await tools.refund({order: (await tools.orders()).length})")
+    _, line = (await js.preview()).calls
+    shop.orders_left += 1
+    with pytest.raises(NotFoundError, match="the same with other arguments"):
+        await js.preview(reject=[line.id])
+
+
+@pytest.mark.parametrize("verb", ["reject", "edit"])
+async def test_an_amendment_holds_when_the_preview_does_not_get_to_its_line(js, shop, verb):
+    await js.run(
+        "await tools.refund({order: 1}); if ((await tools.orders()).length) await tools.mail({to: 7})"
+    )
+    _, line = (await js.preview()).calls
+    shop.orders_left = 0
+    plan = await js.preview(**{verb: {line.id: {"to": 8} if verb == "edit" else "no"}})
+    shop.orders_left = 1
+    result = await js.resume(approve=Plan.load(plan.dump()))
+    assert (result.status, shop.mails) == ("error" if verb == "reject" else "paused", [])

@@ -13,7 +13,7 @@ from forkpoint.driver.ledger import Ledger
 from forkpoint.driver.matching import key_of
 from forkpoint.driver.results import Result
 from forkpoint.driver.timeline import CallRecord
-from forkpoint.errors import ConflictError, UsageError
+from forkpoint.errors import ConflictError, NotFoundError, UsageError
 from forkpoint.journal import STAND_IN, Grant, Line, Redo
 
 _VERSION = 1
@@ -67,6 +67,8 @@ class Terms(NamedTuple):
     code: str | None = None
     """The script that it previews, unless that has started already."""
     redo: Redo | None = None
+    unmet: tuple[Line, ...] = ()
+    """For calls that were left out or edited, and that the preview did not get to. The real run may."""
 
 
 class Plan:
@@ -165,7 +167,7 @@ def grant_of(plan: Plan, ledger: Ledger, by: str | None) -> Grant:
         )
     ledger.require_not_taken()
     steps = [step for step in terms.steps if step.verb != "approve" or STAND_IN not in step.args]
-    return Grant(lines_of(steps, standing_lines(ledger, terms)), by, terms.clock)
+    return Grant([*lines_of(steps, standing_lines(ledger, terms)), *terms.unmet], by, terms.clock)
 
 
 def standing_lines(ledger: Ledger, terms: Terms) -> list[Line]:
@@ -184,6 +186,26 @@ def lines_of(steps: Sequence[Step], standing: Iterable[Line]) -> list[Line]:
             met[key := key_of(line.tool, line.args)] -= 1
             lines += [line] * (met[key] < 0)
     return lines
+
+
+def with_unmet(plan: Plan, amended: Sequence[Step], wanted: Container[str]) -> Plan:
+    """A plan that keeps to the `wanted` ones of the steps that it was previewed with, even if it lacks them.
+
+    Raises NotFoundError if one of them may be in it with other arguments.
+    """
+    known, met = {step.id for step in amended}, {step.id for step in plan._terms.steps}
+    unmet = [step for step in amended if step.id in wanted and step.id not in met]
+    new = {step.tool for step in plan._terms.steps if step.id not in known}
+    if changed := next((step for step in unmet if step.tool in new), None):
+        raise NotFoundError(
+            f"The script no longer makes the call {changed.id} to {changed.tool}, but it makes a new one to "
+            "that tool, which may be the same with other arguments. What it reads may have changed. Preview "
+            "it again and use the ids in that plan, or decide on its calls one by one."
+        )
+    lines = [
+        _line_of(step) if step.verb == "reject" else Line(step.tool, step.asked_args, "ask") for step in unmet
+    ]
+    return Plan(plan._terms._replace(unmet=tuple(lines)), plan.result)
 
 
 def _line_of(step: Step) -> Line:

@@ -27,6 +27,7 @@ from forkpoint.driver.plans import (
     standing_lines,
     steps_of,
     terms_of,
+    with_unmet,
 )
 from forkpoint.driver.replica import Replica, Trace
 from forkpoint.driver.run import Run
@@ -83,9 +84,8 @@ async def preview(
         known = None
     if known is None or not wanted.keys() <= {step.id for step in known.steps}:
         known = terms_of(await _rehearse(run, origin, terms, []))
-    return await _rehearse(
-        run, origin, terms, _amended(known.steps, wanted, standing_lines(ledger, terms), run)
-    )
+    amended = _amended(known.steps, wanted, standing_lines(ledger, terms), run)
+    return with_unmet(await _rehearse(run, origin, terms, amended), amended, wanted)
 
 
 def _require_previewable(ledger: Ledger, code: str | None, *, repairing: bool) -> None:
