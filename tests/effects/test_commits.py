@@ -32,7 +32,7 @@ async def test_a_parent_cannot_repair_a_script_that_a_branch_has_committed(js, s
     await js.run(code)
     winner, loser = [branch.interpreter for branch in await js.run_branches(effects="stage")]
     async with winner, loser:
-        await winner.commit()
+        assert "branch()" not in str(await winner.commit())
     told = str(await js.cancel())
     assert "has committed this script" in told and "repair" not in told
     with pytest.raises(ConflictError, match="has committed the rest"):

@@ -203,3 +203,13 @@ async def test_a_repair_with_no_call_to_match_sees_the_present_time(js):
     await asyncio.sleep(0.02)
     before = int(time.time() * 1000)
     assert (await js.repair("Date.now()")).value >= before
+
+
+async def test_a_script_that_paused_under_a_release_without_repairs_can_be_repaired(js, shop):
+    code = "await tools.mail({to: 1, text: crypto.randomUUID()}); await tools.refund({order: 1})"
+    [call] = (await js.run(code + "; null.x")).pending
+    ledger = await (await js._open()).ledger()
+    ledger.latest, ledger.script_uid, ledger.starts = None, "", ()  # as that release's snapshots are read
+    await js.resume(approve=[call.id])
+    assert (await js.repair(code)).status == "done"
+    assert (len(shop.mails), len(shop.refunds)) == (1, 1)

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from forkpoint.driver.ledger import Ledger
-from forkpoint.journal import End, Stopped
+from forkpoint.journal import BRANCH_TOOL, End, Stopped
 from forkpoint.languages.protocol import Reply
 
 
@@ -19,7 +19,7 @@ def ending(time: int, ledger: Ledger, reply: Reply, stdout: str, wording: Wordin
     """With `ran`, the notes count the calls that ran, if the script did not go as it was written."""
     script = ledger.script
     assert script is not None
-    reads = ledger.surface.reads if ledger.surface else ()
+    reads = (BRANCH_TOOL, *(ledger.surface.reads if ledger.surface else ()))
     again = script.redo is not None and script.redo.kind in ("repair", "commit")
     is_plain = not (again or reply.failure or ledger.tally.any)
     told = []

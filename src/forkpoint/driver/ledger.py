@@ -272,6 +272,10 @@ class Ledger:
 
     def _apply_end(self, entry: End) -> None:
         self.halted = bool(self.to_commit) and self.halts_at(entry.failure)
+        if self.latest is None and self.script and self.script.redo is None:
+            # The script began before a snapshot from a release that did not keep this.
+            seed = f"{self.span.uid}:{self.script_position}"
+            self.latest = Redo("repair", self.heap, seed, self.script.time)
         if self.latest and (self.is_reverting or self.ran or self.tally.any):
             self.latest = self.latest._replace(record=(*self.latest.record, self.span))
         if not self.is_reverting:
