@@ -121,7 +121,10 @@ class Execution:
             # It replays what that one computed, and so needs as long.
             workflow_task_timeout=config.default_workflow_task_timeout if config else None,
         )
-        request.workflow_type.name, request.task_queue.name = self._kind or "", queue or task_queue()
+        request.workflow_type.name, request.task_queue.name = (
+            self._kind or names.JOB_WORKFLOW,
+            queue or task_queue(),
+        )
         request.input.payloads.extend(await self._converter.encode(args))
         for key, value in (memo | {names.PREVIOUS_MEMO: previous} if previous else memo).items():
             request.memo.fields[key].CopyFrom((await self._converter.encode([value]))[0])
