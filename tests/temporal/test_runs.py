@@ -102,6 +102,7 @@ async def test_staged_branches_commit_once_and_never_without_their_parent(site, 
         run = await runs.find_or_create(name)
         await run.script("await tools.refund({order: await branch([1, 2])})", "offers")
         first, second = [await runs.find(end.name) for end in await run.branches(stage=True)]
+        assert await first.is_staged() and not await run.is_staged()
         assert (await second.commit(approve=await second.plan())).value == "refunded 2"
         for refused, words in (
             (first.commit(), "only one"),

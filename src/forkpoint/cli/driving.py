@@ -59,7 +59,7 @@ class _Job:
                     await self._follow_up(run, self.progress, branches)
 
     async def _follow_up(self, run: Handle, result: Result, branches: Effects | None) -> None:
-        self.staged = isinstance(run, ScriptRun) and await run.is_staged()
+        self.staged = await run.is_staged()
         if branches and any(call.reason == "branch" for call in result.pending):
             self.branches = await run.branches(stage=branches == "stage") or []
             self.staged |= branches == "stage"

@@ -119,6 +119,10 @@ class Handle(abc.ABC):
                 return registry.language_of(runtime)
         return None
 
+    async def is_staged(self) -> bool:
+        """Whether it is a branch that only plans its effects, until it is committed."""
+        return False
+
     async def history(self) -> list[Moment]:
         return list(moments(await self.read(0)))
 

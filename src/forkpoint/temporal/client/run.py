@@ -107,6 +107,10 @@ class RemoteRun(Handle):
         runtime = (await self._latest.journal()).ledger.runtime
         return registry.language_of(runtime) if runtime else None
 
+    async def is_staged(self) -> bool:
+        is_branch = names.PARENT_MEMO in await (await self._latest.describe()).memo()  # needs no worker
+        return is_branch and (await self._latest.journal()).ledger.stage is not None
+
     async def has_ended(self, script_id: str) -> bool:
         found = await self._latest.find()
         return found is not None and script_id in (await self._latest.input()).get("earlier", ())
