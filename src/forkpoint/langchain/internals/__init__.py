@@ -6,7 +6,7 @@ this was written against. Where something is not as expected the set-up is refus
 guarded tool run unapproved.
 
 `task`, `loops` and `checkpointer` reach into a graph that is running, `guards` into an agent's middleware,
-and `layout` into what is stored. `hooks` and `memory` wrap LangGraph's own code, for sub-agents' sake.
+and `layout` into what is stored. `hooks`, `memory` and `steps` wrap LangGraph's own code.
 """
 
 from forkpoint.langchain.internals.layout import interrupt_id, task_id

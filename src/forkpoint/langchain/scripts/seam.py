@@ -24,8 +24,9 @@ from langgraph.prebuilt import ToolNode
 from forkpoint.driver.world import current_world
 from forkpoint.errors import BusyError, StoreError, UsageError
 from forkpoint.langchain.blocking import block_on
-from forkpoint.langchain.internals import GraphTask, guards, hooks, memory
+from forkpoint.langchain.internals import GraphTask, guards, hooks, memory, steps
 from forkpoint.langchain.internals.hooks import Halt, NodeCall
+from forkpoint.langchain.journal.succession import Claims
 from forkpoint.langchain.scripts import pauses, reviews, scope
 from forkpoint.langchain.scripts.calls import describe, is_approved
 from forkpoint.langchain.scripts.effect_classes import classified, is_task_tool
@@ -51,6 +52,7 @@ def install() -> None:
     hooks.let_approved_calls_pass(is_approved)
     hooks.notice_ctrl_c()
     memory.follow_timelines()
+    steps.gate_resumed_agents(_needs_claims, Claims)
 
 
 @dataclass
@@ -74,6 +76,11 @@ def _about(node: ToolNode) -> _Node:
         claims = (getattr(each, "claim", None) for each in chain)
         known = _nodes[node] = _Node(chain, next((each for each in claims if isinstance(each, Claim)), None))
     return known
+
+
+def _needs_claims(node: ToolNode) -> bool:
+    """A sub-agent's steps are under the lease of its call, and a workflow is its thread's only worker."""
+    return bool(_about(node).claim) and scope.current.get() is None and not current_world().deterministic
 
 
 def _in_our_agent() -> bool:
