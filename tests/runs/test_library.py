@@ -2,12 +2,14 @@
 
 import asyncio
 import contextlib
+from pathlib import Path
 
 import pytest
 
 from forkpoint import BusyError, ConflictError, Interpreter, NotFoundError, Runs, UsageError, tool
 from forkpoint.store import open_store
 from forkpoint.store.sql import rows
+from forkpoint.store.sqlite.connection import Connection
 
 
 class Shop:
@@ -140,3 +142,17 @@ async def test_a_listing_reads_entries_in_proportion_to_its_length(tmp_path, mon
         return len(read)
 
     assert await entries_read(50) < 12 * await entries_read(5)
+
+
+async def test_deleting_runs_one_by_one_rewrites_the_file_once_and_leaves_no_trace(shop, monkeypatch):
+    rewrites, rewrite = [], Connection.rewrite
+    monkeypatch.setattr(Connection, "rewrite", lambda connection: rewrites.append(rewrite(connection)))
+    for name in "abc":
+        await shop.leave(name, "'SECRET'")
+    async with Runs(shop.store) as runs:
+        for name in "abc":
+            await runs.delete(name)
+    async with Runs(shop.store) as runs:
+        assert await runs.list() == []
+    files = Path(shop.store).parent.glob(f"{Path(shop.store).name}*")
+    assert len(rewrites) == 1 and not any(b"SECRET" in each.read_bytes() for each in files)

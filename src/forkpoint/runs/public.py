@@ -27,6 +27,7 @@ class Runs:
             raise UsageError("Runs needs a store. A run in memory is reached by its Interpreter.")
         self._location, self._fsync = store, fsync
         self._open: StoredRuns | None = None
+        self._has_deleted = False
 
     async def __aenter__(self) -> Self:
         if self._open:
@@ -36,7 +37,12 @@ class Runs:
 
     async def __aexit__(self, *_: object) -> None:
         runs, self._open = self._runs, None
-        await runs.close()
+        try:
+            if self._has_deleted:  # once for all deletions, since it takes as long as copying the store
+                self._has_deleted = False
+                await runs.scrub()
+        finally:
+            await runs.close()
 
     async def list(self, *, status: str | None = None) -> builtins.list[RunRecord]:
         """Every run, or those with one status, oldest first."""
@@ -79,7 +85,8 @@ class Runs:
     async def delete(self, name: str, *, branches: bool = False) -> builtins.list[str]:
         """Deletes a run, and with `branches` all that descend from it. Returns their names.
 
-        If one of them is running, none is deleted.
+        If one of them is running, none is deleted. The last traces of them leave an SQLite store's files
+        when the `async with` block ends.
         """
         run = await self._runs.find(name)
         doomed = {name: None}
@@ -87,7 +94,7 @@ class Runs:
             if relative.parent in doomed:
                 doomed[relative.name] = None
         await (self._runs.agents if run.kind == "agent" else self._runs.scripts).delete(*doomed)
-        await self._runs.scrub()
+        self._has_deleted = True
         return [*doomed]
 
     @property
