@@ -1,6 +1,8 @@
 """Calls that a model makes itself, the agent's or a sub-agent's, keep the guarantees of a script's."""
 
 import asyncio
+import subprocess
+import sys
 import threading
 
 import psycopg
@@ -306,3 +308,19 @@ async def test_an_agent_without_our_middleware_is_left_alone(worker):
     with pytest.raises(UsageError, match="current_call"):
         await worker.answer(agent, {"decisions": [APPROVE]})
     assert list(worker.saver.storage["main"]) == [""]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="Only there can a lock belong to a descriptor.")
+@pytest.mark.parametrize("durable_worker", ["sqlite-invoke", "sqlite-ainvoke"], indirect=True)
+async def test_a_plain_call_that_reads_the_savers_files_costs_it_no_commit(durable_worker, tmp_path):
+    count = "import sqlite3, sys; c = sqlite3.connect(sys.argv[1]); print(*c.execute(sys.argv[2])); c.close()"
+
+    def seen_elsewhere():
+        command = [sys.executable, "-c", count, durable_worker.address, "SELECT count(*) FROM checkpoints"]
+        return subprocess.check_output(command)
+
+    agent = shop(durable_worker.saver, lambda *_: [each.read_bytes() for each in tmp_path.iterdir()])
+    await durable_worker.send(agent, plan(pay(1)))
+    before = seen_elsewhere()  # if it took itself to be alone, it has deleted the log
+    await durable_worker.send(agent, "hello")
+    assert seen_elsewhere() != before

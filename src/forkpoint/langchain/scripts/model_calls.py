@@ -64,12 +64,15 @@ class ModelCall(attempts.Calls):
         modes = {guard.interrupt_mode for guard, rule in rules if guards.asks_about(guard, rule, request)}
         self._was_approved = "batched" in modes
         """A guard asked after the model's reply, so the call would not be here without an approval."""
+        # LangChain would drop a name that the tool does not have, such as `dryRun` for `dry_run`.
+        is_strict = rules or tool.approval or tool.once or tool.timeout is not None
+        own_names = tool.own_names if is_strict else lambda args: args
         self._tool = dataclasses.replace(
             tool,
             invoke=self._invoke,
             # LangChain checks the arguments itself, but only after a person has been asked.
-            validate=tool.validate if tool.approval and not modes else lambda args: args,
-            own_names=tool.own_names if tool.approval and not modes else lambda args: args,
+            validate=tool.validate if tool.approval and not modes else own_names,
+            own_names=own_names,
             # A guard that asks at the call does so in place of the driver.
             approval=self._was_approved or (not modes and tool.approval),
         )

@@ -21,6 +21,8 @@ from forkpoint.errors import ConflictError, UsageError
 from forkpoint.journal import Entry
 from forkpoint.langchain.internals import GraphTask, guards, hooks
 from forkpoint.langchain.scripts.attempts import Calls, Waiting
+from forkpoint.langchain.scripts.exposed import Exposed
+from forkpoint.tools.tool import BadArguments
 
 _UNCERTAIN = (
     "This call was running when its process stopped, and may have taken effect. Find out, then answer "
@@ -116,7 +118,7 @@ def fit_to_guard(question: Any, answer: Any) -> Any:
     """Either form of answer, in the form that a guard takes. Raises UsageError for one that does not fit."""
     match question:
         case {"type": "tool_approval", "name": tool}:
-            return _read(answer, tool, "approval", None).as_answer(tool)
+            return _with_own_names(_read(answer, tool, "approval", None), tool).as_answer(tool)
         case {"review_configs": list(reviews)}:
             given = answer.get("decisions", [answer]) if isinstance(answer, dict) else [answer]
             if not isinstance(given, list | tuple) or len(given) != len(reviews):
@@ -273,7 +275,19 @@ def _fit_to_review(review: dict[str, Any], answer: Any) -> Any:
         raise UsageError(f"The new arguments of {tool} must be a mapping, not {decision.value!r:.80}.")
     if tool != review["action_name"] and tool not in (tools := GraphTask(get_config(), sync=False).tools):
         raise UsageError(f"The edit names the tool {tool!r:.80}. The agent has: {', '.join(tools):.300}.")
-    return answer | decision.as_answer(tool)
+    return answer | _with_own_names(decision, tool).as_answer(tool)
+
+
+def _with_own_names(decision: Decision, tool: str) -> Decision:
+    """For an edit that a guard will apply. LangChain would drop a name that the tool does not have."""
+    if decision.verb != "edit" or not isinstance(decision.value, dict):
+        return decision
+    if (own := GraphTask(get_config(), sync=False).tools.get(tool)) is None:
+        return decision
+    try:
+        return Decision("edit", Exposed(own).described.own_names(decision.value))
+    except BadArguments as error:
+        raise UsageError(f"The new arguments of {tool} do not fit: {error}.") from None
 
 
 def _edited_tool(answer: Any, tool: str) -> str:

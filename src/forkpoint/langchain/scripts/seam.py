@@ -26,6 +26,7 @@ from forkpoint.errors import BusyError, StoreError, UsageError
 from forkpoint.langchain.blocking import block_on
 from forkpoint.langchain.internals import GraphTask, guards, hooks, memory, steps
 from forkpoint.langchain.internals.hooks import Halt, NodeCall
+from forkpoint.langchain.journal import connections
 from forkpoint.langchain.journal.succession import Claims
 from forkpoint.langchain.scripts import pauses, reviews, scope
 from forkpoint.langchain.scripts.calls import describe, is_approved
@@ -109,7 +110,8 @@ def _serve(arrived: NodeCall) -> Any:
                 return arrived.proceed(arrived.call, arrived.runtime)
         if journalled := call.journalled():
             return block_on(journalled.run())
-        with call.keyed(block_on(call.key())) as inner:
+        key, protection = block_on(call.preparations())
+        with protection, call.keyed(key) as inner:
             output = arrived.proceed(arrived.call, arrived.runtime)
         if inner.memories and inner.memories.loops:
             call.task.send(block_on(inner.remembered(call.outer, resumed=True)))
@@ -125,7 +127,8 @@ async def _aserve(arrived: NodeCall) -> Any:
                 return await arrived.proceed(arrived.call, arrived.runtime)
         if journalled := call.journalled():
             return await journalled.run()
-        with call.keyed(await call.key()) as inner:
+        key, protection = await call.preparations()
+        with protection, call.keyed(key) as inner:
             output = await arrived.proceed(arrived.call, arrived.runtime)
         if inner.memories and inner.memories.loops:
             call.task.send(await inner.remembered(call.outer, resumed=True))
@@ -194,8 +197,13 @@ class _Call:
             return None
         return ModelCall(self._arrived, self.task, self.outer, tool, self._node.middleware)
 
-    async def key(self) -> str:
-        """For a call with no journal. Like a task's id, it lasts once the task's checkpoint is stored."""
+    async def preparations(self) -> tuple[str, contextlib.AbstractContextManager[None]]:
+        """For a call with no journal: its key, and a block in which it may read the checkpointer's files."""
+        key, checkpointer = await self._key(), self.task.checkpointer
+        return key, await connections.protection(checkpointer) if checkpointer else contextlib.nullcontext()
+
+    async def _key(self) -> str:
+        """Like a task's id, it lasts once the task's checkpoint is stored."""
         task, call = self.task, self._arrived.call
         if current_world().deterministic:  # where a task's id changes at each replay
             state = self._arrived.runtime.state
