@@ -269,6 +269,7 @@ async def test_a_stalled_owners_sub_agent_starts_no_further_call(monkeypatch):
     code = 'await task({description: "call stamp 1"})'
     stalled = asyncio.create_task(run(deep_agent(saver, ran, model=Stalling()), code))
     await thinking.wait()
+    monkeypatch.setenv("FORKPOINT_LEASE_SECONDS", "3600")  # the second worker's renewals fail too
     assert answer(await deep_agent(saver, ran).ainvoke(None, thread())) == "<result>1</result>"
     wake.set()
     with pytest.raises(BusyError, match="has taken over"):

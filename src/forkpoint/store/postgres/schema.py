@@ -25,7 +25,8 @@ CREATE TABLE snapshots (key bigint PRIMARY KEY, base bigint, blob bytea NOT NULL
 ALTER TABLE snapshots ALTER blob SET STORAGE EXTERNAL;  -- they are compressed already
 
 CREATE TABLE states (
-    run bigint PRIMARY KEY, family bigint NOT NULL, state text NOT NULL, changed bigint NOT NULL, due bigint);
+    run bigint PRIMARY KEY, family bigint NOT NULL, state text NOT NULL, changed bigint NOT NULL, due bigint,
+    reached bigint);
 CREATE INDEX ON states (family, run);
 CREATE INDEX ON states (state, run);
 CREATE INDEX ON states (changed);
@@ -88,7 +89,8 @@ BEGIN
         RETURN _again AND EXISTS (SELECT FROM entries WHERE key = _key AND body = _body);
     END IF;
     IF _state IS NOT NULL THEN
-        UPDATE states SET state = _state, due = _due, changed = _time WHERE run = _key >> 32;
+        UPDATE states SET state = _state, due = _due, changed = _time, reached = _key & 4294967295
+        WHERE run = _key >> 32;
     END IF;
     RETURN true;
 END $$;

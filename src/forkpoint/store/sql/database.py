@@ -32,10 +32,12 @@ class Change(NamedTuple):
     state: str
     due: int | None
     time: int
+    position: int
+    """Of the entry that brought the state about. A journal that ends before it has lost entries."""
     run: int
 
 
-CHANGE_STATE = "UPDATE states SET state = ?, due = ?, changed = ? WHERE run = ?"
+CHANGE_STATE = "UPDATE states SET state = ?, due = ?, changed = ?, reached = ? WHERE run = ?"
 
 
 class Database(Protocol):

@@ -80,13 +80,17 @@ class SqlJournal:
         return parse
 
     def _rows(self, query: Query, after: int, upto: int | None) -> list[tuple[int, int, bytes]]:
-        self.require_alive(query)
-        return self.lineage.select(query, "checksum, body", "entries", after, upto)
+        reached = self.require_alive(query)
+        found = self.lineage.select(query, "checksum, body", "entries", after, upto)
+        # Without its last entries a journal would look like that of a crash, and their calls would run again.
+        if upto is None and (last := found[-1][0] if found else after) < reached:
+            raise journal.damaged(last + 1, "its entry is missing")
+        return found
 
     async def append(self, position: int, entry: Entry) -> None:
         state = status.state_after(entry)
         unchanged = state is None or self._indexed == (position - 1, state)
-        change = None if unchanged or state is None else Change(*state, entry.time, self.id)
+        change = None if unchanged or state is None else Change(*state, entry.time, position, self.id)
         row = rows.row_of(self.id, position, entry)
         await self._database.append(row, change, self._owner, fsync=self.store.fsync)
         self._indexed = position, state
@@ -144,9 +148,12 @@ class SqlJournal:
             raise names.deleted(self.name)
         return found[0]
 
-    def require_alive(self, query: Query) -> None:
-        if not query("SELECT 1 FROM runs WHERE id = ? AND name IS NOT NULL", (self.id,)):
+    def require_alive(self, query: Query) -> int:
+        """Returns a position that the journal is known to have reached."""
+        sql = "SELECT reached FROM runs LEFT JOIN states ON run = id WHERE id = ? AND name IS NOT NULL"
+        if not (found := query(sql, (self.id,))):
             raise names.deleted(self.name)
+        return int(found[0][0] or 0)
 
 
 class SqlInbox:

@@ -6,6 +6,7 @@ The indexes only propose runs. What is said of each is read from its last entry,
 from collections import defaultdict
 from collections.abc import Sequence
 
+from forkpoint import journal
 from forkpoint.errors import StoreError
 from forkpoint.store import status
 from forkpoint.store.base import RunInfo
@@ -30,7 +31,7 @@ class Listing:
     def describe(self, query: Query, ids: Sequence[int]) -> list[RunInfo]:
         found = query(
             f"""SELECT r.id, r.name, r.parent, r.inherited, r.created, p.name, s.family, s.state, s.due,
-                       e.key, e.checksum, e.body
+                       s.reached, e.key, e.checksum, e.body
                 FROM runs r LEFT JOIN runs p ON p.id = r.parent LEFT JOIN states s ON s.run = r.id
                 LEFT JOIN entries e ON e.key = {HEAD}
                 WHERE r.id IN ({listed(ids)}) AND r.name IS NOT NULL ORDER BY r.id"""
@@ -39,12 +40,14 @@ class Listing:
         for run, key, value in query(f"SELECT run, key, value FROM labels WHERE run IN ({listed(ids)})"):
             labels[run][key] = value
         infos = []
-        for id, name, parent_id, at, created, parent, family, state, due, key, *stored in found:
+        for id, name, parent_id, at, created, parent, family, state, due, reached, key, *stored in found:
             position, updated = (key or 0) & LAST, created
             try:
                 if parent_id is not None and parent is None:
                     parent, limit = self._living_ancestor(query, parent_id)
                     at = at if parent is None else min(at, limit)
+                if position < (reached or 0):
+                    raise journal.damaged(position + 1, "its entry is missing")
                 if key is None:
                     state, due = status.NEW
                 else:

@@ -149,7 +149,7 @@ class SqlStore:
             for info in listing.describe(query, ids):
                 if info.status != "damaged":
                     state = status.ACTIVE if info.status in ("running", "interrupted") else info.status
-                    query(CHANGE_STATE, Change(state, info.due, info.updated, info.id))
+                    query(CHANGE_STATE, Change(state, info.due, info.updated, info.position, info.id))
 
         with contextlib.suppress(StoreError, BusyError):  # as on a store that can only be read
             while ids := await self.database.read(unknown):
@@ -177,12 +177,14 @@ class SqlStore:
             query(sql, rows.row_of(id, position, entry))
         state = next(filter(None, map(status.state_after, reversed(entries))), None)
         state = state or (rows.state_at(query, parent.run, at, {}) if parent else status.NEW)
+        changed, reached = (entries[-1].time, at + len(entries)) if entries else (created, 0)
         # On SQLite a trigger has added some of these rows, as it must for an earlier release.
         query(
-            "INSERT INTO states (state, due, changed, run, family) "
-            "VALUES (?, ?, ?, ?, coalesce((SELECT family FROM states WHERE run = ?), ?)) ON CONFLICT (run) "
-            "DO UPDATE SET state = excluded.state, due = excluded.due, changed = excluded.changed",
-            (*state, entries[-1].time if entries else created, id, parent.run if parent else 0, id),
+            "INSERT INTO states (state, due, changed, reached, run, family) "
+            "VALUES (?, ?, ?, ?, ?, coalesce((SELECT family FROM states WHERE run = ?), ?)) "
+            "ON CONFLICT (run) DO UPDATE SET state = excluded.state, due = excluded.due, "
+            "changed = excluded.changed, reached = excluded.reached",
+            (*state, changed, reached, id, parent.run if parent else 0, id),
         )
         for label in labels.items():
             query(

@@ -39,7 +39,8 @@ _LATER_TABLES = (
         family INTEGER NOT NULL,
         state TEXT NOT NULL,
         changed INTEGER NOT NULL,     -- when the state last changed
-        due INTEGER)""",
+        due INTEGER,
+        reached INTEGER)""",
     "CREATE INDEX {0}.states_by_family ON states (family)",
     "CREATE INDEX {0}.states_by_state ON states (state)",
     "CREATE INDEX {0}.states_by_change ON states (changed)",
@@ -64,11 +65,11 @@ _LATER_TABLES = (
     f"""INSERT INTO {{0}}.states WITH RECURSIVE families (run, family) AS (
             SELECT id, id FROM runs WHERE parent IS NULL
             UNION ALL SELECT id, family FROM families JOIN runs ON parent = run AND id > run)
-        SELECT run, family, '{UNKNOWN}', 0, NULL
+        SELECT run, family, '{UNKNOWN}', 0, NULL, NULL
         FROM families JOIN runs ON id = run WHERE name IS NOT NULL""",
     # Runs that have lost their parent, which are listed as damaged.
     f"""INSERT OR IGNORE INTO {{0}}.states
-        SELECT id, id, '{UNKNOWN}', 0, NULL FROM runs WHERE name IS NOT NULL""",
+        SELECT id, id, '{UNKNOWN}', 0, NULL, NULL FROM runs WHERE name IS NOT NULL""",
 )
 
 _FOR_EARLIER_RELEASES = (
@@ -80,7 +81,7 @@ _FOR_EARLIER_RELEASES = (
     f"""CREATE TRIGGER new_run AFTER INSERT ON runs BEGIN
         INSERT INTO states VALUES (
             new.id, coalesce((SELECT family FROM states WHERE run = new.parent), new.id),
-            '{UNKNOWN}', 0, NULL);
+            '{UNKNOWN}', 0, NULL, NULL);
         INSERT INTO labels SELECT new.id, key, value FROM labels WHERE run = new.parent; END""",
     """CREATE TRIGGER deleted_run AFTER UPDATE OF name ON runs WHEN new.name IS NULL BEGIN
         DELETE FROM states WHERE run = new.id;
