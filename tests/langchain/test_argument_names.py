@@ -67,3 +67,10 @@ async def test_so_has_a_reviewers_edit(worker, task, guard):
         await worker.answer(agent, edit(dry=True))
     assert "done" in answer(await worker.answer(agent, edit(dryRun=True)))
     assert purges == [True]
+
+
+async def test_an_edit_can_mend_a_name_that_the_model_got_wrong(worker):
+    agent = agent_with(worker.saver, purges := [], "batched")
+    await worker.send(agent, plan(purge(dry=True)))
+    mended = {"type": "edit", "edited_action": {"name": "purge", "args": purge(dry_run=True)[1]}}
+    assert "done" in answer(await worker.answer(agent, mended)) and purges == [True]

@@ -66,7 +66,8 @@ class ModelCall(attempts.Calls):
         """A guard asked after the model's reply, so the call would not be here without an approval."""
         # LangChain would drop a name that the tool does not have, such as `dryRun` for `dry_run`.
         is_strict = rules or tool.approval or tool.once or tool.timeout is not None
-        own_names = tool.own_names if is_strict else lambda args: args
+        # An edit was checked when it was given, and may mend the very names that the model got wrong.
+        own_names = tool.own_names if is_strict and self._call is arrived.call else lambda args: args
         self._tool = dataclasses.replace(
             tool,
             invoke=self._invoke,
@@ -145,7 +146,7 @@ class ModelCall(attempts.Calls):
             if ledger.next_call_id == ID:
                 await dispatcher.start([self._ask])
                 # From here on the approval is the ledger's, which has a branch ask for its own.
-                if journal.is_new and self._was_approved:
+                if journal.is_new and self._was_approved and ledger.held():
                     is_edited = self._call is not self._arrived.call
                     decision = Decision("edit", self._call["args"]) if is_edited else Decision("approve")
                     by = reviews.decided_by(self._arrived.runtime.state, self._call)
