@@ -1,7 +1,7 @@
 """Wraps how a resumed invocation stores its steps, so that something can be done around each. See `hooks`."""
 
 import contextlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Coroutine, Iterator, Sequence
 from typing import Any, Protocol
 
 from langchain_core.runnables import RunnableConfig
@@ -11,8 +11,9 @@ from langgraph.prebuilt import ToolNode
 from langgraph.pregel._loop import AsyncPregelLoop, SyncPregelLoop
 from langgraph.types import Command
 
-from forkpoint.langchain.blocking import block_on
 from forkpoint.langchain.internals.checkpointer import Checkpointer
+
+BlockOn = Callable[[Coroutine[Any, Any, None]], None]
 
 
 class Gate(Protocol):
@@ -29,9 +30,9 @@ class Gate(Protocol):
 
 
 def gate_resumed_agents(
-    is_ours: Callable[[ToolNode], bool], gate: Callable[[Checkpointer, str], Gate]
+    is_ours: Callable[[ToolNode], bool], gate: Callable[[Checkpointer, str], Gate], block_on: BlockOn
 ) -> None:
-    """`gate` gets the invocation's thread and namespace."""
+    """`gate` gets the invocation's thread and namespace. `block_on` runs its methods under `invoke`."""
     enter, aenter = SyncPregelLoop.__enter__, AsyncPregelLoop.__aenter__
 
     def attach(loop: Any, *, sync: bool) -> None:
@@ -39,7 +40,8 @@ def gate_resumed_agents(
         if _is_resumed(loop) and isinstance(node, ToolNode) and is_ours(node):
             settings = loop.config[keys.CONF]
             thread = Checkpointer(loop.checkpointer, str(settings["thread_id"]), sync=sync, settings=settings)
-            _Steps(loop, gate(thread, settings.get(keys.CONFIG_KEY_CHECKPOINT_NS, ""))).attach(sync=sync)
+            namespace = settings.get(keys.CONFIG_KEY_CHECKPOINT_NS, "")
+            _Steps(loop, gate(thread, namespace), block_on).attach(sync=sync)
 
     def entering(loop: Any) -> Any:
         entered = enter(loop)
@@ -63,8 +65,8 @@ def _is_resumed(loop: Any) -> bool:
 
 
 class _Steps:
-    def __init__(self, loop: Any, gate: Gate) -> None:
-        self._loop, self._gate = loop, gate
+    def __init__(self, loop: Any, gate: Gate, block_on: BlockOn) -> None:
+        self._loop, self._gate, self._block_on = loop, gate, block_on
         self._put, self._put_writes = loop._checkpointer_put_after_previous, loop.checkpointer_put_writes
         goes_back = loop.is_replaying or loop.config[keys.CONF].get(keys.CONFIG_KEY_REPLAY_STATE)
         self._revisited = loop.checkpoint["id"] if goes_back else None
@@ -88,7 +90,7 @@ class _Steps:
     def _put_result(self, config: RunnableConfig, writes: Any, task_id: str, *rest: Any) -> None:
         with self._storing(config if task_id in self._results else None) as after:
             if after:
-                block_on(self._gate.enter(after))
+                self._block_on(self._gate.enter(after))
             self._put_writes(config, writes, task_id, *rest)
 
     async def _aput_result(self, config: RunnableConfig, writes: Any, task_id: str, *rest: Any) -> None:
@@ -100,10 +102,10 @@ class _Steps:
     def _put_step(self, previous: Any, writes: Any, config: RunnableConfig, *rest: Any) -> None:
         with self._storing(config) as after:
             if after:
-                block_on(self._gate.enter(after))
+                self._block_on(self._gate.enter(after))
             self._put(previous, writes, config, *rest)
             if after:
-                block_on(self._gate.leave(after))
+                self._block_on(self._gate.leave(after))
 
     async def _aput_step(self, previous: Any, writes: Any, config: RunnableConfig, *rest: Any) -> None:
         with self._storing(config) as after:

@@ -53,7 +53,7 @@ def install() -> None:
     hooks.let_approved_calls_pass(is_approved)
     hooks.notice_ctrl_c()
     memory.follow_timelines()
-    steps.gate_resumed_agents(_needs_claims, Claims)
+    steps.gate_resumed_agents(_needs_claims, Claims, block_on)
 
 
 @dataclass
