@@ -1,5 +1,6 @@
 """A model's script fails or is abandoned after it has had effects. None of them happens twice."""
 
+import asyncio
 import operator
 from typing import Annotated
 
@@ -7,7 +8,7 @@ import pytest
 from deepagents import create_deep_agent
 from deepagents.backends import FilesystemBackend
 from langchain.agents import create_agent
-from langchain.agents.middleware import AgentMiddleware, AgentState
+from langchain.agents.middleware import AgentMiddleware, AgentState, wrap_model_call
 from langchain.tools import ToolRuntime
 from langchain_core.messages import ToolMessage
 from langchain_core.tools import tool
@@ -15,6 +16,7 @@ from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.types import Command
 
 from forkpoint.langchain import CodeInterpreterMiddleware, SandboxPtcMiddleware, calls_of
+from forkpoint.langchain.scripts.sessions import Home, home
 from tests.langchain.agents import APPROVE, counting_tools, deep_agent, plain_agent, resume
 from tests.langchain.scripted import (
     ALLOW_CHANGED,
@@ -208,3 +210,57 @@ async def test_an_abandoned_script_can_still_be_answered_at_its_pause():
     assert "cancelled" in told_of_the_script(await agent.ainvoke(asking("0"), thread()))
     assert answer(await resume(agent, APPROVE, pause)) == "<result>30</result>"
     assert ran == [*STAMPS[:2], ("gated", 3)]
+
+
+@pytest.mark.parametrize("mode", ["thread", "turn", "call"])
+@pytest.mark.parametrize("first", [FAILS, PAUSES])
+async def test_a_host_that_keeps_the_interpreter_repairs_too(mode, first):
+    ran = []
+    agent = plain_agent(InMemorySaver(), ran, mode=mode)
+
+    async def turns():
+        home.set(Home())
+        await agent.ainvoke(asking(f"globalThis.old = 1; {first}"), thread())
+        output = await agent.ainvoke(asking(REPAIR + FIXED, "globalThis.old = 1; null.x"), thread())
+        assert "stamp (2)" in told_of_the_script(output)
+        assert answer(output).startswith("<result>sent</result>")
+        return await run(agent, "typeof old")
+
+    assert (
+        await asyncio.create_task(turns())
+        == f"<result>{'number' if mode == 'thread' else 'undefined'}</result>"
+    )
+    assert ran == STAMPS
+
+
+async def test_a_sub_agent_that_was_cut_off_is_taken_to_have_had_effects():
+    reached = asyncio.Event()
+
+    async def respond_slowly(request, handler):
+        if not reached.is_set() and request.messages[-1].type == "tool":
+            reached.set()
+            await asyncio.Event().wait()
+        return await handler(request)
+
+    ran = []
+    slow = {
+        "name": "slow",
+        "description": "",
+        "system_prompt": "",
+        "middleware": [wrap_model_call(respond_slowly)],
+    }
+    agent = create_deep_agent(
+        ScriptedModel(),
+        counting_tools(ran.append),
+        subagents=[slow],
+        middleware=[CodeInterpreterMiddleware()],
+        checkpointer=InMemorySaver(),
+    )
+    code = 'await task({description: "call stamp 1", subagentType: "slow"}); null.x'
+    turn = asyncio.create_task(agent.ainvoke(asking(code), thread()))
+    await reached.wait()
+    turn.cancel()
+    await asyncio.wait([turn])
+    reply = answer(await agent.ainvoke(None, thread()))
+    assert "remains in effect" in reply and "repair: true" in reply
+    assert ran == [("stamp", 1)]

@@ -45,7 +45,9 @@ async def test_a_scripts_calls_wait_for_approval_without_a_worker(agents):
         await decide(handle, reject={five["id"]: "too old"})
         assert await pending(handle) == [six]
         await decide(handle, edit={six["id"]: {"n": 60}})
-        assert await answers(handle) == ['<result>["RejectedError", 600, 70]</result>']
+        [reply] = await answers(handle)
+        assert reply.startswith('<result>["RejectedError", 600, 70]</result>')
+        assert "n was 6, and is now 60" in reply
         await temporal.replay(handle)
     assert sorted(shop.ran("gated")) == [7, 60] and len(shop.ran("count")) == 1
 
@@ -135,7 +137,7 @@ async def test_continue_as_new_in_the_middle_of_scripts(agents, mode):
 async def test_a_paused_subagent_with_an_interpreter_is_carried_and_forked(agents):
     inner = "const before = await tools.count(); [before, await tools.gated({n: 4}).catch(() => 'held')]"
     code = f"await task({{description: {json.dumps(inner)}, subagentType: 'coder'}})"
-    code += ".then(text => text.slice(8, -9))"
+    code += ".then(text => text.slice(8, text.indexOf('</result>')))"
     async with agents() as temporal:
         parent = await temporal.start(Chat, [code], {**GATED, "coder": True, "after": 1}, [])
         [call] = await pending(parent)

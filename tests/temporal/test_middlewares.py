@@ -82,7 +82,7 @@ async def test_failures_end_and_reject_in_the_script(agents):
     async with agents() as temporal:
         [text] = await temporal.execute(Ask, [code], {})
     raised, handled, single, sized, nested = (
-        text.removeprefix("<result>").removesuffix("</result>").split("\n")
+        text.removeprefix("<result>").partition("</result>")[0].split("\n")
     )
     assert raised == nested == "ToolError: the database is down"
     assert (handled, single) == ("ToolError: no such order", "ToolError: the card was declined")

@@ -6,7 +6,7 @@ import copy
 import dataclasses
 import functools
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from typing import Any
 
 from langchain.agents.middleware import AgentMiddleware, InterruptOnConfig, ToolCallRequest
@@ -75,6 +75,8 @@ class InnerCalls(Calls):
         """By tool, the effects of the sub-agents that its finished calls have run."""
         self.have_delegated: set[int] = set()
         """The ids of those calls, if they finished in this invocation."""
+        self.cut_off: Container[int] = ()
+        """The ids of the calls that were running at a crash, which lost the counts of their sub-agents."""
         self._tools: dict[str, Exposed] = {}
         for guard in reversed(task.unseeing_guards(ours)):
             wrap = guard.wrap_tool_call if task.sync else guard.awrap_tool_call
@@ -212,7 +214,7 @@ class InnerCalls(Calls):
         inner = self._scope.inner(self.task, namespace, state)
         delegated = inner.effects[0]
         delegated.update(before.effects if before else {})
-        if is_task_tool(exposed.tool) and not (attempt.is_first or before):
+        if is_task_tool(exposed.tool) and attempt.id in self.cut_off:
             delegated[UNKNOWN] = 1
         try:
             with inner.entered():

@@ -105,6 +105,7 @@ class Visit:
         review = PlanReview(calls, session, self._setup) if self._plans else None
         with copies.running(task.checkpointer.thread, run) if findable else contextlib.nullcontext():
             ledger = await run.ledger()
+            calls.cut_off = {call.id for call in ledger.calls.values() if call.state == "running"}
             announcer = pauses.Announcer(calls, calls.request.runtime, ledger, plans=self._plans)
             run.setup = dataclasses.replace(run.setup, listener=announcer.listen)
             with stopping.when_abandoned(task, lambda: stopping.stop_run(run)):
