@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 from collections import Counter
 from collections.abc import Callable
 from typing import Any
@@ -10,6 +11,7 @@ from langgraph.errors import GraphInterrupt
 
 from forkpoint.agents.offer import Offer, Request
 from forkpoint.driver import scripts
+from forkpoint.driver.dispatcher import describe_exception
 from forkpoint.driver.ledger import Ledger
 from forkpoint.driver.results import Failure, Result
 from forkpoint.driver.run import Setup
@@ -23,6 +25,7 @@ from forkpoint.langchain.scripts.effect_classes import note_on_subagents
 from forkpoint.langchain.scripts.plans import PlanReview
 from forkpoint.langchain.scripts.sessions import Session, Sessions, Unreadable
 from forkpoint.langchain.scripts.standing import Failed
+from forkpoint.tools.tool import Attempt, CallFailed, CallPaused, Tool
 from forkpoint.tools.toolbox import Toolbox
 
 _EMPTY_HEAP = 1
@@ -77,9 +80,13 @@ class Visit:
     def _setup(self, calls: InnerCalls) -> Setup:
         offer, toolbox = self._offer, self._toolbox_of(calls)
         toolbox.tools = {name: current_world().adapt(tool) for name, tool in toolbox.tools.items()}
-        # A sub-agent that has had effects would have them again, so its call must be matched as an effect is.
-        for name in calls.delegating if self._failed.get("delegated") else ():
-            toolbox.tools[name] = dataclasses.replace(toolbox.tools[name], read_only=False)
+        for name in calls.delegating:
+            # A sub-agent that has had effects would have them again, so its call is matched as an effect is.
+            toolbox.tools[name] = dataclasses.replace(
+                toolbox.tools[name],
+                invoke=functools.partial(_delegate, toolbox.tools[name], calls),
+                read_only=not self._failed.get("delegated"),
+            )
         return Setup(
             toolbox=toolbox,
             limits=offer.limits,
@@ -164,3 +171,16 @@ def with_subagents(result: Result, delegated: Counter[str], offer: Offer) -> Res
 async def _has_begun(session: Session) -> bool:
     run = session.run
     return (await run.ledger()).script is not None or await run.journal.find(session.script_id) is not None
+
+
+async def _delegate(tool: Tool, calls: InnerCalls, args: Any, attempt: Attempt) -> Any:
+    """If a sub-agent fails after an effect, a repair must ask before starting it again."""
+    try:
+        return await tool.invoke(args, attempt)
+    except CallPaused:
+        raise
+    except Exception as error:
+        if attempt.id not in calls.have_delegated:
+            raise
+        name = error.name if isinstance(error, CallFailed) else "ToolError"
+        raise CallFailed(describe_exception(error), name, unsure=True) from error

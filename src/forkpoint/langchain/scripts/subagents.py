@@ -9,7 +9,6 @@ from typing import Any
 from deepagents.middleware.subagents import SUBAGENT_RESPONSE_FORMAT_CONFIG_KEY
 from langchain.agents.structured_output import AutoStrategy
 
-from forkpoint.driver.dispatcher import describe_exception
 from forkpoint.langchain.scripts.calls import InnerCalls
 from forkpoint.langchain.scripts.effect_classes import TASK as TASK
 from forkpoint.langchain.scripts.effect_classes import is_task_tool as is_task_tool
@@ -73,11 +72,7 @@ class Subagents:
                 raise
             except Exception as error:
                 self._tell(attempt, "error", duration_ms=attempt.world.now() - started, error=str(error))
-                if attempt.id not in self._calls.have_delegated:
-                    raise
-                # A repair must not simply start it again, since it would repeat what it has done.
-                name = error.name if isinstance(error, CallFailed) else "ToolError"
-                raise CallFailed(describe_exception(error), name, unsure=True) from error
+                raise
             self._tell(attempt, "complete", duration_ms=attempt.world.now() - started)
             return answer
 
