@@ -132,3 +132,38 @@ def test_the_http_api(cli, agent, tmp_path):
             assert web.http.delete("/v1/runs/job").status_code == 204
             assert next(events)["event"] == "deleted"
         assert "Traceback" not in web.log
+
+
+def test_the_record_has_who_decided_and_a_repeat_is_pointed_out(cli, agent):
+    script = "await tools.refund({amount: 50})"
+    delegated = "await task({description: 'await tools.step({n: 7})'})"
+    [call] = agent(f"{script}; null.name;;{script};;{delegated}", "--json").json["pending"]
+    assert "REPEATS call 1" in agent("--approve", call["id"], "--by", "finance").err
+    assert pending(cli)[0]["repeats"] == "1"
+    cli("reject", "job", "--all", "--by", "audit")
+    assert agent().status == 0
+    assert [(call["tool"], call["decided_by"]) for call in cli("calls", "job", "--json").json] == [
+        ("refund", "finance"),
+        ("refund", "audit"),
+        ("task", None),
+        ("step", None),
+    ]
+    assert "rejected by audit" in cli("calls", "job").out and ",caller\n" in cli("calls", "job", "--csv").out
+    cli("export", "job", "-o", "job.run")
+    assert cli("replay", "job.run").out == "As recorded: 3 script(s) and 3 call(s).\n"
+    for verb in ("preview", "plan", "commit"):
+        assert cli(verb, "job").is_refusal("is an agent run")
+
+
+def test_a_run_keeps_its_language_and_asks_about_a_whole_plan(cli, agent):
+    asked = agent("for n in (20, 30, 40): await tools.refund(n)", "--language", "python", "--plans")
+    assert asked.status == 3 and "refund: 3 calls, total amount 90" in asked.err
+    assert agent("--language", "javascript").is_refusal("keeps its language")
+    first, [call] = cli("preview", "job", "--json").json, pending(cli)
+    change = {"edit": {first["calls"][2]["id"]: {"amount": 15}}}
+    assert cli("resume", "job", "--edit", f'{call["id"]}={{"reject": ["absent"]}}').is_refusal("no line")
+    cli("resume", "job", "--edit", f"{call['id']}={json.dumps(change)}", "--by", "finance")
+    assert "total amount 65" in agent().err and executions() == []
+    assert cli("approve", "job", "--plan", first["id"]).is_refusal("stale")
+    cli("approve", "job", "--plan", cli("preview", "job", "--json").json["id"], "--by", "finance")
+    assert (agent().status, executions()) == (0, ["refund 20", "refund 30", "refund 15"])

@@ -28,7 +28,7 @@ def test_a_repeated_key_gets_the_first_reply_and_a_new_request_is_refused(server
     assert server.post(f"{run}/preview", body, key="1401 preview").json() == plan
     assert server.get(f"{run}/plans/{plan['id']}") == plan
     branch = staged(server, server.new_run("1"), "await tools.book({seat: 1402})")
-    requests = [(f"{run}/approve", {"plan": plan["id"]}), (f"{branch}/commit", None)]
+    requests = [(f"{run}/plans/{plan['id']}/approve", None), (f"{branch}/commit", None)]
     for path, body in requests:
         first = server.post(path, body, key=path)
         assert first.json()["status"] == "done" and server.post(path, body, key=path).text == first.text
@@ -47,9 +47,8 @@ def test_what_cannot_be_done_is_refused_and_changes_nothing(server):
         (f"{run}/scripts", {"code": "2", "allow_changed": True}, 422),
         (f"{run}/preview", None, 409),
         (f"{run}/commit", None, 409),
-        (f"{run}/approve", {}, 422),
-        (f"{run}/approve", {"plan": plan}, 404),
-        (f"{branch}/approve", {"plan": plan}, 422),
+        (f"{run}/plans/{plan}/approve", None, 404),
+        (f"{branch}/plans/{plan}/approve", None, 422),
         (f"{branch}/preview", {"plan": plan, "reject": ["1"]}, 422),
         (f"{branch}/commit", {"by": "a\nb"}, 422),
         (f"{branch}/revert", None, 409),
@@ -119,7 +118,7 @@ def test_a_restart_finishes_commits_and_reverts_and_begins_none(tmp_path):
         requests = [
             (f"{branch}/commit", None),
             (f"{booked}/revert", None),
-            (f"{planned}/approve", {"plan": plan}),
+            (f"{planned}/plans/{plan}/approve", {"by": "finance"}),
         ]
         for path, body in requests:
             with pytest.raises(httpx.ReadTimeout):  # so the server owes the reply when it is killed

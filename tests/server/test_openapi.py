@@ -36,6 +36,9 @@ def aim(case, server):
         name = server.post(f"{server.new_run('1')}/fork", {"effects": "stage"}).json()["name"]
         server.post(f"{run_path(name)}/scripts", {"code": "await tools.refund({order: 1})"})
         known = {"name": name, "id": server.get(f"{run_path(name)}/plan")["id"]}
+    elif case.path.endswith("/plans/{id}/approve"):
+        run = server.new_run(PAUSES)
+        known = {"name": server.get(run)["name"], "id": server.post(f"{run}/preview").json()["id"]}
     elif case.path.endswith(("/revert", "/replay")):
         run = server.new_run("await tools.book({seat: 1})")
         known = {"name": server.get(run)["name"]}

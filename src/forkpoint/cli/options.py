@@ -37,7 +37,7 @@ fsync = click.option(
 language = click.option(
     "--language",
     type=click.Choice(["javascript", "python"]),
-    help="The language of a new run's scripts. A run keeps its language.",
+    help="The language of scripts. A run keeps the one that it began with.",
 )
 temporal = click.option(
     "--temporal", metavar="ADDRESS", help="Use the Temporal server at this address instead of a store."

@@ -2,15 +2,15 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
-from typing import TextIO
 
 import click
 
 from forkpoint.cli import options, report
 from forkpoint.cli.backend import Settings, open_runs, tools_explained
-from forkpoint.cli.terminal import columns, inert_line, reserved_stdout, say, write_json
-from forkpoint.driver.plans import Plan, PlannedCall
+from forkpoint.cli.terminal import reserved_stdout, say, write_json
+from forkpoint.driver.plans import Plan
 from forkpoint.runs import plans
+from forkpoint.runs.agent_plans import AskedPlan
 from forkpoint.runs.kinds import Handle
 
 
@@ -77,23 +77,8 @@ def show_plan(
         if as_json:
             write_json({"name": name, **plans.summed_json(shown)}, out)
         else:
-            print_plan(shown, out)
+            print("\n".join(report.plan_lines(shown)), file=out, flush=True)
     say_next_steps(name, shown, settings)
-
-
-def print_plan(plan: Plan, out: TextIO) -> None:
-    """Every call is listed, since approving the plan approves them all. The sums come last, to be seen."""
-    lines = [f"Plan {plan.id}", *_calls(plan.calls)]
-    if plan.left_out:
-        lines += ["Left out", *_calls(plan.left_out)]
-    lines.append("In all" if plan.calls else "It has no call with an effect.")
-    for tool, count, totals in plans.summary(plan):
-        sums = "".join(f", total {name} {total}" for name, total in totals.items())
-        lines.append(inert_line(f"  {tool}: {count:,} call{'s' * (count != 1)}{sums}"))
-    if repeats := sum(call.repeats is not None for call in plan.calls):
-        lines.append(f"{repeats:,} of these calls would repeat what a failed script has done already.")
-    lines += [inert_line(f"The plan may be incomplete: {note}") for note in plan.notes]
-    print("\n".join(lines), file=out, flush=True)
 
 
 def say_next_steps(name: str, plan: Plan, settings: Settings) -> None:
@@ -101,6 +86,9 @@ def say_next_steps(name: str, plan: Plan, settings: Settings) -> None:
         return report.command_line(settings, command, name, flags=("--plan", plan.id, *flags))
 
     tools = report.and_tools(settings)
+    if isinstance(plan, AskedPlan):
+        say(f"To approve it:\n  {line('approve')}")
+        return
     if plans.is_staged(plan):
         say(f"To commit {name}{tools}:\n  {line('commit')}")
         return
@@ -108,16 +96,3 @@ def say_next_steps(name: str, plan: Plan, settings: Settings) -> None:
     if plan.calls:
         without_last = line("preview", "--reject", plan.calls[-1].id)
         say(f"To leave a call out and preview again{tools}:\n  {without_last}")
-
-
-def _calls(calls: list[PlannedCall]) -> list[str]:
-    return columns([("", call.id, call.tool, report.arguments(call.args) + _marks(call)) for call in calls])
-
-
-def _marks(call: PlannedCall) -> str:
-    marks = [
-        f"edited from {report.arguments(call.original_args)}" if call.edited else "",
-        f"repeats call {call.repeats}" if call.repeats else "",
-        "uses a made-up result" if call.uses_stand_in else "",
-    ]
-    return "".join(f" ({mark})" for mark in marks if mark)

@@ -111,6 +111,7 @@ def _remarks(call: Call) -> str:
         " ".join(filter(None, [decided, call.decided_by and f"by {call.decided_by}"])),
         f"was {_brief(call.original_args)}" if call.decision == "edit" else "",
         f"from the record of call {call.earlier}" if call.source == "record" else "",
+        "a sub-agent's" if getattr(call, "caller", None) == "subagent" else "",
         "reverted" if call.reverted else "",
     ]
     return ", ".join(filter(None, remarks))

@@ -6,14 +6,18 @@ import shlex
 import shutil
 import subprocess
 import sys
+from collections.abc import Callable
 from typing import Any, TextIO
 
 from forkpoint import values
 from forkpoint.cli.backend import Settings
-from forkpoint.cli.terminal import inert, inert_line, say
+from forkpoint.cli.terminal import columns, inert, inert_line, say
 from forkpoint.driver.limits import Limits
+from forkpoint.driver.plans import Plan, PlannedCall
 from forkpoint.driver.results import PendingCall, Result
 from forkpoint.driver.steering import NEAR_MISS
+from forkpoint.runs import plans
+from forkpoint.runs.agent_plans import PLAN_TOOL, AskedPlan
 from forkpoint.runs.kinds import Unfinished
 from forkpoint.store.locations import without_password
 
@@ -42,17 +46,47 @@ def print_result(result: Result, out: TextIO) -> None:
 def pause_lines(name: str, pending: list[PendingCall], status: str = "paused") -> list[str]:
     lines = [f"{name} is paused." if status == "paused" else f"{name} is {status}, and has calls that wait."]
     for call in pending[:_MAX_CALLS]:
-        reason = _REASONS.get(call.reason, call.reason)
-        lines.append(
-            inert_line(f"  Call {call.id} {reason}{repeating(call)}: {call.tool} {arguments(call.args)}")
-        )
+        lines += [f"  {line}" for line in call_lines(call, arguments)]
     if len(pending) > _MAX_CALLS:
         lines.append(f"  {len(pending) - _MAX_CALLS:,} more calls wait: `forkpoint show --json` lists them.")
     return lines
 
 
-def repeating(call: PendingCall) -> str:
-    return f", and REPEATS call {call.repeats} of a failed script" if call.repeats else ""
+def call_lines(call: PendingCall, shown: Callable[[dict[str, Any]], str]) -> list[str]:
+    """`shown` writes its arguments."""
+    if call.tool == PLAN_TOOL:
+        return [f"Call {call.id} asks for the approval of a plan.", *plan_lines(AskedPlan(call))]
+    repeat = f", and REPEATS call {call.repeats} of a failed script" if call.repeats else ""
+    reason = _REASONS.get(call.reason, call.reason)
+    return [inert_line(f"Call {call.id} {reason}{repeat}: {call.tool} {shown(call.args)}")]
+
+
+def plan_lines(plan: Plan) -> list[str]:
+    """Every call is listed, since approving the plan approves them all. The sums come last, to be seen."""
+    lines = [f"Plan {plan.id}", *_calls(plan.calls)]
+    if plan.left_out:
+        lines += ["Left out", *_calls(plan.left_out)]
+    lines.append("In all" if plan.calls else "It has no call with an effect.")
+    for tool, count, totals in plans.summary(plan):
+        sums = "".join(f", total {name} {total}" for name, total in totals.items())
+        lines.append(inert_line(f"  {tool}: {count:,} call{'s' * (count != 1)}{sums}"))
+    if repeats := sum(call.repeats is not None for call in plan.calls):
+        lines.append(f"{repeats:,} of these calls would repeat what a failed script has done already.")
+    lines += [inert_line(f"The plan may be incomplete: {note}") for note in plan.notes]
+    return lines
+
+
+def _calls(calls: list[PlannedCall]) -> list[str]:
+    return columns([("", call.id, call.tool, arguments(call.args) + _marks(call)) for call in calls])
+
+
+def _marks(call: PlannedCall) -> str:
+    marks = [
+        f"edited from {arguments(call.original_args)}" if call.edited else "",
+        f"repeats call {call.repeats}" if call.repeats else "",
+        "uses a made-up result" if call.uses_stand_in else "",
+    ]
+    return "".join(f" ({mark})" for mark in marks if mark)
 
 
 def invites_repair(result: Result) -> bool:
@@ -156,7 +190,7 @@ def arguments(args: dict[str, Any]) -> str:
         return whole
     share = max(_MAX_ARGUMENT_CHARS // len(args), 100)
     parts = ", ".join(f"{compact(key)}: {cut(compact(value), share)}" for key, value in args.items())
-    return f"{{{cut(parts, 2 * _MAX_ARGUMENT_CHARS)}}} (cut: `forkpoint show --json` has it all)"
+    return f"{{{cut(parts, 2 * _MAX_ARGUMENT_CHARS)}}} (cut: --json has it all)"
 
 
 def cut(text: str, size: int) -> str:

@@ -9,6 +9,7 @@ from forkpoint.cli import options
 from forkpoint.cli.loading import ToolSources
 from forkpoint.cli.terminal import inert, reserved_stdout, say, write_json
 from forkpoint.errors import UsageError
+from forkpoint.languages.registry import DEFAULT, notation
 from forkpoint.tools.catalog import Catalog
 from forkpoint.tools.toolbox import Toolbox
 
@@ -16,15 +17,16 @@ from forkpoint.tools.toolbox import Toolbox
 @click.command("tools")
 @click.argument("words", nargs=-1, metavar="[WORD]...")
 @options.tool_sources
+@options.language
 @options.as_json
-def command(words: tuple[str, ...], sources: ToolSources, as_json: bool) -> None:
+def command(words: tuple[str, ...], sources: ToolSources, language: str | None, as_json: bool) -> None:
     """Print the signature of each tool, or of those that match the words, best first."""
     if not sources:
         raise UsageError("Say which tools, with --tools FILE or --mcp FILE.")
 
     async def search() -> list[dict[str, Any]]:
         async with sources.open() as tools:
-            catalog = Catalog(Toolbox(tools))
+            catalog = Catalog(Toolbox(tools), language or DEFAULT)
             return [catalog.entry(name) for name in catalog.search(" ".join(words))]
 
     with reserved_stdout() as out:
@@ -34,6 +36,7 @@ def command(words: tuple[str, ...], sources: ToolSources, as_json: bool) -> None
             return
         if not entries:
             say("No tool matches." if words else "There are no tools.")
+        remark = notation(language or DEFAULT).remark
         for entry in entries:
-            heading = f"// {entry['name']}{' (needs approval)' if entry['approval'] else ''}"
+            heading = f"{remark} {entry['name']}{' (needs approval)' if entry['approval'] else ''}"
             print(inert(f"{heading}\n{entry['signature']}\n"), file=out)

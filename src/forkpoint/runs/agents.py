@@ -9,14 +9,15 @@ never act twice. What only the thread knows, such as the scripts, comes from `Th
 import asyncio
 import contextlib
 import os
-import time
-from collections.abc import AsyncIterator, Callable, Collection, Iterable, Sequence
+from collections.abc import AsyncIterator, Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
 from typing import Any, NamedTuple, NoReturn, Protocol
 
 from forkpoint import values
-from forkpoint.driver.decisions import Decision, Decisions, require_fit
+from forkpoint.driver.decisions import Decision, Decisions
 from forkpoint.driver.ledger import Ledger
+from forkpoint.driver.plans import Plan
+from forkpoint.driver.record import Call
 from forkpoint.driver.results import PendingCall, Result
 from forkpoint.errors import (
     BusyError,
@@ -27,21 +28,22 @@ from forkpoint.errors import (
     UsageError,
 )
 from forkpoint.journal import Entry
+from forkpoint.runs.agent_plans import AMENDMENT, PLAN_TOOL, AskedPlan
+from forkpoint.runs.agent_reports import Standing as Standing
+from forkpoint.runs.agent_reports import are_alike, check_decision, pending_in, report_of
 from forkpoint.runs.kinds import Handle, Kind, Progress, RunRecord, Unfinished, moment_of
 from forkpoint.store.base import Record, Store
 from forkpoint.store.names import check_name
 
 _FORMAT = 1
 _IDS_SHOWN = 20
-
-
-class Standing(NamedTuple):
-    """How an agent stands. `status` is as in a `RunRecord`."""
-
-    status: str
-    pending: Sequence[PendingCall] = ()
-    answer: str | None = None
-    position: int = 0
+_NO_STAGING = "The branches of `forkpoint agent` are not staged. Use --plans to approve their effects first."
+_ADVICE = {
+    "repair a script of": "Its model is told of a failure, and repairs the script itself.",
+    "show the plan of": "`forkpoint preview` shows a plan at which it is waiting.",
+    "commit": _NO_STAGING,
+    "revert": "`forkpoint calls` lists its effects. Give it another TASK that takes them back.",
+}
 
 
 class Threads(Protocol):
@@ -49,10 +51,19 @@ class Threads(Protocol):
 
     async def standing(self, thread: str) -> Standing: ...
     async def entries(self, thread: str) -> list[Entry]: ...
+    async def calls(self, thread: str) -> Sequence[Call]: ...
     async def delete(self, thread: str) -> None: ...
 
 
 OpenThreads = Callable[[], AbstractAsyncContextManager[Threads]]
+
+
+class Manner(NamedTuple):
+    """What a run keeps from the command that began it, and hands down to its branches."""
+
+    language: str = "javascript"
+    plans: bool = False
+    """Whether it asks once about a script's whole plan, in place of each call."""
 
 
 class NewRun(NamedTuple):
@@ -63,6 +74,7 @@ class NewRun(NamedTuple):
     """Of a branch: where it was forked, and with what hint."""
     shared: int = 0
     """How many of a branch's messages are from before the cut."""
+    manner: Manner = Manner()
 
 
 def new_thread() -> str:
@@ -99,7 +111,8 @@ class AgentRuns(Kind):
         for run in runs:
             check_name(run.name)
             fields = {"format": _FORMAT, "thread": run.thread, "origin": run.origin, "shared": run.shared}
-            report = _report_of(Standing("interrupted" if run.parent else "new"), {}, 0)
+            fields |= (run.parent.manner if run.parent else run.manner)._asdict()
+            report = report_of(Standing("interrupted" if run.parent else "new"), {}, 0)
             parent = run.parent and [run.parent.name, run.parent.thread]
             records.append(Record(run.name, fields | {"parent": parent, "report": report}, about=run.name))
         return await self.names.add(*records)
@@ -145,7 +158,7 @@ class AgentRuns(Kind):
         """The first release kept no report, so its runs are read from their threads until they next run."""
         thread = record.fields["thread"]
         if record.fields["format"] > _FORMAT:
-            return _report_of(Standing("unknown"), {}, 0) | {"updated": record.time}
+            return report_of(Standing("unknown"), {}, 0) | {"updated": record.time}
         if report := record.fields.get("report"):
             return dict(report)
         if thread not in self._unreported:
@@ -155,7 +168,7 @@ class AgentRuns(Kind):
                 self._unreported[thread] = Standing("unknown")
             except StoreError:
                 self._unreported[thread] = Standing("damaged")
-        return _report_of(self._unreported[thread], {}, 0) | {"updated": record.time}
+        return report_of(self._unreported[thread], {}, 0) | {"updated": record.time}
 
 
 class AgentRun(Handle):
@@ -166,6 +179,9 @@ class AgentRun(Handle):
         self.thread: str = record.fields["thread"]
         self.origin: str | None = record.fields.get("origin")
         self.shared: int = record.fields.get("shared", 0)
+        self.manner = Manner(
+            **{name: record.fields[name] for name in Manner._fields if name in record.fields}
+        )
         self._reporting = asyncio.Lock()
         self._entries: tuple[object, list[Entry]] | None = None
 
@@ -187,7 +203,7 @@ class AgentRun(Handle):
             name=self.name,
             kind=self.kind,
             status=status,
-            pending=[call for call in _pending(report) if call.id not in decided],
+            pending=[call for call in pending_in(report) if call.id not in decided],
             parent=parent if alive and alive.fields["thread"] == thread else None,
             position=report["position"],
             created=moment_of(stored.time),
@@ -204,7 +220,7 @@ class AgentRun(Handle):
         return Result(status="paused", pending=record.pending) if record.status == "paused" else None
 
     async def language(self) -> str:
-        return str((await self._stored()).fields.get("language") or "javascript")
+        return self.manner.language
 
     async def family(self) -> list[RunRecord]:
         roots: dict[str | None, str] = {}
@@ -221,19 +237,55 @@ class AgentRun(Handle):
             self._entries = revision, await threads.entries(self.thread)
         return self._entries[1][after:upto]
 
+    async def calls(self) -> list[Call]:
+        """Also those of its sub-agents."""
+        if (await self.record()).status == "new":
+            return []
+        return [*await (await self._runs.threads("read")).calls(self.thread)]
+
+    async def preview(
+        self,
+        code: str | None = None,
+        *,
+        repair: bool = False,
+        allow_changed: bool = False,
+        reject: Iterable[str] | Mapping[str, str] = (),
+        edit: Mapping[str, Mapping[str, Any]] | None = None,
+        earlier: Plan | None = None,
+    ) -> Plan:
+        """The plan at which it waits."""
+        record = await self.record()
+        call = next((call for call in record.pending if call.tool == PLAN_TOOL), None)
+        if call is None or code is not None or repair or allow_changed:
+            raise ConflictError(
+                f"{self.name!r} is an agent run, which makes its own plans if `forkpoint agent` began it "
+                "with --plans. It can only show one at which it is waiting."
+            )
+        if reject or edit:
+            raise ConflictError(
+                f"Only the agent can preview again. Edit its waiting call {call.id} with {AMENDMENT}, as "
+                f"with `forkpoint resume --edit`. It shows the new plan when {self._again()}."
+            )
+        return AskedPlan(call, record.position)
+
+    async def kept_plan(self, id: str) -> Plan:
+        return AskedPlan(await self._asking_about(id), (await self.record()).position)
+
     async def decide(self, decisions: Decisions, *, wait: float | None = None) -> Progress:
+        if decisions.plan:
+            decisions = Decisions(approve=[(await self._asking_about(decisions.plan.id)).id], by=decisions.by)
         report = await self._runs.report_in(await self._stored())
         if report["status"] == "unknown":
             raise UsageError(
                 f"Decide on {self.name!r} with the `forkpoint` command, which can read its thread."
             )
-        waiting = {call.id: call for call in _pending(report)}
+        waiting = {call.id: call for call in pending_in(report)}
         records: dict[str, Record] = {}
         for id, decision in decisions.each():
             call = waiting.get(str(id)) or await self._by_journal_id(str(id), waiting)
             if call.id in records:
                 raise UsageError(f"Call {id} was given more than one decision.")
-            _check(call, decision)
+            check_decision(call, decision)
             fields = {"verb": decision.verb, "value": values.encode(decision.value), "by": decisions.by}
             records[call.id] = Record(self._key(report, call.id), fields, about=self.name)
         if not await self._runs.decisions.add(*records.values()):
@@ -250,7 +302,7 @@ class AgentRun(Handle):
     def refuse(self, verb: str) -> NoReturn:
         raise ConflictError(
             f"Cannot {verb} {self.name!r} this way, because it is an agent run. "
-            f"It goes on, or with --fork is forked, when {self._again()}."
+            + _ADVICE.get(verb, f"It goes on, or with --fork is forked, when {self._again()}.")
         )
 
     # For its owner
@@ -272,8 +324,8 @@ class AgentRun(Handle):
         async with self._reporting:
             stored = await self._stored()
             old = await self._runs.report_in(stored)
-            pending = {call.id: call for call in [*(_pending(old) if keep else ()), *standing.pending]}
-            report = _report_of(
+            pending = {call.id: call for call in [*(pending_in(old) if keep else ()), *standing.pending]}
+            report = report_of(
                 standing._replace(pending=[*pending.values()]), old["pending"], old["number"] + 1
             )
             await self._runs.names.update(stored._replace(fields={**stored.fields, "report": report}))
@@ -307,6 +359,15 @@ class AgentRun(Handle):
         """A call that is uncertain again after another crash has its old id, but needs a new decision."""
         return f"{self.thread} {id} {report['pending'][id]['asked_in']}"
 
+    async def _asking_about(self, plan_id: str) -> PendingCall:
+        for call in (await self.record()).pending:
+            if call.tool == PLAN_TOOL and call.args["id"] == plan_id:
+                return call
+        raise ConflictError(
+            f"{self.name!r} is not waiting at a plan with the id {plan_id!r:.80}. If it was, that plan is "
+            "stale. Nothing was done."
+        )
+
     async def _by_journal_id(self, id: str, waiting: dict[str, PendingCall]) -> PendingCall:
         """The list of scripts shows a call under its number in the journal, so that names it too."""
         if waiting and id.isascii() and id.isdigit():
@@ -315,8 +376,8 @@ class AgentRun(Handle):
                 ledger.apply(entry)
             held = [call.pending() for call in ledger.held()]
             for meant in (call for call in held if call.id == id):
-                twins = [call.id for call in held if _same(call, meant)]
-                asked = [call for call in waiting.values() if _same(call, meant)]
+                twins = [call.id for call in held if are_alike(call, meant)]
+                asked = [call for call in waiting.values() if are_alike(call, meant)]
                 if len(asked) == len(twins):
                     return asked[twins.index(id)]
         known = ", ".join(f"{call.id} ({call.tool})" for call in [*waiting.values()][:_IDS_SHOWN]) or "none"
@@ -324,43 +385,3 @@ class AgentRun(Handle):
 
     def _again(self) -> str:
         return f"`forkpoint agent` is given the --name {self.name!r}, with its --store, --model and tools"
-
-
-def _report_of(standing: Standing, before: dict[str, Any], number: int) -> dict[str, Any]:
-    """JSON data. Reports are numbered, and each pending call has the number of the one that first asked."""
-    pending = {
-        call.id: {
-            "tool": call.tool,
-            "args": values.encode(call.args),
-            "reason": call.reason,
-            "repeats": call.repeats,
-            "asked_in": before[call.id]["asked_in"] if call.id in before else number,
-        }
-        for call in standing.pending
-    }
-    return standing._asdict() | {"pending": pending, "number": number, "updated": time.time_ns() // 10**6}
-
-
-def _pending(report: dict[str, Any]) -> Iterable[PendingCall]:
-    for id, call in report["pending"].items():
-        args, repeats = values.decode(call["args"]), call.get("repeats")
-        yield PendingCall(id=id, tool=call["tool"], args=args, reason=call["reason"], repeats=repeats)
-
-
-def _same(one: PendingCall, other: PendingCall) -> bool:
-    return (one.tool, one.reason, repr(one.args)) == (other.tool, other.reason, repr(other.args))
-
-
-def _check(call: PendingCall, decision: Decision) -> None:
-    """Refuses now what LangGraph would refuse later, when the person who decided has gone."""
-    require_fit(decision.verb, call.id, call.reason, ["results"] if call.reason == "branch" else None)
-    if decision.verb == "edit" and not isinstance(decision.value, dict):
-        raise UsageError(
-            f"The new arguments of call {call.id} must be a mapping, not {decision.value!r:.80}."
-        )
-    if decision.verb == "results" and call.reason == "approval" and not isinstance(decision.value, str):
-        raise UsageError(
-            f"The result of an agent's call that has not run is text, as in '{call.id}=\"done\"'."
-        )
-    if call.reason == "branch" and decision.value not in call.args["values"]:
-        raise UsageError(f"The script offers {call.args['values']!r:.300}, not {decision.value!r:.100}.")

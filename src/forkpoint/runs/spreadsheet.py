@@ -5,25 +5,25 @@ import dataclasses
 import io
 import json
 import re
-from collections.abc import Iterable
+from collections.abc import Sequence
 from typing import Any
 
 from forkpoint import values
 from forkpoint.driver.record import Call, call_json
 
-_COLUMNS = [field.name for field in dataclasses.fields(Call)]
 _AS_JSON = ("args", "original_args", "result")
 _FORMULA = r"""[\s"]*[=+\-@\uff1d\uff0b\uff0d\uff20]"""  # the last four are the wide forms of the others
 _NUMBER = re.compile(r"-[0-9]+(\.[0-9]+)?(e[+-]?[0-9]+)?")
 
 
-def calls_csv(calls: Iterable[Call]) -> str:
+def calls_csv(calls: Sequence[Call]) -> str:
     """One line for each call. Arguments and results are JSON."""
     text = io.StringIO()
     writer = csv.writer(text, lineterminator="\n")
-    writer.writerow(_COLUMNS)
+    columns = [field.name for field in dataclasses.fields(calls[0] if calls else Call)]  # an agent's has more
+    writer.writerow(columns)
     for fields in map(call_json, calls):
-        writer.writerow(_cell(fields[name], as_json=name in _AS_JSON) for name in _COLUMNS)
+        writer.writerow(_cell(fields[name], as_json=name in _AS_JSON) for name in columns)
     return text.getvalue()
 
 

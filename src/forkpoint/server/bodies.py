@@ -101,16 +101,17 @@ class RunDecisions(SandboxDecisions):
     by: By = None
 
 
+class PlanApproval(_Body):
+    by: By = None
+
+
 class Approval(_Body):
-    calls: list[str] | None = Field(None, min_length=1)
-    plan: str | None = Field(None, description="In place of `calls`: the id of a plan.")
-    by: By = None
-
-
-class Rejection(_Body):
     calls: list[str] = Field(min_length=1)
-    reason: str = Field("", description="What the script is told.")
     by: By = None
+
+
+class Rejection(Approval):
+    reason: str = Field("", description="What the script is told.")
 
 
 class NewSandbox(_Body):

@@ -93,6 +93,33 @@ async def get_plan(source: Source, id: str) -> Response:
     return json_reply(plans.summed_json(await source.kept_plan(id)))
 
 
+@router.post("/runs/{name}/plans/{id}/approve", **replies(schemas.Result, unfinished=True))
+async def approve_plan(
+    request: Request,
+    name: Name,
+    id: str,
+    body: bodies.PlanApproval | None = None,
+    wait: Wait = None,
+    key: Key = None,
+) -> Response:
+    """Lets every call in the plan run, exactly as it was shown, and starts or carries on its script."""
+    by = body.by if body else None
+
+    async def approve(receipt: Receipt) -> Response:
+        source = await find(request, name)
+        entries = await since(source, receipt)
+        if any(isinstance(entry, Script) and entry.id == id for entry in entries):
+            return await _finish(source, id, entries, wait)
+        plan = await source.kept_plan(id)
+        if plans.is_staged(plan):
+            raise UsageError("This is the plan of a staged branch. Send it to the branch's `commit`.")
+        if any(_grants(entry, plan, by) for entry in entries):
+            return await _finish(source, None, entries, wait)
+        return progress_reply(await source.decide(Decisions(approve=plan, by=by), wait=wait))
+
+    return await receipts_of(request).once(request, key, approve, lambda: position(request, name))
+
+
 @router.post("/runs/{name}/commit", **replies(schemas.Result, unfinished=True))
 async def commit(
     request: Request, name: Name, body: bodies.NewCommit | None = None, wait: Wait = None, key: Key = None
@@ -141,24 +168,6 @@ async def replay(request: Request, body: bodies.NewReplay) -> Response:
     replaying = replay_within(state.limits, body.file.removeprefix("\ufeff"), body.script)
     replayed = await outcome(state.work.start(replaying))
     return json_reply(replayed_json(replayed, script_json))
-
-
-async def approve_plan(
-    request: Request, name: str, id: str, by: str | None, wait: float | None, key: str | None
-) -> Response:
-    async def approve(receipt: Receipt) -> Response:
-        source = await find(request, name)
-        entries = await since(source, receipt)
-        if any(isinstance(entry, Script) and entry.id == id for entry in entries):
-            return await _finish(source, id, entries, wait)
-        plan = await source.kept_plan(id)
-        if plans.is_staged(plan):
-            raise UsageError("This is the plan of a staged branch. Send it to the branch's `commit`.")
-        if any(_grants(entry, plan, by) for entry in entries):
-            return await _finish(source, None, entries, wait)
-        return progress_reply(await source.decide(Decisions(approve=plan, by=by), wait=wait))
-
-    return await receipts_of(request).once(request, key, approve, lambda: position(request, name))
 
 
 def _grants(entry: Entry, plan: Plan, by: str | None) -> bool:

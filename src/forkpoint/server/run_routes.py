@@ -15,7 +15,6 @@ from forkpoint.journal import Decided, End, Entry, Stopped
 from forkpoint.runs.kinds import Handle
 from forkpoint.runs.stored import StoredRuns
 from forkpoint.server import bodies, schemas
-from forkpoint.server.effect_routes import approve_plan
 from forkpoint.server.receipts import Receipt
 from forkpoint.server.replies import EventStream, json_reply, run_json, script_json
 from forkpoint.server.run_requests import (
@@ -140,11 +139,7 @@ async def resume(
 async def approve(
     request: Request, name: Name, body: bodies.Approval, wait: Wait = None, key: Key = None
 ) -> Response:
-    """Lets calls run, or every call in a plan, and carries the script on."""
-    if (body.plan is None) == (body.calls is None):
-        raise UsageError("body: give either `calls` or a `plan`.")
-    if body.plan is not None:
-        return await approve_plan(request, name, body.plan, body.by, wait, key)
+    """Lets calls run, and carries the script on."""
     return await _decide(request, name, {"approve": body.calls}, body.by, wait, key)
 
 

@@ -74,7 +74,7 @@ class Adapter(cli.Adapter):
         return await self.request("POST", f"/{name}/preview", amendments)
 
     async def approve_plan(self, name, plan, by):
-        return await self.request("POST", f"/{name}/approve", {"plan": plan["id"], "by": by})
+        return await self.request("POST", f"/{name}/plans/{plan['id']}/approve", {"by": by})
 
     async def stage(self, name, codes):
         for branch, code in codes.items():

@@ -20,6 +20,7 @@ from forkpoint.driver.limits import Limits
 from forkpoint.errors import UsageError
 from forkpoint.langchain import CodeInterpreterMiddleware
 from forkpoint.langchain.branching.threads import Agent
+from forkpoint.runs.agents import Manner
 from forkpoint.tools.tool import Tool
 from forkpoint.tools.toolbox import Toolbox
 
@@ -27,17 +28,22 @@ SCRIPT_TOOL = "eval"
 
 _PROMPT = "Do the user's task. Reach your tools by writing scripts, then give the answer in plain text."
 _BRANCHING = (
-    ' To try several approaches at once, write `const way = await branch(["a", "b"])`: the script, and you, '
+    ' To try several approaches at once, write `{}way = await branch(["a", "b"])`: the script, and you, '
     "go on once for each value."
 )
 _RESERVED = (SCRIPT_TOOL, "task")
 
 
-def build_agent(model: BaseChatModel, tools: Sequence[Tool], *, branching: bool = False) -> Agent:
-    toolbox = Toolbox(tools)
-    for name in toolbox.tools:
+def check_tools(tools: Sequence[Tool]) -> None:
+    for name in Toolbox(tools).tools:
         if name in _RESERVED:
             raise UsageError(f"The agent has its own tool named {name!r}. Rename yours with @tool(name=...).")
+
+
+def build_agent(
+    model: BaseChatModel, tools: Sequence[Tool], *, branching: bool = False, manner: Manner | None = None
+) -> Agent:
+    language, plans = manner or Manner()
     # The guards do the asking, since stored runs wait at their questions.
     adapted = [dataclasses.replace(each, approval=False) for each in tools]
     guards: dict[str, bool | InterruptOnConfig] = {each.name: _guard(each) for each in tools if each.approval}
@@ -50,6 +56,8 @@ def build_agent(model: BaseChatModel, tools: Sequence[Tool], *, branching: bool 
                 ptc=adapted,
                 memory_limit=limits.memory_bytes,
                 max_ptc_calls=limits.max_calls,
+                language=language,
+                approvals="plan" if plans else "each",
             ),
             HumanInTheLoopMiddleware(guards, interrupt_mode="per_call"),
         ]
@@ -67,7 +75,7 @@ def build_agent(model: BaseChatModel, tools: Sequence[Tool], *, branching: bool 
         key for each in middleware for key in each.state_schema.__annotations__ if key[0] == "_"
     )
     delegation = SubAgentMiddleware(backend=StateBackend(), subagents=[worker], private_state_keys=private)
-    prompt = _PROMPT + _BRANCHING * branching
+    prompt = _PROMPT + _BRANCHING.format("const " * (language == "javascript")) * branching
     return create_agent(model, system_prompt=prompt, middleware=[delegation, *middleware])
 
 

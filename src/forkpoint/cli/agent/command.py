@@ -38,10 +38,13 @@ _COUNT = click.IntRange(1)
 @options.tool_sources
 @click.option("--name", help="The run to create or continue. By default a new one.")
 @options.store
+@options.language
+@click.option("--plans", is_flag=True, help="In a new run, ask once about all that a script would do.")
 @click.option("--approve", multiple=True, metavar="ID", help="Let a call run.")
 @click.option("--reject", multiple=True, metavar="ID", help="Make a call fail in the script.")
 @click.option("--result", multiple=True, metavar="ID=JSON", help="Answer a call without running its tool.")
 @click.option("--retry", multiple=True, metavar="ID", help="Run an uncertain call again.")
+@options.by
 @click.option(
     "--hint", metavar="TEXT", help="Steer the run from its next model call on. '' removes the hint."
 )
@@ -60,10 +63,13 @@ def command(
     sources: ToolSources,
     name: str | None,
     store: str,
+    language: str | None,
+    plans: bool,
     approve: tuple[str, ...],
     reject: tuple[str, ...],
     result: tuple[str, ...],
     retry: tuple[str, ...],
+    by: str | None,
     hint: str | None,
     fork: tuple[str, ...],
     after_step: int | None,
@@ -81,7 +87,7 @@ def command(
     With --name and --hint and no --model, it only sets the hint, also while another process runs the agent.
     """
     given = Decisions(
-        approve=approve, reject=reject, retry=retry, results=options.json_by_id("--result", result)
+        approve=approve, reject=reject, retry=retry, results=options.json_by_id("--result", result), by=by
     )
     decisions = given if any(given.each()) else None
     note = None if hint is None else notes.Note(hint=check_hint(well_formed(hint), "--hint"))
@@ -99,7 +105,7 @@ def command(
     if note and forks:
         raise UsageError("Give each branch its hint with --fork NAME=HINT, and set the run's --hint apart.")
     if choice is None:
-        if task or decisions or forks or branches or not (name and note):
+        if task or decisions or forks or branches or language or plans or not (name and note):
             raise UsageError("Give a --model, as in --model openai:gpt-5.")
         asyncio.run(_only_hint(store, name, note, as_json))
         return
@@ -111,6 +117,9 @@ def command(
         choice=choice,
         store=store,
         settings=Settings(store=store, sources=sources),
+        language=language,
+        plans=plans,
+        by=by,
         decisions=decisions,
         hint=note,
         forks=forks,

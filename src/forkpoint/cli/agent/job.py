@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 import io
 import sqlite3
 import time
@@ -14,7 +15,7 @@ from langchain_core.runnables import RunnableConfig
 
 from forkpoint.cli import report
 from forkpoint.cli.agent import questions
-from forkpoint.cli.agent.build import build_agent
+from forkpoint.cli.agent.build import build_agent, check_tools
 from forkpoint.cli.agent.columns import Columns
 from forkpoint.cli.agent.forks import NamedBranches
 from forkpoint.cli.agent.log import Log
@@ -26,13 +27,14 @@ from forkpoint.cli.backend import Settings
 from forkpoint.cli.exits import Exit
 from forkpoint.cli.terminal import inert, inert_line, say, write_json
 from forkpoint.driver.decisions import Decisions
-from forkpoint.errors import ConflictError, ForkpointError, NotFoundError
+from forkpoint.errors import ConflictError, ForkpointError, NotFoundError, UsageError
 from forkpoint.langchain.branching import cut
 from forkpoint.langchain.branching.offers import offer_in
 from forkpoint.langchain.branching.record import claim_folder
 from forkpoint.langchain.branching.runner import BranchResult, Budget, Runner
 from forkpoint.langchain.hints import notes
-from forkpoint.runs.agents import AgentRun, AgentRuns, NewRun, new_thread
+from forkpoint.languages import registry
+from forkpoint.runs.agents import AgentRun, AgentRuns, Manner, NewRun, new_thread
 from forkpoint.store import open_store
 
 
@@ -45,6 +47,9 @@ class Job:
     choice: ModelChoice
     store: str
     settings: Settings
+    language: str | None
+    plans: bool
+    by: str | None
     decisions: Decisions | None
     hint: notes.Note | None
     forks: dict[str, str | None]
@@ -63,17 +68,32 @@ class Job:
         model = self.choice.open()
         async with contextlib.AsyncExitStack() as stack:
             tools = await stack.enter_async_context(self.settings.sources.open())
-            agent = build_agent(model, tools, branching=self.branches)
+            check_tools(tools)
             store = await open_store(self.store, create=self.task is not None)
             stack.callback(store.close)
+            manner = await self._manner(AgentRuns(store))
+            agent = build_agent(model, tools, branching=self.branches, manner=manner)
             threads = await stack.enter_async_context(open_threads(store, agent))
-            return await self._perform(
-                threads, AgentRuns(store, lambda: contextlib.nullcontext(threads)), out
+            runs = AgentRuns(store, lambda: contextlib.nullcontext(threads))
+            if self.task is not None:
+                await runs.add(NewRun(self.name, new_thread(), manner=manner))  # unless it is there
+            return await self._perform(threads, runs, out)
+
+    async def _manner(self, runs: AgentRuns) -> Manner:
+        if (run := await runs.look_up(self.name)) is None:
+            return Manner(self.language or registry.DEFAULT, self.plans)
+        if self.language not in (None, run.manner.language):
+            raise UsageError(
+                f"The run {self.name!r} is in {run.manner.language}, and a run keeps its language. "
+                "Leave --language out, or choose another --name."
             )
+        if self.plans and not run.manner.plans:
+            raise UsageError(
+                f"The run {self.name!r} began without --plans. Leave it out, or choose another --name."
+            )
+        return run.manner
 
     async def _perform(self, threads: Threads, runs: AgentRuns, out: TextIO) -> Exit:
-        if self.task is not None:
-            await runs.add(NewRun(self.name, new_thread()))  # unless it is there
         run = await runs.find(self.name)
         if self.forks or self.branches:
             claim_folder(self.results)
@@ -102,7 +122,8 @@ class Job:
             log = Log(None if self.named else f"This run is named {run.name}.")
             config: RunnableConfig = {**config_of(run.thread), "callbacks": [log]}
             runner = Runner(agent=threads.agent, epoch=time.perf_counter(), budget=self.budget)
-            result = await carry_on(run, threads, runner, run.name, config, given, ask=questions.ask)
+            ask = functools.partial(questions.ask, by=self.by)
+            result = await carry_on(run, threads, runner, run.name, config, given, ask=ask)
         if result.error:
             raise self.choice.explain(result.error)
         return result

@@ -10,11 +10,12 @@ from typing import Any
 from langgraph.types import Interrupt
 
 from forkpoint.cli import report
-from forkpoint.cli.terminal import inert_line, say
+from forkpoint.cli.terminal import say
 from forkpoint.driver.decisions import Decision, Decisions
 from forkpoint.driver.results import PendingCall, pending_json
 from forkpoint.errors import ConflictError
 from forkpoint.langchain.branching.offers import offered_values
+from forkpoint.runs.agent_plans import PLAN_TOOL, answer_to_plan
 from forkpoint.runs.agents import AgentRun
 
 _ID_CHARS = 8
@@ -25,28 +26,36 @@ def pending_call(question: Interrupt) -> PendingCall:
     id, about = question.id[:_ID_CHARS], question.value
     if offered := offered_values(question):
         return PendingCall(id=id, tool="branch", args={"values": offered}, reason="branch")
+    if about["type"] == "plan":
+        plan = {name: value for name, value in about.items() if name not in ("type", "description")}
+        return PendingCall(id=id, tool=PLAN_TOOL, args=plan, reason="approval")
     reason = "uncertain" if about["type"] == "uncertain_call" else "approval"
-    return PendingCall(id=id, tool=about["name"], args=about["args"], reason=reason)
+    return PendingCall(
+        id=id, tool=about["name"], args=about["args"], reason=reason, repeats=about.get("repeats")
+    )
 
 
 def answer_to(question: Interrupt, decision: Decision, by: str | None) -> Any:
     call = pending_call(question)
     if call.reason == "branch":
         return decision.value
-    return decision.as_answer(call.tool) | ({"by": by} if by else {})
+    answer = answer_to_plan(decision) if call.tool == PLAN_TOOL else decision.as_answer(call.tool)
+    return answer | ({"by": by} if by else {})
 
 
-async def ask(run: AgentRun) -> None:
+async def ask(run: AgentRun, by: str | None) -> None:
     """Asks about each approval, if there is a person to ask. What they leave undecided keeps waiting."""
     for call in (await run.record()).pending if sys.stdin and sys.stdin.isatty() else ():
         if call.reason != "approval":
             continue
-        say(inert_line(f"Call {call.id} needs approval: {call.tool} {report.compact(call.args)}"))
+        say("\n".join(report.call_lines(call, report.compact)))
         while (word := await _typed("Approve? [y]es, [n]o, [l]ater: ")) not in ("y", "yes", "n", "no"):
             if word in (None, "l", "later"):
                 return
         try:
-            await run.decide(Decisions.of([(call.id, Decision("approve" if word[0] == "y" else "reject"))]))
+            await run.decide(
+                Decisions.of([(call.id, Decision("approve" if word[0] == "y" else "reject"))], by=by)
+            )
         except ConflictError:
             say(f"Somebody else has decided on call {call.id} meanwhile, and their decision stands.")
 

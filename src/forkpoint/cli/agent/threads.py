@@ -2,7 +2,7 @@
 
 import contextlib
 import sqlite3
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 
 import aiosqlite
 from langchain_core.language_models import FakeListChatModel
@@ -11,10 +11,12 @@ from langgraph.checkpoint.sqlite.aio import AsyncSqliteSaver
 
 from forkpoint.cli.agent.build import build_agent
 from forkpoint.cli.agent.questions import pending_call
+from forkpoint.driver.record import Call
 from forkpoint.journal import Entry
 from forkpoint.langchain.branching.threads import Agent
 from forkpoint.langchain.journal.records import Checkpointer, Records
 from forkpoint.langchain.journal.segments import Head, SegmentJournal
+from forkpoint.langchain.record import thread_calls
 from forkpoint.langchain.scripts.middleware import HEAD
 from forkpoint.runs.agents import Standing
 from forkpoint.store.base import Store
@@ -39,6 +41,9 @@ class Threads:
 
     async def entries(self, thread: str) -> list[Entry]:
         return await (await self._journal(thread)).read(0)
+
+    async def calls(self, thread: str) -> Sequence[Call]:
+        return await thread_calls(self.saver, thread)
 
     async def delete(self, thread: str) -> None:
         await self.saver.adelete_thread(thread)
