@@ -182,6 +182,13 @@ async def explained(call: Awaitable[Any], tool: str, *, once: bool = False) -> A
         raise _meaning(error.cause or error, tool, once, ran=True) from error
     except exceptions.ApplicationError as error:
         raise _meaning(error, tool, once, ran=False) from error
+    except CallFailed as error:  # a sub-agent's, which says that it may have had effects before it failed
+        if not (error.unsure and isinstance(inner := error.__cause__, exceptions.ActivityError)):
+            raise
+        meaning = _meaning(inner.cause or inner, tool, once, ran=True)
+        if isinstance(meaning, CallFailed):
+            meaning.unsure = True
+        raise meaning from inner
 
 
 def _meaning(cause: BaseException, tool: str, once: bool, *, ran: bool) -> BaseException:
