@@ -2,6 +2,7 @@
 
 import asyncio
 import functools
+import gc
 
 from deepagents import create_deep_agent
 from langchain_core.messages import AIMessage, HumanMessage
@@ -20,6 +21,10 @@ from forkpoint.temporal.agents import (
 @functools.cache
 def once() -> None:
     asyncio.run(_turn())
+    # A full collection would otherwise go through all of LangChain, in whichever workflow task set it off.
+    # That takes as long as the task's own work.
+    gc.collect()
+    gc.freeze()
 
 
 async def _turn() -> None:
