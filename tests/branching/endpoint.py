@@ -14,7 +14,7 @@ def obey(messages):
     scripts, done = task.split(";;"), [each["content"] for each in messages[start:] if each["role"] == "tool"]
     if len(done) == len(scripts):
         return {
-            "content": done[-1].removeprefix("<result>").removesuffix("</result>") + (hint and f" ({hint})")
+            "content": done[-1].removeprefix("<result>").partition("</result>")[0] + (hint and f" ({hint})")
         }
     arguments = json.dumps({"code": scripts[len(done)].replace("HINT", hint)})
     call = {"id": "call_0", "type": "function", "function": {"name": "eval", "arguments": arguments}}

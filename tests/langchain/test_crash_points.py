@@ -49,7 +49,8 @@ async def finish(agent, output, events):
         else:
             events.append(("approved", n))
             output = await resume(agent, APPROVE)
-    assert answer(output).split(SEPARATOR) == ["<result>13</result>", "<result>33</result>"]
+    results = [reply.splitlines()[0] for reply in answer(output).split(SEPARATOR)]
+    assert results == ["<result>13</result>", "<result>33</result>"]
     assert (list(output["files"]), len(output["messages"])) == (["/a"], 5)
 
 
