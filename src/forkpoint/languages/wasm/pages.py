@@ -40,8 +40,7 @@ def capture(guest: Guest, earlier: bytes, state: Any, base: Image | None) -> Sli
         if hashes[at : at + _HASH_BYTES] != earlier[at : at + _HASH_BYTES]
     ]
     compress = zstandard.ZstdCompressor(level=1).compress
-    # A higher level gains a lot on XORed pages, and there are only so many of them.
-    compress_xored = zstandard.ZstdCompressor(level=9).compress
+    compress_harder = zstandard.ZstdCompressor(level=9).compress
     header = {"size": guest.size, "digest": xxhash.xxh3_64_hexdigest(hashes), "state": state}
     frames = [compress(values.dump_json(header).encode())]
     for start in range(0, len(changed), _PAGES_PER_FRAME):
@@ -51,7 +50,9 @@ def capture(guest: Guest, earlier: bytes, state: Any, base: Image | None) -> Sli
         index = struct.pack(f"<{len(numbers) + 1}I", len(numbers), *numbers)
         data = b"".join([_page(guest, number) for number in numbers])
         xored = _xor(data, base, numbers)
-        frames.append((compress if xored is data else compress_xored)(index + xored))
+        # A higher level gains a lot on XORed pages that are nearly all zeros. On full ones it is only slow.
+        is_sparse = xored is not data and xored.count(0) > 0.95 * len(xored)
+        frames.append((compress_harder if is_sparse else compress)(index + xored))
     body = b"".join(part for frame in frames for part in (_NUMBER.pack(len(frame)), frame))
     return Captured(_MAGIC + xxhash.xxh3_64_digest(body) + body, hashes, len(changed))
 
