@@ -17,7 +17,7 @@ from forkpoint import Interpreter, Limits
 from forkpoint.driver.world import warm
 
 LIMITS = Limits(compute_seconds=60, memory_bytes=2**28)
-OBJECTS = 200_000
+OBJECTS = 180_000
 BRANCHES = 5
 
 # Each defines `work`, in the part of Python that Monty has.
@@ -166,7 +166,8 @@ async def rows():
         found = [*await calling(pool), *await branching(pool)]
         for name, code in COMPUTING.items():
             found += await computing(pool, name, code)
-        return [*found, *await storing(pool), *await starting()]
+        found += await storing(pool)
+    return [*found, *await starting()]
 
 
 if __name__ == "__main__":
