@@ -12,6 +12,7 @@
 import asyncio
 import importlib
 import inspect
+import os
 from pathlib import Path
 
 import pytest
@@ -23,7 +24,9 @@ from tests.suite.languages import READERS
 
 HOSTS = sorted(path.stem for path in Path(__file__).with_name("hosts").glob("*.py"))
 
-_PYTHON_HOSTS = ("memory", "mcp", "script_tool", "sqlite", "postgres")
+# The other hosts differ from one of these only in where they store, which no language can tell.
+_ONE_OF_EACH_KIND = ("sqlite", "script_tool", "agent_sqlite", "temporal", "cli", "http", "mcp")
+_PYTHON_HOSTS = HOSTS if os.environ.get("SUITE_FULL") else _ONE_OF_EACH_KIND
 _AT_ONCE = 3
 _SECONDS = 120
 
