@@ -265,7 +265,7 @@ def test_planned_calls_wait_for_nobody_and_a_decision_has_a_name(page, server):
     run = server.new_run("await tools.refund({order: 1411}); null.name")
     server.post(f"{run}/approve", {"calls": ["1"]})
     server.post(f"{run}/scripts", {"code": "await tools.refund({order: 1411})"})
-    page.get_by_role("link", name=server.get(run)["name"], exact=True).click()
+    page.evaluate("hash => location.hash = hash", urlencode({"run": server.get(run)["name"]}))
     expect(page.locator("article.decision")).to_contain_text("It repeats call #1")
     page.get_by_label("Your name").fill("<b>finance")
     press(page, "Approve")

@@ -18,7 +18,7 @@ def test_scripts_share_variables_and_report_their_outcome(server):
     made = server.post("/v1/runs")
     assert (made.status_code, made.json()["status"]) == (201, "new")
     run = run_path(made.json()["name"])
-    assert server.get(run) == {**made.json(), "result": None}
+    assert server.get(run) == {**made.json(), "language": None, "result": None}
 
     code = "const n = await tools.count({n: 6}); console.log('got', n); ({n})"
     assert server.post(f"{run}/scripts", {"code": code, "id": "first"}).json() == {
@@ -115,7 +115,9 @@ def test_a_gated_call_beside_a_slow_one_is_listed_and_decided_at_once(server):
     until(lambda: server.calls("gate", name="slow"))
     found = server.get(run)
     assert (found["status"], [call["tool"] for call in found["pending"]]) == ("running", ["refund"])
-    assert {**server.get("/v1/runs", limit=1000)["runs"][-1], "result": None} == found
+    assert (
+        server.get("/v1/runs", limit=1000)["runs"][-1] | {"language": "javascript", "result": None} == found
+    )
     assert server.post(f"{run}/approve", {"calls": ["1"]}, wait=0).json()["status"] == "running"
     until(lambda: server.calls("refund", order=22))
     server.open_gate("slow")

@@ -10,8 +10,9 @@ from forkpoint import values
 from forkpoint.driver import names
 from forkpoint.driver.decisions import Decisions
 from forkpoint.driver.results import result_of
-from forkpoint.errors import NotFoundError, UsageError
+from forkpoint.errors import BusyError, NotFoundError, UsageError
 from forkpoint.journal import Decided, End, Entry, Stopped
+from forkpoint.runs.advancing import ScriptRun
 from forkpoint.runs.kinds import Handle
 from forkpoint.runs.stored import StoredRuns
 from forkpoint.server import bodies, schemas
@@ -229,11 +230,22 @@ async def _decide(
     async def decide(receipt: Receipt) -> Response:
         source = await find(request, name)
         if not any(choices.values()):
+            if wait is None and receipt.cut_off_at is None and await _runs_elsewhere(source):
+                raise BusyError(
+                    "Another process is running the script. To wait for it, GET the run with `wait`."
+                )
             return await reply(source.resume(wait=wait))
         recorded = any(_records(entry, choices) for entry in await since(source, receipt))
         return await reply(source.decide(Decisions() if recorded else Decisions(**choices, by=by), wait=wait))
 
     return await receipts_of(request).once(request, key, decide, lambda: position(request, name))
+
+
+async def _runs_elsewhere(source: Handle) -> bool:
+    """That process may have stalled, so a request with no time limit must not wait for it."""
+    return (
+        isinstance(source, ScriptRun) and (await source.record()).status == "running" and not source.is_ours
+    )
 
 
 def _records(entry: Entry, choices: dict[str, Any]) -> bool:
