@@ -129,7 +129,7 @@ class Plan:
     def __str__(self) -> str:
         counts = ", ".join(f"{tool} ({n:,})" for tool, n in Counter(call.tool for call in self.calls).items())
         lines = [
-            f"Nothing has happened yet. The script would make these calls: {counts or 'none with an effect'}."
+            f"This is only a plan. The script would make these calls: {counts or 'none with an effect'}."
         ]
         steps = [step for step in self._terms.steps if step.verb != "reject"]
         lines += [f"  {step.tool} {step.args:.200}" for step in steps[:_CALLS_SHOWN]]
