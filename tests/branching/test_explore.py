@@ -24,7 +24,7 @@ async def test_the_winner_becomes_the_threads_continuation(checkpointer, deep):
     history = [state.config async for state in rig.agent.aget_state_history(thread())]
 
     winner = found.best(lambda result: len(result.answer))
-    await found.adopt(winner.name)
+    await found.adopt(winner.name, force=True)
     await found.drop()
 
     assert winner.name == "long" and [message.type for message in winner.messages] == ["ai", "tool", "ai"]

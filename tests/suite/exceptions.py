@@ -32,6 +32,11 @@ TABLE = {
         ("agent_valkey",),
         "That checkpointer cannot list a thread's namespaces, so `calls_of` is refused.",
     ),
+    "revert": Row(
+        "Effects can be reverted",
+        ("agent_valkey",),
+        "That checkpointer cannot list a thread's namespaces, so `revert_thread` is refused.",
+    ),
     "busy": Row(
         "A second worker gets `BusyError` while a script runs",
         ("memory", "temporal"),
@@ -70,10 +75,7 @@ TABLE = {
 
 EFFECTS = ("repair", "plan", "record", "stage", "revert")
 
-NOT_YET = {
-    "agent_*": ["revert"],
-    "agent_?*": ["stage"],
-}
+NOT_YET = {}
 
 
 def excuses(host, needs):

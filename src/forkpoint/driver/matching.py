@@ -141,8 +141,10 @@ class Records:
         effect = not (tool.read_only if tool else call.read_only)
         if self.kind == "test":
             return Earlier(call, "replay" if call.outcome else "wait", False)
-        if call.how == "revert" or _origin(call, timeline).reverted:
+        if call.how == "revert" or origin_of(call, timeline).reverted:
             return None
+        if tool and (origin := origin_of(call, timeline)).key in tool.staged_under:
+            return Earlier(origin, "run", False)
         if call.how == "record":
             return before and before._replace(call=call) if call.outcome else None
         if call.is_staged:  # a call that was uncertain when it was staged still is
@@ -181,7 +183,7 @@ def _with_decision(earlier: Earlier, before: Earlier | None) -> Earlier:
     return earlier._replace(editor=editor, rejected=call.decision == "reject")
 
 
-def _origin(call: CallRecord, timeline: Timeline) -> CallRecord:
+def origin_of(call: CallRecord, timeline: Timeline) -> CallRecord:
     """The call that really ran, however many repairs have been answered from it since."""
     while call.how == "record" and call.earlier in timeline.calls:
         call = timeline.calls[call.earlier]

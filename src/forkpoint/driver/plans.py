@@ -161,13 +161,26 @@ def grant_of(plan: Plan, ledger: Ledger, by: str | None) -> Grant:
     """The approval of a plan. Raises ConflictError if the run has moved on since the plan was made."""
     terms = plan._terms
     if (terms.uid, terms.position) != (ledger.uid, ledger.position):
-        raise ConflictError(
-            "This plan is stale: it has been approved already, or the run has changed since it was made, or "
-            "it is another run's. Nothing was done. Look at the run, and make a new plan if one is needed."
-        )
+        raise stale()
     ledger.require_not_taken()
-    steps = [step for step in terms.steps if step.verb != "approve" or STAND_IN not in step.args]
+    steps = _covered(terms.steps)
     return Grant([*lines_of(steps, standing_lines(ledger, terms)), *terms.unmet], by, terms.clock)
+
+
+def stale() -> ConflictError:
+    return ConflictError(
+        "This plan is stale: it has been approved already, or the run has changed since it was made, or "
+        "it is another run's. Nothing was done. Look at the run, and make a new plan if one is needed."
+    )
+
+
+def approvals(steps: Iterable[Step]) -> list[Line]:
+    """What approving these lines of a plan grants."""
+    return lines_of(_covered(steps), ())
+
+
+def _covered(steps: Iterable[Step]) -> list[Step]:
+    return [step for step in steps if step.verb != "approve" or STAND_IN not in step.args]
 
 
 def standing_lines(ledger: Ledger, terms: Terms) -> list[Line]:

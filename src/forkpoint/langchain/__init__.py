@@ -8,8 +8,9 @@ except ImportError as error:
     raise MissingExtraError.of("langchain", error) from error
 
 from forkpoint.langchain.branching.exploration import explore
-from forkpoint.langchain.branching.fork import fork_agent, set_hint
+from forkpoint.langchain.branching.fork import branches_of, fork_agent, set_hint
 from forkpoint.langchain.branching.record import write_record
+from forkpoint.langchain.branching.reverting import revert_thread
 from forkpoint.langchain.hints.middleware import HintMiddleware
 from forkpoint.langchain.record import calls_of
 from forkpoint.langchain.sandboxes.backend import SandboxBackend
@@ -24,10 +25,12 @@ __all__ = [
     "InteractiveBackend",
     "SandboxBackend",
     "SandboxPtcMiddleware",
+    "branches_of",
     "calls_of",
     "explore",
     "fork_agent",
     "reset_interpreter",
+    "revert_thread",
     "set_hint",
     "write_record",
 ]

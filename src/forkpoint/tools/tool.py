@@ -121,6 +121,9 @@ class Tool:
     """Takes a call back, given the arguments that it ran with and its result, both as they were recorded."""
     stand_in: Callable[[Any, Attempt], Awaitable[Any]] | None = None
     """Like `invoke`, but without the effect: the result that a preview goes on with."""
+    staged_under: frozenset[str] = frozenset()
+    """In a commit: the keys of calls to this read under which effects were staged, as by a sub-agent. Those
+    run again, and are not answered from the record."""
     alias: str | None = None
     """Another name by which it is found, but not listed."""
     hidden: bool = False

@@ -10,8 +10,9 @@ from langgraph.errors import is_invalid_resume
 from langgraph.types import Command
 
 from forkpoint import UsageError, values
+from forkpoint.driver.plans import plan_json
 from forkpoint.driver.record import call_json
-from forkpoint.langchain import CodeInterpreterMiddleware, calls_of, fork_agent
+from forkpoint.langchain import CodeInterpreterMiddleware, branches_of, calls_of, fork_agent, revert_thread
 from tests.langchain.checkpointers import open_checkpointer
 from tests.langchain.scripted import REPAIR, ScriptedModel, thread
 from tests.suite import model, schemas
@@ -117,6 +118,19 @@ class Adapter(Embedded):
     async def fork(self, name, branch, at):
         config = {"configurable": {"thread_id": name} | ({"checkpoint_id": at} if at else {})}
         return (await fork_agent(self.agent, config, [branch]))[branch]["configurable"]["thread_id"]
+
+    async def stage(self, name, codes):
+        forks = await fork_agent(self.agent, thread(name), list(codes), effects="stage")
+        for branch, code in codes.items():
+            await self.run(forks[branch]["configurable"]["thread_id"], code)
+        return [{"name": branch, "plan": plan_json(await forks.plan(branch))} for branch in codes]
+
+    async def commit(self, name, branch, by):
+        forks = await branches_of(self.agent, thread(name))
+        await forks.adopt(branch["name"], approve=await forks.plan(branch["name"]), by=by)
+
+    async def revert(self, name):
+        return {"status": "done", "value": (await revert_thread(self.agent, thread(name))).value}
 
     def result_of(self, output):
         if questions := output.get("__interrupt__"):

@@ -12,7 +12,7 @@ from forkpoint.cli.agent.threads import Threads, config_of
 from forkpoint.cli.agent.turns import carry_on
 from forkpoint.driver import names
 from forkpoint.errors import ConflictError, UsageError
-from forkpoint.langchain.branching import cut, fork
+from forkpoint.langchain.branching import cut, fork, origins
 from forkpoint.langchain.branching.exploration import Explorer
 from forkpoint.langchain.branching.meter import Meter
 from forkpoint.langchain.branching.runner import BranchResult, Budget, Runner
@@ -73,10 +73,10 @@ class NamedBranches(Explorer):
         place = await cut.stored_at(
             parent.saver, parent.thread, parent.config["configurable"].get("checkpoint_id")
         )
-        origins = {name: json.dumps([parent.thread, place.checkpoint["id"], hints[name]]) for name in hints}
+        places = {name: json.dumps([parent.thread, place.checkpoint["id"], hints[name]]) for name in hints}
         branches = {name: run for name in hints if (run := await self._runs.look_up(self.run_name(name)))}
         for name, run in branches.items():
-            if run.origin != origins[name]:
+            if run.origin != places[name]:
                 raise ConflictError(
                     f"There is already a run named {run.name!r}, from another moment or with another hint. "
                     "Carry on with it by that --name, or call this branch something else."
@@ -87,7 +87,7 @@ class NamedBranches(Explorer):
             made = await fork.fork(parent, hints, targets, timeout)
             source, shared = self._by_thread[parent.thread], len(made._history)
             new = [
-                NewRun(self.run_name(name), targets[name], source, origins[name], shared) for name in targets
+                NewRun(self.run_name(name), targets[name], source, places[name], shared) for name in targets
             ]
             if not await self._runs.add(*new):
                 raise ConflictError(
@@ -100,4 +100,9 @@ class NamedBranches(Explorer):
         first = next(iter(branches.values()))
         state = await parent.agent.aget_state(config_of(first.thread))
         history = state.values.get("messages", [])[: first.shared]
-        return fork.Forks(parent, {name: branches[name].thread for name in hints}, history, pause_ms)
+        known = {each.thread: each for _, each in await origins.branches(parent.saver, parent.thread)}
+        # A fork by release 0.1.0 has left no record. The shell adopts nothing, so this is all that it needs.
+        unrecorded = origins.Origin(place.checkpoint["id"], parent.thread, "", "", [], 0, 0.0)
+        threads = {name: branches[name].thread for name in hints}
+        found = {name: known.get(each) or origins.Branch(each, unrecorded) for name, each in threads.items()}
+        return fork.Forks(parent, found, history, pause_ms)

@@ -13,13 +13,15 @@ from forkpoint.driver import scripts
 from forkpoint.driver.decisions import check_by
 from forkpoint.driver.dispatcher import require_tools
 from forkpoint.driver.ledger import Ledger
-from forkpoint.driver.matching import key_of
+from forkpoint.driver.matching import key_of, origin_of
 from forkpoint.driver.plans import Plan, Terms, doubts_about, grant_of, steps_of, terms_of
+from forkpoint.driver.replica import Replica
 from forkpoint.driver.results import Result
 from forkpoint.driver.run import Run
 from forkpoint.driver.timeline import ScriptRecord, Timeline
+from forkpoint.driver.world import World
 from forkpoint.errors import ConflictError, NotFoundError, UsageError
-from forkpoint.journal import Claimed, Commit, Span, Stage
+from forkpoint.journal import Claimed, Commit, End, Entry, Fork, Script, Span, Stage
 from forkpoint.store.base import Journal, StoredJournal
 
 Effects = Literal["run", "stage"]
@@ -45,7 +47,7 @@ def is_staging(effects: object) -> bool:
 async def plan(run: Run) -> Plan:
     """The effects that committing this branch would have."""
     ledger = await run.ledger()
-    return (await _survey(run.journal, ledger.clone())).plan
+    return (await survey(run.journal, ledger.clone())).plan
 
 
 async def commit(
@@ -70,17 +72,17 @@ async def commit(
             return await run.carry_on(replica)
         if ledger.committed:
             raise ConflictError("This branch has been committed already. Nothing was done again.")
-        survey = await _survey(run.journal, ledger)
+        found = await survey(run.journal, ledger)
         if ledger.script is not None:
             raise ConflictError("This branch's script has not ended. Resume it to its end, and then commit.")
         assert ledger.stage is not None
         grant = grant_of(approve, ledger, by) if approve else None
-        require_tools(ledger, run.setup.toolbox, [step.tool for step in terms_of(survey.plan).steps])
-        script_at = survey.reach + 1 if survey.reach < ledger.stage.position else None
+        require_tools(ledger, run.setup.toolbox, [step.tool for step in terms_of(found.plan).steps])
+        script_at = found.reach + 1 if found.reach < ledger.stage.position else None
         wanted = Claim(ledger.stage, ledger.uid, name, script_at)
         await (ask_parent(wanted) if ask_parent else _ask_parent(run, wanted))
-        await replica.begin(Commit(run.world.now(), survey.heap, survey.scripts, grant))
-        if not survey.scripts:
+        await replica.begin(Commit(run.world.now(), found.heap, found.scripts, grant))
+        if not found.scripts:
             return Result(status="done", notes=["The branch had nothing to commit."], _text="undefined")
         return await run.carry_on(replica)
 
@@ -101,16 +103,38 @@ def claiming(time: int, ledger: Ledger, wanted: Claim) -> Claimed | None:
         if other.uid == wanted.uid:
             return None
         if other.at == at or (other.took_script and script_at is not None and other.at >= script_at):
-            raise ConflictError(
-                f"The branch {other.name!r} of this fork has been committed, and only one may be. "
-                "Nothing was done. To do more, fork that branch."
-            )
+            raise rival_committed(other.name)
     if script_at is not None and ledger.started_at > at:
         raise ConflictError(
             "The parent has gone on since the fork and has made calls, and this branch finishes or repairs "
             "one of its scripts. Committing could repeat them, so nothing was done. Fork the parent again."
         )
     return Claimed(time, at, wanted.uid, wanted.name, script_at is not None)
+
+
+def rival_committed(name: str) -> ConflictError:
+    return ConflictError(
+        f"The branch {name!r} of this fork has been committed, and only one may be. "
+        "Nothing was done. To do more, fork that branch."
+    )
+
+
+def opening(world: World, ledger: Ledger) -> Fork | None:
+    """The entry that stages a journal from here on, for a host that keeps track of its forks itself."""
+    uid = world.token()
+    return None if ledger.stage else Fork(world.now(), uid, Stage(None, uid, ledger.position))
+
+
+async def leave(run: Run, replica: Replica) -> None:
+    """For such a host, within `writing`: ends the staging with no commit. No variable keeps a stand-in."""
+    found = await survey(run.journal, replica.ledger)
+    await replica.begin(Commit(run.world.now(), found.heap if found.has_stand_ins else None, []))
+
+
+def has_halted(entries: Sequence[Entry]) -> bool:
+    """Whether the rest of a commit must wait, given the entries of one of its scripts."""
+    script, end = next(each for each in entries if isinstance(each, Script)), entries[-1]
+    return isinstance(end, End) and Ledger(script=script).halts_at(end.failure)
 
 
 async def _ask_parent(run: Run, wanted: Claim) -> None:
@@ -135,16 +159,22 @@ def orphaned(stage: Stage) -> ConflictError:
     )
 
 
-class _Survey(NamedTuple):
+class Survey(NamedTuple):
     plan: Plan
     heap: int
     """The position of the last variables that saw no stand-in."""
     scripts: list[Span]
     reach: int
     """The position before the earliest script that the branch finishes or repairs."""
+    kept: list[ScriptRecord]
+    """The scripts that a commit runs again."""
+    keys: dict[int, str | None]
+    """By id, the idempotency key under which each call ran, perhaps in a script that has been repaired."""
+    failures: list[str]
+    has_stand_ins: bool
 
 
-async def _survey(store: Journal, ledger: Ledger) -> _Survey:
+async def survey(store: Journal, ledger: Ledger) -> Survey:
     if ledger.stage is None:
         why = "has been committed, and has no plan any more" if ledger.committed else "is not a staged branch"
         raise ConflictError(f'This run {why}. Fork with effects="stage" to get one.')
@@ -157,16 +187,18 @@ async def _survey(store: Journal, ledger: Ledger) -> _Survey:
     steps = steps_of(call for each in kept for call in each.calls if call.is_staged)
     doubts = doubts_about(steps, ledger.result() if ledger.script else None)
     doubts += ["its script has not run to its end."] * (ledger.script is not None and not ledger.paused)
-    doubts += [
+    failures = [
         f"a script ended with {each.end.failure.type}: {each.end.failure.message:.300}"
         for each in timeline.scripts
         if each.end and each.end.failure and each.position - 1 not in repaired and _planned_any(each)
     ]
-    terms = Terms(ledger.uid, ledger.position, steps, doubts)
+    terms = Terms(ledger.uid, ledger.position, steps, doubts + failures)
     heap = min((each.heap for each in timeline.scripts), default=ledger.position)
     spans = [each.end.span for each in kept if each.end and each.end.span]
     reach = min([heap, ledger.staged_from, *(span.after for each in kept for span in _record_of(each))])
-    return _Survey(Plan(terms, ledger.result()), heap, spans, reach)
+    keys = {id: origin_of(call, timeline).key for id, call in timeline.calls.items()}
+    has_stand_ins = any(map(_planned_any, timeline.scripts))
+    return Survey(Plan(terms, ledger.result()), heap, spans, reach, kept, keys, failures, has_stand_ins)
 
 
 def _replaced(staged: Sequence[ScriptRecord]) -> set[int]:

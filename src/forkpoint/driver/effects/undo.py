@@ -3,9 +3,10 @@
 from forkpoint.checks import check_number
 from forkpoint.driver import scripts
 from forkpoint.driver.decisions import check_by
-from forkpoint.driver.limits import budget_of
+from forkpoint.driver.limits import Limits, budget_of
 from forkpoint.driver.results import Result
 from forkpoint.driver.run import Run
+from forkpoint.driver.world import World
 from forkpoint.errors import ConflictError, NotFoundError
 from forkpoint.journal import Grant, Redo, Script, Span
 from forkpoint.store.base import first_position
@@ -39,9 +40,11 @@ async def revert(run: Run, *, since: int | None = None, by: str | None = None) -
             since = ledger.position if since is None else since
             record = (Span(first_position(run.journal), ledger.position, ledger.uid),)
         scripts.require_record(run.journal, since)
-        now, budget = run.world.now(), budget_of(run.setup.limits, keep_value=True)
-        redo = Redo("revert", None, "", now, record, since=since)
-        await replica.begin(
-            Script(now, run.world.token(), "revert()", None, budget, None, redo, Grant([], by, None))
-        )
+        await replica.begin(opening(run.world, run.setup.limits, record, since, by))
         return await run.carry_on(replica)
+
+
+def opening(world: World, limits: Limits, record: tuple[Span, ...], since: int, by: str | None) -> Script:
+    now, budget = world.now(), budget_of(limits, keep_value=True)
+    redo = Redo("revert", None, "", now, record, since=since)
+    return Script(now, world.token(), "revert()", None, budget, None, redo, Grant([], by, None))

@@ -10,12 +10,12 @@ import uuid
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Any
 
-from langgraph.checkpoint.base import Checkpoint, empty_checkpoint
+from langgraph.checkpoint.base import Checkpoint, CheckpointTuple, empty_checkpoint
 
 from forkpoint.errors import ConflictError
 from forkpoint.langchain.journal.savers import Saver, address, listed
 
-_NAMESPACE = "forkpoint-forks"
+NAMESPACE = "forkpoint-forks"
 _FORMAT = 1
 _OPEN = "forkpoint_open_fork"
 _STALE_AFTER = datetime.timedelta(minutes=10)
@@ -28,7 +28,7 @@ class Attempt:
         self._note = empty_checkpoint()
         # Below every real checkpoint, for those who list a thread without naming a namespace.
         self._note["id"] = f"00000000-0000-6000-8000-{uuid.uuid4().hex[:12]}"
-        self.begun = False
+        self.id, self.begun = self._note["id"], False
 
     async def begin(self) -> None:
         """Before the first write to any of the targets."""
@@ -47,10 +47,20 @@ class Attempt:
         await _put(self._saver, self._parent, self._note, {})
 
 
+async def made(saver: Saver, parent: str) -> list[CheckpointTuple]:
+    """The notes of the thread's forks that count."""
+    notes = await listed(saver, address(parent, NAMESPACE))
+    return [each for each in notes if _verdicts(each) == ["made"]]
+
+
+def _verdicts(stored: CheckpointTuple) -> list[str]:
+    return [value for _, channel, value in stored.pending_writes or () if channel == "verdict"]
+
+
 async def sweep(saver: Saver, parent: str, delete: Callable[[str], Awaitable[None]]) -> None:
     """Deletes what killed forks of this thread have left."""
     now = datetime.datetime.now(datetime.UTC)
-    for stored in await listed(saver, address(parent, _NAMESPACE), **{_OPEN: _FORMAT}):
+    for stored in await listed(saver, address(parent, NAMESPACE), **{_OPEN: _FORMAT}):
         note, fields = stored.checkpoint, dict[str, Any](stored.metadata)
         if now - datetime.datetime.fromisoformat(note["ts"]) > _STALE_AFTER:
             for thread in fields["threads"] if await _settle(saver, parent, note, "abandoned") else ():
@@ -60,13 +70,13 @@ async def sweep(saver: Saver, parent: str, delete: Callable[[str], Awaitable[Non
 
 async def _settle(saver: Saver, parent: str, note: Checkpoint, verdict: str) -> bool:
     """Whether this is the verdict that stands."""
-    where = address(parent, _NAMESPACE, note["id"])
+    where = address(parent, NAMESPACE, note["id"])
     await saver.aput_writes(where, [("verdict", verdict)], _VERDICT_TASK)
     stored = await saver.aget_tuple(where)
     # There is none if the parent has been deleted, and then nobody can give the fork up.
-    return stored is None or all(value == verdict for _, _, value in stored.pending_writes or ())
+    return stored is None or all(value == verdict for value in _verdicts(stored))
 
 
 async def _put(saver: Saver, parent: str, note: Checkpoint, fields: dict[str, Any]) -> None:
     metadata: Any = {"source": "fork", "step": -1, "parents": {}, **fields}
-    await saver.aput(address(parent, _NAMESPACE), note, metadata, {})
+    await saver.aput(address(parent, NAMESPACE), note, metadata, {})

@@ -10,10 +10,9 @@ from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import CheckpointTuple
 
 from forkpoint.errors import BusyError, NotFoundError
-from forkpoint.langchain.branching import journals
 from forkpoint.langchain.branching.threads import Agent, Saver, open_calls, task_statuses
 from forkpoint.langchain.hints import activity
-from forkpoint.langchain.journal import copies
+from forkpoint.langchain.journal import copies, listing
 from forkpoint.langchain.journal.savers import address
 
 # A graph stores its steps in the background, and never does if it was cancelled at the wrong moment.
@@ -54,7 +53,7 @@ async def still(saver: Saver, thread: str, timeout: float) -> AsyncIterator[Cut]
                 if not (running := _running(watch.now(), scripts)):
                     head = await _caught_up(saver, thread, watch.now())
                     others = [task for task in open_calls(head) if task not in _tasks_of(scripts)]
-                    waiting = [task for task in others if await journals.has_begun(saver, thread, task)]
+                    waiting = [task for task in others if await listing.has_begun(saver, thread, task)]
                     if not (
                         running := _running(watch.now(), scripts)
                     ):  # a retry of a call gets past the hold

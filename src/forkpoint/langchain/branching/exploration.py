@@ -13,18 +13,24 @@ from langchain_core.messages import BaseMessage
 from langchain_core.runnables import RunnableConfig
 
 from forkpoint.checks import check_number
+from forkpoint.driver.effects.staging import Effects
 from forkpoint.driver.limits import Limits
+from forkpoint.driver.plans import Plan
+from forkpoint.driver.results import Result
 from forkpoint.driver.run import FORK_TIMEOUT
 from forkpoint.errors import ConflictError, StoreError, UsageError
-from forkpoint.langchain.branching import fork
+from forkpoint.langchain.branching import fork, origins
+from forkpoint.langchain.branching.branches import ByBranch
 from forkpoint.langchain.branching.fork import Forks, Hints
 from forkpoint.langchain.branching.meter import Meter
 from forkpoint.langchain.branching.offers import offer_in
+from forkpoint.langchain.branching.origins import Branch
 from forkpoint.langchain.branching.record import claim_folder, write_record
 from forkpoint.langchain.branching.runner import BranchResult, Budget, Runner, track_of, transcript
 from forkpoint.langchain.branching.threads import Agent
 from forkpoint.langchain.hints import notes
 from forkpoint.langchain.journal.savers import thread_of, with_saver
+from forkpoint.langchain.staging.phases import STAGE
 
 # Each script has limits of its own, but a model can write script after script that branches.
 _MAX_OFFERED = Limits().max_branches
@@ -32,11 +38,11 @@ _MAX_OFFERED = Limits().max_branches
 _logger = logging.getLogger("forkpoint")
 
 
-class Exploration(fork.ByBranch[BranchResult]):
+class Exploration(ByBranch[BranchResult]):
     """Each branch's name, and what came of it."""
 
-    def __init__(self, forks: Forks, results: Mapping[str, BranchResult]) -> None:
-        self._forks, self._results = forks, dict(results)
+    def __init__(self, forks: Forks, results: Mapping[str, BranchResult], context: Any) -> None:
+        self._forks, self._results, self._context = forks, dict(results), context
         super().__init__(self._results)
 
     @property
@@ -57,13 +63,15 @@ class Exploration(fork.ByBranch[BranchResult]):
         endings = "; ".join(f"{name}: {each.error or each.status}" for name, each in list(self.items())[:5])
         raise ConflictError(f"No branch has an answer to choose ({endings}).")
 
-    async def adopt(self, name: str) -> None:
-        """Makes a branch's present state the parent thread's newest checkpoint. Its hint stays behind."""
-        await self._forks.adopt(name)
+    async def adopt(
+        self, name: str, *, force: bool = False, approve: Plan | None = None, by: str | None = None
+    ) -> BranchResult | None:
+        """Makes a branch's present state the parent's, and carries out any plan. See `Forks.adopt`."""
+        return await self._forks.adopt(name, force=force, approve=approve, by=by, context=self._context)
 
-    async def drop(self, *names: str) -> None:
+    async def drop(self, *names: str, revert: bool = False, by: str | None = None) -> dict[str, Result]:
         """Deletes the threads of these branches, or with no names of all. Their results stay here."""
-        await self._forks.drop(*names)
+        return await self._forks.drop(*names, revert=revert, by=by)
 
 
 async def explore(
@@ -79,6 +87,7 @@ async def explore(
     record: str | os.PathLike[str] | None = None,
     shared_files: bool = False,
     timeout: float = FORK_TIMEOUT,
+    effects: Effects = "run",
 ) -> Exploration:
     """Forks a thread as `fork_agent` does, and runs each branch until it ends. One's failure is its own.
 
@@ -95,7 +104,13 @@ async def explore(
     explorer = Explorer(agent, budget=budget, concurrency=concurrency, context=context)
     try:
         found = await explorer.explore(
-            config, branches, input=input, record=record, shared_files=shared_files, timeout=timeout
+            config,
+            branches,
+            input=input,
+            record=record,
+            shared_files=shared_files,
+            timeout=timeout,
+            effects=effects,
         )
     except asyncio.CancelledError:
         if explorer.forks:  # nobody has their configs
@@ -151,6 +166,7 @@ class Explorer:
         record: str | os.PathLike[str] | None = None,
         shared_files: bool = False,
         timeout: float = FORK_TIMEOUT,
+        effects: Effects = "run",
     ) -> Exploration:
         """`record` is only checked here, before anything is paid for."""
         thread = thread_of(config)
@@ -173,7 +189,9 @@ class Explorer:
             raise ConflictError(
                 f"No script of thread {thread!r} is paused at a branch([...]). Name the branches."
             )
-        parent = await fork.parent_of(self._agent, config, self._hints, shared_files=shared_files)
+        parent = await fork.parent_of(
+            self._agent, config, self._hints, shared_files=shared_files, effects=effects
+        )
         if record is not None:
             claim_folder(record)
 
@@ -185,7 +203,8 @@ class Explorer:
             on_message=self._on_message,
         )
         forks = self.forks = await self.make_branches(parent, dict(self._hints), timeout)
-        return Exploration(forks, {each.name: each for each in await self._run_all(runner, forks, inputs)})
+        results = {each.name: each for each in await self._run_all(runner, forks, inputs)}
+        return Exploration(forks, results, self._context)
 
     def write(self, found: Exploration, folder: str | os.PathLike[str], note: str | None = None) -> None:
         tracks = {name: track_of(result, self._hints[name]) for name, result in found.items()}
@@ -205,6 +224,11 @@ class Explorer:
         """The branch's result, then those of any branches that its scripts offered."""
         async with self._slots:
             result = await self.run_branch(runner, forks, name, input, origin._meter if origin else None)
+        if result.state.get(STAGE) or forks._parent.stages:
+            try:
+                result = dataclasses.replace(result, plan=await forks.plan(name))
+            except Exception as error:
+                result = dataclasses.replace(result, status="error", error=result.error or error)
         self.ended(result)
         offer = offer_in(result.interrupts) if result.status == "paused" else None
         if not offer or self._offered + len(offer) > _MAX_OFFERED:
@@ -225,4 +249,7 @@ class Explorer:
         note = await notes.read_note(root.saver, branch.thread) or notes.Note()
         hints = dict.fromkeys(children, note.hint)
         self._hints.update(hints)
-        forks._threads.update((await self.make_branches(branch, hints, FORK_TIMEOUT))._threads)
+        made, origin = await self.make_branches(branch, hints, FORK_TIMEOUT), forks._branches[name].origin
+        threads = {child: each.thread for child, each in made._branches.items()}
+        await origins.add(root.saver, origin, threads)
+        forks._branches.update({child: Branch(thread, origin) for child, thread in threads.items()})

@@ -1,110 +1,45 @@
-"""`fork_agent` and `set_hint`."""
+"""`fork_agent`, `branches_of` and `set_hint`."""
 
 import asyncio
 import contextlib
-import copy
 import functools
 import time
 import uuid
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Mapping
-from dataclasses import dataclass, replace
-from typing import Any, TypeVar
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import replace
+from typing import Any
 
-from langchain_core.messages import BaseMessage
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import CheckpointTuple
 
 from forkpoint.checks import check_number
+from forkpoint.driver.effects.staging import Effects, is_staging
 from forkpoint.driver.names import new_branch_names
 from forkpoint.driver.run import FORK_TIMEOUT
 from forkpoint.driver.world import World
-from forkpoint.errors import BusyError, ConflictError, NotFoundError, UsageError
-from forkpoint.langchain.branching import approvals, attempts, cut, journals, threads
+from forkpoint.errors import ConflictError, UsageError
+from forkpoint.langchain.branching import approvals, attempts, cut, origins, parts, threads
+from forkpoint.langchain.branching.branches import Forks as Forks
+from forkpoint.langchain.branching.branches import delete
 from forkpoint.langchain.branching.files import ForkableBackend, forkable_backends
+from forkpoint.langchain.branching.origins import Branch, Origin
+from forkpoint.langchain.branching.parts import Parent as Parent
 from forkpoint.langchain.branching.parts import agents_in, middleware_of
 from forkpoint.langchain.branching.threads import Agent, Moment, Saver
-from forkpoint.langchain.hints import activity, notes
+from forkpoint.langchain.hints import notes
 from forkpoint.langchain.hints.middleware import HintMiddleware, check_hint
 from forkpoint.langchain.internals import server
 from forkpoint.langchain.journal import copies, fitness
 from forkpoint.langchain.journal.records import Checkpointer
-from forkpoint.langchain.journal.savers import saver_of, thread_of, with_saver
+from forkpoint.langchain.journal.savers import address, saver_of, thread_of, with_saver
+from forkpoint.langchain.staging import replies
+from forkpoint.langchain.staging.phases import COMMIT, STAGE
 
 MAX_BRANCHES = 10_000
 MAX_NAME_CHARS = 100
 
-T = TypeVar("T")
 Hints = Mapping[str, str | None] | Iterable[str]
-
-# What ties a config to the parent's thread or to one run of it.
-_PARENTS_OWN = ("thread_id", "checkpoint_id", "checkpoint_ns", "checkpoint_map", "run_id")
-
-
-@dataclass(frozen=True)
-class Parent:
-    """The thread that is forked, with all that is needed to copy it."""
-
-    agent: Agent
-    saver: Saver
-    config: RunnableConfig
-    thread: str
-    backends: list[ForkableBackend]
-
-
-class ByBranch(Mapping[str, T]):
-    """Something for each of some names. It follows changes to them."""
-
-    def __init__(self, names: Collection[str]) -> None:
-        self._names = names
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._names)
-
-    def __len__(self) -> int:
-        return len(self._names)
-
-
-class Forks(ByBranch[RunnableConfig]):
-    """Each branch's name, and the config that continues it."""
-
-    def __init__(
-        self, parent: Parent, branches: Mapping[str, str], history: list[BaseMessage], pause_ms: float
-    ) -> None:
-        self._parent, self._threads, self._pause_ms = parent, dict(branches), pause_ms
-        super().__init__(self._threads)
-        self._history = history
-        self._shared = Counter(message.id for message in self._history)
-
-    @property
-    def pause_ms(self) -> float:
-        """How long the parent's tool calls were held back, including the wait for running ones."""
-        return self._pause_ms
-
-    def __getitem__(self, name: str) -> RunnableConfig:
-        return _branch_config(self._parent.config, self._threads[name])
-
-    def __repr__(self) -> str:
-        return f"<Forks of thread {self._parent.thread!r}: {self._threads!r}>"
-
-    async def adopt(self, name: str) -> None:
-        """Makes a branch's present state the parent thread's newest checkpoint. Its hint stays behind."""
-        await adopt(self._parent, self._thread(name))
-
-    async def drop(self, *names: str) -> None:
-        """Deletes these branches, or with no names all of them. An adopted one lives on in the parent."""
-        doomed = {name: self._thread(name) for name in names or self}
-        for thread in doomed.values():
-            await _require_idle(self._parent.saver, thread, "drop")
-        for name, thread in doomed.items():
-            await delete(self._parent, thread)
-            del self._threads[name]
-
-    def _thread(self, name: str) -> str:
-        if name not in self._threads:
-            known = ", ".join(map(repr, list(self)[:20])) or "none"
-            raise NotFoundError(f"There is no branch {name!r:.120}. The branches are: {known}.")
-        return self._threads[name]
 
 
 async def fork_agent(
@@ -114,6 +49,7 @@ async def fork_agent(
     *,
     shared_files: bool = False,
     timeout: float = FORK_TIMEOUT,
+    effects: Effects = "run",
 ) -> Forks:
     """Copies a thread, running or not, into one new thread for each branch.
 
@@ -122,10 +58,33 @@ async def fork_agent(
         branches: Each branch's name and its hint, which may be None. Or only names.
         shared_files: Accept a backend whose files cannot be forked.
         timeout: How many seconds to wait for running tool calls.
+        effects: With `"stage"`, the branches only plan their effects, and `adopt` carries one plan out.
     """
     hints = check_branches(branches)
-    parent = await parent_of(agent, config, hints, shared_files=shared_files)
+    parent = await parent_of(agent, config, hints, shared_files=shared_files, effects=effects)
     return await fork(parent, hints, new_threads(parent.thread, hints), timeout)
+
+
+async def branches_of(agent: Agent, config: RunnableConfig) -> Forks:
+    """What `fork_agent` gave for a thread, in any process, less the branches that have been dropped.
+
+    It has those of every fork, or with a `checkpoint_id` in the config, of the forks made there. If forks
+    share a name, the latest has it, and earlier ones are called `NAME~2`, `NAME~3` and so on.
+    """
+    thread, wanted = thread_of(config), config["configurable"].get("checkpoint_id")
+    agent, saver = await with_saver(agent, thread)
+    await cut.stored_at(saver, thread, wanted and str(wanted))
+    living = [
+        (name, branch)
+        for name, branch in await origins.branches(saver, thread)
+        if (not wanted or str(wanted) == branch.origin.cut) and await saver.aget_tuple(address(branch.thread))
+    ]
+    left, found = Counter(name for name, _ in living), {}
+    for name, branch in living:
+        found[name if left[name] == 1 else f"{name}~{left[name]}"] = branch
+        left[name] -= 1
+    parent = Parent(agent, saver, config, thread, _backends(agent, shared_files=True, latest=True))
+    return Forks(parent, found, [], living[-1][1].origin.pause_ms if living else 0.0)
 
 
 async def set_hint(agent: Agent, config: RunnableConfig, hint: str | None) -> None:
@@ -158,7 +117,12 @@ def check_branches(branches: Hints) -> dict[str, str | None]:
 
 
 async def parent_of(
-    agent: Agent, config: RunnableConfig, hints: Mapping[str, str | None], *, shared_files: bool
+    agent: Agent,
+    config: RunnableConfig,
+    hints: Mapping[str, str | None],
+    *,
+    shared_files: bool,
+    effects: Effects,
 ) -> Parent:
     """Refuses what cannot work, before anything is held or written."""
     thread = thread_of(config)
@@ -169,9 +133,15 @@ async def parent_of(
     if any(hints.values()):
         _require_hint_middleware(middleware)
     latest = await _earlier_checkpoint(saver, config) is None
+    backends = _backends(agent, shared_files=shared_files, latest=latest)
+    if stages := is_staging(effects):
+        parts.require_stageable(agent)
+    return Parent(agent, saver, config, thread, backends, stages)
+
+
+def _backends(agent: Agent, *, shared_files: bool, latest: bool) -> list[ForkableBackend]:
     everyones = [found for each in agents_in(agent) for found in middleware_of(each)]
-    backends = forkable_backends(everyones, shared_files=shared_files, latest=latest)
-    return Parent(agent, saver, config, thread, backends)
+    return forkable_backends(everyones, shared_files=shared_files, latest=latest)
 
 
 def new_threads(parent: str, names: Collection[str]) -> dict[str, str]:
@@ -190,7 +160,19 @@ async def fork(
     await attempts.sweep(saver, parent.thread, functools.partial(delete, parent))
     attempt = attempts.Attempt(saver, parent.thread, list(targets.values()))
     try:
-        moment, scripts, pause_ms = await _read(parent, attempt, timeout)
+        moment, found, pause_ms = await _read(parent, attempt, timeout)
+        state = moment.head.checkpoint["channel_values"]
+        if state.get(COMMIT) and replies.is_open(state | {"messages": moment.messages()}, parent.thread):
+            raise ConflictError(
+                f"Cannot fork there: thread {parent.thread!r} was carrying out a plan. Fork after it."
+            )
+        finished = list(threads.ended_calls(found.head))
+        head, now = found.head.checkpoint["id"], World().now()
+        origin = Origin(
+            attempt.id, parent.thread, moment.head.checkpoint["id"], head, finished, now, pause_ms
+        )
+        if parent.stages:
+            moment = moment.with_state(saver, {STAGE: True})
         # Only now, since it writes to the thread, which might not have existed.
         await fitness.require_forks(Checkpointer(saver, parent.thread))
         moment = moment.packed()
@@ -198,29 +180,30 @@ async def fork(
         await attempt.begin()
         for name, thread in targets.items():
             await threads.prepare(saver, moments[thread], thread)
-            await copies.mark(saver, thread, scripts)
+            await copies.mark(saver, thread, found.scripts)
             if hints[name]:
                 await notes.write_note(saver, thread, notes.Note(hint=hints[name]))
         # Each branch appears whole, in one write, and none before all are ready.
         for thread in attempt.targets:
             await threads.commit(saver, moments[thread], thread)
+        await origins.keep(saver, origin, targets)
         await attempt.succeed()
     except BaseException:
         if attempt.begun:
             await asyncio.shield(_undo(parent, attempt))
         raise
-    return Forks(parent, targets, moment.messages(), pause_ms)
+    branches = {name: Branch(thread, origin) for name, thread in targets.items()}
+    return Forks(parent, branches, moment.messages(), pause_ms)
 
 
-async def _read(
-    parent: Parent, attempt: attempts.Attempt, timeout: float
-) -> tuple[Moment, copies.Cuts, float]:
-    """Forks the files. Returns the rest, where its running scripts stand, and the pause in ms."""
+async def _read(parent: Parent, attempt: attempts.Attempt, timeout: float) -> tuple[Moment, cut.Cut, float]:
+    """Forks the files. Returns the rest, where the parent stands, and the pause in ms."""
     saver = parent.saver
     read = functools.partial(approvals.moment_for_branches, parent.agent, saver)
     earlier = await _earlier_checkpoint(saver, parent.config)
     if earlier and not parent.backends:
-        return await read(earlier, latest=False), {}, 0.0
+        now = cut.Cut(await cut.stored_at(saver, parent.thread), {}, frozenset())
+        return await read(earlier, latest=False), now, 0.0
 
     began, moment = time.perf_counter(), None
     async with cut.still(saver, parent.thread, timeout) as found:
@@ -233,36 +216,8 @@ async def _read(
 
     # What led to the cut never changes, so the parent can move on while it is read.
     if earlier:
-        return await read(earlier, latest=False), {}, pause_ms
-    return moment or await read(found.head, latest=True, begun=found.begun), found.scripts, pause_ms
-
-
-async def adopt(parent: Parent, branch: str) -> None:
-    saver = parent.saver
-    for thread in (parent.thread, branch):
-        await _require_idle(saver, thread, "adopt")
-    async with cut.still(saver, parent.thread, FORK_TIMEOUT) as last:
-        async with cut.still(saver, branch, FORK_TIMEOUT) as found:
-            moment = await threads.read_moment(
-                parent.agent, saver, found.head, latest=True, begun=found.begun
-            )
-            if (successor := threads.following(saver, moment, last.head)) is None:
-                raise ConflictError(
-                    f"Cannot adopt {branch!r}: it is in the middle of a step that began before the parent's "
-                    "newest one. Run it to the end of that step first."
-                )
-            missing = await journals.missing_from(saver, parent.thread, successor.records)
-            await threads.prepare(saver, replace(successor, records=missing), parent.thread)
-            for backend in parent.backends:
-                await backend.fork_files(branch, [parent.thread])
-        await threads.commit(saver, successor, parent.thread, after=last.head.checkpoint["id"])
-
-
-async def delete(parent: Parent, thread: str) -> None:
-    await parent.saver.adelete_thread(thread)
-    activity.forget(parent.saver, thread)
-    for backend in parent.backends:
-        await backend.drop_files(thread)
+        return await read(earlier, latest=False), replace(found, scripts={}), pause_ms
+    return moment or await read(found.head, latest=True, begun=found.begun), found, pause_ms
 
 
 async def _undo(parent: Parent, attempt: attempts.Attempt) -> None:
@@ -281,26 +236,9 @@ async def _earlier_checkpoint(saver: Saver, config: RunnableConfig) -> Checkpoin
     return await cut.stored_at(saver, thread, str(wanted))
 
 
-async def _require_idle(saver: Saver, thread: str, verb: str) -> None:
-    if await activity.is_busy(saver, thread):
-        raise BusyError(f"Cannot {verb} a branch while thread {thread!r} is running. Wait for it to stop.")
-
-
 def _require_hint_middleware(middleware: list[Any]) -> None:
     if not any(isinstance(each, HintMiddleware) for each in middleware):
         raise UsageError(
             "This agent would ignore hints. Make it with middleware=[HintMiddleware()], from "
             "forkpoint.langchain. CodeInterpreterMiddleware and SandboxPtcMiddleware apply hints too."
         )
-
-
-def _branch_config(parent: RunnableConfig, thread: str) -> RunnableConfig:
-    def inherited(settings: Mapping[str, Any]) -> dict[str, Any]:
-        return {key: each for key, each in settings.items() if key not in _PARENTS_OWN and key[:2] != "__"}
-
-    config = copy.copy(parent)
-    config.pop("run_id", None)
-    config["configurable"] = {**inherited(parent["configurable"]), "thread_id": thread}
-    if "metadata" in parent:
-        config["metadata"] = inherited(parent["metadata"])
-    return config

@@ -14,6 +14,7 @@ from langgraph.runtime import RunControl
 from langgraph.types import Interrupt
 
 from forkpoint.checks import check_number
+from forkpoint.driver.plans import Plan
 from forkpoint.langchain.branching.meter import Meter
 from forkpoint.langchain.branching.record import totals
 from forkpoint.langchain.branching.threads import Agent
@@ -47,6 +48,8 @@ class BranchResult:
     state: dict[str, Any] = field(repr=False)
     """The agent's whole state: all messages, files, todos, a structured response."""
     _meter: Meter = field(repr=False)
+    plan: Plan | None = None
+    """For a staged branch: the effects that adopting it would have."""
 
     @property
     def usage(self) -> Usage:

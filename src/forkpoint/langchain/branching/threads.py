@@ -9,7 +9,7 @@ be resumed. Any other copy gets a new one, so that what it does next is never mi
 
 import asyncio
 import itertools
-from collections.abc import Collection, Iterator
+from collections.abc import AsyncIterator, Collection, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -18,7 +18,6 @@ from langgraph.channels.delta import DeltaChannel
 from langgraph.checkpoint.base import WRITES_IDX_MAP, CheckpointTuple
 from langgraph.checkpoint.base.id import uuid6
 
-from forkpoint.langchain.branching import journals
 from forkpoint.langchain.internals.layout import (
     INTERRUPT,
     NULL_TASK_ID,
@@ -35,6 +34,7 @@ from forkpoint.langchain.internals.layout import (
     task_id,
     task_path_str,
 )
+from forkpoint.langchain.journal import listing
 from forkpoint.langchain.journal.savers import Agent as Agent
 from forkpoint.langchain.journal.savers import Saver as Saver
 from forkpoint.langchain.journal.savers import address, listed, namespace_of
@@ -60,10 +60,23 @@ class Moment:
         checkpoint["id"] = str(uuid6(clock_seq=self.head.metadata["step"]))
         return replace(self, head=self.head._replace(checkpoint=checkpoint))
 
+    def with_state(self, saver: Saver, changes: Mapping[str, Any]) -> "Moment":
+        """With these values in place of those that the state has."""
+        checkpoint = self.head.checkpoint.copy()
+        latest = max(checkpoint["channel_versions"].values(), default=None)
+        version: Any = saver.get_next_version(latest, None)
+        checkpoint["channel_values"] = {**checkpoint["channel_values"], **changes}
+        checkpoint["channel_versions"] = checkpoint["channel_versions"] | dict.fromkeys(changes, version)
+        return replace(self, head=self.head._replace(checkpoint=checkpoint))
+
+    def adopted_from(self, fork: str) -> "Moment":
+        metadata: Any = {**self.head.metadata, ADOPTED: fork}
+        return replace(self, head=self.head._replace(metadata=metadata))
+
     def packed(self) -> "Moment":
         """For a new thread: the same, in as few writes as can be."""
         live = [task for stored in (self.head, *self.nested) for task, _ in _sent_tasks(stored)]
-        return replace(self, records=journals.packed(self.records, live))
+        return replace(self, records=listing.packed(self.records, live))
 
     def messages(self) -> list[BaseMessage]:
         """The conversation, with what the finished tasks of an unfinished step have added."""
@@ -91,6 +104,25 @@ def open_calls(stored: CheckpointTuple) -> dict[str, str | None]:
     return {task: tool for task, tool in calls_in(stored).items() if task not in finished}
 
 
+def ended_calls(stored: CheckpointTuple) -> dict[str, str | None]:
+    """Those that have finished or raised."""
+    ended = {task for task, status in task_statuses(stored).items() if status.finished or status.error}
+    return {task: tool for task, tool in calls_in(stored).items() if task in ended}
+
+
+async def history(saver: Saver, thread: str) -> AsyncIterator[CheckpointTuple]:
+    """The checkpoints that lead to the newest, from that one back."""
+    stored = await saver.aget_tuple(address(thread))
+    while stored:
+        yield stored
+        stored = await saver.aget_tuple(stored.parent_config) if stored.parent_config else None
+
+
+async def has_adopted(saver: Saver, thread: str, fork: str) -> bool:
+    """Whether a branch of that fork has become the thread's state, in any timeline."""
+    return bool(await listed(saver, address(thread), **{ADOPTED: fork}))
+
+
 def without_answers(stored: CheckpointTuple, tasks: Collection[str]) -> CheckpointTuple:
     writes = stored.pending_writes or ()
     return stored._replace(
@@ -116,7 +148,7 @@ async def read_moment(
     head = without_answers(head, [NULL_TASK_ID]) if latest else head._replace(pending_writes=[])
     later = [task for task in open_calls(head) if task not in begun]
     nested = await _nested(saver, head, latest, later)
-    records = await journals.read_all(saver, head.config["configurable"]["thread_id"], without=later)
+    records = await listing.read_all(saver, head.config["configurable"]["thread_id"], without=later)
     cut = head.checkpoint["id"]
     inside = any(stored.metadata.get("parents", {}).get("") == cut for stored in nested)
     return Moment(

@@ -59,6 +59,15 @@ def middleware_of_agent(graph: Any) -> list[object]:
         ) from None
 
 
+def tools_offered_by(graph: Any) -> list[Any] | None:
+    """The tools of a graph from `create_agent`, with those that its provider runs. None for any other."""
+    function = getattr(getattr(getattr(graph, "nodes", {}).get("model"), "bound", None), "afunc", None)
+    if getattr(function, "__module__", None) != create_agent.__module__:
+        return None
+    tools: list[Any] | None = _enclosed(function).get("default_tools")
+    return tools
+
+
 def rules_for(chain: Sequence[object], tool: str) -> list[tuple[Guard, InterruptOnConfig]]:
     """Each guard that names a tool, with its rule for it."""
     guards = (each for each in chain if isinstance(each, HumanInTheLoopMiddleware))

@@ -17,9 +17,10 @@ from langchain.agents.middleware import human_in_the_loop
 from langchain_core.messages import ToolCall
 from langchain_core.runnables import RunnableConfig
 from langchain_core.tools import BaseTool
+from langgraph._internal._runnable import RunnableCallable
 from langgraph.errors import GraphBubbleUp, GraphInterrupt, _mark_invalid_resume
 from langgraph.prebuilt import ToolNode, ToolRuntime, tool_node
-from langgraph.pregel._loop import SyncPregelLoop
+from langgraph.pregel._loop import AsyncPregelLoop, SyncPregelLoop
 from langgraph.types import interrupt
 from pydantic import BeforeValidator
 
@@ -140,6 +141,36 @@ def let_approved_calls_pass(is_approved: Callable[[Any, ToolCall], bool]) -> Non
         return resolve
 
     _wrap(human_in_the_loop.HumanInTheLoopMiddleware, "_resolve_per_call", wrapping)
+
+
+def waive_questions(waives: Callable[[Any, ToolCall, list[str]], bool]) -> None:
+    """A guard that asks after the model's reply leaves a call out if `waives(state, call, its decisions)`."""
+
+    def wrapping(original: Any) -> Any:
+        def should(guard: Any, call: ToolCall, rule: Any, state: Any, runtime: Any) -> Any:
+            return not waives(state, call, rule["allowed_decisions"]) and original(
+                guard, call, rule, state, runtime
+            )
+
+        return should
+
+    _wrap(human_in_the_loop.HumanInTheLoopMiddleware, "_should_interrupt", wrapping)
+
+
+def replace_model_nodes(replacement: Callable[[], Callable[[Any], Any] | None]) -> None:
+    """As an agent's graph starts, `replacement()` may give a node to take its model's place in that run."""
+
+    def wrapping(original: Any) -> Any:
+        def enter(loop: Any) -> Any:
+            if "model" in loop.nodes and (node := replacement()):
+                bound = RunnableCallable(node, name="model", trace=False)
+                loop.nodes = {**loop.nodes, "model": loop.nodes["model"].copy({"bound": bound})}
+            return original(loop)
+
+        return enter
+
+    _wrap(SyncPregelLoop, "__enter__", wrapping)
+    _wrap(AsyncPregelLoop, "__aenter__", wrapping)
 
 
 def keep_question_open(error: Exception) -> Exception:

@@ -256,6 +256,11 @@ class GraphTask:
         return found
 
     @property
+    def rank(self) -> tuple[int, int]:
+        """Its graph's step, and its place among that step's tasks."""
+        return self._loop.step, next((at for at, id in enumerate(self._loop.tasks) if id == self.id), 0)
+
+    @property
     def is_alone(self) -> bool:
         return len(self._loop.tasks) == 1
 

@@ -164,6 +164,9 @@ class SandboxPtcMiddleware(ScriptMiddleware):
         if self.backend is not None and (writes := loss.after_tool(self.backend, request.state)):
             GraphTask(request.runtime.config, sync=False).send(writes)
 
+    def _unstageable(self) -> str | None:
+        return "a sandbox's commands cannot be run again with real results" if self.backend else None
+
     def _hides(self) -> bool:
         return True
 

@@ -285,6 +285,11 @@ def delegated_in(writes: Sequence[Write]) -> dict[str, int]:
     return next((counts for key, counts in writes if key == _DELEGATED), {})
 
 
+def approve(guard: guards.Guard | None, call: ToolCall) -> None:
+    """For the running attempt: the driver has asked about this call in that guard's place."""
+    _approved.set((guard.interrupt_on, copy.deepcopy(call)) if guard else None)
+
+
 def is_approved(guard: guards.Guard, call: ToolCall) -> bool:
     """False if middleware has changed the call on its way to the guard, which then asks about that."""
     approved = _approved.get()

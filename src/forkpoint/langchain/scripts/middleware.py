@@ -7,6 +7,7 @@ the handler, so that the tool can send the script's own calls down the same way.
 import contextlib
 import contextvars
 import functools
+import operator
 from collections.abc import Awaitable, Callable, Coroutine, Iterator, Mapping, Sequence
 from typing import Annotated, Any, Literal, NamedTuple, NotRequired
 
@@ -39,6 +40,7 @@ from forkpoint.langchain.scripts.overlay import DEFERRED
 from forkpoint.langchain.scripts.running import Visit, shown
 from forkpoint.langchain.scripts.sessions import Sessions, home, untried
 from forkpoint.langchain.scripts.standing import HEAD as HEAD
+from forkpoint.langchain.staging import replies
 from forkpoint.tools.tool import BadArguments
 from forkpoint.tools.toolbox import Toolbox
 
@@ -61,6 +63,9 @@ def _merged(old: dict[str, Any], new: dict[str, Any]) -> dict[str, Any]:
 class ScriptState(HintState):
     _forkpoint_head: NotRequired[Annotated[str, PrivateStateAttr, _latest]]
     _forkpoint_failed: NotRequired[Annotated[dict[str, Any], PrivateStateAttr, _latest]]
+    _forkpoint_stage: NotRequired[Annotated[bool, PrivateStateAttr]]
+    _forkpoint_staged: NotRequired[Annotated[list[str], PrivateStateAttr, operator.add]]
+    _forkpoint_commit: NotRequired[Annotated[dict[str, Any], PrivateStateAttr, _latest]]
     _forkpoint_deferred: NotRequired[Annotated[dict[str, Any], PrivateStateAttr, _merged]]
     _forkpoint_memories: NotRequired[Annotated[dict[str, str], PrivateStateAttr, _merged]]
     _forkpoint_withheld: NotRequired[Annotated[list[str], PrivateStateAttr]]
@@ -131,6 +136,10 @@ class ScriptMiddleware(HintMiddleware):
     def _prompt(self, exposed: Sequence[Exposed]) -> str:
         raise NotImplementedError
 
+    def _unstageable(self) -> str | None:
+        """Why the effects of its scripts cannot be staged, if they cannot."""
+        return None
+
     def _hides(self) -> bool:
         """Whether the model loses the tools that scripts get."""
         return False
@@ -171,7 +180,9 @@ class ScriptMiddleware(HintMiddleware):
         request, update = self._prepare(request)
         if in_graph() and (checkpointer := untried(get_config(), self._mode, sync=True)):
             block_on(fitness.require_journals(checkpointer))
-        return _updating(super().wrap_model_call(request, handler), update)
+        planned, ending = replies.for_agent(request.state or {}, request.tools)
+        response = ModelResponse([planned]) if planned else super().wrap_model_call(request, handler)
+        return _updating(response, update | ending)
 
     async def awrap_model_call(  # type: ignore[override]
         self,
@@ -181,7 +192,9 @@ class ScriptMiddleware(HintMiddleware):
         request, update = self._prepare(request)
         if in_graph() and (checkpointer := untried(get_config(), self._mode, sync=False)):
             await fitness.require_journals(checkpointer)
-        return _updating(await super().awrap_model_call(request, handler), update)
+        planned, ending = replies.for_agent(request.state or {}, request.tools)
+        response = ModelResponse([planned]) if planned else await super().awrap_model_call(request, handler)
+        return _updating(response, update | ending)
 
     def _prepare(self, request: ModelRequest[Any]) -> tuple[ModelRequest[Any], dict[str, Any]]:
         if not in_graph():  # as in a user's unit test, where the request's tools are all that is known
@@ -277,16 +290,16 @@ class ScriptMiddleware(HintMiddleware):
         except BadArguments as error:
             return ToolMessage(str(error), tool_call_id=id, name=self._tool_name, status="error")
         toolbox_of = functools.partial(self._toolbox, exposed)
-        result, update = await Visit(self._offer, request, calls, toolbox_of, plans=self._plans).run(
-            self._sessions
-        )
+        visit = Visit(self._offer, request, calls, toolbox_of, plans=self._plans)
+        result, update = await visit.run(self._sessions)
 
         outer.writes[:] = [*calls.overlay.merged(), *update.items()]
         if state.get(_QUICKJS):
             outer.writes.append((_QUICKJS, ""))
             if self._mode == "thread" and any(self._is_our_reply(each) for each in state["messages"]):
                 result.notes.append("The interpreter was replaced: variables from earlier scripts are gone.")
-        return ToolMessage(shown(result, self._offer), tool_call_id=id, name=self._tool_name)
+        status = "error" if visit.phase.halts else "success"
+        return ToolMessage(shown(result, self._offer), tool_call_id=id, name=self._tool_name, status=status)
 
     def _is_our_reply(self, message: object) -> bool:
         return isinstance(message, ToolMessage) and message.name == self._tool_name

@@ -106,6 +106,7 @@ class ModelCall(attempts.Calls):
         )
         try:
             async with opened as journal:
+                self._journal = journal
                 if journal.decided is None:
                     await self._advance(journal)
         except AbortRun as abort:
@@ -126,9 +127,7 @@ class ModelCall(attempts.Calls):
         ledger, toolbox = journal.ledger, Toolbox([self._tool], ())
         assert ledger.script is not None
         self._namespace = ledger.script.source  # as it was before any `update_state`
-        dispatcher = Dispatcher(
-            ledger=ledger, commit=journal.commit, toolbox=toolbox, limits=Limits(), world=self._world
-        )
+        dispatcher = await self._dispatcher(journal, toolbox)
 
         async def decide(decisions: Decisions) -> None:
             if entry := decisions.entry(self._world.now(), ledger, toolbox):
@@ -160,6 +159,11 @@ class ModelCall(attempts.Calls):
             if not isinstance(error, GeneratorExit):
                 await dispatcher.abandon()
             raise
+
+    async def _dispatcher(self, journal: CallJournal, toolbox: Toolbox) -> Dispatcher:
+        return Dispatcher(
+            ledger=journal.ledger, commit=journal.commit, toolbox=toolbox, limits=Limits(), world=self._world
+        )
 
     async def _invoke(self, args: dict[str, Any], attempt: Attempt) -> str:
         task, runtime, call = self.task, self._arrived.runtime, self._arrived.call

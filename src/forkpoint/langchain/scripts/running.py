@@ -24,6 +24,7 @@ from forkpoint.langchain.scripts.calls import InnerCalls
 from forkpoint.langchain.scripts.effect_classes import note_on_subagents
 from forkpoint.langchain.scripts.plans import PlanReview
 from forkpoint.langchain.scripts.sessions import Session, Sessions, Unreadable
+from forkpoint.langchain.scripts.staged_scripts import ScriptPhase
 from forkpoint.langchain.scripts.standing import Failed
 from forkpoint.tools.tool import Attempt, CallFailed, CallPaused, Tool
 from forkpoint.tools.toolbox import Toolbox
@@ -44,11 +45,12 @@ class Visit:
     ) -> None:
         """With `plans`, a person is asked about all the script's calls at once."""
         self._offer, self._request, self._calls = offer, request, calls
-        self._toolbox_of, self._plans = toolbox_of, plans
+        self.phase = ScriptPhase(calls)
+        self._toolbox_of, self._plans = toolbox_of, plans and self.phase.is_usual
         self._state = calls.overlay.state
         self._failed = standing.failed_in(self._state)
         is_dropped = offer.lifetime == "call" or self._failed.get("dropped", False)
-        self._afresh = is_dropped and not request.repair
+        self._afresh = is_dropped and not (request.repair or self.phase.step)
 
     async def run(self, sessions: Sessions) -> tuple[Result, dict[str, Any]]:
         """The script's result, and our own part of the graph's update. A pause is raised."""
@@ -56,26 +58,30 @@ class Visit:
         if self._request.repair:
             calls.restore(self._failed.get("unapplied", ()))
             calls.delegated.clear()
-        setup, head = self._setup(calls), standing.head_in(state, mode)
+        setup, head = self._setup(calls), self.phase.head(standing.head_in(state, mode))
         try:
             async with sessions.open(
                 calls, setup, self._request.code, head, mode, afresh=self._afresh
             ) as session:
+                await self.phase.prepare(session.run, session.script_id)
                 if refusal := await self._refusal(session):
                     return refusal, {}
                 result = await self._advance(session)
                 ledger = await session.run.ledger()
-                head = session.close()
+                before, head = head, session.close()
         except Unreadable as stop:
             # Variables that were dropped anyway must not keep later scripts from running.
             kept = "" if self._failed.get("dropped") else stop.head
             return stop.result, standing.after(state, mode, kept, None)
         if result.error and calls.delegated:
             result = with_subagents(result, calls.delegated, self._offer)
+        elif self.phase.step and calls.delegated:
+            result = dataclasses.replace(result, notes=[*result.notes, note_on_subagents(calls.delegated)])
+        staged = await self.phase.ended(before, head)
         delegated = calls.delegated + Counter(self._failed.get("delegated", {}))
         return result, standing.after(
             state, mode, head, Failed(delegated=dict(delegated)) if ledger.failed else None
-        )
+        ) | staged
 
     def _setup(self, calls: InnerCalls) -> Setup:
         offer, toolbox = self._offer, self._toolbox_of(calls)
@@ -87,6 +93,7 @@ class Visit:
                 invoke=functools.partial(_delegate, toolbox.tools[name], calls),
                 read_only=not self._failed.get("delegated"),
             )
+        self.phase.hand_down(toolbox)
         return Setup(
             toolbox=toolbox,
             limits=offer.limits,
@@ -120,12 +127,15 @@ class Visit:
                     await self._take_answers(session, ledger)
                 if self._afresh and ledger.last_end and not await _has_begun(session):
                     await self._begin_afresh(session)
-                result = await run.script(
-                    request.code,
-                    session.script_id,
-                    repair=request.repair,
-                    allow_changed=request.allow_changed,
-                )
+                if self.phase.step:
+                    result = await self.phase.commit(run)
+                else:
+                    result = await run.script(
+                        request.code,
+                        session.script_id,
+                        repair=request.repair,
+                        allow_changed=request.allow_changed,
+                    )
                 if result.status != "paused":
                     return result
                 waiting = await review.questions() if review else pauses.interrupts(calls, await run.ledger())

@@ -7,6 +7,8 @@ calls is running it. There are three ways on from here:
 - A sub-agent's call gets a journal (`model_calls`). So does a direct call that needs one: to `task`, or to a
   tool that is guarded or has options.
 - Any other direct call only gets its idempotency key, which costs no write.
+
+In a staged branch, and in the turn that commits one, `staged_calls` takes the effects first.
 """
 
 import contextlib
@@ -23,18 +25,20 @@ from langgraph.prebuilt import ToolNode
 
 from forkpoint.driver.world import current_world
 from forkpoint.errors import BusyError, StoreError, UsageError
+from forkpoint.journal import STAND_IN
 from forkpoint.langchain.blocking import block_on
 from forkpoint.langchain.internals import GraphTask, guards, hooks, memory, steps
 from forkpoint.langchain.internals.hooks import Halt, NodeCall
 from forkpoint.langchain.journal import connections
 from forkpoint.langchain.journal.succession import Claims
-from forkpoint.langchain.scripts import pauses, reviews, scope
+from forkpoint.langchain.scripts import pauses, reviews, scope, staged_calls
 from forkpoint.langchain.scripts.calls import describe, is_approved
 from forkpoint.langchain.scripts.effect_classes import classified, is_task_tool
 from forkpoint.langchain.scripts.exposed import Exposed, uncallable
 from forkpoint.langchain.scripts.model_calls import ModelCall
 from forkpoint.langchain.scripts.replacements import require_same_options
 from forkpoint.langchain.scripts.scope import Scope, digest
+from forkpoint.langchain.staging import phases, replies
 from forkpoint.tools.tool import CurrentCall, Tool, serving
 
 
@@ -51,6 +55,8 @@ def install() -> None:
     hooks.around_tools(lambda: scope.current.get() is not None, require_same_options)
     hooks.fit_answers_to_guards(_in_our_agent, pauses.fit_to_guard, _heard)
     hooks.let_approved_calls_pass(is_approved)
+    hooks.waive_questions(phases.waives)
+    hooks.replace_model_nodes(replies.for_subagent)
     hooks.notice_ctrl_c()
     memory.follow_timelines()
     steps.gate_resumed_agents(_needs_claims, Claims, block_on)
@@ -104,7 +110,12 @@ def _heard(question: Any, answer: Any) -> None:
 def _serve(arrived: NodeCall) -> Any:
     if (call := _Call.of(arrived, sync=True)) is None:
         return arrived.proceed(arrived.call, arrived.runtime)
-    with call.halting():
+    with call.halting(), contextlib.ExitStack() as phase:
+        if phases.phase_in(arrived.runtime.state):
+            if refused := block_on(staged_calls.refusal(arrived, call.task)):
+                return refused
+            if planned := call.planned(phase):
+                return block_on(planned.run())
         if call.is_script:
             with call.around_script():
                 return arrived.proceed(arrived.call, arrived.runtime)
@@ -121,7 +132,12 @@ def _serve(arrived: NodeCall) -> Any:
 async def _aserve(arrived: NodeCall) -> Any:
     if (call := _Call.of(arrived, sync=False)) is None:
         return await arrived.proceed(arrived.call, arrived.runtime)
-    with call.halting():
+    with call.halting(), contextlib.ExitStack() as phase:
+        if phases.phase_in(arrived.runtime.state):
+            if refused := await staged_calls.refusal(arrived, call.task):
+                return refused
+            if planned := call.planned(phase):
+                return await planned.run()
         if call.is_script:
             with call.around_script():
                 return await arrived.proceed(arrived.call, arrived.runtime)
@@ -183,6 +199,16 @@ class _Call:
         except (BusyError, StoreError) as error:
             raise Halt(error) from None
 
+    def planned(self, stack: contextlib.ExitStack) -> ModelCall | None:
+        """For a staged call, or a step of a plan. Any other goes on in the phase put on `stack`."""
+        arrived, middleware = self._arrived, self._node.middleware
+        found = staged_calls.model_call(
+            arrived, self.task, self.outer, self._tool(), middleware, is_script=self.is_script
+        )
+        if found is None:
+            stack.enter_context(phases.entered(staged_calls.inside(arrived, is_script=self.is_script)))
+        return found
+
     def journalled(self) -> ModelCall | None:
         tool, own = self._tool(), self._arrived.node.tools_by_name.get(self._effective["name"])
         has_options = _has_options(tool)
@@ -193,6 +219,9 @@ class _Call:
             needs_journal = has_options or tool.once or bool(tool.revert) or is_guarded or is_task_tool(own)
         else:
             needs_journal = has_options or tool.once or not self.task.is_root
+        # The driver has a person look at an effect into which the model has copied a made-up result.
+        if not (needs_journal or tool.read_only or current_world().deterministic):
+            needs_journal = STAND_IN in str(self._effective["args"])
         if not needs_journal:
             return None
         return ModelCall(self._arrived, self.task, self.outer, tool, self._node.middleware)
