@@ -61,7 +61,7 @@ async def test_branches_get_the_files_and_keep_their_changes_apart(office):
     for name, config in {"": thread(), **forks}.items():
         assert printed(await run(agent, "cat f", config=config)).split() == ["base", *name]
         assert office.notices() == 0
-    await forks.adopt("b")
+    await forks.adopt("b", force=True)  # the parent has taken a turn, to look at its file
     await forks.drop()
     assert (printed(await run(agent, "cat f")), office.notices()) == ("base\nb\n", 0)
     assert len(descendants(os.getpid())) == len(before)
