@@ -17,10 +17,13 @@ ROOT = Path(__file__).resolve().parent
 VENV = ROOT / ".venv"
 PROGRAMS = VENV / ("Scripts" if os.name == "nt" else "bin")
 
+# One more than there are cores, since many tests wait for a server or for a lease to run out.
+WORKERS = min((os.cpu_count() or 1) + 1, 8)
+
 # Each task's commands. Further arguments go to the last of them.
 TASKS = {
     "example": [["python", str(ROOT / "examples" / name)] for name in ("refunds.py", "survey.py")],
-    "test": [["pytest", "-q", "-n", "auto", "--maxprocesses", "8", "--dist", "loadfile"]],
+    "test": [["pytest", "-q", "-n", str(WORKERS), "--dist", "loadfile"]],
     "check": [["ruff", "check"], ["ruff", "format", "--check"], ["lint-imports"], ["mypy"]],
     "bench": [["python", "-m", "benchmarks"]],
     "soak": [["python", "-m", "benchmarks.soak"]],

@@ -73,15 +73,12 @@ TABLE = {
 }
 
 
-EFFECTS = ("repair", "plan", "record", "stage", "revert")
-
-NOT_YET = {}
+KEPT_EVERYWHERE = ("repair", "plan", "record", "stage", "revert")
+"""What a scenario may need, although the table need not have a row for it."""
 
 
 def excuses(host, needs):
-    if any(fnmatch(host, pattern) and set(needs) & set(missing) for pattern, missing in NOT_YET.items()):
-        return True
-    rows = [TABLE[need] for need in needs if need in TABLE or need not in EFFECTS]
+    rows = [TABLE[need] for need in needs if need in TABLE or need not in KEPT_EVERYWHERE]
     return any(any(fnmatch(host, pattern) for pattern in row.hosts) != row.only for row in rows)
 
 
