@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 from forkpoint.checks import check_number
-from forkpoint.driver import names
+from forkpoint.driver import contexts, names
 from forkpoint.driver.branches import run_branches
 from forkpoint.driver.decisions import Decisions
 from forkpoint.driver.effects import staging
@@ -31,7 +31,7 @@ from forkpoint.store import Location, open_store
 from forkpoint.store.base import Store, StoredJournal, first_position
 from forkpoint.store.locations import check_location
 from forkpoint.store.memory import MemoryJournal
-from forkpoint.store.names import check_name
+from forkpoint.store.names import check_labels, check_name, require_labels
 from forkpoint.tools.functions import as_tool
 from forkpoint.tools.tool import Tool
 from forkpoint.tools.toolbox import Toolbox
@@ -75,10 +75,14 @@ class Interpreter:
 
     Args:
         name: The run to open in the store, or to create there. By default a new one.
-        store: The path of an SQLite file. Without one, the run lives in memory.
+        store: The path of an SQLite file, or a Postgres address. Without one, the run lives in memory.
         tools: Sync or async functions that scripts can call.
         language: "javascript" or "python". A run keeps its language, and cannot be opened in another.
             By default it is the run's own, or JavaScript for a new run.
+        labels: Say whose run it is, such as `{"tenant": "acme"}`. They are stored, and branches inherit them.
+            A run that exists must have them already.
+        context: What tools get as `current_call().context`, such as credentials. It is never stored, and a
+            script that began with one goes on only with one. A method that runs tools can take another.
         limits: What each new script may use.
         fsync: Wait for the disk at each commit, so that a power cut loses nothing.
         redact: Takes a tool's name and its exception, and returns the message to record instead.
@@ -91,6 +95,8 @@ class Interpreter:
         store: Location | None = None,
         tools: Iterable[Callable[..., Any] | Tool] = (),
         language: str | None = None,
+        labels: Mapping[str, str] | None = None,
+        context: Any = None,
         limits: Limits = Limits(),  # noqa: B008 (it is immutable)
         fsync: bool = False,
         redact: Callable[[str, Exception], str] | None = None,
@@ -100,11 +106,15 @@ class Interpreter:
         check_options(store=store, tools=tools, limits=limits, redact=redact)
         if language is not None:
             check_language(language)
+        check_labels(labels)
         self._world = current_world()
+        self._context = self._checked(context)
         if store is not None and self._world.deterministic:
             raise UsageError("In a workflow, history is the journal. Leave out `store`.")
         toolbox = Toolbox(self._world.adapt(as_tool(each)) for each in tools)
-        self._setup = Setup(toolbox=toolbox, limits=limits, redact=redact, language=language)
+        self._setup = Setup(
+            toolbox=toolbox, limits=limits, redact=redact, language=language, labels=dict(labels or {})
+        )
         self._name = names.new_name(self._world) if name is None else name
         self._location, self._fsync = store, fsync
         self._run: Run | None = None
@@ -125,15 +135,17 @@ class Interpreter:
     async def __aexit__(self, *_: object) -> None:
         await self.close()
 
-    async def run(self, code: str, *, id: str | None = None) -> Result:
+    async def run(self, code: str, *, id: str | None = None, context: Any = None) -> Result:
         """Runs a script until it ends or pauses.
 
         A known `id` continues that script, or returns its recorded result.
         """
-        async with self._using() as run:
+        async with self._using(context) as run:
             return await run.script(code, id)
 
-    async def repair(self, code: str, *, id: str | None = None, allow_changed: bool = False) -> Result:
+    async def repair(
+        self, code: str, *, id: str | None = None, allow_changed: bool = False, context: Any = None
+    ) -> Result:
         """Runs a corrected script in place of the latest one, which failed, from the variables before that.
 
         Calls that the failed script made get their recorded results, and do not run again.
@@ -142,7 +154,7 @@ class Interpreter:
             id: As for `run`.
             allow_changed: Also run effects that may be changed forms of ones that have happened.
         """
-        async with self._using() as run:
+        async with self._using(context) as run:
             return await run.script(code, id, repair=True, allow_changed=allow_changed)
 
     async def preview(
@@ -153,6 +165,7 @@ class Interpreter:
         edit: Mapping[str, Mapping[str, Any]] | None = None,
         repair: bool = False,
         allow_changed: bool = False,
+        context: Any = None,
     ) -> Plan:
         """The effects that a script would have, or the rest of the paused one. Only reads run.
 
@@ -162,7 +175,7 @@ class Interpreter:
             repair: Preview the script as `repair` would run it.
             allow_changed: As for `repair`.
         """
-        async with self._using() as run:
+        async with self._using(context) as run:
             self._plan = await preview(
                 run,
                 code,
@@ -183,6 +196,7 @@ class Interpreter:
         results: Mapping[str, Any] | None = None,
         retry: Iterable[str] = (),
         by: str | None = None,
+        context: Any = None,
     ) -> Result:
         """Decides on pending calls, by id, and carries the script on. Either all are recorded or none.
 
@@ -195,7 +209,7 @@ class Interpreter:
             by: Who decided, for the record.
         """
         decisions = Decisions(approve=approve, reject=reject, edit=edit, results=results, retry=retry, by=by)
-        async with self._using() as run:
+        async with self._using(context) as run:
             return await run.resume(decisions)
 
     async def cancel(self) -> Result:
@@ -223,12 +237,12 @@ class Interpreter:
         async with self._using() as run:
             return self._branch(name, await run.fork(name, at, timeout, stage=staging.is_staging(effects)))
 
-    async def run_branches(self, *, effects: Effects = "run") -> list[Branch]:
+    async def run_branches(self, *, effects: Effects = "run", context: Any = None) -> list[Branch]:
         """Runs every branch that the paused script offers through `branch([...])`, and their branches.
 
         This interpreter stays paused. Calling this again continues the same branches.
         """
-        async with self._using() as run:
+        async with self._using(context) as run:
             leaves = await run_branches(run, self._name, stage=staging.is_staging(effects))
             return [
                 Branch(values=leaf.values, result=leaf.result, interpreter=self._branch(leaf.name, leaf.run))
@@ -240,7 +254,9 @@ class Interpreter:
         async with self._using() as run:
             return await staging.plan(run)
 
-    async def commit(self, *, approve: Plan | None = None, by: str | None = None) -> Result:
+    async def commit(
+        self, *, approve: Plan | None = None, by: str | None = None, context: Any = None
+    ) -> Result:
         """In a staged branch: runs its scripts again, with their effects. One branch of a fork may do this.
 
         After a crash, calling this again carries on.
@@ -249,15 +265,15 @@ class Interpreter:
             approve: The branch's `plan()`, which approves the calls in it. Without it they ask as usual.
             by: Who approved it, for the record.
         """
-        async with self._using() as run:
+        async with self._using(context) as run:
             return await staging.commit(run, self._name, approve=approve, by=by)
 
-    async def revert(self, *, since: int | None = None, by: str | None = None) -> Result:
+    async def revert(self, *, since: int | None = None, by: str | None = None, context: Any = None) -> Result:
         """Takes back the latest script's effects, or all since a position, with their tools' `revert`.
 
         The result's value has the ids that were `reverted`, and what was `not_reverted`, with the reasons.
         """
-        async with self._using() as run:
+        async with self._using(context) as run:
             return await revert(run, since=since, by=by)
 
     async def calls(self) -> list[Call]:
@@ -292,7 +308,8 @@ class Interpreter:
         return await asyncio.wrap_future(freed)
 
     @contextlib.asynccontextmanager
-    async def _using(self) -> AsyncIterator[Run]:
+    async def _using(self, context: Any = None) -> AsyncIterator[Run]:
+        context = self._context if context is None else self._checked(context)
         await self._open()
         activity = self._activity
         with activity.mutex:
@@ -300,12 +317,21 @@ class Interpreter:
             self._claim_loop()
             activity.count += 1
         try:
-            yield run
+            with contexts.giving(context):
+                yield run
         finally:
             with activity.mutex:
                 activity.count -= 1
                 if self._closed and not activity.count:
                     self._free()
+
+    def _checked(self, context: Any) -> Any:
+        if context is not None and self._world.deterministic:
+            raise UsageError(
+                "In a workflow, all that an activity is given is stored in history, so there can be no "
+                "context. Give labels, and have the activity look up the rest by them."
+            )
+        return context
 
     def _claim_loop(self) -> None:
         activity, loop = self._activity, asyncio.get_running_loop()
@@ -331,7 +357,8 @@ class Interpreter:
     async def _open(self) -> Run:
         if self._run is None and self._location is not None and not self._closed:
             with contextlib.closing(await open_store(self._location, fsync=self._fsync)) as store:
-                journal = await store.journal(self._name, create=True)
+                journal = await store.journal(self._name, create=True, labels=self._setup.labels)
+                require_labels(self._name, journal.labels, self._setup.labels)
                 with self._activity.mutex:
                     if self._run is None and not self._closed:  # either may have changed while we waited
                         self._hold(store.share())

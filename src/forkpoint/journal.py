@@ -87,6 +87,8 @@ class Hold(NamedTuple):
     """A call with the same tool and arguments that a failed script has made already."""
     args: str | None = None
     """Its arguments under the tool's own names, if it wrote them otherwise. A person is shown these."""
+    expires: int | None = None
+    """When it is rejected, unless it has been decided."""
 
 
 class Divert(NamedTuple):
@@ -217,6 +219,8 @@ class Script(NamedTuple):
     """None: the same as for the previous script."""
     redo: Redo | None = None
     grant: Grant | None = None
+    has_context: bool = False
+    """It began with a context, and goes on only with one."""
 
 
 class Calls(NamedTuple):
@@ -259,6 +263,8 @@ class Paused(NamedTuple):
     time: int
     printed: str
     """Output since the previous pause."""
+    due: int | None = None
+    """When the script next has something to do without a decision: a timer fires, or an approval expires."""
 
 
 class Stopped(NamedTuple):

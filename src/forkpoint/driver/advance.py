@@ -2,6 +2,7 @@
 
 import asyncio
 
+from forkpoint.driver import expiry
 from forkpoint.driver.dispatcher import Dispatcher
 from forkpoint.driver.endings import Wording, ending, stopped_ending
 from forkpoint.driver.mailbox import Mailbox
@@ -58,6 +59,9 @@ async def advance(
             return
         if replica.backlog or (mailbox and mailbox.has_mail and await mailbox.deliver(replica, dispatcher)):
             continue
+        if ledger.expires and (expired := expiry.rejections(ledger, world.now())):
+            await replica.commit(expired)
+            continue
         if (timer := machine.next_timer) is not None and dispatcher.is_early(timer):
             await replica.commit(dispatcher.tick(timer))
             continue
@@ -66,7 +70,7 @@ async def advance(
             break
         if dispatcher.idle and ledger.calls:
             if not ledger.paused:
-                await replica.commit(Paused(world.now(), machine.stdout[len(ledger.stdout) :]))
+                await replica.commit(Paused(world.now(), machine.stdout[len(ledger.stdout) :], replica.due))
             return
 
         if replica.snapshot_is_due(mid_script=True):
@@ -74,10 +78,11 @@ async def advance(
         if not dispatcher.has_news or world.deterministic:
             # Tools that do not wait finish in this very turn of the event loop, which saves a second one.
             await asyncio.sleep(0)
-        due, news = replica.next_wake, dispatcher.has_news or bool(mailbox and mailbox.has_mail)
+        due, wake = replica.due, replica.next_wake
+        news = dispatcher.has_news or bool(mailbox and mailbox.has_mail)
         if not news:
             news = await wait(dispatcher, cuts, None if due is None else max(due - world.now(), 0) / 1000)
-        if not await dispatcher.collect() and not news and timer is not None:
+        if not await dispatcher.collect() and not news and timer is not None and due == wake:
             await replica.commit(dispatcher.tick(timer))
 
     await wind_down(replica, dispatcher, cuts, world, wording)

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
 from forkpoint import values
+from forkpoint.driver import expiry
 from forkpoint.driver.ledger import Ledger, OpenCall
 from forkpoint.driver.plans import Plan
 from forkpoint.errors import ConflictError, NotFoundError, UsageError
@@ -161,7 +162,10 @@ class Decisions:
         yield from ((id, Decision("results", value)) for id, value in _items("results", self.results))
 
     def entry(self, time: int, ledger: Ledger, toolbox: Toolbox | None) -> Decided | None:
-        """None if nothing was decided. Edits for a tool that is not here are checked when the call starts."""
+        """None if nothing was decided. Edits for a tool that is not here are checked when the call starts.
+
+        A call whose approval has expired is rejected, whatever was decided. See also `require_in_time`.
+        """
         seen: set[int] = set()
 
         def take(id: object, verb: str) -> OpenCall:
@@ -184,9 +188,21 @@ class Decisions:
                 args = edited(call, value, toolbox) if verb == "edit" else None
                 released.append(Release(call.id, args, answers.pop(id, None)))
         released += [Release(take(id, "approve").id, None, answer) for id, answer in answers.items()]
-        if seen:
-            ledger.require_not_taken()
-        return Decided(time, released, outcomes, self.by) if seen else None
+        if not seen:
+            return None
+        ledger.require_not_taken()
+        late = {id for id in seen if expiry.has_expired(ledger.calls[id], time)}
+        released = [each for each in released if each.id not in late]
+        outcomes = [each for each in outcomes if each.id not in late]
+        outcomes += [expiry.rejection(ledger.calls[id]) for id in sorted(late)]
+        return Decided(time, released, outcomes, expiry.BY if late == seen else self.by)
+
+    def require_in_time(self, time: int, ledger: Ledger) -> None:
+        """For a host that can tell a person that they are too late. It is never too late to reject."""
+        if ledger.expires is None:
+            return
+        ids = None if self.plan else {str(id) for id, each in self.each() if each.verb != "reject"}
+        expiry.require_in_time((call for call in ledger.held() if ids is None or str(call.id) in ids), time)
 
 
 def _held_call(ledger: Ledger, id: object) -> OpenCall:

@@ -12,12 +12,12 @@ from collections.abc import Awaitable, Callable, Sequence
 from typing import Any
 
 from forkpoint import values
-from forkpoint.driver import tracing
+from forkpoint.driver import contexts, expiry, tracing
+from forkpoint.driver.admission import arguments_of, branch_problem, needs_approval, require_tools, shown_args
 from forkpoint.driver.decisions import failed
 from forkpoint.driver.ledger import Ledger, OpenCall
 from forkpoint.driver.limits import Limits
 from forkpoint.driver.world import World
-from forkpoint.errors import NotFoundError
 from forkpoint.journal import (
     BRANCH_TOOL,
     STAND_IN,
@@ -31,7 +31,16 @@ from forkpoint.journal import (
     Results,
 )
 from forkpoint.languages import registry
-from forkpoint.tools.tool import AbortRun, Attempt, BadArguments, CallFailed, CallPaused, Tool, serving
+from forkpoint.tools.tool import (
+    AbortRun,
+    Attempt,
+    BadArguments,
+    Caller,
+    CallFailed,
+    CallPaused,
+    Tool,
+    serving,
+)
 from forkpoint.tools.toolbox import Toolbox
 
 Redactor = Callable[[str, Exception], str]
@@ -52,12 +61,13 @@ class Dispatcher:
         world: World,
         redact: Redactor | None = None,
         language: str = registry.DEFAULT,
+        caller: Caller = Caller(),  # noqa: B008 (it is immutable)
     ) -> None:
         """`commit` makes an entry durable and applies it to `ledger`."""
         self._ledger, self._commit, self._toolbox = ledger, commit, toolbox
         self._limits, self._world, self._redact = limits, world, redact
         self._gated = frozenset(ledger.surface.gated if ledger.surface else ())
-        self._language = language
+        self._language, self._caller = language, caller
         self._loop = asyncio.get_running_loop()
         self._tracer = tracing.tracer(world)
         self._ready: deque[tuple[int, Tool, Any]] = deque()
@@ -220,12 +230,13 @@ class Dispatcher:
             call.key,
             is_approved,
             self._language,
+            self._caller,
         )
 
     def _admit(self, ask: Ask, *, gated: bool, held: bool = False) -> None:
         """Sends a call on its way: refused, held, or ready to start. With `held`, it waits for a person."""
         if ask.tool == BRANCH_TOOL:
-            if problem := _branch_problem(ask, self._ledger, self._limits):
+            if problem := branch_problem(ask, self._ledger, self._limits):
                 self._outcomes.append(problem)
             else:
                 self._holds.append(Hold(ask.id, "branch"))
@@ -238,7 +249,7 @@ class Dispatcher:
             )
             return
         try:
-            arguments = tool.validate(_arguments(ask.args))
+            arguments = tool.validate(arguments_of(ask.args))
         except BadArguments as error:
             signature = self._toolbox.signature(tool.name, language=self._language)
             message = f"Bad arguments for {tool.name}: {error}.\n{signature}"
@@ -263,7 +274,8 @@ class Dispatcher:
         self._ready.append((ask.id, tool, arguments))
 
     def _ask_approval(self, ask: Ask, tool: Tool, arguments: Any) -> None:
-        self._hold(Hold(ask.id, "approval", args=shown_args(tool, ask.args)))
+        expires = expiry.deadline(tool, self._world.now())
+        self._hold(Hold(ask.id, "approval", args=shown_args(tool, ask.args), expires=expires))
 
     def _hold(self, hold: Hold) -> None:
         self._holds.append(hold)
@@ -279,6 +291,7 @@ class Dispatcher:
 
     async def _serve(self, tool: Tool, arguments: Any, attempt: Attempt) -> None:
         serving.set(attempt)
+        contexts.withhold()
         try:
             if self._tracer is None:
                 outcome = await self._invoke(tool, arguments, attempt)
@@ -289,7 +302,8 @@ class Dispatcher:
             self._outcomes.append(outcome)
         except CallPaused as pause:
             detail = None if pause.detail is None else values.encode(pause.detail, "detail")
-            self._hold(Hold(attempt.id, pause.reason, detail))
+            expires = expiry.deadline(tool, self._world.now()) if pause.reason == "approval" else None
+            self._hold(Hold(attempt.id, pause.reason, detail, expires=expires))
         except AbortRun as abort:
             self._fatal = abort.cause
         except GeneratorExit:  # collected with its event loop, so there is nobody to wake
@@ -340,17 +354,6 @@ def describe_exception(error: BaseException) -> str:
     )
 
 
-def require_tools(ledger: Ledger, toolbox: Toolbox, names: Sequence[str]) -> None:
-    """A tool that the script was promised has gone. That is the host's mistake, so nothing is recorded."""
-    promised = ledger.surface.tools.values() if ledger.surface else ()
-    for name in names:
-        if toolbox.get(name) is None and name in promised:
-            raise NotFoundError(
-                f"The script needs the tool {name!r}, which it had when it started but has not now. "
-                "Provide that tool and resume; the run is unchanged."
-            )
-
-
 async def within_timeout(tool: Tool, call: Awaitable[Any]) -> Any:
     try:
         async with asyncio.timeout(tool.timeout) as deadline:
@@ -360,43 +363,3 @@ async def within_timeout(tool: Tool, call: Awaitable[Any]) -> Any:
             raise
         message = f"{tool.name} did not finish within {tool.timeout:g} s. It may still take effect."
         raise CallFailed(message, "TimeoutError") from None
-
-
-def shown_args(tool: Tool, args: str) -> str | None:
-    """Valid arguments under the tool's own names, if the script wrote them otherwise."""
-    asked = _arguments(args)
-    own = tool.own_names(asked)
-    return None if own == asked else values.encode(own)
-
-
-def _arguments(text: str) -> dict[str, Any]:
-    try:
-        args = values.decode(text)
-    except values.UNREADABLE:
-        raise BadArguments("they cannot be read") from None
-    if not isinstance(args, dict | None):
-        raise BadArguments("pass one object that holds the arguments by name")
-    return args or {}
-
-
-def needs_approval(tool: Tool, arguments: Any) -> bool:
-    try:
-        return bool(tool.approval(arguments)) if callable(tool.approval) else True
-    except Exception:  # when in doubt, ask
-        return True
-
-
-def _branch_problem(ask: Ask, ledger: Ledger, limits: Limits) -> Outcome | None:
-    try:
-        offered = _arguments(ask.args).get("values")
-    except BadArguments:
-        offered = None
-    if not isinstance(offered, list) or not offered:
-        return failed(ask.id, "TypeError", 'branch() takes a list of values, as in branch(["a", "b"]).')
-    if ledger.branch_depth >= limits.max_branch_depth:
-        return failed(ask.id, "BranchLimit", f"Branches may nest at most {limits.max_branch_depth} deep.")
-    if ledger.branch_width * len(offered) > limits.max_branches:
-        return failed(
-            ask.id, "BranchLimit", f"A script may have at most {limits.max_branches} branches in all."
-        )
-    return None

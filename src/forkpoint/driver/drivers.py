@@ -14,12 +14,13 @@ from forkpoint.driver.steering import Steering
 from forkpoint.driver.world import World
 from forkpoint.languages import registry
 from forkpoint.store.base import first_position
+from forkpoint.tools.tool import Caller
 
 Loop = Callable[[Cuts, Mailbox | None], Awaitable[None]]
 
 
 async def driver_for(
-    replica: Replica, world: World, setup: Setup, *, previewing: bool
+    replica: Replica, world: World, setup: Setup, caller: Caller, *, previewing: bool
 ) -> tuple[Dispatcher, Loop]:
     ledger, store, toolbox = replica.ledger, replica.journal, setup.toolbox
     assert ledger.script is not None
@@ -30,6 +31,7 @@ async def driver_for(
         "limits": setup.limits,
         "world": world,
         "redact": setup.redact,
+        "caller": caller,
         "language": registry.language_of(ledger.runtime),
     }
     if redo and redo.kind == "revert":

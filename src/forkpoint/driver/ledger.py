@@ -58,6 +58,8 @@ class Ledger:
     """The time that the script was last told."""
     lag: int = 0
     """How far that was behind the real time."""
+    context_at: int = 0
+    """The position of the latest script that began with a context."""
 
     latest: Redo | None = None
     """How to start the latest script again. Once it has ended, its own entries are in the record."""
@@ -99,6 +101,8 @@ class Ledger:
     tally: Tally = field(default_factory=Tally)
     taken_by: str | None = None
     """The name of the branch that has committed it."""
+    expires: int | None = None
+    """The earliest deadline of its waiting calls."""
 
     def apply(self, entry: Entry) -> None:
         try:
@@ -200,6 +204,10 @@ class Ledger:
         for call in self.calls.values():
             if call.state == "released":
                 call.state, call.answer = "held" if call.reason else "asked", None
+        self._find_deadline()
+
+    def _find_deadline(self) -> None:
+        self.expires = min((call.expires for call in self.held() if call.expires), default=None)
 
     def _apply_claim(self, entry: Claimed) -> None:
         self.claims[entry.at] = entry
@@ -230,11 +238,15 @@ class Ledger:
                 self.running -= call.state == "running"
                 if call.how or not outcome.ok:
                     self.tally.add_outcome(call.tool, call.how, outcome, started=call.state == "running")
+            if self.expires:  # in a staged branch, a waiting call gets a stand-in
+                self._find_deadline()
             self.ticks += not entry.outcomes
             self.reseed = False
             self._tell_time(entry.time, entry.clock)
         elif isinstance(entry, Decided):
             self._apply_decisions(entry)
+            if self.expires:
+                self._find_deadline()
         elif isinstance(entry, Script):
             self._apply_script(entry)
         elif isinstance(entry, Paused):
@@ -248,6 +260,7 @@ class Ledger:
     def _apply_script(self, entry: Script) -> None:
         self.script, self.script_position, self.script_uid = entry, self.position + 1, self.uid
         self.surface = entry.surface or self.surface
+        self.context_at = self.script_position if entry.has_context else self.context_at
         redo = entry.redo
         if self.is_reverting:
             return
@@ -283,7 +296,7 @@ class Ledger:
         if self.plan and (self.halted or not self.to_commit):
             self._void_approvals()
         self.last_end, self.script, self.stopped, self.taken_by = entry, None, None, None
-        self.calls, self.stdout = {}, ""
+        self.calls, self.stdout, self.expires = {}, "", None
         if not entry.goes_on:
             self.ran, self.tally = {}, Tally()
         self.running = self.ticks = self.branch_depth = 0
@@ -326,6 +339,9 @@ class Ledger:
             call.state, call.reason, call.answer = "held", hold.reason, None
             call.detail, call.repeats, call.held_at = hold.detail, hold.repeats, self.position + 1
             call.change_args(hold.args)
+            call.expires = hold.expires
+            if hold.expires:
+                self.expires = min(self.expires or hold.expires, hold.expires)
         for id in entry.started:
             call = self.calls[id]
             self.running += call.state != "running"

@@ -1,6 +1,7 @@
 """A call that has no outcome yet: as the ledger keeps it, and as a person is shown it."""
 
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from typing import Any, Literal
 
 from forkpoint import values
@@ -18,6 +19,8 @@ class PendingCall:
     """`"approval"`, `"uncertain"` (it was running at a crash) or `"branch"`. There may be more in future."""
     repeats: str | None = None
     """The id of a call with the same tool and arguments that a failed script has made already."""
+    expires: datetime | None = None
+    """When it is rejected unless it has been decided, if its tool has an `approval_timeout`."""
 
 
 @dataclass(slots=True)
@@ -43,6 +46,8 @@ class OpenCall:
     line: int | None = None
     asked_args: str | None = None
     """Its arguments as the script wrote them, if `args` has changed since."""
+    expires: int | None = None
+    """See `journal.Hold`."""
 
     @property
     def is_approved(self) -> bool:
@@ -57,4 +62,7 @@ class OpenCall:
         tool = "branch" if self.tool == BRANCH_TOOL else self.tool
         args = values.decode(self.args) or {}  # a script may pass null for no arguments
         repeats = None if self.repeats is None else str(self.repeats)
-        return PendingCall(id=str(self.id), tool=tool, args=args, reason=self.reason, repeats=repeats)
+        expires = None if self.expires is None else datetime.fromtimestamp(self.expires / 1000, UTC)
+        return PendingCall(
+            id=str(self.id), tool=tool, args=args, reason=self.reason, repeats=repeats, expires=expires
+        )

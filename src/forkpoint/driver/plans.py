@@ -69,6 +69,8 @@ class Terms(NamedTuple):
     redo: Redo | None = None
     unmet: tuple[Line, ...] = ()
     """For calls that were left out or edited, and that the preview did not get to. The real run may."""
+    has_context: bool = False
+    """Its script was previewed with a context, and starts only with one."""
 
 
 class Plan:

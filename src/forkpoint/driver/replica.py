@@ -131,6 +131,12 @@ class Replica:
         timer = self.machine.next_timer if self.machine and not self.ledger.is_reverting else None
         return None if timer is None else timer + self.ledger.lag
 
+    @property
+    def due(self) -> int | None:
+        """When the script next has something to do by itself: a timer fires, or an approval expires."""
+        timer, expires = self.next_wake, None if self.ledger.taken_by else self.ledger.expires
+        return timer if expires is None else expires if timer is None else min(timer, expires)
+
     def snapshot_is_due(self, *, mid_script: bool = False) -> bool:
         machine = self.machine
         debt = self._debt * (_REOPENED_FACTOR if self._reopened and self.ledger.paused else 1)

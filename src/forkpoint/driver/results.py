@@ -4,6 +4,7 @@ import functools
 import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
+from datetime import datetime
 from typing import Any, Literal, Self
 
 from forkpoint import values
@@ -80,8 +81,15 @@ def pending_json(calls: Iterable[PendingCall]) -> list[dict[str, Any]]:
     return [
         {name: value for name, value in vars(call).items() if value is not None}
         | {"args": values.to_json(call.args)}
+        | ({"expires": call.expires.isoformat()} if call.expires else {})
         for call in calls
     ]
+
+
+def pending_from(data: dict[str, Any]) -> PendingCall:
+    """From one item of `pending_json`."""
+    expires = data.get("expires")
+    return PendingCall(**data | {"expires": expires and datetime.fromisoformat(expires)})
 
 
 def result_json(result: Result) -> dict[str, Any]:

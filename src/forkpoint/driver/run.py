@@ -8,8 +8,8 @@ import contextlib
 import contextvars
 from collections.abc import AsyncIterator
 
-from forkpoint.driver import forks, idle, results, scripts, tracing
-from forkpoint.driver.advance import Cuts
+from forkpoint.driver import contexts, expiry, forks, idle, results, scripts, tracing
+from forkpoint.driver.advance import Cuts, fire_overdue_timers
 from forkpoint.driver.decisions import Decisions
 from forkpoint.driver.dispatcher import Dispatcher
 from forkpoint.driver.drivers import driver_for
@@ -24,8 +24,8 @@ from forkpoint.driver.timeline import Timeline
 from forkpoint.driver.world import World
 from forkpoint.errors import BusyError, ConflictError, NotFoundError, UsageError
 from forkpoint.journal import Commit, Decided, End, Entry, Failure, Fork, Stopped
-from forkpoint.languages import registry
 from forkpoint.store.base import Journal, Snapshot, StoredJournal, first_position
+from forkpoint.tools.tool import Caller
 
 FORK_TIMEOUT = 30.0
 _POLL_SECONDS = 0.02
@@ -54,18 +54,27 @@ class Run:
         """With no store to find them in: the branches that its scripts have offered, by name."""
         self.staged_parent: Run | None = None
         """Likewise: the run in which this staged branch must claim its fork."""
+        self.is_branch = False
+        """Set by `fork`. The journal of an empty run's branch does not say that it is one."""
 
     @property
     def name(self) -> str | None:
         """By which another process finds this run, if one can."""
         return self.journal.name if isinstance(self.journal, StoredJournal) else None
 
+    def caller(self, ledger: Ledger) -> Caller:
+        """What its tools are told, in the operation that is under way."""
+        store, in_branch = self.journal, self.setup.in_branch
+        if in_branch is None:
+            in_branch = bool(self.is_branch or ledger.forked_at or getattr(store, "parent_id", None))
+        return Caller(getattr(store, "labels", self.setup.labels), contexts.given(), in_branch)
+
     def usable(self) -> "Run":
         """This run, or another on its journal if it has been interrupted for good."""
         if self._interruption is None:
             return self
         again = Run(self.journal, self.world, self.setup)
-        again.offered, again.staged_parent = self.offered, self.staged_parent
+        again.offered, again.staged_parent, again.is_branch = self.offered, self.staged_parent, self.is_branch
         return again
 
     async def script(
@@ -114,9 +123,17 @@ class Run:
         ledger = await self.ledger()
         if decisions.plan:
             raise BusyError("The script is running, so no plan of it is current. Wait for it to pause.")
-        entry = decisions.entry(self.world.now(), ledger, self.setup.toolbox)
+        decisions.require_in_time(now := self.world.now(), ledger)
+        entry = decisions.entry(now, ledger, self.setup.toolbox)
         if entry and entry not in await self._post(ledger, entry):
             raise ConflictError("Someone else decided first, or the script has ended. Nothing was decided.")
+
+    async def expire(self) -> None:
+        """Rejects the calls whose approval has expired, so that answers which come too late fit no call."""
+        async with self.writing() as replica:
+            if expired := expiry.rejections(replica.ledger, self.world.now()):
+                await fire_overdue_timers(replica, self.world)
+                await replica.commit(expired)
 
     async def cancel(self) -> Result:
         """Ends a paused or interrupted script as a limit would, or gives up the rest of a commit."""
@@ -186,6 +203,7 @@ class Run:
         )
         await forks.branch_off(branch, self.journal, name, first)
         child = Run(branch.journal, self.world, self.setup, branch)
+        child.is_branch = True
         if ledger.stage and self.name is None:
             child.staged_parent = self if isinstance(first, Fork) and first.stage else self.staged_parent
         child._rest()
@@ -311,7 +329,10 @@ class Run:
         if self._interruption:
             raise self._interruption
         cuts, mailbox = self._cuts, self._mailbox
-        dispatcher, loop = await driver_for(replica, self.world, self.setup, previewing=self._previewing)
+        caller = self.caller(replica.ledger)
+        dispatcher, loop = await driver_for(
+            replica, self.world, self.setup, caller, previewing=self._previewing
+        )
         cuts.dispatcher = dispatcher
         token = _advancing.set((*_advancing.get(), dispatcher))
         try:
@@ -351,7 +372,7 @@ class Run:
         elif self._cuts.dispatcher is None:
             await replica.catch_up()
         self._replica = replica
-        _require_language(replica.ledger, self.setup.language)
+        scripts.require_language(replica.ledger, self.setup.language)
         return replica
 
     def _rest(self) -> None:
@@ -370,14 +391,6 @@ class Run:
                 f"Cannot fork: calls were still running after {timeout:g} s ({running}). "
                 "Try again, or fork at an earlier position."
             ) from None
-
-
-def _require_language(ledger: Ledger, wanted: str | None) -> None:
-    if wanted and ledger.runtime and (actual := registry.language_of(ledger.runtime)) != wanted:
-        raise UsageError(
-            f"This run is in {actual}, and a run keeps its language, so it cannot be opened in {wanted}. "
-            f"Open it with the language {actual!r}, or start a run under another name."
-        )
 
 
 def _nothing_to_cancel() -> ConflictError:

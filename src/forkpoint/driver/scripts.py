@@ -4,9 +4,10 @@ import functools
 from collections.abc import Awaitable, Callable, Iterable
 
 from forkpoint import journal
+from forkpoint.driver import contexts
+from forkpoint.driver.admission import require_tools
 from forkpoint.driver.advance import fire_overdue_timers
 from forkpoint.driver.decisions import Decisions
-from forkpoint.driver.dispatcher import require_tools
 from forkpoint.driver.ledger import Ledger
 from forkpoint.driver.limits import MAX_SCRIPT_CHARS, budget_of
 from forkpoint.driver.matching import Records
@@ -64,6 +65,8 @@ async def begin(
     redo: Redo | None = None,
     grant: Grant | None = None,
 ) -> None:
+    if redo and redo.kind == "repair":
+        contexts.require(replica.ledger.context_at > (redo.heap or 0))
     if replica.ledger.position == 0:
         await replica.commit(opening(world, setup))
     if redo and redo.kind == "repair" and not redo.record:  # with no call to match, it needs no old time
@@ -73,7 +76,10 @@ async def begin(
     described = surface_of(setup.toolbox, await world.runtime(replica.ledger.runtime))
     surface = None if described == replica.ledger.surface else described
     runnable = code if isinstance(code, str) else None
-    await replica.begin(Script(world.now(), id, _kept(source), runnable, budget, surface, redo, grant))
+    has_context = contexts.given() is not None
+    await replica.begin(
+        Script(world.now(), id, _kept(source), runnable, budget, surface, redo, grant, has_context)
+    )
 
 
 async def begin_again(replica: Replica, world: World) -> None:
@@ -82,6 +88,7 @@ async def begin_again(replica: Replica, world: World) -> None:
     await timeline.read(replica.journal, [span])
     [staged] = timeline.scripts
     first, end = staged.script, staged.end
+    contexts.require(first.has_context)
     repaired = first.redo.record if first.redo and first.redo.kind == "repair" else ()
     strict = first.redo is None or first.redo.strict
     redo = Redo("commit", None, staged.seed, staged.clock, (*repaired, span), strict, end and end.failure)
@@ -95,6 +102,8 @@ async def record(
 ) -> None:
     """Commits decisions, or starts the script of an approved plan. `with_tools`, it is to go on here."""
     ledger, toolbox, now = replica.ledger, setup.toolbox, world.now()
+    if decisions:
+        decisions.require_in_time(now, ledger)
     if decisions and (plan := decisions.plan):
         grant, terms = grant_of(plan, ledger, decisions.by), terms_of(plan)
         needed = [step.tool for step in terms.steps]
@@ -103,6 +112,7 @@ async def record(
         if terms.code is not None:
             if missing := [name for name in needed if toolbox.get(name) is None]:
                 raise NotFoundError(f"The plan needs the tool {missing[0]!r}. Provide it; nothing was done.")
+            contexts.require(terms.has_context)
             await begin(replica, world, setup, terms.code, plan.id, terms.redo, grant)
             return
         entry: Decided | None = Decided(now, [], [], decisions.by, terms.clock, grant=grant)
@@ -111,6 +121,7 @@ async def record(
         needed = [ledger.calls[release.id].tool for release in entry.released] if entry else []
     if entry:
         require_tools(ledger, toolbox, needed if with_tools else [])
+        contexts.require(with_tools and needs_context(ledger))
         await fire_overdue_timers(replica, world, entry.clock)
         await replica.commit(entry)
 
@@ -128,9 +139,17 @@ async def prepare(replica: Replica, world: World, setup: Setup) -> bool:
         if ledger.paused and ledger.taken_by:
             return False
         ledger.require_not_taken()
+        contexts.require(script.has_context)
         unheld = [call.tool for call in ledger.calls.values() if call.state != "held"]
         require_tools(ledger, setup.toolbox, unheld)
     return True
+
+
+def needs_context(ledger: Ledger) -> bool:
+    """Whether what is unfinished began with a context. A commit may have been cut off between two scripts."""
+    if ledger.script is None:
+        return bool(ledger.to_commit) and ledger.context_at > ledger.staged_from
+    return ledger.script.has_context and ledger.stopped is None
 
 
 def require_free(ledger: Ledger, *, repairing: bool = False) -> None:
@@ -217,3 +236,11 @@ def require_same(id: str, first: str, again: str) -> None:
 
 def _kept(source: str) -> str:
     return source[: MAX_SCRIPT_CHARS + 1]
+
+
+def require_language(ledger: Ledger, wanted: str | None) -> None:
+    if wanted and ledger.runtime and (actual := registry.language_of(ledger.runtime)) != wanted:
+        raise UsageError(
+            f"This run is in {actual}, and a run keeps its language, so it cannot be opened in {wanted}. "
+            f"Open it with the language {actual!r}, or start a run under another name."
+        )

@@ -1,6 +1,6 @@
 """What a host chooses about how a run's scripts are run."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
 from forkpoint.driver.dispatcher import Redactor
@@ -26,3 +26,7 @@ class Setup:
     wording: Wording = field(default_factory=Wording)
     inherited: int | None = None
     """The last position that is an ancestor's, for a host that does not mean a new branch by each `Fork`."""
+    labels: Mapping[str, str] = field(default_factory=dict)
+    """Of a run that is not in a store. A store keeps its runs' own."""
+    in_branch: bool | None = None
+    """What tools are told, for a host that does not mean a new branch by each `Fork`."""

@@ -21,8 +21,9 @@ from collections.abc import Sequence
 from typing import Any, Literal
 
 from forkpoint import values
+from forkpoint.driver.admission import shown_args
 from forkpoint.driver.decisions import rejection
-from forkpoint.driver.dispatcher import Dispatcher, shown_args
+from forkpoint.driver.dispatcher import Dispatcher
 from forkpoint.driver.ledger import OpenCall
 from forkpoint.driver.matching import Earlier, Key, Records, key_of
 from forkpoint.driver.tally import difference
@@ -296,7 +297,8 @@ class Steering(Dispatcher):
         id, shown = ask.id, shown_args(tool, ask.args) if gated else None
         self.divert(Divert(id, "gated" if gated else "staged", self._repeats.get(id), None, shown))
         if tool.stand_in:
-            attempt = Attempt(id, tool.name, ask.args, f"{STAND_IN}{self._ledger.uid}", self._world)
+            owner = f"{STAND_IN}{self._ledger.uid}"
+            attempt = Attempt(id, tool.name, ask.args, owner, self._world, caller=self._caller)
             harmless = dataclasses.replace(tool, invoke=tool.stand_in)
             self._tasks[id] = self._loop.create_task(self._serve(harmless, arguments, attempt))
             return

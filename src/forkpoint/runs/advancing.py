@@ -7,14 +7,13 @@ from collections.abc import AsyncIterator, Callable, Coroutine, Iterable, Mappin
 from dataclasses import dataclass, replace
 from typing import Any, cast
 
-from forkpoint.driver import branches, names
+from forkpoint.driver import branches, contexts, names, scripts
 from forkpoint.driver.decisions import Decisions
 from forkpoint.driver.effects import staging, undo
 from forkpoint.driver.effects.preview import preview
 from forkpoint.driver.plans import Plan, terms_of
 from forkpoint.driver.results import Result, result_of
 from forkpoint.driver.run import Run, Setup, require_same
-from forkpoint.driver.scripts import opening
 from forkpoint.errors import BusyError, ConflictError, ForkpointError, NotFoundError, UsageError
 from forkpoint.journal import End, Entry, Script
 from forkpoint.runs import needs
@@ -228,7 +227,7 @@ class ScriptRun(Handle):
                 # This fixes the run's language, which whoever approves the plan need not know.
                 async with self._run.writing() as replica:
                     if replica.ledger.position == 0:
-                        await replica.commit(opening(self._run.world, self._run.setup))
+                        await replica.commit(scripts.opening(self._run.world, self._run.setup))
             if code is None and ledger.script:
                 await self._require_tools("Nothing was previewed.")
             async with self._run_for(earlier if code is not None else None) as run:
@@ -319,7 +318,7 @@ class ScriptRun(Handle):
                 if needs.has_calls_to_make(await self._run.ledger()):
                     await self._require_tools("Resume it where those are.")
                 return await self._carry_on()
-            except ToolMissing as error:
+            except (ToolMissing, contexts.ContextMissing) as error:
                 return Unfinished("interrupted", str(error))
 
         async def is_under_way() -> bool:

@@ -31,7 +31,7 @@ from forkpoint.journal import Entry
 from forkpoint.runs.agent_plans import AMENDMENT, PLAN_TOOL, AskedPlan
 from forkpoint.runs.agent_reports import Standing as Standing
 from forkpoint.runs.agent_reports import are_alike, check_decision, pending_in, report_of
-from forkpoint.runs.kinds import Handle, Kind, Progress, RunRecord, Unfinished, moment_of
+from forkpoint.runs.kinds import ALL, Handle, Kind, Progress, RunRecord, Selection, Unfinished, moment_of
 from forkpoint.store.base import Record, Store
 from forkpoint.store.names import check_name
 
@@ -64,6 +64,7 @@ class Manner(NamedTuple):
     language: str = "javascript"
     plans: bool = False
     """Whether it asks once about a script's whole plan, in place of each call."""
+    labels: Mapping[str, str] | None = None
 
 
 class NewRun(NamedTuple):
@@ -118,11 +119,11 @@ class AgentRuns(Kind):
         return await self.names.add(*records)
 
     async def list(
-        self, *, after: int = 0, limit: int | None = None, status: str | None = None
+        self, *, after: int = 0, limit: int | None = None, wanted: Selection = ALL
     ) -> Sequence[RunRecord]:
-        stored = await self.names.list(after=after, limit=None if status else limit)
+        stored = await self.names.list(after=after, limit=limit if wanted == ALL else None)
         records = [await AgentRun(self, each).described(each) for each in stored]
-        return [record for record in records if status in (None, record.status)][:limit]
+        return [record for record in records if wanted.has(record)][:limit]
 
     async def delete(self, *names: str) -> None:
         async with self.deleting(*names):
@@ -203,6 +204,7 @@ class AgentRun(Handle):
             name=self.name,
             kind=self.kind,
             status=status,
+            labels=dict(self.manner.labels or {}),
             pending=[call for call in pending_in(report) if call.id not in decided],
             parent=parent if alive and alive.fields["thread"] == thread else None,
             position=report["position"],

@@ -9,9 +9,10 @@ import asyncio
 import contextlib
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from datetime import UTC, datetime
-from typing import Any, Literal, NoReturn
+from datetime import UTC, datetime, timedelta
+from typing import Any, Literal, NoReturn, cast
 
+from forkpoint.checks import check_number
 from forkpoint.driver.decisions import Decisions
 from forkpoint.driver.effects import transcripts
 from forkpoint.driver.history import Moment, moments
@@ -19,12 +20,14 @@ from forkpoint.driver.plans import Plan
 from forkpoint.driver.record import Call, calls_of
 from forkpoint.driver.results import PendingCall, Result, pending_json
 from forkpoint.driver.timeline import Timeline
-from forkpoint.errors import ConflictError
+from forkpoint.errors import ConflictError, UsageError
 from forkpoint.journal import End, Entry, Open, Script
 from forkpoint.languages import registry
 from forkpoint.runs.views import View
 from forkpoint.runs.work import POLL_SECONDS
 from forkpoint.store.memory import MemoryJournal
+from forkpoint.store.names import check_labels
+from forkpoint.store.status import now
 
 STATUSES = ("new", "running", "interrupted", "paused", "done", "error", "damaged", "unknown")
 
@@ -38,6 +41,7 @@ class RunRecord:
     """`"script"`, or `"agent"` for a run of `forkpoint agent`. There may be more in future."""
     status: str
     """One of `STATUSES`. There may be more in future."""
+    labels: Mapping[str, str] = field(default_factory=dict)
     pending: list[PendingCall] = field(default_factory=list)
     """The calls that wait for a decision. A run can have some while it is running others."""
     parent: str | None = None
@@ -48,6 +52,46 @@ class RunRecord:
     updated: datetime
     _id: int = field(default=0, repr=False)
     """Grows with each new run of the kind. A page of a listing begins after one."""
+
+    @property
+    def cursor(self) -> str:
+        """Of a run in a listing: give this as `after` to get the runs that follow it."""
+        return str(self._id)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Selection:
+    """Which runs are wanted: those that meet every condition."""
+
+    status: str | None = None
+    labels: Mapping[str, str] | None = None
+    older_than: float | timedelta | None = None
+    """For how long, in seconds if it is a number, nothing has happened in them."""
+
+    def __post_init__(self) -> None:
+        check_labels(self.labels)
+        if self.status is not None and self.status not in STATUSES:
+            raise UsageError(f"A status is one of {', '.join(STATUSES)}, not {self.status!r:.80}.")
+        if isinstance(self.older_than, timedelta):
+            object.__setattr__(self, "older_than", self.older_than.total_seconds())
+        if self.older_than is not None:
+            check_number("older_than", self.older_than, 0, 10**11, whole=False)
+
+    @property
+    def updated_before(self) -> int | None:
+        age = cast(float | None, self.older_than)
+        return None if age is None else now() - round(age * 1000) + 1
+
+    def has(self, run: RunRecord) -> bool:
+        before = self.updated_before
+        return (
+            self.status in (None, run.status)
+            and (self.labels or {}).items() <= run.labels.items()
+            and (before is None or round(run.updated.timestamp() * 1000) < before)
+        )
+
+
+ALL = Selection()
 
 
 @dataclass(frozen=True)
@@ -219,13 +263,15 @@ class Kind(abc.ABC):
     async def find(self, name: str) -> Handle:
         """Raises NotFoundError."""
 
-    async def find_or_create(self, name: str) -> Handle:
-        """For a first script. The run need not exist until that begins."""
+    async def find_or_create(self, name: str, labels: Mapping[str, str] | None = None) -> Handle:
+        """For a first script. The run need not exist until that begins. An old one must have the labels."""
+        if labels:
+            raise UsageError("This kind of run cannot be given labels.")
         return await self.find(name)
 
     @abc.abstractmethod
     async def list(
-        self, *, after: int = 0, limit: int | None = None, status: str | None = None
+        self, *, after: int = 0, limit: int | None = None, wanted: Selection = ALL
     ) -> Sequence[RunRecord]:
         """Oldest first. `after` is the `_id` of the last run on the previous page."""
 
@@ -244,7 +290,15 @@ def record_json(run: RunRecord) -> dict[str, Any]:
     """Strict JSON data, the same on the command line and over HTTP but for how each writes a time."""
     fields = {name: value for name, value in vars(run).items() if not name.startswith("_")}
     times = {"created": run.created.isoformat(), "updated": run.updated.isoformat()}
-    return {**fields, **times, "pending": pending_json(run.pending)}
+    return {**fields, **times, "labels": dict(run.labels), "pending": pending_json(run.pending)}
+
+
+def id_after(after: object) -> int:
+    """Reads the `after` of a listing."""
+    cursor = after.cursor if isinstance(after, RunRecord) else "0" if after is None else after
+    if not (isinstance(cursor, str) and cursor.isascii() and cursor.isdigit() and len(cursor) < 20):
+        raise UsageError(f"after takes the last run of the previous page, or its cursor, not {after!r:.80}.")
+    return int(cursor)
 
 
 def moment_of(milliseconds: int) -> datetime:

@@ -41,6 +41,7 @@ class Latest:
         record = RunRecord(
             name=info.name,
             status=info.status,
+            labels=dict(info.labels),
             parent=info.parent,
             forked_at=info.forked_at,
             position=info.position,

@@ -3,13 +3,15 @@
 import builtins
 import os
 from collections.abc import Iterable, Mapping
+from datetime import timedelta
 from typing import Any, Self
 
+from forkpoint.checks import check_number
 from forkpoint.driver.decisions import Decisions
 from forkpoint.driver.plans import Plan
 from forkpoint.driver.results import Result
 from forkpoint.errors import UsageError
-from forkpoint.runs.kinds import STATUSES, RunRecord
+from forkpoint.runs.kinds import RunRecord, Selection, id_after
 from forkpoint.runs.stored import StoredRuns
 from forkpoint.store import open_store
 
@@ -44,11 +46,27 @@ class Runs:
         finally:
             await runs.close()
 
-    async def list(self, *, status: str | None = None) -> builtins.list[RunRecord]:
-        """Every run, or those with one status, oldest first."""
-        if status is not None and status not in STATUSES:
-            raise UsageError(f"A status is one of {', '.join(STATUSES)}, not {status!r:.80}.")
-        return [*await self._runs.list(status=status)]
+    async def list(
+        self,
+        *,
+        status: str | None = None,
+        labels: Mapping[str, str] | None = None,
+        older_than: float | timedelta | None = None,
+        limit: int | None = None,
+        after: RunRecord | str | None = None,
+    ) -> builtins.list[RunRecord]:
+        """The runs that meet every condition, oldest first.
+
+        Args:
+            labels: A run must have all of these.
+            older_than: For how long nothing has happened in a run. A number is seconds.
+            limit: The size of a page.
+            after: The last run of the previous page, or its `cursor`.
+        """
+        if limit is not None:
+            check_number("limit", limit, 1, 10**9)
+        wanted = Selection(status=status, labels=labels, older_than=older_than)
+        return [*await self._runs.list(after=id_after(after), limit=limit, wanted=wanted)]
 
     async def get(self, name: str) -> RunRecord:
         return await (await self._runs.find(name)).record()

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import weakref
 from collections import OrderedDict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from forkpoint.driver.limits import Limits
@@ -13,11 +13,12 @@ from forkpoint.driver.scripts import opening
 from forkpoint.driver.world import World
 from forkpoint.errors import BusyError, ForkpointError
 from forkpoint.runs.advancing import Host, ScriptRun
-from forkpoint.runs.kinds import Kind, RunRecord
+from forkpoint.runs.kinds import ALL, Kind, RunRecord, Selection
 from forkpoint.runs.latest import Latest
 from forkpoint.runs.views import Views
 from forkpoint.runs.work import POLL_SECONDS, Work
 from forkpoint.store.base import Store, StoredJournal
+from forkpoint.store.names import require_labels
 from forkpoint.tools.toolbox import Toolbox
 
 _KEPT_RUNS = 1024
@@ -46,20 +47,31 @@ class ScriptRuns(Kind):
     async def find(self, name: str) -> ScriptRun:
         return self._opened(await self._store.journal(name))
 
-    async def find_or_create(self, name: str) -> ScriptRun:
-        return self._opened(await self._store.journal(name, create=True))
+    async def find_or_create(self, name: str, labels: Mapping[str, str] | None = None) -> ScriptRun:
+        journal = await self._store.journal(name, create=True, labels=labels)
+        require_labels(name, journal.labels, labels)
+        return self._opened(journal)
 
-    async def create(self, name: str, language: str | None = None) -> ScriptRun:
+    async def create(
+        self, name: str, language: str | None = None, labels: Mapping[str, str] | None = None
+    ) -> ScriptRun:
         """With no language, its first script chooses."""
         entries = [opening(World(), replace(self._host.setup, language=language))] if language else []
-        return self._opened(await self._store.create(name, entries=entries))
+        return self._opened(await self._store.create(name, labels=labels, entries=entries))
 
     async def list(
-        self, *, after: int = 0, limit: int | None = None, status: str | None = None
+        self, *, after: int = 0, limit: int | None = None, wanted: Selection = ALL
     ) -> Sequence[RunRecord]:
-        return await self._host.latest.records(
-            await self._store.runs(after=after, limit=limit, status=status)
+        if wanted.status == "unknown":  # only other kinds of run can be that
+            return []
+        found = await self._store.runs(
+            after=after,
+            limit=limit,
+            status=wanted.status,
+            labels=wanted.labels,
+            updated_before=wanted.updated_before,
         )
+        return await self._host.latest.records(found)
 
     async def delete(self, *names: str) -> None:
         doomed = [await self.find(name) for name in names]

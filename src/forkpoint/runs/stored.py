@@ -2,13 +2,13 @@
 
 import heapq
 import itertools
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from forkpoint.driver.run import Setup
 from forkpoint.errors import NotFoundError
 from forkpoint.runs.agents import AgentRuns, OpenThreads
-from forkpoint.runs.kinds import Handle, Kind, RunRecord
+from forkpoint.runs.kinds import ALL, Handle, Kind, RunRecord, Selection
 from forkpoint.runs.scripts import ScriptRuns
 from forkpoint.runs.work import Work
 from forkpoint.store.base import Store
@@ -41,16 +41,16 @@ class StoredRuns(Kind):
                 return agent
             raise
 
-    async def find_or_create(self, name: str) -> Handle:
-        return await self.scripts.find_or_create(name)
+    async def find_or_create(self, name: str, labels: Mapping[str, str] | None = None) -> Handle:
+        return await self.scripts.find_or_create(name, labels)
 
     async def list(
-        self, *, after: int = 0, limit: int | None = None, status: str | None = None
+        self, *, after: int = 0, limit: int | None = None, wanted: Selection = ALL
     ) -> Sequence[RunRecord]:
         """Each kind counts its own ids, so a record's `_id` here holds the latest id of both."""
         last = dict(zip(("agent", "script"), divmod(after, _SCRIPT_IDS), strict=True))
-        scripts = await self.scripts.list(after=last["script"], limit=limit, status=status)
-        agents = await self.agents.list(after=last["agent"], limit=limit, status=status)
+        scripts = await self.scripts.list(after=last["script"], limit=limit, wanted=wanted)
+        agents = await self.agents.list(after=last["agent"], limit=limit, wanted=wanted)
         records = []
         for record in itertools.islice(heapq.merge(scripts, agents, key=lambda each: each.created), limit):
             last[record.kind] = record._id

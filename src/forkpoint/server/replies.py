@@ -1,7 +1,7 @@
 """How data and failures are written into replies."""
 
 import json
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from dataclasses import replace
 from datetime import datetime
 from typing import Any
@@ -12,7 +12,7 @@ from starlette.requests import ClientDisconnect
 from starlette.responses import Response, StreamingResponse
 
 from forkpoint.driver.record import Call, call_json
-from forkpoint.driver.results import Result, result_json
+from forkpoint.driver.results import PendingCall, Result, pending_json, result_json
 from forkpoint.errors import BusyError, ConflictError, ForkpointError, NotFoundError, StoreError, UsageError
 from forkpoint.runs.advancing import ToolMissing
 from forkpoint.runs.kinds import RunRecord, record_json
@@ -107,7 +107,14 @@ def _problem(problem: dict[str, Any]) -> str:
 
 def run_json(run: RunRecord) -> dict[str, Any]:
     times = {name: _milliseconds(getattr(run, name)) for name in ("created", "updated")}
-    return {**record_json(run), **times}
+    return {**record_json(run), **times, "pending": waiting_json(run.pending)}
+
+
+def waiting_json(calls: Sequence[PendingCall]) -> list[dict[str, Any]]:
+    return [
+        data | ({"expires": _milliseconds(call.expires)} if call.expires else {})
+        for call, data in zip(calls, pending_json(calls), strict=True)
+    ]
 
 
 def call_record_json(call: Call) -> dict[str, Any]:
@@ -125,7 +132,7 @@ def script_json(result: Result) -> dict[str, Any]:
     except RecursionError:
         notes = [*result.notes, "The value is nested too deeply to send."]
         data = result_json(replace(result, value=None, notes=notes))
-    return {**data, "text": str(result)}
+    return {**data, "pending": waiting_json(result.pending), "text": str(result)}
 
 
 def unfinished_json(status: str, *notes: str) -> dict[str, Any]:

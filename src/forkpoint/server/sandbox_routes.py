@@ -11,13 +11,13 @@ from urllib.parse import unquote
 from fastapi import APIRouter, Request, Response
 from fastapi.responses import StreamingResponse
 
-from forkpoint.driver.results import Result, pending_json
+from forkpoint.driver.results import Result
 from forkpoint.errors import NotFoundError, UsageError
 from forkpoint.runs.work import Work, outcome
 from forkpoint.sandbox import CommandResult, Sandbox
 from forkpoint.server import bodies, schemas
 from forkpoint.server.receipts import Receipt, Receipts
-from forkpoint.server.replies import Refusal, json_reply, script_json, unfinished_json
+from forkpoint.server.replies import Refusal, json_reply, script_json, unfinished_json, waiting_json
 from forkpoint.server.sandboxes import Sandboxes
 from forkpoint.server.schemas import Key, Wait, replies
 
@@ -204,4 +204,4 @@ async def _within(waiting: Coroutine[Any, Any, Result], seconds: float | None) -
 def _json(result: Result | CommandResult) -> dict[str, Any]:
     if isinstance(result, Result):
         return script_json(result)
-    return {**vars(result), "pending": pending_json(result.pending)}
+    return {**vars(result), "pending": waiting_json(result.pending)}

@@ -52,6 +52,7 @@ class PendingCall(BaseModel):
     args: dict[str, Any] | None
     reason: str = Field(description="approval, uncertain or branch. There may be more in future.")
     repeats: str | None = Field(None, description="The id of an equal call that a failed script has made.")
+    expires: Time | None = Field(None, description="When it is rejected, unless it has been decided.")
 
 
 class Result(BaseModel):
@@ -75,6 +76,7 @@ class Run(BaseModel):
     position: int
     kind: str = Field(description="script, or agent for a run of `forkpoint agent`.")
     status: str = Field(description="new, running, interrupted, paused, done, error, damaged or unknown.")
+    labels: dict[str, str]
     pending: list[PendingCall] = Field(description="Calls that wait for a decision, also while others run.")
     created: Time
     updated: Time

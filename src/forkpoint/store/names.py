@@ -26,6 +26,16 @@ def check_labels(labels: object) -> None:
             )
 
 
+def require_labels(name: str, stored: Mapping[str, str], wanted: Mapping[str, str] | None) -> None:
+    """A run that is opened for one tenant must not turn out to be another's."""
+    for key, value in (wanted or {}).items():
+        if stored.get(key) != value:
+            raise ConflictError(
+                f"The run {name!r} exists, and does not have the label {key}={value}. A run keeps the labels "
+                "that it was made with. Leave the label out, or choose another name."
+            )
+
+
 def unknown(name: str, location: str | None) -> NotFoundError:
     return NotFoundError(f"There is no run named {name!r}{f' in {location}' if location else ''}.")
 

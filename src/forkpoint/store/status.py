@@ -31,7 +31,7 @@ def state_after(entry: Entry) -> State | None:
     if isinstance(entry, End):
         return _ACTIVE if entry.goes_on else ("error" if entry.failure else "done", None)
     if isinstance(entry, Paused):
-        return "paused", getattr(entry, "due", None)
+        return "paused", entry.due
     if isinstance(entry, Open):
         return NEW
     if isinstance(entry, Commit) and not entry.scripts:

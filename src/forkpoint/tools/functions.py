@@ -31,6 +31,7 @@ def tool(
     *,
     name: str | None = None,
     approval: bool | Callable[..., bool] = False,
+    approval_timeout: float | None = None,
     once: bool | None = None,
     timeout: float | None = None,
     read_only: bool | None = None,
@@ -43,6 +44,7 @@ def tool(
     *,
     name: str | None = None,
     approval: bool | Callable[..., bool] = False,
+    approval_timeout: float | None = None,
     once: bool | None = None,
     timeout: float | None = None,
     read_only: bool | None = None,
@@ -57,6 +59,7 @@ def tool(
         name: The tool's name, if not the function's.
         approval: Whether a call waits for a person. A predicate takes the validated arguments that it
             names, as in `lambda amount: amount > 100`, or else one dict of them all.
+        approval_timeout: Seconds after which a call that still waits for approval is rejected.
         once: Never retry a call that was running at a crash without asking. By default, true for a tool
             that has `approval` and is not `read_only`.
         timeout: Seconds after which a call fails. A sync function cannot be stopped, and runs on.
@@ -69,6 +72,7 @@ def tool(
     given = Options(
         name=name,
         approval=approval,
+        approval_timeout=approval_timeout,
         once=once,
         timeout=timeout,
         read_only=read_only,

@@ -19,6 +19,7 @@ OPTIONS = "__forkpoint_tool__"
 """The attribute in which `@tool` keeps a function's options."""
 
 _MAX_LAYERS = 50
+_MAX_WAIT_SECONDS = 10**9
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -27,6 +28,7 @@ class Options:
 
     name: str | None = None
     approval: bool | Callable[..., bool] = False
+    approval_timeout: float | None = None
     once: bool | None = None
     timeout: float | None = None
     read_only: bool | None = None
@@ -41,6 +43,8 @@ class Options:
             )
         if self.timeout is not None:
             check_number("timeout", self.timeout, 0.001, whole=False)
+        if self.approval_timeout is not None:
+            check_number("approval_timeout", self.approval_timeout, 0.001, _MAX_WAIT_SECONDS, whole=False)
         if not isinstance(self.read_only, bool | None):
             raise UsageError(f"read_only is True or False, not {self.read_only!r:.80}.")
         for option, function in (("revert", self.revert), ("stand_in", self.stand_in)):
@@ -142,6 +146,7 @@ def make_tool(
         description=description,
         schemas=parameters.schemas,
         approval=approval,
+        approval_timeout=options.approval_timeout,
         once=bool(approval and not options.read_only) if options.once is None else options.once,
         timeout=options.timeout,
         read_only=bool(options.read_only),

@@ -1,7 +1,7 @@
 """A tool as the driver sees it, and what a tool can know about the call that it serves."""
 
 import contextvars
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
@@ -17,6 +17,27 @@ class CurrentCall:
     id: str
     idempotency_key: str
     """The same on every attempt at this call, and different for every other call, in any run or branch."""
+    labels: Mapping[str, str] = field(default_factory=dict, compare=False)
+    """Of the run."""
+    context: Any = field(default=None, repr=False, compare=False)
+    """What was passed as `context=` by whoever is advancing the script. It is never stored."""
+    in_branch: bool = field(default=False, compare=False)
+    """Whether the run was forked from another."""
+
+
+@dataclass(frozen=True, slots=True)
+class Caller:
+    """For whom a script is running. See `CurrentCall`."""
+
+    labels: Mapping[str, str] = field(default_factory=dict)
+    context: Any = field(default=None, repr=False)
+    in_branch: bool = False
+
+    def making(self, id: str, key: str) -> CurrentCall:
+        labels = dict(self.labels)  # a tool may change its own copy
+        return CurrentCall(
+            id=id, idempotency_key=key, labels=labels, context=self.context, in_branch=self.in_branch
+        )
 
 
 class Surroundings(Protocol):
@@ -49,6 +70,7 @@ class Attempt:
     """A person has approved this very attempt, so a guard of the host's need not ask again."""
     language: str = DEFAULT
     """That of the script, for a message that shows how a call is written."""
+    caller: Caller = field(default_factory=Caller)
 
     @property
     def key(self) -> str:
@@ -59,11 +81,11 @@ serving: contextvars.ContextVar[Attempt | CurrentCall] = contextvars.ContextVar(
 
 
 def current_call() -> CurrentCall:
-    """Inside a tool: the id and the idempotency key of the call that it is serving."""
+    """Inside a tool: the call that it is serving, with its idempotency key, and whose run that is."""
     call = serving.get(None)
     if call is None:
         raise UsageError("current_call() works only inside a tool that a script has called.")
-    return call if isinstance(call, CurrentCall) else CurrentCall(id=str(call.id), idempotency_key=call.key)
+    return call if isinstance(call, CurrentCall) else call.caller.making(str(call.id), call.key)
 
 
 class BadArguments(Exception):
@@ -113,6 +135,8 @@ class Tool:
     """A predicate takes what `validate` returned."""
     screen: Callable[[Any], Awaitable[bool]] | None = None
     """Instead of `approval`, where only another process can tell. If it raises, the call fails."""
+    approval_timeout: float | None = None
+    """Seconds after which a call that still waits for approval is rejected."""
     once: bool = False
     timeout: float | None = None
     read_only: bool = False

@@ -15,7 +15,7 @@ from langchain.agents.middleware import (
 )
 from langchain_core.language_models import BaseChatModel
 
-from forkpoint.driver.dispatcher import needs_approval
+from forkpoint.driver.admission import needs_approval
 from forkpoint.driver.limits import Limits
 from forkpoint.errors import UsageError
 from forkpoint.langchain import CodeInterpreterMiddleware
@@ -43,7 +43,7 @@ def check_tools(tools: Sequence[Tool]) -> None:
 def build_agent(
     model: BaseChatModel, tools: Sequence[Tool], *, branching: bool = False, manner: Manner | None = None
 ) -> Agent:
-    language, plans = manner or Manner()
+    language, plans, _ = manner or Manner()
     # The guards do the asking, since stored runs wait at their questions.
     adapted = [dataclasses.replace(each, approval=False) for each in tools]
     guards: dict[str, bool | InterruptOnConfig] = {each.name: _guard(each) for each in tools if each.approval}

@@ -12,7 +12,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from forkpoint import values
-from forkpoint.driver import scripts
+from forkpoint.driver import contexts, expiry, scripts
 from forkpoint.driver.advance import fire_overdue_timers
 from forkpoint.driver.checkpoints import ENTRY_COST, pace
 from forkpoint.driver.decisions import Decision, Decisions, edited
@@ -66,7 +66,10 @@ async def preview(
         _require_previewable(replica.ledger, code, repairing=repair)
         origin = await replica.clone()
     ledger = origin.ledger
-    terms = Terms(ledger.uid, ledger.position, [], [], run.world.now(), code)
+    terms = Terms(
+        ledger.uid, ledger.position, [], [], run.world.now(), code, has_context=contexts.given() is not None
+    )
+    expiry.require_in_time(ledger.held(), run.world.now())
     if repair:
         terms = terms._replace(redo=scripts.repair_of(ledger, run.journal, allow_changed=allow_changed))
     elif code is not None:
@@ -134,7 +137,8 @@ async def _rehearse(run: Run, origin: Replica, terms: Terms, amended: Sequence[S
     scratch = _Scratch(run.journal, before.position)
     copy = await origin.clone()
     copy.journal = scratch
-    setup = dataclasses.replace(run.setup, listener=None)
+    caller = run.caller(before)
+    setup = dataclasses.replace(run.setup, listener=None, labels=caller.labels, in_branch=caller.in_branch)
     standing = standing_lines(before, terms)
     grant = Grant(lines_of(amended, standing) if amended else standing, None, terms.clock)
     if terms.code is None:

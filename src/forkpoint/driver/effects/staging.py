@@ -9,9 +9,9 @@ import contextlib
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Literal, NamedTuple
 
-from forkpoint.driver import scripts
+from forkpoint.driver import contexts, scripts
+from forkpoint.driver.admission import require_tools
 from forkpoint.driver.decisions import check_by
-from forkpoint.driver.dispatcher import require_tools
 from forkpoint.driver.ledger import Ledger
 from forkpoint.driver.matching import key_of, origin_of
 from forkpoint.driver.plans import Plan, Terms, doubts_about, grant_of, steps_of, terms_of
@@ -78,6 +78,7 @@ async def commit(
         assert ledger.stage is not None
         grant = grant_of(approve, ledger, by) if approve else None
         require_tools(ledger, run.setup.toolbox, [step.tool for step in terms_of(found.plan).steps])
+        contexts.require(any(each.script.has_context for each in found.kept))
         script_at = found.reach + 1 if found.reach < ledger.stage.position else None
         wanted = Claim(ledger.stage, ledger.uid, name, script_at)
         await (ask_parent(wanted) if ask_parent else _ask_parent(run, wanted))

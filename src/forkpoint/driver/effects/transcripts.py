@@ -109,6 +109,7 @@ async def _try_instead(
                 surface=None,
                 redo=Redo("test", last.heap, last.seed, last.clock, (span,)),
                 grant=None,
+                has_context=False,  # no tool runs
             )
             await replica.begin(entry)
             result = await run.carry_on(replica)

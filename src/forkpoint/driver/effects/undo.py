@@ -1,7 +1,7 @@
 """Beginning a revert. `driver/reverting.py` makes its calls."""
 
 from forkpoint.checks import check_number
-from forkpoint.driver import scripts
+from forkpoint.driver import contexts, scripts
 from forkpoint.driver.decisions import check_by
 from forkpoint.driver.limits import Limits, budget_of
 from forkpoint.driver.results import Result
@@ -40,6 +40,7 @@ async def revert(run: Run, *, since: int | None = None, by: str | None = None) -
             since = ledger.position if since is None else since
             record = (Span(first_position(run.journal), ledger.position, ledger.uid),)
         scripts.require_record(run.journal, since)
+        contexts.require(ledger.context_at > since)
         await replica.begin(opening(run.world, run.setup.limits, record, since, by))
         return await run.carry_on(replica)
 
@@ -47,4 +48,5 @@ async def revert(run: Run, *, since: int | None = None, by: str | None = None) -
 def opening(world: World, limits: Limits, record: tuple[Span, ...], since: int, by: str | None) -> Script:
     now, budget = world.now(), budget_of(limits, keep_value=True)
     redo = Redo("revert", None, "", now, record, since=since)
-    return Script(now, world.token(), "revert()", None, budget, None, redo, Grant([], by, None))
+    has_context = contexts.given() is not None
+    return Script(now, world.token(), "revert()", None, budget, None, redo, Grant([], by, None), has_context)

@@ -16,7 +16,7 @@ from langchain_core.runnables.config import var_child_runnable_config
 from langchain_core.tools import BaseTool
 from langgraph.errors import GraphBubbleUp, GraphInterrupt, ParentCommand, is_invalid_resume
 
-from forkpoint.driver.dispatcher import needs_approval
+from forkpoint.driver.admission import needs_approval
 from forkpoint.driver.ledger import Ledger, OpenCall
 from forkpoint.driver.world import current_world
 from forkpoint.langchain.internals import GraphTask, Write, answers_taken, guards, interrupt_id

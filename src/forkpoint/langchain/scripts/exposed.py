@@ -30,7 +30,7 @@ from forkpoint.tools.tool import Attempt, CallFailed, Surroundings
 
 NOTHING: Any = object()
 
-_METADATA_KEYS = ("once", "read_only", "revert", "stand_in")
+_METADATA_KEYS = ("approval_timeout", "once", "read_only", "revert", "stand_in")
 _FILE_READERS = ("ls", "read_file", "glob", "grep")
 
 originals: list[Callable[[BaseTool], BaseTool | None]] = []

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from temporalio.client import Client
 from temporalio.client import WorkflowExecutionStatus as Status
 
-from forkpoint.driver.results import PendingCall
+from forkpoint.driver.results import pending_from
 from forkpoint.errors import ForkpointError
 from forkpoint.runs.kinds import RunRecord
 from forkpoint.temporal.client.execution import Description, Execution, NoWorkerError
@@ -110,7 +110,7 @@ async def progress(execution: Execution, found: Description) -> dict[str, Any]:
     if found.status == Status.RUNNING:
         fields = (await execution.page(0, 0)).fields
         if fields.get("pending_chars", 0) < _MOST_PENDING_CHARS:
-            pending = [PendingCall(**call) for call in await execution.ask(names.PENDING)]
+            pending = [pending_from(call) for call in await execution.ask(names.PENDING)]
         else:  # too much for one answer
             held = (await execution.journal()).ledger.held() if fields["waiting"] else []
             pending = [call.pending() for call in held]

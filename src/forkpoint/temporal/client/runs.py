@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from typing import Self
 
 from temporalio.api.common.v1 import WorkflowExecution
@@ -10,9 +10,9 @@ from temporalio.api.workflowservice.v1 import DeleteWorkflowExecutionRequest
 from temporalio.service import RPCError, RPCStatusCode
 
 from forkpoint.driver.limits import Limits
-from forkpoint.errors import BusyError, StoreError
+from forkpoint.errors import BusyError, StoreError, UsageError
 from forkpoint.journal import Entry
-from forkpoint.runs.kinds import Kind, RunRecord
+from forkpoint.runs.kinds import ALL, Kind, RunRecord, Selection
 from forkpoint.temporal.client import connection, listing, notes
 from forkpoint.temporal.client.execution import Execution
 from forkpoint.temporal.client.run import RemoteRun, Site
@@ -45,15 +45,17 @@ class TemporalRuns(Kind):
         await Execution(self._client, name).describe()
         return run
 
-    async def find_or_create(self, name: str) -> RemoteRun:
+    async def find_or_create(self, name: str, labels: Mapping[str, str] | None = None) -> RemoteRun:
+        if labels:
+            raise UsageError("Labels are kept in a store, so a run on Temporal cannot be given any here.")
         return RemoteRun(self._site, name)
 
     async def list(
-        self, *, after: int = 0, limit: int | None = None, status: str | None = None
+        self, *, after: int = 0, limit: int | None = None, wanted: Selection = ALL
     ) -> Sequence[RunRecord]:
         known = await listing.search(self._client)
         runs = await listing.records(self._client, known, known)
-        return [run for run in runs if run._id > after and status in (None, run.status)][:limit]
+        return [run for run in runs if run._id > after and wanted.has(run)][:limit]
 
     async def delete(self, *names: str) -> None:
         for name in names:

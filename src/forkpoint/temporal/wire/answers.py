@@ -7,7 +7,7 @@ from temporalio.exceptions import ApplicationError
 from forkpoint import journal, values
 from forkpoint.driver.effects.staging import Claim
 from forkpoint.driver.plans import Plan, plan_json, terms_of
-from forkpoint.driver.results import Failure, PendingCall, Result, result_json
+from forkpoint.driver.results import Failure, Result, pending_from, result_json
 from forkpoint.errors import ConflictError, ForkpointError, NotFoundError, UsageError
 
 
@@ -21,7 +21,7 @@ def result_in(data: dict[str, Any]) -> Result:
         value=data["value"],
         stdout=data["stdout"],
         error=data["error"] and Failure(**data["error"]),
-        pending=[PendingCall(**call) for call in data["pending"]],
+        pending=[pending_from(call) for call in data["pending"]],
         notes=data["notes"],
         _text=data["text"],
     )

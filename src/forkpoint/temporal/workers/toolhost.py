@@ -11,7 +11,8 @@ from temporalio import activity
 from temporalio.common import RawValue
 from temporalio.exceptions import ApplicationError
 
-from forkpoint.driver.dispatcher import describe_exception, needs_approval
+from forkpoint.driver.admission import needs_approval
+from forkpoint.driver.dispatcher import describe_exception
 from forkpoint.driver.world import World
 from forkpoint.languages.registry import DEFAULT
 from forkpoint.temporal.wire import names, payloads
