@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import importlib
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import TypeVar
 
@@ -15,11 +15,12 @@ from forkpoint.driver.run import Setup
 from forkpoint.errors import NotFoundError
 from forkpoint.journal import Entry
 from forkpoint.runs.agents import OpenThreads, Threads
-from forkpoint.runs.kinds import Kind
+from forkpoint.runs.kinds import Handle, Kind
 from forkpoint.runs.needs import ToolMissing
 from forkpoint.runs.stored import StoredRuns
 from forkpoint.store import open_store
 from forkpoint.store.base import Store
+from forkpoint.store.names import require_labels
 from forkpoint.tools.toolbox import Toolbox
 
 T = TypeVar("T")
@@ -39,6 +40,8 @@ class Settings:
     fsync: bool = False
     language: str | None = None
     """None: the run's own, or JavaScript for a new run."""
+    labels: Mapping[str, str] = field(default_factory=dict)
+    """For a run that the command may create."""
     watch: Callable[[Entry], None] | None = None
     """For live progress: it is given each entry as that is committed."""
 
@@ -73,6 +76,15 @@ async def open_runs(settings: Settings, *, create: bool = False) -> AsyncIterato
             yield runs
         finally:
             await runs.close()
+
+
+async def find_run(runs: Kind, name: str, settings: Settings, *, create: bool) -> Handle:
+    if create:
+        return await runs.find_or_create(name, settings.labels)
+    run = await runs.find(name)
+    if settings.labels:
+        require_labels(name, (await run.record()).labels, settings.labels)
+    return run
 
 
 def using(store: str, temporal: str | None, action: Callable[[Kind], Awaitable[T]]) -> T:

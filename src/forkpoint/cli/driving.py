@@ -11,7 +11,7 @@ import click
 
 from forkpoint import values
 from forkpoint.cli import report
-from forkpoint.cli.backend import Settings, open_runs, tools_explained
+from forkpoint.cli.backend import Settings, find_run, open_runs, tools_explained
 from forkpoint.cli.exits import Exit
 from forkpoint.cli.options import DEFAULT_STORE
 from forkpoint.cli.progress import live_progress
@@ -41,7 +41,7 @@ class _Job:
     async def perform(self, step: Step, *, create: bool, branches: Effects | None) -> None:
         with live_progress() as watch:
             async with open_runs(dataclasses.replace(self.settings, watch=watch), create=create) as runs:
-                run = await (runs.find_or_create if create else runs.find)(self.name)
+                run = await find_run(runs, self.name, self.settings, create=create)
                 self.kind, self.resumable = run.kind, bool(self.settings.store or self.settings.temporal)
                 if watch and isinstance(run, ScriptRun):
                     for entry in await run.unfinished_entries():
@@ -76,7 +76,7 @@ class _Job:
             return
         try:
             with contextlib.closing(await open_store(DEFAULT_STORE)) as store:
-                await store.create(self.name, entries=entries)
+                await store.create(self.name, labels=self.settings.labels, entries=entries)
             self.resumable = True
         except ForkpointError as error:
             say(f"This unfinished run could not be kept. Next time, give it a --store. {error}")

@@ -3,6 +3,7 @@
 import functools
 import getpass
 import json
+import re
 from collections.abc import Callable
 from dataclasses import fields
 from pathlib import Path
@@ -14,6 +15,7 @@ from forkpoint.cli.backend import Settings
 from forkpoint.cli.loading import ToolSources
 from forkpoint.driver.limits import Limits
 from forkpoint.errors import UsageError
+from forkpoint.store.names import parse_labels
 
 DEFAULT_STORE = "forkpoint.db"
 
@@ -21,6 +23,7 @@ Command = Callable[..., Any]
 
 _FILE = click.Path(path_type=Path, readable=False)
 _DEFAULT = Limits()
+_UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
 
 store = click.option(
     "--store",
@@ -48,6 +51,35 @@ effects = click.option(
     default="run",
     help="With stage, a branch only plans its effects until it is committed.",
 )
+
+
+def labels(about: str) -> Callable[[Command], Command]:
+    """Adds `--label`. The command gets `labels: dict[str, str]`."""
+    return click.option(
+        "--label",
+        "labels",
+        multiple=True,
+        metavar="KEY=VALUE",
+        callback=lambda context, option, pairs: parse_labels(pairs),
+        help=f"{about} Repeatable.",
+    )
+
+
+def older_than(about: str, *, required: bool = False) -> Callable[[Command], Command]:
+    """Adds `--older-than`. The command gets `older_than: float | None`, in seconds."""
+    return click.option(
+        "--older-than",
+        required=required,
+        metavar="AGE",
+        callback=lambda context, option, age: None if age is None else _seconds(age),
+        help=f"{about} An age is written as 90s, 15m, 12h, 30d or 2w.",
+    )
+
+
+def _seconds(age: str) -> float:
+    if not (found := re.fullmatch(r"([0-9]{1,9}(?:\.[0-9]{1,9})?) ?([smhdw])", age.strip())):
+        raise UsageError(f"An age is a number and a unit, as in 90s, 15m, 12h, 30d or 2w, not {age!r:.80}.")
+    return float(found[1]) * _UNITS[found[2]]
 
 
 def _login_name() -> str | None:

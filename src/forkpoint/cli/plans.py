@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable
 import click
 
 from forkpoint.cli import options, report
-from forkpoint.cli.backend import Settings, open_runs, tools_explained
+from forkpoint.cli.backend import Settings, find_run, open_runs, tools_explained
 from forkpoint.cli.terminal import reserved_stdout, say, write_json
 from forkpoint.driver.plans import Plan
 from forkpoint.runs import plans
@@ -70,7 +70,7 @@ def show_plan(
     async def made() -> Plan:
         async with open_runs(settings, create=create) as runs:
             with tools_explained(settings):
-                return await make(await (runs.find_or_create if create else runs.find)(name))
+                return await make(await find_run(runs, name, settings, create=create))
 
     with reserved_stdout() as out:
         shown = asyncio.run(made())

@@ -58,6 +58,8 @@ def call_lines(call: PendingCall, shown: Callable[[dict[str, Any]], str]) -> lis
         return [f"Call {call.id} asks for the approval of a plan.", *plan_lines(AskedPlan(call))]
     repeat = f", and REPEATS call {call.repeats} of a failed script" if call.repeats else ""
     reason = _REASONS.get(call.reason, call.reason)
+    if call.expires:
+        reason += f" by {call.expires.astimezone():%Y-%m-%d %H:%M:%S}"
     return [inert_line(f"Call {call.id} {reason}{repeat}: {call.tool} {shown(call.args)}")]
 
 

@@ -2,17 +2,17 @@
 
 import textwrap
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from datetime import datetime
 
 import click
 
 from forkpoint.cli import options, report
 from forkpoint.cli.backend import using
-from forkpoint.cli.terminal import columns, inert, inert_line, write_json
+from forkpoint.cli.terminal import columns, inert, inert_line, say, write_json
 from forkpoint.driver.history import Moment
 from forkpoint.driver.results import Result, result_json
-from forkpoint.runs.kinds import Kind, RunRecord, record_json
+from forkpoint.runs.kinds import STATUSES, Kind, RunRecord, Selection, id_after, record_json
 
 _FIRST_MOMENTS, _LAST_MOMENTS = 10, 30
 
@@ -51,20 +51,52 @@ def fork(
 
 
 @click.command()
+@click.option(
+    "--status",
+    type=click.Choice(STATUSES),
+    metavar="STATUS",
+    help="Only runs with this status, such as paused.",
+)
+@options.labels("Only runs with this label.")
+@options.older_than("Only runs in which nothing has happened for this long.")
+@click.option("--limit", type=click.IntRange(1, 10**9), metavar="N", help="List one page of this many runs.")
+@click.option("--after", metavar="CURSOR", help="List the page after the run that has this cursor.")
 @options.store
 @options.temporal
 @options.as_json
-def ls(store: str, temporal: str | None, as_json: bool) -> None:
+def ls(
+    status: str | None,
+    labels: dict[str, str],
+    older_than: float | None,
+    limit: int | None,
+    after: str | None,
+    store: str,
+    temporal: str | None,
+    as_json: bool,
+) -> None:
     """List runs, oldest first, with how many of their calls wait for a decision."""
-    runs = using(store, temporal, lambda runs: runs.list())
+    wanted, start = Selection(status=status, labels=labels or None, older_than=older_than), id_after(after)
+    found = using(
+        store, temporal, lambda runs: runs.list(after=start, limit=limit and limit + 1, wanted=wanted)
+    )
+    runs = found[:limit]
     if as_json:
-        write_json([record_json(run) for run in runs])
-        return
-    rows = [
+        write_json([record_json(run) | {"cursor": run.cursor} for run in runs])
+    else:
+        _print_table(runs)
+    if len(found) > len(runs):
+        say(f"There are more. For the next page, give --after {runs[-1].cursor}")
+
+
+def _print_table(runs: Sequence[RunRecord]) -> None:
+    rows: list[tuple[str, ...]] = [
         (run.name, run.status, run.kind, str(len(run.pending) or ""), _local(run.updated), _origin(run))
         for run in runs
     ]
-    heading = ("NAME", "STATUS", "KIND", "WAITING", "UPDATED", "FORKED FROM")
+    heading: tuple[str, ...] = ("NAME", "STATUS", "KIND", "WAITING", "UPDATED", "FORKED FROM")
+    if any(run.labels for run in runs):
+        heading += ("LABELS",)
+        rows = [(*row, _labels(run)) for row, run in zip(rows, runs, strict=True)]
     print("\n".join(columns([heading, *rows])), flush=True)
 
 
@@ -99,7 +131,8 @@ def show(name: str, every: bool, store: str, temporal: str | None, as_json: bool
             }
         )
         return
-    lines = [inert_line(f"{name}: {run.status}"), "", "History", *_history(history, every)]
+    lines = [inert_line(f"{name}: {run.status}"), *[inert_line(f"Labels: {_labels(run)}")] * bool(run.labels)]
+    lines += ["", "History", *_history(history, every)]
     if len(family) > 1:
         lines += ["", "Branches", *_tree(family, name)]
     if run.kind == "agent" and result and result.status == "done":
@@ -125,6 +158,10 @@ def rm(names: tuple[str, ...], store: str, temporal: str | None, as_json: bool) 
     using(store, temporal, delete)
     if as_json:
         write_json({"deleted": doomed})
+
+
+def _labels(run: RunRecord) -> str:
+    return " ".join(f"{key}={value}" for key, value in sorted(run.labels.items()))
 
 
 def _origin(run: RunRecord) -> str:

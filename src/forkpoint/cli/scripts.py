@@ -36,6 +36,7 @@ _branches = click.option(
 @click.option("--name", help="The run to create or continue. With only --store, the script's file name.")
 @click.option("--id", help="The script's id in the run. By default a hash of its text.")
 @options.language
+@options.labels("Say whose run it is. An existing run must have it already.")
 @click.option("--repair", is_flag=True, help="Take the place of the run's failed script, and repeat no call.")
 @click.option("--allow-changed", is_flag=True, help="In a repair, also run changed forms of finished calls.")
 @click.option("--dry-run", is_flag=True, help="Run only read-only tools, and show the effects as a plan.")
@@ -47,6 +48,7 @@ def run(
     name: str | None,
     id: str | None,
     language: str | None,
+    labels: dict[str, str],
     repair: bool,
     allow_changed: bool,
     dry_run: bool,
@@ -66,7 +68,8 @@ def run(
     if dry_run and (id or branches):
         raise UsageError("--dry-run only makes a plan, so it takes neither --id nor --branches.")
     code = read_script(script)
-    settings = dataclasses.replace(settings, language=language or _LANGUAGES.get(script.suffix.lower()))
+    language = language or _LANGUAGES.get(script.suffix.lower())
+    settings = dataclasses.replace(settings, language=language, labels=labels)
     if name is None:
         no_store = click.get_current_context().get_parameter_source("store") is ParameterSource.DEFAULT
         name = "stdin" if script == STDIN else script.stem

@@ -41,6 +41,7 @@ class _Body(BaseModel):
 class NewRun(_Body):
     name: RunName | None = None
     language: Literal["javascript", "python"] | None = Field(None, description="By default, the server's.")
+    labels: dict[str, str] = Field({}, description="Whose run it is. Its branches inherit them.")
 
 
 class NewScript(_Body):

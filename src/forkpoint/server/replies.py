@@ -11,6 +11,7 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 from starlette.responses import Response, StreamingResponse
 
+from forkpoint.driver.contexts import ContextMissing
 from forkpoint.driver.record import Call, call_json
 from forkpoint.driver.results import PendingCall, Result, pending_json, result_json
 from forkpoint.errors import BusyError, ConflictError, ForkpointError, NotFoundError, StoreError, UsageError
@@ -30,6 +31,7 @@ class Refusal(ForkpointError):
 
 
 _STATUSES: list[tuple[type[Exception], int, str]] = [
+    (ContextMissing, 409, "conflict"),
     (UsageError, 422, "invalid"),
     (TooMuchWork, 429, "too_many"),
     (Stopping, 503, "stopping"),

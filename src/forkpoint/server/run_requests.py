@@ -6,6 +6,7 @@ from urllib.parse import unquote
 
 from fastapi import Depends, Path, Query, Request, Response
 
+from forkpoint.driver.contexts import ContextMissing
 from forkpoint.errors import NotFoundError, UsageError
 from forkpoint.journal import Entry
 from forkpoint.runs.kinds import Handle, Progress, Unfinished
@@ -13,12 +14,24 @@ from forkpoint.runs.needs import ToolMissing
 from forkpoint.runs.stored import StoredRuns
 from forkpoint.server.receipts import Receipt, Receipts
 from forkpoint.server.replies import json_reply, script_json, unfinished_json
+from forkpoint.store.names import parse_labels
 
 # Browsers and curl resolve these two names away, however they are encoded.
 _DOTS = {"=.": ".", "=..": ".."}
 
 Name = Annotated[str, Path(description="The run's name, percent-encoded.")]
 Limit = Annotated[int, Query(ge=1, le=1000)]
+
+
+async def _labels(
+    label: Annotated[
+        list[str] | None, Query(description="KEY=VALUE: only runs with this label. Repeatable.")
+    ] = None,
+) -> dict[str, str] | None:
+    return parse_labels(label or ()) or None
+
+
+Labels = Annotated[dict[str, str] | None, Depends(_labels)]
 
 
 def runs_of(request: Request) -> StoredRuns:
@@ -47,7 +60,7 @@ async def reply(advancing: Awaitable[Progress], **fields: str) -> Response:
     """For a request that is on record even if this server then lacks a tool."""
     try:
         progress = await advancing
-    except ToolMissing as error:
+    except (ToolMissing, ContextMissing) as error:
         progress = Unfinished("interrupted", str(error))
     return progress_reply(progress, **fields)
 

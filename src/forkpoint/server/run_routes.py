@@ -13,12 +13,13 @@ from forkpoint.driver.results import result_of
 from forkpoint.errors import BusyError, NotFoundError, UsageError
 from forkpoint.journal import Decided, End, Entry, Stopped
 from forkpoint.runs.advancing import ScriptRun
-from forkpoint.runs.kinds import Handle
+from forkpoint.runs.kinds import Handle, Selection
 from forkpoint.runs.stored import StoredRuns
 from forkpoint.server import bodies, schemas
 from forkpoint.server.receipts import Receipt
 from forkpoint.server.replies import EventStream, json_reply, run_json, script_json
 from forkpoint.server.run_requests import (
+    Labels,
     Limit,
     Name,
     Source,
@@ -45,10 +46,18 @@ def _watcher(request: Request) -> Watcher:
 
 @router.get("/runs", **replies(schemas.RunPage))
 async def list_runs(
-    request: Request, cursor: Annotated[str, Query(pattern=r"^[0-9]{1,20}$")] = "0", limit: Limit = 100
+    request: Request,
+    labels: Labels,
+    status: Annotated[str | None, Query(description="Only runs with this status.")] = None,
+    older_than: Annotated[
+        float | None, Query(description="Only runs in which nothing has happened for this many seconds.")
+    ] = None,
+    cursor: Annotated[str, Query(pattern=r"^[0-9]{1,20}$")] = "0",
+    limit: Limit = 100,
 ) -> Response:
-    """The runs in the store, oldest first."""
-    runs = await runs_of(request).list(after=int(cursor), limit=limit + 1)
+    """The runs in the store that meet every condition, oldest first."""
+    wanted = Selection(status=status, labels=labels, older_than=older_than)
+    runs = await runs_of(request).list(after=int(cursor), limit=limit + 1, wanted=wanted)
     following = str(runs[limit - 1]._id) if len(runs) > limit else None
     return json_reply({"runs": [run_json(run) for run in runs[:limit]], "next": following})
 
@@ -61,7 +70,9 @@ async def create_run(request: Request, body: bodies.NewRun | None = None, key: K
     async def create(receipt: Receipt) -> Response:
         name = (body and body.name) or f"run-{receipt.token}"
         language = (body and body.language) or request.app.state.language
-        made = await _made_earlier(runs, name, receipt) or await runs.scripts.create(name, language)
+        made = await _made_earlier(runs, name, receipt) or await runs.scripts.create(
+            name, language, body and body.labels
+        )
         return json_reply(run_json(await made.record()), 201)
 
     return await receipts_of(request).once(request, key, create, runs.store.newest_id)

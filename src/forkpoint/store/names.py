@@ -1,6 +1,6 @@
 """What a name and a label may be, and what every store says when it refuses one."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 from forkpoint.errors import BusyError, ConflictError, NotFoundError, UsageError
 
@@ -24,6 +24,19 @@ def check_labels(labels: object) -> None:
                 f"A label's key and value are strings of up to {MAX_NAME_CHARS} printable characters, "
                 f"and the key is not empty. This one is {key!r:.80}: {value!r:.80}."
             )
+
+
+def parse_labels(pairs: Iterable[str]) -> dict[str, str]:
+    """From `KEY=VALUE`, as a command or a query string has them."""
+    labels: dict[str, str] = {}
+    for pair in pairs:
+        key, equals, value = pair.partition("=")
+        if not equals:
+            raise UsageError(f"A label is written KEY=VALUE, as in tenant=acme, not {pair!r:.80}.")
+        if labels.setdefault(key, value) != value:
+            raise UsageError(f"The label {key!r:.80} was given two values, and a run has only one.")
+    check_labels(labels)
+    return labels
 
 
 def require_labels(name: str, stored: Mapping[str, str], wanted: Mapping[str, str] | None) -> None:

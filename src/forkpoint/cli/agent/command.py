@@ -39,6 +39,7 @@ _COUNT = click.IntRange(1)
 @click.option("--name", help="The run to create or continue. By default a new one.")
 @options.store
 @options.language
+@options.labels("Say whose run it is. An existing run must have it already.")
 @click.option("--plans", is_flag=True, help="In a new run, ask once about all that a script would do.")
 @click.option("--approve", multiple=True, metavar="ID", help="Let a call run.")
 @click.option("--reject", multiple=True, metavar="ID", help="Make a call fail in the script.")
@@ -64,6 +65,7 @@ def command(
     name: str | None,
     store: str,
     language: str | None,
+    labels: dict[str, str],
     plans: bool,
     approve: tuple[str, ...],
     reject: tuple[str, ...],
@@ -105,7 +107,7 @@ def command(
     if note and forks:
         raise UsageError("Give each branch its hint with --fork NAME=HINT, and set the run's --hint apart.")
     if choice is None:
-        if task or decisions or forks or branches or language or plans or not (name and note):
+        if task or decisions or forks or branches or language or labels or plans or not (name and note):
             raise UsageError("Give a --model, as in --model openai:gpt-5.")
         asyncio.run(_only_hint(store, name, note, as_json))
         return
@@ -116,7 +118,7 @@ def command(
         task=task and well_formed(task),
         choice=choice,
         store=store,
-        settings=Settings(store=store, sources=sources),
+        settings=Settings(store=store, sources=sources, labels=labels),
         language=language,
         plans=plans,
         by=by,

@@ -36,6 +36,7 @@ from forkpoint.langchain.hints import notes
 from forkpoint.languages import registry
 from forkpoint.runs.agents import AgentRun, AgentRuns, Manner, NewRun, new_thread
 from forkpoint.store import open_store
+from forkpoint.store.names import require_labels
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -81,7 +82,8 @@ class Job:
 
     async def _manner(self, runs: AgentRuns) -> Manner:
         if (run := await runs.look_up(self.name)) is None:
-            return Manner(self.language or registry.DEFAULT, self.plans)
+            return Manner(self.language or registry.DEFAULT, self.plans, self.settings.labels or None)
+        require_labels(self.name, run.manner.labels or {}, self.settings.labels)
         if self.language not in (None, run.manner.language):
             raise UsageError(
                 f"The run {self.name!r} is in {run.manner.language}, and a run keeps its language. "
