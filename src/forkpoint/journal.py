@@ -206,6 +206,8 @@ class Fork(NamedTuple):
     uid: str
     stage: Stage | None = None
     """From here on, effects get stand-ins and do not run."""
+    ended: tuple[tuple[int, int], ...] = ()
+    """For each call that was running at the cut: its id, and when it ended in the parent."""
 
 
 class Script(NamedTuple):
@@ -275,6 +277,8 @@ class Stopped(NamedTuple):
     stdout: str
     drop_timers: bool = False
     """An earlier script's timer was at fault, and would be again."""
+    by: str | None = None
+    """Who cancelled it."""
 
 
 class End(NamedTuple):

@@ -21,6 +21,7 @@ from forkpoint.driver.limits import Limits
 from forkpoint.driver.run import Setup
 from forkpoint.errors import UsageError
 from forkpoint.sandbox import Sandbox, environment
+from forkpoint.server.access import NAMED_TOKENS_VARIABLE, read_tokens
 from forkpoint.server.serving import WORDING, Server, allow_many_files, listen
 from forkpoint.store import open_store
 from forkpoint.tools.toolbox import Toolbox
@@ -82,12 +83,14 @@ def command(
     """Serve the HTTP API and the inspector page.
 
     Clients need the bearer token in FORKPOINT_TOKEN. Without that variable, one is made and printed.
+    FORKPOINT_NAMED_TOKENS adds tokens for people, as NAME:read:TOKEN or NAME:decide:TOKEN between commas.
     Runs that a crash cut off are carried on.
     """
     given = _given_token()
     if sandbox_python:  # or else each client would be told that its request was at fault
         environment.describe(sandbox_python, {}, sandbox_network)
     token = given or secrets.token_urlsafe(24)
+    tokens = read_tokens(token, os.environ.pop(NAMED_TOKENS_VARIABLE, ""))
 
     async def serve(listener: socket.socket) -> None:
         async with sources.open() as tools:
@@ -101,7 +104,7 @@ def command(
                     make_sandbox=functools.partial(
                         Sandbox, tools=tools, python=sandbox_python, network=sandbox_network
                     ),
-                    token=token,
+                    tokens=tokens,
                     max_running=max_running,
                     max_sandboxes=max_sandboxes,
                     on_ready=lambda: _announce(listener, None if given else token),

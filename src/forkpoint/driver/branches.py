@@ -47,9 +47,11 @@ async def run_branches(
 
     async def explore(parent: Run, name: str, offer: PendingCall, path: list[Any]) -> list[Leaf]:
         async def follow(index: int, value: Any) -> list[Leaf]:
-            own_name = names.branch_name(name, names.offer_label(offer.id, index, value))
+            own_name = own_names[index]
             async with slots:
-                child = await (find_or_fork or _find_or_fork)(parent, own_name, stage)
+                child = made.pop(own_name, None) or await (find_or_fork or _find_or_fork)(
+                    parent, own_name, stage
+                )
                 found = await child.ledger()
                 if bool(found.stage or found.committed) != (stage or bool((await parent.ledger()).stage)):
                     how = "with" if found.stage or found.committed else "without"
@@ -63,6 +65,10 @@ async def run_branches(
         offered, most = offer.args["values"], parent.setup.limits.max_branches
         if (await parent.ledger()).branch_width * len(offered) > most:
             raise ConflictError(f"The script offers more than {most} branches in all.")
+        own_names = [
+            names.branch_name(name, names.offer_label(offer.id, *each)) for each in enumerate(offered)
+        ]
+        made = {} if find_or_fork else await _fork_all(parent, own_names, stage)
         # Every branch runs to its end before one's failure is raised, so that none is left cut off.
         found = await asyncio.gather(*map(follow, range(len(offered)), offered), return_exceptions=True)
         if failures := [each for each in found if isinstance(each, BaseException)]:
@@ -77,6 +83,21 @@ async def run_branches(
 
 def _offer_in(pending: list[PendingCall]) -> PendingCall | None:
     return next((call for call in pending if call.reason == "branch"), None)
+
+
+async def _fork_all(parent: Run, wanted: list[str], stage: bool) -> dict[str, Run]:
+    """In a store a name may be taken. So no branch runs until they all exist."""
+    ours = parent.journal
+    if not isinstance(ours, StoredJournal):
+        return {}
+    for name in wanted:
+        with contextlib.suppress(NotFoundError):
+            if (await ours.store.journal(name)).parent_id != ours.id:
+                raise ConflictError(
+                    f"A run named {name!r} already exists, and one of these branches needs that name. "
+                    "None of them was run. Delete that run, or fork this one and run the fork's branches."
+                )
+    return {name: await _find_or_fork(parent, name, stage) for name in wanted}
 
 
 async def _find_or_fork(parent: Run, name: str, stage: bool) -> Run:

@@ -13,6 +13,7 @@ from forkpoint import values
 from forkpoint.driver import expiry
 from forkpoint.driver.ledger import Ledger, OpenCall
 from forkpoint.driver.plans import Plan
+from forkpoint.driver.seen import require_same_wait
 from forkpoint.errors import ConflictError, NotFoundError, UsageError
 from forkpoint.journal import Decided, Outcome, Release
 from forkpoint.tools.tool import BadArguments
@@ -117,6 +118,8 @@ class Decisions:
     """Releases calls that raised `CallPaused`, each with its `Attempt.answer`. They may be edited too."""
     by: str | None = None
     """Who decided, for the record."""
+    seen: int | None = None
+    """The position at which they were shown the calls. See `driver/seen.py`."""
 
     def __post_init__(self) -> None:
         check_by(self.by)
@@ -172,6 +175,7 @@ class Decisions:
             call = _held_call(ledger, id)
             if call.id in seen:
                 raise UsageError(f"Call {call.id} was given more than one decision.")
+            require_same_wait(call.id, call.held_at, self.seen)
             require_fit(verb, call.id, call.reason)
             seen.add(call.id)
             return call

@@ -4,7 +4,7 @@ from forkpoint.driver.ledger import Ledger
 from forkpoint.driver.replica import Replica
 from forkpoint.driver.world import World
 from forkpoint.errors import ConflictError, NotFoundError
-from forkpoint.journal import Decided, Entry, Outcome, Results
+from forkpoint.journal import Decided, Entry, Fork, Outcome, Results
 from forkpoint.store.base import Journal
 
 
@@ -20,17 +20,20 @@ async def branch_off(copy: Replica, store: Journal, name: str | None, first: Ent
     """Moves a copy of the run in `store` to a new journal, which goes on with the entry `first`."""
     ledger, entries = copy.ledger, [first]
     if ledger.running:
-        entries.append(Results(first.time, await _later_outcomes(store, ledger)))
+        assert isinstance(first, Fork)
+        later = await _later_outcomes(store, ledger)
+        ended = tuple((outcome.id, time) for outcome, time in later)
+        entries = [first._replace(ended=ended), Results(first.time, [outcome for outcome, _ in later])]
     copy.adopt(await store.fork(name, ledger.position, entries), entries)
 
 
-async def _later_outcomes(store: Journal, ledger: Ledger) -> list[Outcome]:
-    """What became of the calls that were running at a position, in the order it became of them."""
+async def _later_outcomes(store: Journal, ledger: Ledger) -> list[tuple[Outcome, int]]:
+    """What became of the calls that were running at a position, and when, in that order."""
     waiting = {id: call for id, call in ledger.calls.items() if call.state == "running"}
     outcomes = []
     for entry in await store.read(ledger.position):
         if isinstance(entry, Results | Decided):
-            outcomes += [outcome for outcome in entry.outcomes if waiting.pop(outcome.id, None)]
+            outcomes += [(each, entry.time) for each in entry.outcomes if waiting.pop(each.id, None)]
     if waiting:
         call = next(iter(waiting.values()))
         raise ConflictError(

@@ -10,7 +10,7 @@ from collections.abc import AsyncIterator
 
 from forkpoint.driver import contexts, expiry, forks, idle, results, scripts, tracing
 from forkpoint.driver.advance import Cuts, fire_overdue_timers
-from forkpoint.driver.decisions import Decisions
+from forkpoint.driver.decisions import Decisions, check_by
 from forkpoint.driver.dispatcher import Dispatcher
 from forkpoint.driver.drivers import driver_for
 from forkpoint.driver.ledger import Ledger
@@ -19,6 +19,7 @@ from forkpoint.driver.record import Call, calls_of
 from forkpoint.driver.replica import Replica
 from forkpoint.driver.results import Result, result_of
 from forkpoint.driver.scripts import require_same as require_same
+from forkpoint.driver.seen import require_same_script, require_unchanged
 from forkpoint.driver.setup import Setup as Setup
 from forkpoint.driver.timeline import Timeline
 from forkpoint.driver.world import World
@@ -78,7 +79,13 @@ class Run:
         return again
 
     async def script(
-        self, source: str, id: str | None = None, *, repair: bool = False, allow_changed: bool = False
+        self,
+        source: str,
+        id: str | None = None,
+        *,
+        repair: bool = False,
+        allow_changed: bool = False,
+        seen: int | None = None,
     ) -> Result:
         """Starts a script. With a known id, continues it or returns its recorded result.
 
@@ -97,6 +104,7 @@ class Run:
             if ledger.script is not None and ledger.script.id == id:
                 require_same(ledger.script.id, ledger.script.source, source)
             else:
+                require_unchanged(ledger.position, seen)
                 scripts.require_free(ledger, repairing=repair)
                 redo = (
                     scripts.repair_of(ledger, self.journal, allow_changed=allow_changed) if repair else None
@@ -140,19 +148,22 @@ class Run:
         async with self.writing() as replica:
             return await self._cancel(replica)
 
-    async def stop(self) -> Result:
+    async def stop(self, *, seen: int | None = None, by: str | None = None) -> Result:
         """`cancel`, also of a script that is advancing in any process. Its running calls finish first."""
+        check_by(by)
         async with contextlib.AsyncExitStack() as stack:
             if replica := await self._writing_if_free(stack):
-                return await self._cancel(replica)
+                require_same_script(replica.ledger, seen)
+                return await self._cancel(replica, by)
         ledger = await self.ledger()
+        require_same_script(ledger, seen)
         if (script := ledger.script) is None:
             raise _nothing_to_cancel()
-        await self._post(ledger, Stopped(self.world.now(), _CANCELLED, ""))
+        await self._post(ledger, Stopped(self.world.now(), _CANCELLED, "", by=by))
         while not (ended := await self.journal.find(script.id)):
             async with contextlib.AsyncExitStack() as stack:
                 if (replica := await self._writing_if_free(stack)) and replica.ledger.script == script:
-                    return await self._cancel(replica)
+                    return await self._cancel(replica, by)
             await asyncio.sleep(_POLL_SECONDS)
         return await self._with_calls(result_of(ended[1]), await self.ledger(), ended[1])
 
@@ -293,7 +304,7 @@ class Run:
             return result
         return result._with_calls(await scripts.calls_finder(self.journal, ledger, end))
 
-    async def _cancel(self, replica: Replica) -> Result:
+    async def _cancel(self, replica: Replica, by: str | None = None) -> Result:
         ledger = replica.ledger
         if ledger.script is None and ledger.to_commit:
             message = f"The rest of the commit was given up: {len(ledger.to_commit):,} script(s) did not run."
@@ -302,7 +313,7 @@ class Run:
         if ledger.script is None:
             raise _nothing_to_cancel()
         if ledger.stopped is None:
-            await replica.stop(Stopped(self.world.now(), _CANCELLED, ledger.stdout))
+            await replica.stop(Stopped(self.world.now(), _CANCELLED, ledger.stdout, by=by))
         return await self.carry_on(replica)
 
     async def _writing_if_free(self, stack: contextlib.AsyncExitStack) -> Replica | None:

@@ -111,6 +111,8 @@ class Timeline:
         self._reads = frozenset(surface.reads if surface else ())
         self._released: dict[int, str] = {}
         """Why each call that was let go had been held. A fork holds it again unless it has started."""
+        self._ended: dict[int, int] = {}
+        """As `Fork.ended`."""
         for entry in entries:
             self.add(entry)
 
@@ -149,6 +151,7 @@ class Timeline:
                 self.surface, self._reads = entry.surface, frozenset(entry.surface.reads)
         elif isinstance(entry, Open | Fork):
             self._uid, self._reseed = entry.uid, True
+            self._ended = dict(entry.ended) if isinstance(entry, Fork) else {}
             for id, reason in self._released.items():
                 if (call := self.calls[id]).state == "waiting":
                     call.state = reason
@@ -217,7 +220,8 @@ class Timeline:
             if call := self.calls.get(outcome.id):
                 self._rank += 1
                 call.state = "failed" if not outcome.ok else "staged" if call.is_staged else "done"
-                call.outcome, call.ended, call.end_position = outcome, entry.time, self.position
+                call.outcome, call.end_position = outcome, self.position
+                call.ended = self._ended.get(call.id, entry.time)
                 call.clock, call.rank = entry.clock or entry.time, self._rank
                 if call.how == "revert" and outcome.ok and (undone := self.calls.get(call.earlier or 0)):
                     undone.reverted = True

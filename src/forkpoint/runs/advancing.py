@@ -2,18 +2,20 @@
 
 import asyncio
 import contextlib
+import functools
 import logging
 from collections.abc import AsyncIterator, Callable, Coroutine, Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, cast
 
 from forkpoint.driver import branches, contexts, names, scripts
-from forkpoint.driver.decisions import Decisions
+from forkpoint.driver.decisions import Decisions, check_by
 from forkpoint.driver.effects import staging, undo
 from forkpoint.driver.effects.preview import preview
 from forkpoint.driver.plans import Plan, terms_of
 from forkpoint.driver.results import Result, result_of
 from forkpoint.driver.run import Run, Setup, require_same
+from forkpoint.driver.seen import require_same_script
 from forkpoint.errors import BusyError, ConflictError, ForkpointError, NotFoundError, UsageError
 from forkpoint.journal import End, Entry, Script
 from forkpoint.runs import needs
@@ -53,7 +55,7 @@ class ScriptRun(Handle):
     def __init__(self, run: Run, host: Host) -> None:
         self._run, self._host, self._journal = run, host, cast(StoredJournal, run.journal)
         self.id, self.name = self._journal.id, self._journal.name
-        self._turns = Turns(self.name, host.work, run.stop, logs=host.serving)
+        self._turns = Turns(self.name, host.work, logs=host.serving)
         self._jobs, self._start = self._turns.jobs, self._turns.start
         self._plans = KeptPlans(self._journal)
         self._exploring: Job[list[BranchEnd]] | None = None
@@ -122,11 +124,19 @@ class ScriptRun(Handle):
 
     # Advancing
 
-    async def script(self, code: str, id: str, *, wait: float | None = None) -> Progress:
-        return await self._script(code, id, wait)
+    async def script(
+        self, code: str, id: str, *, wait: float | None = None, seen: int | None = None
+    ) -> Progress:
+        return await self._script(code, id, wait, seen=seen)
 
     async def repair(
-        self, code: str, id: str, *, allow_changed: bool = False, wait: float | None = None
+        self,
+        code: str,
+        id: str,
+        *,
+        allow_changed: bool = False,
+        wait: float | None = None,
+        seen: int | None = None,
     ) -> Progress:
         script = await self.unfinished()
         if script and script.id == id and not (script.redo and script.redo.kind == "repair"):
@@ -134,9 +144,9 @@ class ScriptRun(Handle):
                 "This script has been started as an ordinary one, which repeats the failed script's calls. "
                 "Cancel it, and repair under another id."
             )
-        return await self._script(code, id, wait, repair=True, allow_changed=allow_changed)
+        return await self._script(code, id, wait, repair=True, allow_changed=allow_changed, seen=seen)
 
-    async def _script(self, code: str, id: str, wait: float | None, **how: bool) -> Progress:
+    async def _script(self, code: str, id: str, wait: float | None, **how: Any) -> Progress:
         current = await self.unfinished() if self._jobs else None
         if ended := await self._journal.find(id):
             require_same(id, ended[0].source, code)
@@ -169,18 +179,19 @@ class ScriptRun(Handle):
     async def decide(self, decisions: Decisions, *, wait: float | None = None) -> Progress:
         return await self._deciding(decisions).result(wait) or _RUNNING
 
-    async def cancel(self) -> Result:
+    async def cancel(self, *, seen: int | None = None, by: str | None = None) -> Result:
+        check_by(by)
         if oldest := next(iter(self._jobs), None):
             with contextlib.suppress(ForkpointError):  # that is for its own client to hear
                 await oldest.result(0)  # so that its script has begun
-        if self._turns.step:
-            job, step = self._turns.step
-            if not step.cancelling():
-                step.cancel()
-        else:
-            job = self._start(self._run.stop, self._is_running, counted=False)
+        stop, step = functools.partial(self._run.stop, seen=seen, by=by), self._turns.step
+        if step and seen is not None:
+            require_same_script(await self._host.latest.ledger(self._journal), seen)
+            if step is not self._turns.step:
+                return await self.cancel(seen=seen, by=by)
+        job = self._turns.interrupt(stop) if step else self._start(stop, self._is_running, counted=False)
         ending = await outcome(job.task)
-        return ending if isinstance(ending, Result) else await self.cancel()
+        return ending if isinstance(ending, Result) else await self.cancel(seen=seen, by=by)
 
     async def fork(self, branch: str | None = None, at: int | None = None, *, stage: bool = False) -> str:
         name = names.new_branch_name(self._run.world, self.name) if branch is None else branch
@@ -261,9 +272,14 @@ class ScriptRun(Handle):
         return await self._at_once(commit, wait)
 
     async def revert(
-        self, *, since: int | None = None, by: str | None = None, wait: float | None = None
+        self,
+        *,
+        since: int | None = None,
+        by: str | None = None,
+        wait: float | None = None,
+        seen: int | None = None,
     ) -> Progress:
-        return await self._at_once(lambda: undo.revert(self._run, since=since, by=by), wait)
+        return await self._at_once(lambda: undo.revert(self._run, since=since, by=by, seen=seen), wait)
 
     async def recover(self) -> None:
         """Starts to carry the script on, if it was cut off and began with no tool that we lack."""
@@ -348,7 +364,7 @@ class ScriptRun(Handle):
         if name := needs.missing_tool(await self._run.ledger(), self._host.setup.toolbox):
             raise ToolMissing(f"It began with other tools than ours, such as {name!r}. {advice}")
 
-    async def _carry_on(self, script: tuple[str, str] | None = None, **how: bool) -> Result:
+    async def _carry_on(self, script: tuple[str, str] | None = None, **how: Any) -> Result:
         """With the script that has this id and code, or else with whichever is unfinished."""
         while True:
             try:

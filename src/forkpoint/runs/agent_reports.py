@@ -22,6 +22,7 @@ class Standing(NamedTuple):
 
 def report_of(standing: Standing, before: dict[str, Any], number: int) -> dict[str, Any]:
     """JSON data. Reports are numbered, and each pending call has the number of the one that first asked."""
+    now = time.time_ns() // 10**6
     pending = {
         call.id: {
             "tool": call.tool,
@@ -29,10 +30,11 @@ def report_of(standing: Standing, before: dict[str, Any], number: int) -> dict[s
             "reason": call.reason,
             "repeats": call.repeats,
             "asked_in": before[call.id]["asked_in"] if call.id in before else number,
+            "since": before[call.id].get("since") if call.id in before else now,
         }
         for call in standing.pending
     }
-    return standing._asdict() | {"pending": pending, "number": number, "updated": time.time_ns() // 10**6}
+    return standing._asdict() | {"pending": pending, "number": number, "updated": now}
 
 
 def pending_in(report: dict[str, Any]) -> Iterable[PendingCall]:

@@ -19,6 +19,7 @@ from forkpoint.driver.ledger import Ledger
 from forkpoint.driver.plans import Plan
 from forkpoint.driver.record import Call
 from forkpoint.driver.results import PendingCall, Result
+from forkpoint.driver.seen import require_same_wait
 from forkpoint.errors import (
     BusyError,
     ConflictError,
@@ -52,6 +53,8 @@ class Threads(Protocol):
     async def standing(self, thread: str) -> Standing: ...
     async def entries(self, thread: str) -> list[Entry]: ...
     async def calls(self, thread: str) -> Sequence[Call]: ...
+    async def conversation(self, thread: str) -> list[dict[str, Any]]: ...
+    async def adopt(self, thread: str, branch: str) -> None: ...
     async def delete(self, thread: str) -> None: ...
 
 
@@ -80,6 +83,11 @@ class NewRun(NamedTuple):
 
 def new_thread() -> str:
     return os.urandom(12).hex()
+
+
+def _family_of(record: Record) -> str:
+    """The thread of its first ancestor, even if that has been deleted."""
+    return str(record.fields.get("family") or record.fields["thread"])
 
 
 class AgentRuns(Kind):
@@ -113,6 +121,7 @@ class AgentRuns(Kind):
             check_name(run.name)
             fields = {"format": _FORMAT, "thread": run.thread, "origin": run.origin, "shared": run.shared}
             fields |= (run.parent.manner if run.parent else run.manner)._asdict()
+            fields["family"] = run.parent.family_id if run.parent else run.thread
             report = report_of(Standing("interrupted" if run.parent else "new"), {}, 0)
             parent = run.parent and [run.parent.name, run.parent.thread]
             records.append(Record(run.name, fields | {"parent": parent, "report": report}, about=run.name))
@@ -178,6 +187,7 @@ class AgentRun(Handle):
     def __init__(self, runs: AgentRuns, record: Record) -> None:
         self._runs, self.name = runs, record.key
         self.thread: str = record.fields["thread"]
+        self.family_id = _family_of(record)
         self.origin: str | None = record.fields.get("origin")
         self.shared: int = record.fields.get("shared", 0)
         self.manner = Manner(
@@ -211,6 +221,7 @@ class AgentRun(Handle):
             created=moment_of(stored.time),
             updated=moment_of(report["updated"]),
             _id=stored.id,
+            _report=report["number"],
         )
 
     async def result(self) -> Result | None:
@@ -225,11 +236,8 @@ class AgentRun(Handle):
         return self.manner.language
 
     async def family(self) -> list[RunRecord]:
-        roots: dict[str | None, str] = {}
-        records = await self._runs.list()
-        for record in records:
-            roots[record.name] = roots.get(record.parent, record.name)
-        return [record for record in records if roots[record.name] == roots.get(self.name)]
+        stored = [each for each in await self._runs.names.list() if _family_of(each) == self.family_id]
+        return [await AgentRun(self._runs, each).described(each) for each in stored]
 
     async def read(self, after: int, upto: int | None = None) -> list[Entry]:
         """The journal of the agent's own interpreter. A sub-agent's work is one call to `task` in it."""
@@ -287,6 +295,7 @@ class AgentRun(Handle):
             call = waiting.get(str(id)) or await self._by_journal_id(str(id), waiting)
             if call.id in records:
                 raise UsageError(f"Call {id} was given more than one decision.")
+            require_same_wait(call.id, report["pending"][call.id]["asked_in"], decisions.seen)
             check_decision(call, decision)
             fields = {"verb": decision.verb, "value": values.encode(decision.value), "by": decisions.by}
             records[call.id] = Record(self._key(report, call.id), fields, about=self.name)
@@ -294,7 +303,11 @@ class AgentRun(Handle):
             raise ConflictError("One of these calls has already been decided, so none was decided now.")
         if (await self.record()).status == "running":
             return Unfinished("running", "The agent is running, and acts on this when it next has to wait.")
-        return Unfinished("interrupted", f"The agent goes on when {self._again()}.")
+        return Unfinished("interrupted", self.next_step)
+
+    @property
+    def next_step(self) -> str:
+        return f"The agent goes on when {self._again()}."
 
     async def resume(self, decisions: Decisions | None = None, *, wait: float | None = None) -> Progress:
         if decisions is None:

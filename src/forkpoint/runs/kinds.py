@@ -52,6 +52,8 @@ class RunRecord:
     updated: datetime
     _id: int = field(default=0, repr=False)
     """Grows with each new run of the kind. A page of a listing begins after one."""
+    _report: int | None = field(default=None, repr=False)
+    """Of an agent run, whose position does not show every change: the number of its latest report."""
 
     @property
     def cursor(self) -> str:

@@ -4,7 +4,7 @@ import dataclasses
 import decimal
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from decimal import Decimal
 from typing import Any, NamedTuple
 
@@ -78,9 +78,16 @@ class KeptPlans:
 
 
 async def amend(
-    run: Handle, plan: Plan, reject: Mapping[str, str], edit: Mapping[str, Mapping[str, Any]]
+    run: Handle,
+    plan: Plan,
+    reject: Mapping[str, str],
+    edit: Mapping[str, Mapping[str, Any]],
+    restore: Collection[str] = (),
 ) -> Plan:
-    """Previews again with these lines left out or edited, as well as those that were so in `plan`."""
+    """Previews again with these lines left out or edited, as well as those that were so in `plan`.
+
+    The lines to `restore` go back to how the script asks for them.
+    """
     terms = terms_of(plan)
     if terms.clock is None:
         raise UsageError(
@@ -92,7 +99,10 @@ async def amend(
             "This plan is stale: it has been approved already, or the run has changed since it was made. "
             "Nothing was done. Make a new plan if one is needed."
         )
-    unchanged = [step for step in terms.steps if step.id not in reject and step.id not in edit]
+    if unknown := {*restore} - {step.id for step in terms.steps}:
+        raise NotFoundError(f"The plan has no line {min(unknown)!r:.80} to restore.")
+    changed = {*reject, *edit, *restore}
+    unchanged = [step for step in terms.steps if step.id not in changed]
     repair = terms.redo is not None and terms.redo.kind == "repair"
     return await run.preview(
         terms.code,

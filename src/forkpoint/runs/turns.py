@@ -16,14 +16,24 @@ log = logging.getLogger("forkpoint.runs")
 
 
 class Turns:
-    def __init__(self, name: str, work: Work, stop: Callable[[], Awaitable[Progress]], *, logs: bool) -> None:
-        """`stop` cancels the run's script. If it `logs`, failures are logged, as no client may be left."""
-        self._name, self._work, self._stop, self._logs = name, work, stop, logs
+    def __init__(self, name: str, work: Work, *, logs: bool) -> None:
+        """If it `logs`, failures are logged, as no client may be left."""
+        self._name, self._work, self._logs = name, work, logs
         self._turn = asyncio.Lock()
         self.jobs: dict[Job[Progress], tuple[str, str] | None] = {}
         """Oldest first, each with the id and code of any script that it starts."""
+        self._stop: Callable[[], Awaitable[Progress]] | None = None
         self.step: tuple[Job[Progress], asyncio.Task[Progress]] | None = None
-        """The job whose turn it is, and the task that it awaits. Cancelling that task cancels the script."""
+        """The job whose turn it is, and the task that it awaits."""
+
+    def interrupt(self, stop: Callable[[], Awaitable[Progress]]) -> Job[Progress]:
+        """Has the job whose turn it is drop what it is doing, and end with `stop`."""
+        assert self.step
+        job, step = self.step
+        if not step.cancelling():
+            self._stop = stop
+            step.cancel()
+        return job
 
     def start(
         self,
@@ -44,7 +54,7 @@ class Turns:
                 try:
                     return await step
                 except asyncio.CancelledError:
-                    if job.task.cancelling():
+                    if job.task.cancelling() or self._stop is None:
                         raise
                 finally:
                     self.step = None

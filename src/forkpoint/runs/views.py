@@ -14,8 +14,8 @@ from forkpoint.driver.ledger import Ledger
 from forkpoint.driver.record import source_of
 from forkpoint.driver.timeline import CallRecord, ScriptRecord, Timeline
 from forkpoint.errors import NotFoundError
-from forkpoint.journal import BRANCH_TOOL, Calls, Decided, End, Entry, Fork, Results
-from forkpoint.runs import printing
+from forkpoint.journal import BRANCH_TOOL, Calls, Decided, End, Entry, Failure, Fork, Open, Results, Stopped
+from forkpoint.runs import failures, printing
 
 _KEPT_VIEWS = 32
 # How much is held at once, and done between two turns of the event loop.
@@ -32,12 +32,15 @@ class View:
     def __init__(self, read: Read) -> None:
         self.ledger = Ledger()
         self._read = read
-        self._timeline = Timeline()
+        self.timeline = Timeline()
         self._moments: list[tuple[str, int, str]] = []
         self._changes: defaultdict[int, list[int]] = defaultdict(list)
         """The positions at which each call changed."""
         self._reverted: dict[int, int] = {}
         """By a script's position, the last position at which one of its calls was taken back."""
+        self.forks: list[tuple[int, str]] = []
+        """The position and uid of the run's first entry, and of each fork on the way to it."""
+        self._cancelled_by: dict[int, str | None] = {}
         self._previews: dict[int, dict[str, str | None]] = {}
         """What is left of the calls whose arguments and results were let go."""
 
@@ -60,7 +63,7 @@ class View:
     async def scripts(self, after: int) -> dict[str, Any]:
         """The scripts and calls that have changed since a position."""
         position, found = self.ledger.position, []
-        for record in list(self._timeline.scripts):
+        for record in list(self.timeline.scripts):
             # Once a script has ended, only a revert changes its calls.
             if (record.end_position or position) <= after and self._reverted.get(record.position, 0) <= after:
                 continue
@@ -74,10 +77,9 @@ class View:
 
     async def call(self, id: str) -> dict[str, Any]:
         known = id.isascii() and id.isdigit() and len(id) < 20
-        if not known or (call := self._timeline.calls.get(int(id))) is None:
+        if not known or (call := self.timeline.calls.get(int(id))) is None:
             raise NotFoundError(f"There is no call with the id {id!r:.80} in this run.")
-        entries = [entry for at in self._changes[call.id] for entry in await self._read(at - 1, at)]
-        whole = Timeline(entries).calls[call.id]
+        whole = await self.whole(call)
         outcome = whole.outcome
         return {
             **self._call(call),
@@ -89,23 +91,41 @@ class View:
             "result_text": printing.exact(outcome.value) if outcome else None,
         }
 
+    async def whole(self, call: CallRecord) -> CallRecord:
+        """A call of the timeline, with any arguments and result that were let go. Rely on no other field."""
+        if call.id not in self._previews:
+            return call
+        entries = [entry for at in self._changes[call.id] for entry in await self._read(at - 1, at)]
+        return Timeline(entries).calls[call.id]
+
+    async def end_of(self, script: ScriptRecord) -> End | None:
+        """With its value, which the timeline lacks."""
+        if script.end_position is None:
+            return None
+        [end] = await self._read(script.end_position - 1, script.end_position)
+        return end if isinstance(end, End) else None
+
     def _add(self, entry: Entry) -> None:
         unfinished = list(self.ledger.calls) if isinstance(entry, End | Fork) else []
         self.ledger.apply(entry)
-        self._timeline.add(entry._replace(value=None) if isinstance(entry, End) else entry)
-        self._moments.append((journal.KINDS[type(entry)], entry.time, summary(entry, self._timeline)))
+        self.timeline.add(entry._replace(value=None) if isinstance(entry, End) else entry)
+        self._moments.append((journal.KINDS[type(entry)], entry.time, summary(entry, self.timeline)))
+        if isinstance(entry, Open | Fork):
+            self.forks.append((self.ledger.position, entry.uid))
+        if isinstance(entry, Stopped):
+            self._cancelled_by[self.ledger.script_position] = entry.by
         for id in {*unfinished, *_calls_in(entry)}:
             self._changes[id].append(self.ledger.position)
-            call = self._timeline.calls[id]
+            call = self.timeline.calls[id]
             if call.how == "revert" and call.state == "done" and call.earlier:
-                self._note_revert(self._timeline.calls[call.earlier])
+                self._note_revert(self.timeline.calls[call.earlier])
             size = max(len(call.args), len(call.asked_args))
             if (outcome := call.outcome) and size + len(outcome.value) > _KEPT_CHARS_OF_A_CALL:
                 self._previews[id] = _previews(call)
                 call.args, call.asked_args, call.outcome = "", "", outcome._replace(value="")
 
     def _note_revert(self, call: CallRecord) -> None:
-        scripts = self._timeline.scripts
+        scripts = self.timeline.scripts
         script = scripts[bisect.bisect(scripts, call.position, key=lambda each: each.position) - 1]
         self._changes[call.id].append(self.ledger.position)
         self._reverted[script.position] = self.ledger.position
@@ -150,7 +170,19 @@ class View:
             "result_text": end.text if end and not failure else None,
             "error": failure._asdict() if failure else None,
             "notes": [*end.notes, *end.told] if end else [],
+            "cancelled_by": self._cancelled_by.get(record.position),
+            "failed_line": failure and failures.line_of(failure),
+            "failed_call": failure and self._failed_call(record, failure),
         }
+
+    def _failed_call(self, record: ScriptRecord, failure: Failure) -> str | None:
+        text = values.visible(f"{failure.type}: {failure.message}")
+        for call in reversed(record.calls):
+            if call.state == "failed":
+                preview = (self._previews.get(call.id) or _previews(call))["result_preview"] or ""
+                if text.startswith(preview.removesuffix("…")):
+                    return str(call.id)
+        return None
 
 
 class Views:

@@ -73,6 +73,7 @@ class Preview(_Body):
     plan: str | None = Field(None, description="An earlier plan, whose script and changes the new one keeps.")
     reject: list[str] | dict[str, str] = Field([], description="Calls to leave out. An object gives reasons.")
     edit: dict[str, dict[str, Any]] = Field({}, description="Calls to give other arguments.")
+    restore: list[str] = Field([], description="Calls of `plan` whose changes are dropped.")
 
 
 class NewCommit(_Body):
@@ -82,6 +83,10 @@ class NewCommit(_Body):
 
 class NewRevert(_Body):
     since: int | None = Field(None, ge=0, le=MAX_POSITION, description="Take back all after this position.")
+    by: By = None
+
+
+class Cancellation(_Body):
     by: By = None
 
 

@@ -9,12 +9,13 @@ from forkpoint.driver.plans import Plan, terms_of
 from forkpoint.driver.results import result_of
 from forkpoint.errors import UsageError
 from forkpoint.journal import STAND_IN, Commit, Decided, End, Entry, Script
-from forkpoint.runs import plans
+from forkpoint.runs import plans, versions
 from forkpoint.runs.kinds import Handle
 from forkpoint.runs.replays import replay_within, replayed_json
 from forkpoint.runs.spreadsheet import calls_csv
 from forkpoint.runs.work import outcome
 from forkpoint.server import bodies, schemas
+from forkpoint.server.access import decider, require_everything
 from forkpoint.server.receipts import Receipt
 from forkpoint.server.replies import call_record_json, json_reply, script_json
 from forkpoint.server.run_requests import (
@@ -26,9 +27,10 @@ from forkpoint.server.run_requests import (
     progress_reply,
     receipts_of,
     reply,
+    script_run,
     since,
 )
-from forkpoint.server.schemas import Key, Wait, replies
+from forkpoint.server.schemas import Key, Seen, Wait, replies
 
 router = APIRouter(prefix="/v1", tags=["effects"])
 
@@ -56,14 +58,19 @@ async def list_calls(
 
 @router.post("/runs/{name}/preview", **replies(schemas.Plan))
 async def preview(
-    request: Request, name: Name, body: bodies.Preview | None = None, key: Key = None
+    request: Request, name: Name, body: bodies.Preview | None = None, key: Key = None, seen: Seen = None
 ) -> Response:
     """The effects that a script would have, or the rest of the paused one. Only read-only tools run."""
     asked = body or bodies.Preview.model_validate({})
     reject = asked.reject if isinstance(asked.reject, dict) else dict.fromkeys(asked.reject, "")
+    if asked.code is not None:
+        require_everything(request, "preview a new script")
+    if asked.restore and asked.plan is None:
+        raise UsageError("`restore` goes with the `plan` in which those calls were changed.")
 
     async def make(_: Receipt) -> Response:
         source = await find(request, name)
+        await versions.require_current(source, seen)
         if asked.plan is None:
             plan = await source.preview(
                 asked.code,
@@ -73,9 +80,11 @@ async def preview(
                 edit=asked.edit,
             )
         elif asked.code is not None or asked.repair or asked.allow_changed:
-            raise UsageError("A plan knows its script. With `plan`, give only `reject` and `edit`.")
+            raise UsageError("A plan knows its script. With `plan`, give only the changes to its calls.")
         else:
-            plan = await plans.amend(source, await source.kept_plan(asked.plan), reject, asked.edit)
+            plan = await plans.amend(
+                source, await source.kept_plan(asked.plan), reject, asked.edit, asked.restore
+            )
         return json_reply(plans.summed_json(plan))
 
     return await receipts_of(request).once(request, key, make)
@@ -103,7 +112,7 @@ async def approve_plan(
     key: Key = None,
 ) -> Response:
     """Lets every call in the plan run, exactly as it was shown, and starts or carries on its script."""
-    by = body.by if body else None
+    by = decider(request, body.by if body else None)
 
     async def approve(receipt: Receipt) -> Response:
         source = await find(request, name)
@@ -122,24 +131,38 @@ async def approve_plan(
 
 @router.post("/runs/{name}/commit", **replies(schemas.Result, unfinished=True))
 async def commit(
-    request: Request, name: Name, body: bodies.NewCommit | None = None, wait: Wait = None, key: Key = None
+    request: Request,
+    name: Name,
+    body: bodies.NewCommit | None = None,
+    wait: Wait = None,
+    key: Key = None,
+    seen: Seen = None,
 ) -> Response:
     """Runs a staged branch's scripts again, with their effects. One branch of a fork may do this."""
     asked = body or bodies.NewCommit.model_validate({})
+    by = decider(request, asked.by)
+    if asked.plan is None:
+        require_everything(request, "commit a branch without its plan")
 
     async def make(receipt: Receipt) -> Response:
         source = await find(request, name)
         if any(isinstance(entry, Commit) for entry in await since(source, receipt)):
             return await reply(source.decide(Decisions(), wait=wait))
+        await versions.require_current(source, seen)
         plan = None if asked.plan is None else await source.kept_plan(asked.plan)
-        return progress_reply(await source.commit(approve=plan, by=asked.by, wait=wait))
+        return progress_reply(await source.commit(approve=plan, by=by, wait=wait))
 
     return await receipts_of(request).once(request, key, make, lambda: position(request, name))
 
 
 @router.post("/runs/{name}/revert", **replies(schemas.Result, unfinished=True))
 async def revert(
-    request: Request, name: Name, body: bodies.NewRevert | None = None, wait: Wait = None, key: Key = None
+    request: Request,
+    name: Name,
+    body: bodies.NewRevert | None = None,
+    wait: Wait = None,
+    key: Key = None,
+    seen: Seen = None,
 ) -> Response:
     """Takes back the latest script's effects, newest first, with their tools' `revert` functions."""
     asked = body or bodies.NewRevert.model_validate({})
@@ -150,7 +173,8 @@ async def revert(
         for entry in entries:
             if isinstance(entry, Script) and entry.redo and entry.redo.kind == "revert":
                 return await _finish(source, entry.id, entries, wait)
-        return progress_reply(await source.revert(since=asked.since, by=asked.by, wait=wait))
+        run, at = script_run(source, "revert"), await versions.position_seen(source, seen)
+        return progress_reply(await run.revert(since=asked.since, by=asked.by, wait=wait, seen=at))
 
     return await receipts_of(request).once(request, key, make, lambda: position(request, name))
 

@@ -2,11 +2,13 @@
 
 import hmac
 import re
+from collections.abc import Mapping
 
 from starlette.datastructures import Headers, MutableHeaders
 from starlette.exceptions import HTTPException
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from forkpoint.server.access import Access
 from forkpoint.server.replies import Refusal, error_reply
 
 MAX_JSON_BYTES = 8 * 2**20
@@ -28,8 +30,8 @@ _HEADERS = {
 
 
 class Guard:
-    def __init__(self, app: ASGIApp, token: str) -> None:
-        self._app, self._token = app, token.encode()
+    def __init__(self, app: ASGIApp, tokens: Mapping[str, Access]) -> None:
+        self._app, self._tokens = app, {token.encode(): access for token, access in tokens.items()}
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         async def send_with_headers(message: Message) -> None:
@@ -41,7 +43,7 @@ class Guard:
         path = scope["path"] = scope["raw_path"].decode("latin-1")
         is_file = _FILE.match(path)
         limit = MAX_FILE_BYTES if is_file else MAX_JSON_BYTES
-        if refusal := self._refusal(path, Headers(scope=scope), limit):
+        if refusal := self._admit(scope, limit):
             await error_reply(refusal)(scope, receive, send_with_headers)
             return
         if not is_file:
@@ -49,12 +51,16 @@ class Guard:
             MutableHeaders(scope=scope)["Content-Type"] = "application/json"
         await self._app(scope, _limited(receive, limit), send_with_headers)
 
-    def _refusal(self, path: str, headers: Headers, limit: int) -> Exception | None:
+    def _admit(self, scope: Scope, limit: int) -> Exception | None:
+        """Notes whose request it is, or gives the reason for refusing it."""
+        headers, path = Headers(scope=scope), scope["path"]
         scheme, _, token = headers.get("authorization", "").partition(" ")
-        known = scheme.lower() == "bearer" and hmac.compare_digest(
-            token.strip().encode("latin-1"), self._token
-        )
-        if not known and not _OPEN.fullmatch(path):
+        sent = token.strip().encode("latin-1") if scheme.lower() == "bearer" else b""
+        if found := [access for known, access in self._tokens.items() if hmac.compare_digest(sent, known)]:
+            scope["access"] = found[0]
+            if refusal := found[0].refusal_of(scope["method"], path):
+                return refusal
+        elif not _OPEN.fullmatch(path):
             return Refusal(401, "unauthorized", "Send the server's token as `Authorization: Bearer TOKEN`.")
         return _too_large(limit) if int(headers.get("content-length", 0)) > limit else None
 

@@ -20,6 +20,7 @@ from starlette.responses import Response
 from forkpoint.errors import BusyError, ConflictError, NotFoundError, UsageError
 from forkpoint.runs.kinds import RunRecord, moment_of
 from forkpoint.runs.work import POLL_SECONDS, Work, outcome
+from forkpoint.server.access import access_of
 from forkpoint.server.replies import is_refusal
 from forkpoint.store.base import Record, Store
 
@@ -60,6 +61,7 @@ class Receipts:
             return await action(Receipt())
         digest = hashlib.sha256(f"{request.method} {request.scope['path']}\n".encode())
         digest.update(await request.body())
+        digest.update((access_of(request).name or "").encode())  # one person's reply is no answer to another
         blank = Record(key, {"request": digest.hexdigest(), "mark": None, "status": None})
         return await outcome(self._work.start(self._first_reply(blank, action, mark), counted=False))
 

@@ -14,9 +14,11 @@ from starlette.responses import Response, StreamingResponse
 from forkpoint.driver.contexts import ContextMissing
 from forkpoint.driver.record import Call, call_json
 from forkpoint.driver.results import PendingCall, Result, pending_json, result_json
+from forkpoint.driver.seen import StaleError
 from forkpoint.errors import BusyError, ConflictError, ForkpointError, NotFoundError, StoreError, UsageError
 from forkpoint.runs.advancing import ToolMissing
 from forkpoint.runs.kinds import RunRecord, record_json
+from forkpoint.runs.versions import version_of
 from forkpoint.runs.work import Stopping, TooMuchWork
 from forkpoint.sandbox import SandboxUnavailableError
 from forkpoint.tools.tool import field_path
@@ -37,6 +39,7 @@ _STATUSES: list[tuple[type[Exception], int, str]] = [
     (Stopping, 503, "stopping"),
     (ToolMissing, 409, "conflict"),
     (NotFoundError, 404, "not_found"),
+    (StaleError, 409, "stale"),
     (BusyError, 409, "busy"),
     (ConflictError, 409, "conflict"),
     (StoreError, 500, "store"),
@@ -109,7 +112,7 @@ def _problem(problem: dict[str, Any]) -> str:
 
 def run_json(run: RunRecord) -> dict[str, Any]:
     times = {name: _milliseconds(getattr(run, name)) for name in ("created", "updated")}
-    return {**record_json(run), **times, "pending": waiting_json(run.pending)}
+    return {**record_json(run), **times, "pending": waiting_json(run.pending), "version": version_of(run)}
 
 
 def waiting_json(calls: Sequence[PendingCall]) -> list[dict[str, Any]]:

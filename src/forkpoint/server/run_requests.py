@@ -9,6 +9,7 @@ from fastapi import Depends, Path, Query, Request, Response
 from forkpoint.driver.contexts import ContextMissing
 from forkpoint.errors import NotFoundError, UsageError
 from forkpoint.journal import Entry
+from forkpoint.runs.advancing import ScriptRun
 from forkpoint.runs.kinds import Handle, Progress, Unfinished
 from forkpoint.runs.needs import ToolMissing
 from forkpoint.runs.stored import StoredRuns
@@ -54,6 +55,12 @@ async def find(request: Request, name: Name) -> Handle:
 
 Source = Annotated[Handle, Depends(find)]
 """Not for a route that keeps receipts, since a repeat gets its reply even if the run has gone."""
+
+
+def script_run(source: Handle, verb: str) -> ScriptRun:
+    if not isinstance(source, ScriptRun):
+        source.refuse(verb)
+    return source
 
 
 async def reply(advancing: Awaitable[Progress], **fields: str) -> Response:

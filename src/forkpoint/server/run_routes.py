@@ -12,10 +12,12 @@ from forkpoint.driver.decisions import Decisions
 from forkpoint.driver.results import result_of
 from forkpoint.errors import BusyError, NotFoundError, UsageError
 from forkpoint.journal import Decided, End, Entry, Stopped
+from forkpoint.runs import adoption, versions
 from forkpoint.runs.advancing import ScriptRun
 from forkpoint.runs.kinds import Handle, Selection
 from forkpoint.runs.stored import StoredRuns
 from forkpoint.server import bodies, schemas
+from forkpoint.server.access import decider, require_everything
 from forkpoint.server.receipts import Receipt
 from forkpoint.server.replies import EventStream, json_reply, run_json, script_json
 from forkpoint.server.run_requests import (
@@ -28,9 +30,10 @@ from forkpoint.server.run_requests import (
     receipts_of,
     reply,
     runs_of,
+    script_run,
     since,
 )
-from forkpoint.server.schemas import After, Key, Wait, replies
+from forkpoint.server.schemas import After, Key, Seen, Wait, replies
 from forkpoint.server.watcher import Watcher
 
 router = APIRouter(prefix="/v1", tags=["runs"])
@@ -92,7 +95,7 @@ async def get_run(source: Source, wait: Wait = None) -> Response:
 
 
 @router.delete("/runs/{name}", status_code=204)
-async def delete_run(request: Request, name: Name, key: Key = None) -> Response:
+async def delete_run(request: Request, name: Name, key: Key = None, seen: Seen = None) -> Response:
     """Deletes a run. Its branches keep what they inherited."""
     runs = runs_of(request)
 
@@ -104,6 +107,7 @@ async def delete_run(request: Request, name: Name, key: Key = None) -> Response:
                 raise
         else:
             if not receipt.is_older_than(run):  # else the first attempt did it, and the name is in use again
+                await versions.require_current(await find(request, name), seen)
                 await runs.delete(run.name)
         return Response(status_code=204)
 
@@ -111,14 +115,19 @@ async def delete_run(request: Request, name: Name, key: Key = None) -> Response:
 
 
 @router.post("/runs/{name}/scripts", **replies(schemas.ScriptResult, unfinished=True))
-async def run_script(source: Source, body: bodies.NewScript, wait: Wait = None, key: Key = None) -> Response:
+async def run_script(
+    source: Source, body: bodies.NewScript, wait: Wait = None, key: Key = None, seen: Seen = None
+) -> Response:
     """Runs a script until it ends or pauses. The Idempotency-Key is its `id`, unless the body has one."""
     id = body.id or key or secrets.token_hex(16)
+    run = script_run(source, "repair a script of" if body.repair else "run a script in")
+    at = await versions.position_seen(run, seen)
     if body.repair:
-        return await reply(source.repair(body.code, id, allow_changed=body.allow_changed, wait=wait), id=id)
+        repairing = run.repair(body.code, id, allow_changed=body.allow_changed, wait=wait, seen=at)
+        return await reply(repairing, id=id)
     if body.allow_changed:
         raise UsageError("`allow_changed` goes with `repair`.")
-    return await reply(source.script(body.code, id, wait=wait), id=id)
+    return await reply(run.script(body.code, id, wait=wait, seen=at), id=id)
 
 
 @router.get("/runs/{name}/scripts", **replies(schemas.Scripts))
@@ -140,55 +149,69 @@ async def resume(
     body: bodies.RunDecisions | None = None,
     wait: Wait = None,
     key: Key = None,
+    seen: Seen = None,
 ) -> Response:
     """Records decisions on pending calls, all or none, and carries the script on."""
     choices = dict(body or {})
     by = choices.pop("by", None)
-    return await _decide(request, name, choices, by, wait, key)
+    return await _decide(request, name, choices, by, wait, key, seen)
 
 
 @router.post("/runs/{name}/approve", **replies(schemas.Result, unfinished=True))
 async def approve(
-    request: Request, name: Name, body: bodies.Approval, wait: Wait = None, key: Key = None
+    request: Request, name: Name, body: bodies.Approval, wait: Wait = None, key: Key = None, seen: Seen = None
 ) -> Response:
     """Lets calls run, and carries the script on."""
-    return await _decide(request, name, {"approve": body.calls}, body.by, wait, key)
+    return await _decide(request, name, {"approve": body.calls}, body.by, wait, key, seen)
 
 
 @router.post("/runs/{name}/reject", **replies(schemas.Result, unfinished=True))
 async def reject(
-    request: Request, name: Name, body: bodies.Rejection, wait: Wait = None, key: Key = None
+    request: Request,
+    name: Name,
+    body: bodies.Rejection,
+    wait: Wait = None,
+    key: Key = None,
+    seen: Seen = None,
 ) -> Response:
     """Makes calls fail in the script, and carries it on."""
     return await _decide(
-        request, name, {"reject": dict.fromkeys(body.calls, body.reason)}, body.by, wait, key
+        request, name, {"reject": dict.fromkeys(body.calls, body.reason)}, body.by, wait, key, seen
     )
 
 
 @router.post("/runs/{name}/cancel", **replies(schemas.Result))
-async def cancel(request: Request, name: Name, key: Key = None) -> Response:
+async def cancel(
+    request: Request, name: Name, body: bodies.Cancellation | None = None, key: Key = None, seen: Seen = None
+) -> Response:
     """Gives up the script that is running, paused or interrupted. Variables are as they were before it."""
 
     async def give_up(receipt: Receipt) -> Response:
-        source = await find(request, name)
+        source = script_run(await find(request, name), "cancel")
         entries = await since(source, receipt)
         stopped = next((at for at, entry in enumerate(entries) if isinstance(entry, Stopped)), len(entries))
         end = next((entry for entry in entries[stopped:] if isinstance(entry, End)), None)
-        return json_reply(script_json(result_of(end) if end else await source.cancel()))
+        if end:
+            return json_reply(script_json(result_of(end)))
+        at, by = await versions.position_seen(source, seen), body.by if body else None
+        return json_reply(script_json(await source.cancel(seen=at, by=by)))
 
     return await receipts_of(request).once(request, key, give_up, lambda: position(request, name))
 
 
 @router.post("/runs/{name}/fork", **replies(schemas.Run, 201))
-async def fork(request: Request, name: Name, body: bodies.NewFork | None = None, key: Key = None) -> Response:
+async def fork(
+    request: Request, name: Name, body: bodies.NewFork | None = None, key: Key = None, seen: Seen = None
+) -> Response:
     """Copies a run, as it is now or was at a position. The copy does nothing until it is resumed."""
     runs, asked = runs_of(request), body or bodies.NewFork.model_validate({})
 
     async def make(receipt: Receipt) -> Response:
         source = await find(request, name)
         branch = asked.name or names.branch_name(source.name, receipt.token)
+        shown = await versions.position_seen(source, seen)
         made = await _made_earlier(runs, branch, receipt) or await runs.find(
-            await source.fork(branch, asked.at, stage=asked.effects == "stage")
+            await source.fork(branch, asked.at or shown or None, stage=asked.effects == "stage")
         )
         return json_reply(run_json(await made.record()), 201)
 
@@ -196,8 +219,11 @@ async def fork(request: Request, name: Name, body: bodies.NewFork | None = None,
 
 
 @router.post("/runs/{name}/branches", **replies(schemas.Branches, unfinished=True))
-async def run_branches(source: Source, body: bodies.NewBranches | None = None, wait: Wait = None) -> Response:
+async def run_branches(
+    source: Source, body: bodies.NewBranches | None = None, wait: Wait = None, seen: Seen = None
+) -> Response:
     """Runs every branch that the paused script offers with `branch([...])`. A repeat continues them."""
+    await versions.require_current(source, seen)
     stage = body is not None and body.effects == "stage"
     if (found := await source.branches(stage=stage, wait=wait)) is None:
         return json_reply({"status": "running", "branches": []}, 202)
@@ -206,6 +232,17 @@ async def run_branches(source: Source, body: bodies.NewBranches | None = None, w
         for each in found
     ]
     return json_reply({"status": "done", "branches": branches})
+
+
+@router.post("/runs/{name}/adopt", **replies(schemas.Run))
+async def adopt(request: Request, name: Name, key: Key = None, seen: Seen = None) -> Response:
+    """Makes a finished branch of an agent run its parent's conversation. Gives the parent."""
+
+    async def take_over(_: Receipt) -> Response:
+        parent = await adoption.adopt(runs_of(request).agents, await find(request, name), seen)
+        return json_reply(run_json(await parent.record()))
+
+    return await receipts_of(request).once(request, key, take_over)
 
 
 @router.get("/runs/{name}/history", **replies(schemas.History))
@@ -236,18 +273,29 @@ async def store_events(request: Request, wait: Wait = None) -> Response:
 
 
 async def _decide(
-    request: Request, name: str, choices: dict[str, Any], by: str | None, wait: float | None, key: str | None
+    request: Request,
+    name: str,
+    choices: dict[str, Any],
+    by: str | None,
+    wait: float | None,
+    key: str | None,
+    seen: str | None,
 ) -> Response:
+    by = decider(request, by)
+
     async def decide(receipt: Receipt) -> Response:
         source = await find(request, name)
         if not any(choices.values()):
+            require_everything(request, "carry a script on without a decision")
+            await versions.require_current(source, seen if receipt.cut_off_at is None else None)
             if wait is None and receipt.cut_off_at is None and await _runs_elsewhere(source):
                 raise BusyError(
                     "Another process is running the script. To wait for it, GET the run with `wait`."
                 )
             return await reply(source.resume(wait=wait))
         recorded = any(_records(entry, choices) for entry in await since(source, receipt))
-        return await reply(source.decide(Decisions() if recorded else Decisions(**choices, by=by), wait=wait))
+        decisions = Decisions(**choices, by=by, seen=await versions.position_seen(source, seen))
+        return await reply(source.decide(Decisions() if recorded else decisions, wait=wait))
 
     return await receipts_of(request).once(request, key, decide, lambda: position(request, name))
 

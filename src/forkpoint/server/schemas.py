@@ -16,6 +16,13 @@ Wait = Annotated[
     Query(ge=0, le=MAX_WAIT_SECONDS, description="Reply after at most this many seconds. The work goes on."),
 ]
 After = Annotated[int, Query(ge=0, le=MAX_POSITION, description="Leave out this position and earlier ones.")]
+Seen = Annotated[
+    str | None,
+    Query(
+        pattern=r"^[0-9]{1,18}-[0-9]{1,18}$",
+        description="The run's `version` when it was shown. The request is refused if that is out of date.",
+    ),
+]
 Key = Annotated[
     str | None,
     Header(
@@ -80,6 +87,7 @@ class Run(BaseModel):
     pending: list[PendingCall] = Field(description="Calls that wait for a decision, also while others run.")
     created: Time
     updated: Time
+    version: str = Field(description="Names this state of this run, for `seen`.")
 
 
 class RunWithResult(Run):
@@ -205,6 +213,9 @@ class Script(BaseModel):
     result_text: str | None
     error: Failure | None
     notes: list[str]
+    cancelled_by: str | None
+    failed_line: int | None
+    failed_call: str | None = Field(description="The id of the call whose failure ended it.")
     calls: list[Call]
 
 

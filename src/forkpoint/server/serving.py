@@ -3,7 +3,7 @@
 import contextlib
 import socket
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from types import FrameType
 
 import uvicorn
@@ -15,6 +15,7 @@ from forkpoint.runs.agents import OpenThreads
 from forkpoint.runs.stored import StoredRuns
 from forkpoint.runs.work import Work
 from forkpoint.sandbox import Sandbox
+from forkpoint.server.access import Access
 from forkpoint.server.app import create_app
 from forkpoint.server.guard import Guard
 from forkpoint.server.receipts import prune
@@ -60,7 +61,7 @@ class Server(uvicorn.Server):
         setup: Setup,
         language: str | None,
         make_sandbox: Callable[..., Sandbox],
-        token: str,
+        tokens: Mapping[str, Access],
         max_running: int,
         max_sandboxes: int,
         on_ready: Callable[[], None],
@@ -70,7 +71,7 @@ class Server(uvicorn.Server):
         self._sandboxes = Sandboxes(make_sandbox, max_sandboxes)
         self._on_ready = on_ready
         config = uvicorn.Config(
-            Guard(create_app(self._runs, self._sandboxes, self._work, setup.limits, language), token),
+            Guard(create_app(self._runs, self._sandboxes, self._work, setup.limits, language), tokens),
             lifespan="off",
             ws="none",
             log_config=None,

@@ -208,6 +208,17 @@ class Store(Protocol):
     async def heads(self) -> dict[int, int]:
         """Each run's id and latest position: a quick way to find which runs have changed."""
 
+    async def unfinished_heads(self) -> dict[int, int]:
+        """`heads` of the runs that may be in the middle of a script. The others are *at rest*."""
+
+    async def count_at_rest(self, text: str, labels: Mapping[str, str]) -> dict[str, int]:
+        """By status, how many runs at rest have these labels, and this text in their name in either case."""
+
+    async def newest_at_rest(
+        self, text: str, labels: Mapping[str, str], *, status: str | None, before: int | None, limit: int
+    ) -> list[RunInfo]:
+        """Those runs, newest first. `before` is the last id on the previous page."""
+
     def records(self, kind: str) -> Records: ...
 
     def share(self) -> "Store":

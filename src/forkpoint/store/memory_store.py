@@ -4,6 +4,7 @@ import contextlib
 import itertools
 import json
 import threading
+from collections import Counter
 from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
 from typing import Any, Self
 
@@ -74,6 +75,22 @@ class MemoryStore:
     async def heads(self) -> dict[int, int]:
         with self.mutex:
             return {run.id: run.position for run in self._runs.values()}
+
+    async def unfinished_heads(self) -> dict[int, int]:
+        return {run.id: run.position for run in await self.runs() if run.status in status.UNFINISHED}
+
+    async def count_at_rest(self, text: str, labels: Mapping[str, str]) -> dict[str, int]:
+        return Counter(run.status for run in await self._at_rest(text, labels))
+
+    async def newest_at_rest(
+        self, text: str, labels: Mapping[str, str], *, status: str | None, before: int | None, limit: int
+    ) -> list[RunInfo]:
+        found = [run for run in await self._at_rest(text, labels) if before is None or run.id < before]
+        return [run for run in reversed(found) if status in (None, run.status)][:limit]
+
+    async def _at_rest(self, text: str, labels: Mapping[str, str]) -> list[RunInfo]:
+        runs = [run for run in await self.runs(labels=labels) if text.lower() in run.name.lower()]
+        return [run for run in runs if run.status not in status.UNFINISHED]
 
     def records(self, kind: str) -> "MemoryRecords":
         return self._records.setdefault(kind, MemoryRecords(self))

@@ -15,6 +15,7 @@ from forkpoint.store.base import RunInfo
 from forkpoint.store.names import check_labels
 
 STATUSES = ("new", "running", "interrupted", "paused", "done", "error", "damaged")
+UNFINISHED = ("running", "interrupted", "paused")
 ACTIVE = "active"
 
 State = tuple[str, int | None]

@@ -101,7 +101,7 @@ class NamedBranches(Explorer):
         state = await parent.agent.aget_state(config_of(first.thread))
         history = state.values.get("messages", [])[: first.shared]
         known = {each.thread: each for _, each in await origins.branches(parent.saver, parent.thread)}
-        # A fork by release 0.1.0 has left no record. The shell adopts nothing, so this is all that it needs.
+        # A fork by release 0.1.0 has left no record. This is all that running its branches needs.
         unrecorded = origins.Origin(place.checkpoint["id"], parent.thread, "", "", [], 0, 0.0)
         threads = {name: branches[name].thread for name in hints}
         found = {name: known.get(each) or origins.Branch(each, unrecorded) for name, each in threads.items()}

@@ -3,6 +3,7 @@
 import contextlib
 import sqlite3
 from collections.abc import AsyncIterator, Sequence
+from typing import Any
 
 import aiosqlite
 from langchain_core.language_models import FakeListChatModel
@@ -12,7 +13,9 @@ from langgraph.checkpoint.sqlite.aio import AsyncSqliteSaver
 from forkpoint.cli.agent.build import build_agent
 from forkpoint.cli.agent.questions import pending_call
 from forkpoint.driver.record import Call
+from forkpoint.errors import ConflictError
 from forkpoint.journal import Entry
+from forkpoint.langchain.branching.fork import branches_of
 from forkpoint.langchain.branching.threads import Agent
 from forkpoint.langchain.journal.records import Checkpointer, Records
 from forkpoint.langchain.journal.segments import Head, SegmentJournal
@@ -44,6 +47,25 @@ class Threads:
 
     async def calls(self, thread: str) -> Sequence[Call]:
         return await thread_calls(self.saver, thread)
+
+    async def conversation(self, thread: str) -> list[dict[str, Any]]:
+        state = await self.agent.aget_state(config_of(thread))
+        return [
+            {
+                "role": message.type,
+                "text": message.text,
+                "calls": [{"tool": call["name"], "args": call["args"]} for call in calls],
+            }
+            for message in state.values.get("messages", ())
+            for calls in [getattr(message, "tool_calls", ())]
+        ]
+
+    async def adopt(self, thread: str, branch: str) -> None:
+        forks = await branches_of(self.agent, config_of(thread))
+        name = next((name for name in forks if forks[name]["configurable"]["thread_id"] == branch), None)
+        if name is None:
+            raise ConflictError("This branch was made by a release that kept no record of where it began.")
+        await forks.adopt(name)
 
     async def delete(self, thread: str) -> None:
         await self.saver.adelete_thread(thread)

@@ -6,13 +6,16 @@ from forkpoint.driver.decisions import check_by
 from forkpoint.driver.limits import Limits, budget_of
 from forkpoint.driver.results import Result
 from forkpoint.driver.run import Run
+from forkpoint.driver.seen import require_unchanged
 from forkpoint.driver.world import World
 from forkpoint.errors import ConflictError, NotFoundError
 from forkpoint.journal import Grant, Redo, Script, Span
 from forkpoint.store.base import first_position
 
 
-async def revert(run: Run, *, since: int | None = None, by: str | None = None) -> Result:
+async def revert(
+    run: Run, *, since: int | None = None, by: str | None = None, seen: int | None = None
+) -> Result:
     """Takes back the latest script's effects, or all after a position. An unfinished revert goes on."""
     check_by(by)
     if since is not None:
@@ -21,6 +24,7 @@ async def revert(run: Run, *, since: int | None = None, by: str | None = None) -
         ledger = replica.ledger
         if ledger.is_reverting:
             return await run.carry_on(replica)
+        require_unchanged(ledger.position, seen)
         scripts.require_free(ledger, repairing=True)
         if ledger.stage is not None:
             raise ConflictError("There is nothing to revert: a staged branch has had no effects.")

@@ -10,7 +10,7 @@ from forkpoint.errors import BusyError, StoreError
 from forkpoint.journal import Entry
 from forkpoint.store import names, status
 from forkpoint.store.base import PLANS, RunInfo
-from forkpoint.store.sql import rows
+from forkpoint.store.sql import rows, search
 from forkpoint.store.sql.database import CHANGE_STATE, LAST, SPAN, UNKNOWN, Change, Database, Query
 from forkpoint.store.sql.journal import SqlJournal
 from forkpoint.store.sql.listing import HEAD, Listing, candidates
@@ -122,6 +122,21 @@ class SqlStore:
     async def heads(self) -> dict[int, int]:
         sql = f"SELECT id, coalesce({HEAD}, 0) & {LAST} FROM runs r WHERE name IS NOT NULL"
         return dict(await self.database.read(lambda query: query(sql)))
+
+    async def unfinished_heads(self) -> dict[int, int]:
+        return await self.database.read(search.unfinished_heads)
+
+    async def count_at_rest(self, text: str, labels: Mapping[str, str]) -> dict[str, int]:
+        return await self.database.read(lambda query: search.count(query, text, labels))
+
+    async def newest_at_rest(
+        self, text: str, labels: Mapping[str, str], *, status: str | None, before: int | None, limit: int
+    ) -> list[RunInfo]:
+        def page(query: Query) -> list[RunInfo]:
+            ids = search.newest(query, text, labels, status, before, limit)
+            return Listing(self.database).describe(query, ids)[::-1] if ids else []
+
+        return await self.database.read(page)
 
     def records(self, kind: str) -> SqlRecords:
         return SqlRecords(self.database, kind, self.fsync)
