@@ -18,8 +18,10 @@ from forkpoint.driver.effects import staging
 from forkpoint.driver.effects.preview import preview
 from forkpoint.driver.effects.staging import Effects
 from forkpoint.driver.effects.undo import revert
+from forkpoint.driver.events import OnCall
 from forkpoint.driver.history import Moment, moments
 from forkpoint.driver.limits import Limits
+from forkpoint.driver.nesting import Nest
 from forkpoint.driver.plans import Plan
 from forkpoint.driver.record import Call
 from forkpoint.driver.results import Result
@@ -33,7 +35,8 @@ from forkpoint.store.locations import check_location
 from forkpoint.store.memory import MemoryJournal
 from forkpoint.store.names import check_labels, check_name, require_labels
 from forkpoint.tools.functions import as_tool
-from forkpoint.tools.tool import Tool
+from forkpoint.tools.options import is_async
+from forkpoint.tools.tool import CurrentCall, Tool
 from forkpoint.tools.toolbox import Toolbox
 
 
@@ -48,12 +51,16 @@ class Branch:
     """Open, and yours to close."""
 
 
-def check_options(*, store: Location | None, tools: object, limits: object, redact: object) -> None:
+def check_options(
+    *, store: Location | None, tools: object, limits: object, redact: object, on_call: object
+) -> None:
     """Those that a `ScriptTool` has too."""
     if store is not None:
         check_location(store)
     if redact is not None and not callable(redact):
         raise UsageError(f"redact is a function of a tool's name and its exception, not {redact!r:.80}.")
+    if on_call is not None and (not callable(on_call) or is_async(on_call)):
+        raise UsageError(f"on_call is a sync function of one event, not {on_call!r:.80}.")
     if not isinstance(limits, Limits):
         raise UsageError(f"limits must be a Limits, not {limits!r:.80}.")
     if isinstance(tools, str | Mapping) or not isinstance(tools, Iterable):
@@ -74,7 +81,8 @@ class Interpreter:
     """An interpreter whose scripts survive a crash, wait for approvals, and can be forked.
 
     Args:
-        name: The run to open in the store, or to create there. By default a new one.
+        name: The run to open in the store, or to create there. By default a new one. Inside a tool,
+            `current_call()` gives that call a run of its own, whose pending calls are passed up.
         store: The path of an SQLite file, or a Postgres address. Without one, the run lives in memory.
         tools: Sync or async functions that scripts can call.
         language: "javascript" or "python". A run keeps its language, and cannot be opened in another.
@@ -86,11 +94,12 @@ class Interpreter:
         limits: What each new script may use.
         fsync: Wait for the disk at each commit, so that a power cut loses nothing.
         redact: Takes a tool's name and its exception, and returns the message to record instead.
+        on_call: Gets an event as each call starts, waits and ends. It must not block.
     """
 
     def __init__(
         self,
-        name: str | None = None,
+        name: str | CurrentCall | None = None,
         *,
         store: Location | None = None,
         tools: Iterable[Callable[..., Any] | Tool] = (),
@@ -100,20 +109,34 @@ class Interpreter:
         limits: Limits = Limits(),  # noqa: B008 (it is immutable)
         fsync: bool = False,
         redact: Callable[[str, Exception], str] | None = None,
+        on_call: OnCall | None = None,
     ) -> None:
+        self._nest: Nest | None = None
+        check_labels(labels)
+        if isinstance(name, CurrentCall):
+            if store is None:
+                raise UsageError("A nested interpreter needs a store, to outlast its tool's questions.")
+            self._nest = nest = Nest(name)
+            name, labels = nest.name, {**nest.labels, **(labels or {})}
         if name is not None:
             check_name(name)
-        check_options(store=store, tools=tools, limits=limits, redact=redact)
+        check_options(store=store, tools=tools, limits=limits, redact=redact, on_call=on_call)
         if language is not None:
             check_language(language)
-        check_labels(labels)
         self._world = current_world()
         self._context = self._checked(context)
         if store is not None and self._world.deterministic:
             raise UsageError("In a workflow, history is the journal. Leave out `store`.")
+        if on_call is not None and self._world.deterministic:
+            raise UsageError("A workflow would call on_call again at each replay. Leave it out.")
         toolbox = Toolbox(self._world.adapt(as_tool(each)) for each in tools)
         self._setup = Setup(
-            toolbox=toolbox, limits=limits, redact=redact, language=language, labels=dict(labels or {})
+            toolbox=toolbox,
+            limits=limits,
+            redact=redact,
+            language=language,
+            labels=dict(labels or {}),
+            on_call=on_call,
         )
         self._name = names.new_name(self._world) if name is None else name
         self._location, self._fsync = store, fsync
@@ -141,7 +164,7 @@ class Interpreter:
         A known `id` continues that script, or returns its recorded result.
         """
         async with self._using(context) as run:
-            return await run.script(code, id)
+            return await self._script(run, code, id)
 
     async def repair(
         self, code: str, *, id: str | None = None, allow_changed: bool = False, context: Any = None
@@ -155,7 +178,7 @@ class Interpreter:
             allow_changed: Also run effects that may be changed forms of ones that have happened.
         """
         async with self._using(context) as run:
-            return await run.script(code, id, repair=True, allow_changed=allow_changed)
+            return await self._script(run, code, id, repair=True, allow_changed=allow_changed)
 
     async def preview(
         self,
@@ -333,6 +356,9 @@ class Interpreter:
             )
         return context
 
+    async def _script(self, run: Run, code: str, id: str | None, **how: bool) -> Result:
+        return await (self._nest.script(run, code, id, **how) if self._nest else run.script(code, id, **how))
+
     def _claim_loop(self) -> None:
         activity, loop = self._activity, asyncio.get_running_loop()
         if activity.loop not in (None, loop):
@@ -357,6 +383,8 @@ class Interpreter:
     async def _open(self) -> Run:
         if self._run is None and self._location is not None and not self._closed:
             with contextlib.closing(await open_store(self._location, fsync=self._fsync)) as store:
+                if self._nest:
+                    await self._nest.prepare(store, self._setup)
                 journal = await store.journal(self._name, create=True, labels=self._setup.labels)
                 require_labels(self._name, journal.labels, self._setup.labels)
                 with self._activity.mutex:
@@ -383,7 +411,7 @@ class Interpreter:
     def _branch(self, name: str, run: Run) -> "Interpreter":
         child = copy.copy(self)
         child._name, child._run, child._release = name, run, None
-        child._closed, child._activity = False, _Activity()
+        child._closed, child._activity, child._nest = False, _Activity(), None
         if isinstance(run.journal, StoredJournal):
             child._hold(run.journal.store.share())
         return child

@@ -28,6 +28,13 @@ BRANCH_TOOL = "branch()"
 """The tool name under which a script's `branch([...])` is recorded. No real tool may have it."""
 
 
+QUESTION = "question"
+"""The reason of a call that waits because its tool has asked something."""
+
+EXTERNAL = "external"
+"""The reason of a call that the application makes, and whose result it gives."""
+
+
 class Shortcut(NamedTuple):
     """A global function that makes a call, such as `task({...})`."""
 
@@ -78,6 +85,22 @@ class Ask(NamedTuple):
     """The line of the script that made the call, if its runtime says."""
 
 
+class Question(NamedTuple):
+    """What a tool has asked, and what it needs in order to go on. See `tools/questions.py`."""
+
+    args: str
+    """As a person is shown them."""
+    state: str
+    reason: str = QUESTION
+    tool: str | None = None
+    inner: str | None = None
+    """If it passes on a pending call of a nested run: that call's id. `reason` and `tool` are then its."""
+    answered: tuple[tuple[str, str], ...] = ()
+    """A hash of each of the call's earlier questions, and its answer."""
+    nested: tuple[str, int] | None = None
+    """The name and the position of the run that belongs to the call."""
+
+
 class Hold(NamedTuple):
     id: int
     reason: str
@@ -89,6 +112,7 @@ class Hold(NamedTuple):
     """Its arguments under the tool's own names, if it wrote them otherwise. A person is shown these."""
     expires: int | None = None
     """When it is rejected, unless it has been decided."""
+    question: Question | None = None
 
 
 class Divert(NamedTuple):
@@ -125,7 +149,7 @@ class Release(NamedTuple):
     args: str | None = None
     """Edited arguments."""
     answer: str | None = None
-    """The host's answer to a `Hold.detail`."""
+    """The host's answer to a `Hold.detail`, or the decision about a `Hold.question`."""
 
 
 class Failure(NamedTuple):

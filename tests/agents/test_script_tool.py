@@ -9,7 +9,7 @@ import sys
 import jsonschema
 import pytest
 
-from forkpoint import ConflictError, NotFoundError, Runs, UsageError, tool
+from forkpoint import ConflictError, NotFoundError, Runs, UsageError, current_call, tool
 from forkpoint.agents import ScriptTool
 
 
@@ -238,3 +238,19 @@ def test_it_loads_no_framework():
         "import sys, forkpoint.agents; assert not {'langchain_core', 'mcp', 'temporalio'} & {*sys.modules}"
     )
     subprocess.run([sys.executable, "-c", check], check=True)
+
+
+async def test_tools_get_each_session_s_labels_and_each_request_s_context():
+    @tool(approval=True)
+    def whoami() -> list:
+        return [current_call().labels, current_call().context]
+
+    async with ScriptTool(tools=[whoami], labels={"app": "shop"}) as scripts:
+        arguments = {"code": "await tools.whoami()"}
+        await scripts.call(arguments, session="s", labels={"tenant": "acme"}, context="first")
+        with pytest.raises(UsageError, match="began with a context"):
+            await scripts.resume(session="s", approve=["1"])
+        reply = await scripts.resume(session="s", approve=["1"], context="second")
+        assert reply.value == [{"app": "shop", "tenant": "acme"}, "second"]
+        with pytest.raises(ConflictError, match="label"):
+            await scripts.call(arguments, session="s", labels={"tenant": "other"})

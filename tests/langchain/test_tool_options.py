@@ -6,12 +6,13 @@ import pytest
 from deepagents import create_deep_agent
 from langchain.agents.middleware import HumanInTheLoopMiddleware, wrap_tool_call
 from langchain_core.tools import tool
+from langgraph.checkpoint.memory import InMemorySaver
 
 import forkpoint
 from forkpoint import UsageError
 from forkpoint.langchain import CodeInterpreterMiddleware, fork_agent
-from tests.langchain.agents import APPROVE, REJECT
-from tests.langchain.scripted import ScriptedModel, answer, thread
+from tests.langchain.agents import APPROVE, REJECT, resume
+from tests.langchain.scripted import ScriptedModel, answer, asking, thread
 from tests.langchain.workers import ROUTES, follow, pay, plan, script
 
 CALLERS = {
@@ -145,3 +146,27 @@ async def test_a_tool_that_middleware_supplies_is_refused_rather_than_run_unaske
     with pytest.raises(UsageError, match="Give the tool to the agent"):
         await agent.ainvoke({"messages": [("user", CALLERS[caller](1))]})
     assert paid == []
+
+
+@callers
+@pytest.mark.parametrize("mode", [None, "batched", "per_call"])
+async def test_an_external_call_goes_to_the_application_after_any_guard(caller, mode):
+    paid = []
+    guards = {
+        "batched": {"interrupt_on": {"pay": True}},
+        "per_call": {"middleware": [HumanInTheLoopMiddleware({"pay": True}, interrupt_mode="per_call")]},
+    }
+    agent = agent_with(InMemorySaver(), paid.append, external=True, **guards.get(mode, {}))
+    output = await agent.ainvoke(asking(CALLERS[caller](1)), thread())
+    if mode == "batched" or (mode and caller != "sub-agent"):  # a sub-agent inherits only `interrupt_on`
+        output = await resume(agent, APPROVE)
+    [question] = output["__interrupt__"]
+    assert (question.value["type"], question.value["args"]) == ("external_call", {"n": 1})
+    assert "by hand" in answer(await resume(agent, {"type": "respond", "message": "by hand"}))
+    assert paid == []
+
+
+async def test_a_model_s_direct_call_is_told_that_it_cannot_ask():
+    agent = agent_with(InMemorySaver(), lambda n: forkpoint.current_call().ask("Sure?"), once=True)
+    with pytest.raises(UsageError, match="interrupt"):
+        await agent.ainvoke(asking(CALLERS["model"](1)), thread())

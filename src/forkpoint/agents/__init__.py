@@ -2,5 +2,6 @@
 
 from forkpoint.agents.replies import Reply
 from forkpoint.agents.script_tool import ScriptTool
+from forkpoint.driver.events import CallEvent
 
-__all__ = ["Reply", "ScriptTool"]
+__all__ = ["CallEvent", "Reply", "ScriptTool"]

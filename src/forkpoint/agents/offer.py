@@ -12,6 +12,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError, create_model
 
 from forkpoint.driver.dispatcher import Redactor
 from forkpoint.driver.endings import Wording
+from forkpoint.driver.events import OnCall
 from forkpoint.driver.limits import Limits
 from forkpoint.driver.setup import Setup
 from forkpoint.languages import registry
@@ -99,10 +100,15 @@ class Offer:
         closed = {"required": ["code"], "additionalProperties": False}
         return {"type": "object", "properties": properties, **closed}
 
-    def setup(self, toolbox: Toolbox, redact: Redactor | None = None) -> Setup:
+    def setup(self, toolbox: Toolbox, redact: Redactor | None = None, on_call: OnCall | None = None) -> Setup:
         """That which keeps what the model has been told."""
         return Setup(
-            toolbox=toolbox, limits=self.limits, language=self.language, wording=self.wording, redact=redact
+            toolbox=toolbox,
+            limits=self.limits,
+            language=self.language,
+            wording=self.wording,
+            redact=redact,
+            on_call=on_call,
         )
 
     def read(self, arguments: object) -> Request:

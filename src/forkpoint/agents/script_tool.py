@@ -15,10 +15,13 @@ from typing import Any, Self
 from forkpoint.agents.offer import Offer
 from forkpoint.agents.replies import Reply
 from forkpoint.agents.sessions import Sessions
+from forkpoint.driver import contexts
 from forkpoint.driver.decisions import Decisions
 from forkpoint.driver.effects.staging import Effects, is_staging
+from forkpoint.driver.events import OnCall
 from forkpoint.driver.history import Moment
 from forkpoint.driver.limits import Limits
+from forkpoint.driver.nesting import Nest
 from forkpoint.driver.plans import Plan
 from forkpoint.driver.record import Call
 from forkpoint.driver.world import current_world
@@ -28,10 +31,10 @@ from forkpoint.languages.registry import DEFAULT, check_language
 from forkpoint.runs.advancing import ScriptRun
 from forkpoint.store import Location, open_store
 from forkpoint.store.base import Store
-from forkpoint.store.names import check_name
+from forkpoint.store.names import check_labels, check_name
 from forkpoint.tools.catalog import Catalog, with_search
 from forkpoint.tools.functions import as_tool
-from forkpoint.tools.tool import Tool
+from forkpoint.tools.tool import CurrentCall, Tool
 from forkpoint.tools.toolbox import Toolbox
 
 _MAX_ID_CHARS = 200
@@ -59,9 +62,12 @@ class ScriptTool:
         store: The path of an SQLite file, or a Postgres address. Without one, sessions live in memory.
         language: "javascript" or "python". A session keeps its language.
         name: The name by which the model calls this tool.
+        labels: Stored with each new session, besides those of its first `call`.
+        context: What tools get as `current_call().context`, unless a method is given another.
         limits: What each new script may use.
         fsync: Wait for the disk at each commit, so that a power cut loses nothing.
         redact: Takes a tool's name and its exception, and returns the message to record instead.
+        on_call: Gets an event as each call starts, waits and ends. It must not block.
     """
 
     def __init__(
@@ -71,11 +77,15 @@ class ScriptTool:
         store: Location | None = None,
         language: str = DEFAULT,
         name: str = "eval",
+        labels: Mapping[str, str] | None = None,
+        context: Any = None,
         limits: Limits = Limits(),  # noqa: B008 (it is immutable)
         fsync: bool = False,
         redact: Callable[[str, Exception], str] | None = None,
+        on_call: OnCall | None = None,
     ) -> None:
-        check_options(store=store, tools=tools, limits=limits, redact=redact)
+        check_options(store=store, tools=tools, limits=limits, redact=redact, on_call=on_call)
+        check_labels(labels)
         check_language(language)
         if not isinstance(name, str) or not name:
             raise UsageError(f"name is the name of the script tool, not {name!r:.80}.")
@@ -85,7 +95,8 @@ class ScriptTool:
         if Catalog(toolbox, language).is_large:
             toolbox = Toolbox(with_search(list(toolbox.tools.values())))
         self._offer = Offer(name=name, limits=limits, language=language, preview=True)
-        self._setup = self._offer.setup(toolbox, redact)
+        self._setup = self._offer.setup(toolbox, redact, on_call)
+        self._labels, self._context = dict(labels or {}), context
         self._location, self._fsync = store, fsync
         self._mutex = threading.Lock()
         self._store: Store | None = None
@@ -119,22 +130,37 @@ class ScriptTool:
         await self.close()
 
     async def call(
-        self, arguments: Mapping[str, Any] | str, *, session: str, call_id: str | None = None
+        self,
+        arguments: Mapping[str, Any] | str,
+        *,
+        session: str | CurrentCall,
+        call_id: str | None = None,
+        labels: Mapping[str, str] | None = None,
+        context: Any = None,
     ) -> Reply:
         """Runs the model's script until it ends or pauses.
 
         Args:
             arguments: As the model gave them: a mapping, or JSON text. Bad ones get a reply that says so.
-            session: The name of the run that keeps this conversation's variables.
+            session: The name of the run that keeps this conversation's variables. Inside a tool,
+                `current_call()` gives that call a session of its own, whose pending calls are passed up.
             call_id: The id of the model's call. Repeating it continues that script, or returns its reply.
+            labels: Say whose session it is. A session that exists must have them already.
+            context: For tools, such as credentials. A script that began with one goes on only with one.
         """
+        check_labels(labels)
+        labels = {**self._labels, **(labels or {})}
         if not isinstance(call_id, str | None):
             raise UsageError(f"call_id is the id of the model's call, as a string, not {call_id!r:.80}.")
         if call_id and (len(call_id) > _MAX_ID_CHARS or not call_id.isprintable()):
             # Some gateways pack kilobytes of the model's state into an id.
             call_id = hashlib.sha256(call_id.encode(errors="surrogatepass")).hexdigest()
-        async with self._using(session, advancing=True) as sessions:
-            return await sessions.call(session, arguments, call_id)
+        if isinstance(session, CurrentCall):
+            nest = Nest(session)
+            async with self._using(nest.name, context, advancing=True) as sessions:
+                return await sessions.call_nested(nest, arguments, call_id, labels)
+        async with self._using(session, context, advancing=True) as sessions:
+            return await sessions.call(session, arguments, call_id, labels=labels)
 
     async def resume(
         self,
@@ -146,11 +172,12 @@ class ScriptTool:
         results: Mapping[str, Any] | None = None,
         retry: Iterable[str] = (),
         by: str | None = None,
+        context: Any = None,
     ) -> Reply:
         """Decides on pending calls as `Interpreter.resume` does, and carries the session's script on."""
         decisions = Decisions(approve=approve, reject=reject, edit=edit, results=results, retry=retry, by=by)
         given = decisions if decisions.plan or list(decisions.each()) else None
-        async with self._run(session, advancing=True) as (sessions, run):
+        async with self._run(session, context, advancing=True) as (sessions, run):
             return await sessions.reply(run, await run.resume(given))
 
     async def cancel(self, *, session: str) -> Reply:
@@ -165,6 +192,7 @@ class ScriptTool:
         reject: Iterable[str] | Mapping[str, str] = (),
         edit: Mapping[str, Mapping[str, Any]] | None = None,
         earlier: Plan | None = None,
+        context: Any = None,
     ) -> Plan:
         """The effects that the rest of the paused script would have, to approve at once. Only reads run.
 
@@ -173,7 +201,7 @@ class ScriptTool:
             edit: Lines of the plan to give other arguments.
             earlier: The plan that those ids are from, so that its dates and generated ids stay the same.
         """
-        async with self._run(session) as (_, run):
+        async with self._run(session, context) as (_, run):
             return await run.preview(reject=reject, edit=edit, earlier=earlier)
 
     async def fork(
@@ -191,14 +219,18 @@ class ScriptTool:
         async with self._run(session) as (_, run):
             return await run.plan()
 
-    async def commit(self, *, session: str, approve: Plan | None = None, by: str | None = None) -> Reply:
+    async def commit(
+        self, *, session: str, approve: Plan | None = None, by: str | None = None, context: Any = None
+    ) -> Reply:
         """Runs a staged copy's scripts again with their effects, as `Interpreter.commit` does."""
-        async with self._run(session, advancing=True) as (sessions, run):
+        async with self._run(session, context, advancing=True) as (sessions, run):
             return await sessions.reply(run, await run.commit(approve=approve, by=by))
 
-    async def revert(self, *, session: str, since: int | None = None, by: str | None = None) -> Reply:
+    async def revert(
+        self, *, session: str, since: int | None = None, by: str | None = None, context: Any = None
+    ) -> Reply:
         """Takes back the latest script's effects, or all since a position, as `Interpreter.revert` does."""
-        async with self._run(session, advancing=True) as (sessions, run):
+        async with self._run(session, context, advancing=True) as (sessions, run):
             return await sessions.reply(run, await run.revert(since=since, by=by))
 
     async def calls(self, *, session: str) -> list[Call]:
@@ -222,25 +254,28 @@ class ScriptTool:
 
     @contextlib.asynccontextmanager
     async def _run(
-        self, session: str, *, advancing: bool = False
+        self, session: str, context: Any = None, *, advancing: bool = False
     ) -> AsyncIterator[tuple[Sessions, ScriptRun]]:
-        async with self._using(session, advancing=advancing) as sessions:
+        async with self._using(session, context, advancing=advancing) as sessions:
             yield sessions, await sessions.runs.find(session)
 
     @contextlib.asynccontextmanager
-    async def _using(self, session: str, *, advancing: bool) -> AsyncIterator[Sessions]:
+    async def _using(self, session: str, context: Any, *, advancing: bool) -> AsyncIterator[Sessions]:
         check_name(session)
         here = self._here()
         sessions = await self._open(here)
-        if not advancing:
-            yield sessions
-            return
+        with contexts.giving(self._context if context is None else context):
+            async with self._advancing(here, sessions, session) if advancing else contextlib.nullcontext():
+                yield sessions
+
+    @contextlib.asynccontextmanager
+    async def _advancing(self, here: _OnLoop, sessions: Sessions, session: str) -> AsyncIterator[None]:
         if (self, session) in _within.get() and any(e.callers[session] for e in list(self._loops.values())):
             raise BusyError("A tool cannot use the session whose script is calling it. Use another session.")
         here.callers[session] += 1
         token = _within.set((*_within.get(), (self, session)))
         try:
-            yield sessions
+            yield
         except asyncio.CancelledError:
             # With nobody left to hear of its effects, the script must have no more.
             with contextlib.suppress(NotFoundError):

@@ -9,11 +9,14 @@ import asyncio
 import hashlib
 import time
 import weakref
+from collections.abc import Mapping
 from typing import Literal
 
 from forkpoint.agents import replies
 from forkpoint.agents.offer import Offer, Request
 from forkpoint.agents.replies import Reply
+from forkpoint.driver.decisions import Decisions
+from forkpoint.driver.nesting import Nest
 from forkpoint.driver.run import Setup
 from forkpoint.driver.world import World
 from forkpoint.errors import ConflictError, NotFoundError
@@ -35,13 +38,19 @@ class Sessions:
     def __init__(self, store: Store, offer: Offer, setup: Setup, *, serving: bool, if_blocked: str) -> None:
         """`if_blocked` tells the model what to do about an earlier script that is in the way."""
         self.runs = ScriptRuns(store, setup, serving=serving)
-        self._offer, self._if_blocked = offer, if_blocked
+        self._store, self._setup, self._offer, self._if_blocked = store, setup, offer, if_blocked
         self._uncollected = store.records("uncollected-scripts")
         self._pruned = False
         self._locks = weakref.WeakValueDictionary[tuple[str, str], asyncio.Lock]()
 
     async def call(
-        self, name: str, arguments: object, call_id: str | None = None, *, deadline: float | None = None
+        self,
+        name: str,
+        arguments: object,
+        call_id: str | None = None,
+        *,
+        deadline: float | None = None,
+        labels: Mapping[str, str] | None = None,
     ) -> Reply:
         """What the model can put right is a reply, and all else raises.
 
@@ -52,7 +61,7 @@ class Sessions:
         except BadArguments as error:
             return replies.refusal(error)
         async with self._lock(name, "arriving"):  # so that scripts which were sent together keep their order
-            run = await self.runs.find_or_create(name)
+            run = await self.runs.find_or_create(name, labels)
             by_text = None if call_id or request.preview else await self._known_by_text(run, request.code)
             id = by_text.fields["id"] if by_text else call_id or ""
             stands = None if request.preview else await _standing(run, id)
@@ -70,6 +79,25 @@ class Sessions:
         if by_text and reply.status in ("done", "error"):
             await self._uncollected.delete(by_text.key)
         return replies.noted(reply, _REPEATED) if by_text and stands == "ended" else reply
+
+    async def call_nested(
+        self, nest: Nest, arguments: object, call_id: str | None, labels: Mapping[str, str]
+    ) -> Reply:
+        """In the session that belongs to a tool's call. It ends the tool's attempt instead of pausing."""
+        await nest.prepare(self._store, self._setup)
+        id = call_id or nest.script_id(repr(arguments))
+        reply = await self.call(nest.name, arguments, id, labels={**nest.labels, **labels})
+        if reply.status == "refused":
+            return reply
+        run = await self.runs.find(nest.name)
+
+        async def resume(decisions: Decisions | None) -> Reply:
+            return await self.reply(run, await run.resume(decisions))
+
+        async def position() -> int:
+            return (await run.record()).position
+
+        return await nest.pass_up(reply, resume, position)
 
     async def reply(self, run: ScriptRun, progress: Progress) -> Reply:
         """For how far the run's latest script has got. If that has ended, its text is free to run again."""

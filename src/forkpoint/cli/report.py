@@ -28,6 +28,8 @@ _REASONS = {
     "approval": "needs approval",
     "uncertain": "was running when its process stopped, and may have taken effect",
     "branch": "offers branches",
+    "external": "waits for its result",
+    "question": "asks a question",
 }
 
 
@@ -155,6 +157,11 @@ def say_next_steps(name: str, pending: list[PendingCall], settings: Settings) ->
         steps.append(("If it had no effect", command_line(settings, "resume", name, flags=("--retry", id))))
         answer = ("--result", f"{id}=null")
         steps.append(("If it had, give its result", command_line(settings, "resume", name, flags=answer)))
+    for id in [*ids("external"), *ids("question")][:1]:
+        answer = ("--result", f"{id}=null")
+        steps.append(
+            ("To answer, with JSON in place of null", command_line(settings, "resume", name, flags=answer))
+        )
     for id in ids("branch")[:1]:
         [first, *_] = next(call.args["values"] for call in pending if call.id == id)
         choice = ("--result", f"{id}={json.dumps(values.to_json(first))}")

@@ -15,7 +15,8 @@ from forkpoint.driver.ledger import Ledger, OpenCall
 from forkpoint.driver.plans import Plan
 from forkpoint.driver.seen import require_same_wait
 from forkpoint.errors import ConflictError, NotFoundError, UsageError
-from forkpoint.journal import Decided, Outcome, Release
+from forkpoint.journal import EXTERNAL, QUESTION, Decided, Outcome, Release
+from forkpoint.tools.questions import answer_text
 from forkpoint.tools.tool import BadArguments
 from forkpoint.tools.toolbox import Toolbox
 
@@ -24,6 +25,8 @@ VERBS: Mapping[str, tuple[str, ...]] = {
     "uncertain": ("retry", "reject", "results"),
     "branch": ("results", "reject"),
     "interrupt": ("results",),
+    EXTERNAL: ("results", "reject"),
+    QUESTION: ("results", "reject"),
 }
 """The verbs that fit each reason. They are named as the arguments of `Interpreter.resume` are."""
 
@@ -33,6 +36,8 @@ _ADVICE = {
     "Find out, then retry it, give its result, or reject it.",
     "branch": "it offers branches. Run them all, or give one of its values as the result.",
     "interrupt": "it asks a question of its own. Give the answer as its result.",
+    EXTERNAL: "the application makes this call. Give its result, or reject it.",
+    QUESTION: "its tool asks a question. Give the answer as its result, or reject it.",
 }
 
 TYPES = {"approve": "approve", "edit": "edit", "reject": "reject", "results": "respond", "retry": "retry"}
@@ -176,7 +181,7 @@ class Decisions:
             if call.id in seen:
                 raise UsageError(f"Call {call.id} was given more than one decision.")
             require_same_wait(call.id, call.held_at, self.seen)
-            require_fit(verb, call.id, call.reason)
+            require_fit(verb, call.pending_id, call.pending_reason)
             seen.add(call.id)
             return call
 
@@ -184,7 +189,9 @@ class Decisions:
         answers = {id: values.encode(answer, "answer") for id, answer in _items("answers", self.answers)}
         for id, (verb, value) in self.each():
             call = take(id, verb)
-            if verb == "reject":
+            if call.reason == QUESTION:  # whatever was decided, it is for the tool to act on
+                released.append(Release(call.id, None, _passed_down(call, Decision(verb, value), self.by)))
+            elif verb == "reject":
                 outcomes.append(rejection(call.id, call.pending().tool, value))
             elif verb == "results":
                 outcomes.append(Outcome(call.id, True, values.encode(value, "result")))
@@ -209,16 +216,24 @@ class Decisions:
         expiry.require_in_time((call for call in ledger.held() if ids is None or str(call.id) in ids), time)
 
 
+def _passed_down(call: OpenCall, decision: Decision, by: str | None) -> str:
+    verb, value = decision
+    if verb == "edit":
+        edited(call, value, None, call.pending_id)  # only the nested run has the tool to check them
+    return answer_text(verb, str(value) if verb == "reject" and value else value, by)
+
+
 def _held_call(ledger: Ledger, id: object) -> OpenCall:
-    text = str(id)
+    text = str(id).partition(".")[0]
     number = int(text) if text.isascii() and text.isdigit() and len(text) < 20 else 0
     call = ledger.calls.get(number)
-    if call and call.state == "held" and not ledger.stopped:
+    is_meant = call and (call.pending_id == str(id) or (call.reason != QUESTION and text == str(id)))
+    if call and is_meant and call.state == "held" and not ledger.stopped:
         return call
-    waiting = ", ".join(str(call.id) for call in ledger.held()[:20])
+    waiting = ", ".join(call.pending_id for call in ledger.held()[:20])
     hint = f"Waiting for a decision: {waiting}." if waiting else "No call is waiting for a decision."
     if 0 < number < ledger.next_call_id:
-        raise ConflictError(f"Call {number} has already been decided, or needed no decision. {hint}")
+        raise ConflictError(f"Call {id!s:.80} has already been decided, or needed no decision. {hint}")
     raise NotFoundError(f"There is no call with the id {id!r:.80}. {hint}")
 
 

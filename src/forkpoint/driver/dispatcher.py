@@ -20,6 +20,8 @@ from forkpoint.driver.limits import Limits
 from forkpoint.driver.world import World
 from forkpoint.journal import (
     BRANCH_TOOL,
+    EXTERNAL,
+    QUESTION,
     STAND_IN,
     Ask,
     Calls,
@@ -31,6 +33,7 @@ from forkpoint.journal import (
     Results,
 )
 from forkpoint.languages import registry
+from forkpoint.tools.questions import Asking, Dialogue, Refused, asked_in
 from forkpoint.tools.tool import (
     AbortRun,
     Attempt,
@@ -212,7 +215,8 @@ class Dispatcher:
             await Dispatcher.collect(self)
 
     def _is_once(self, tool: Tool) -> bool:
-        return tool.once or (tool.name in self._gated and not tool.approval)
+        # An external call that a crash cut off had not been shown to the application yet.
+        return not tool.external and (tool.once or (tool.name in self._gated and not tool.approval))
 
     def _results(self, outcomes: list[Outcome]) -> Results:
         return Results(self._world.now(), outcomes)
@@ -231,6 +235,7 @@ class Dispatcher:
             is_approved,
             self._language,
             self._caller,
+            None if call.how == "revert" else Dialogue(call.question, call.answer),
         )
 
     def _admit(self, ask: Ask, *, gated: bool, held: bool = False) -> None:
@@ -303,7 +308,8 @@ class Dispatcher:
         except CallPaused as pause:
             detail = None if pause.detail is None else values.encode(pause.detail, "detail")
             expires = expiry.deadline(tool, self._world.now()) if pause.reason == "approval" else None
-            self._hold(Hold(attempt.id, pause.reason, detail, expires=expires))
+            args = shown_args(tool, attempt.args) if tool.external else None
+            self._hold(Hold(attempt.id, pause.reason, detail, None, args, expires, pause.question))
         except AbortRun as abort:
             self._fatal = abort.cause
         except GeneratorExit:  # collected with its event loop, so there is nobody to wake
@@ -317,6 +323,8 @@ class Dispatcher:
             self.wake()
 
     async def _invoke(self, tool: Tool, arguments: Any, attempt: Attempt) -> Outcome:
+        if tool.external:
+            raise CallPaused(reason=EXTERNAL)
         try:
             if tool.timeout is None:
                 value = await tool.invoke(arguments, attempt)
@@ -324,7 +332,11 @@ class Dispatcher:
                 value = await within_timeout(tool, tool.invoke(arguments, attempt))
         except CallPaused:
             raise
-        except (Exception, SystemExit, asyncio.CancelledError) as error:
+        except (Exception, SystemExit, asyncio.CancelledError, Asking, BaseExceptionGroup) as error:
+            if question := asked_in(error):
+                raise CallPaused(reason=QUESTION, question=question) from None
+            if isinstance(error, BaseExceptionGroup) and not isinstance(error, Exception):
+                raise
             # A cancellation that nobody asked of this task came out of the tool's own workings.
             task = asyncio.current_task()
             if self._stopping or (isinstance(error, asyncio.CancelledError) and task and task.cancelling()):
@@ -340,6 +352,7 @@ class Dispatcher:
 
     def _failure(self, id: int, tool: Tool, error: Exception, *, unsure: bool = False) -> Outcome:
         name = error.name if isinstance(error, CallFailed) else "ToolError"
+        name = "RejectedError" if isinstance(error, Refused) else name
         try:
             message = str(self._redact(tool.name, error)) if self._redact else describe_exception(error)
         except Exception:  # what could not be redacted must not be recorded

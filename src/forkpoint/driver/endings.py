@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from forkpoint.driver.ledger import Ledger
-from forkpoint.journal import BRANCH_TOOL, End, Stopped
+from forkpoint.journal import BRANCH_TOOL, EXTERNAL, QUESTION, End, Stopped
 from forkpoint.languages.protocol import Reply
 
 
@@ -27,7 +27,7 @@ def ending(time: int, ledger: Ledger, reply: Reply, stdout: str, wording: Wordin
         unfinished = [
             call.tool
             for call in ledger.calls.values()
-            if call.state == "running" or call.reason == "uncertain"
+            if call.state == "running" or call.reason in ("uncertain", EXTERNAL, QUESTION)
         ]
         always = again or reply.failure is not None
         told = ledger.tally.notes(ledger.ran, unfinished, reads, always=always, count_ran=ran)

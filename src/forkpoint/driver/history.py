@@ -69,6 +69,10 @@ def summary(entry: Entry, timeline: Timeline) -> str:
             released = [release.id for release in entry.released] if isinstance(entry, Decided) else []
             good, bad = ([each.id for each in entry.outcomes if each.ok is ok] for ok in (True, False))
             verbs = ("answered", "rejected") if isinstance(entry, Decided) else ("finished", "failed")
+            asking = [
+                id for id in released if id in timeline.calls and timeline.calls[id].decision == "answer"
+            ]
+            good, released = good + asking, [id for id in released if id not in asking]
             parts = [listed("approved", released), listed(verbs[0], good), listed(verbs[1], bad)]
             parts += (
                 [f"approved a plan of {len(entry.grant.lines)} calls"]

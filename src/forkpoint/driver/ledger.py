@@ -11,6 +11,7 @@ from forkpoint.driver.tally import Tally
 from forkpoint.errors import ConflictError
 from forkpoint.journal import (
     BRANCH_TOOL,
+    EXTERNAL,
     Calls,
     Claimed,
     Commit,
@@ -338,6 +339,7 @@ class Ledger:
             self.running -= call.state == "running"
             call.state, call.reason, call.answer = "held", hold.reason, None
             call.detail, call.repeats, call.held_at = hold.detail, hold.repeats, self.position + 1
+            call.question = hold.question or call.question
             call.change_args(hold.args)
             call.expires = hold.expires
             if hold.expires:
@@ -372,9 +374,10 @@ class Ledger:
                 self.branch_width *= len(values.decode(call.args)["values"])
             elif call.reason == "uncertain":
                 self.tally.add_verdict(call.tool, started=call.owner is not None, ok=outcome.ok)
-            elif call.tool != BRANCH_TOOL:
+            elif call.tool != BRANCH_TOOL and not (call.reason == EXTERNAL and outcome.ok):
                 self.tally.add("answered" if outcome.ok else "rejected", call.tool)
-                # It got only as far as a guard of the host's, which asked before the tool could run.
-                if call.detail and call.reason == "approval" and (count := self.ran.pop(call.tool, 1) - 1):
+                # It got only as far as the application, or as a guard that asked before the tool could run.
+                only_began = call.reason == EXTERNAL or (call.detail and call.reason == "approval")
+                if only_began and (count := self.ran.pop(call.tool, 1) - 1):
                     self.ran[call.tool] = count
             self.reseed = False

@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 from typing import Any, Literal
 
 from forkpoint import values
-from forkpoint.journal import BRANCH_TOOL
+from forkpoint.journal import BRANCH_TOOL, QUESTION, Question
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -16,7 +16,8 @@ class PendingCall:
     tool: str
     args: dict[str, Any]
     reason: str
-    """`"approval"`, `"uncertain"` (it was running at a crash) or `"branch"`. There may be more in future."""
+    """`"approval"`, `"uncertain"` (it was running at a crash), `"branch"`, `"external"` (the application
+    makes it) or `"question"` (its tool asks `args["question"]`). There may be more in future."""
     repeats: str | None = None
     """The id of a call with the same tool and arguments that a failed script has made already."""
     expires: datetime | None = None
@@ -46,6 +47,8 @@ class OpenCall:
     line: int | None = None
     asked_args: str | None = None
     """Its arguments as the script wrote them, if `args` has changed since."""
+    question: Question | None = None
+    """The latest that its tool has asked."""
     expires: int | None = None
     """See `journal.Hold`."""
 
@@ -58,7 +61,23 @@ class OpenCall:
         if args:
             self.asked_args, self.args = self.asked_args or self.args, args
 
+    @property
+    def pending_id(self) -> str:
+        """Each of a call's questions has its own, so an answer that is sent twice cannot answer the next."""
+        return f"{self.id}.{self.held_at}" if self.reason == QUESTION else str(self.id)
+
+    @property
+    def pending_reason(self) -> str:
+        return self.question.reason if self.question and self.reason == QUESTION else self.reason
+
     def pending(self) -> PendingCall:
+        if self.reason != QUESTION or (asked := self.question) is None:
+            return self.as_asked()
+        tool, args = asked.tool or self.tool, values.decode(asked.args)
+        return PendingCall(id=self.pending_id, tool=tool, args=args, reason=asked.reason)
+
+    def as_asked(self) -> PendingCall:
+        """The call itself, even if what waits is a question of its tool's."""
         tool = "branch" if self.tool == BRANCH_TOOL else self.tool
         args = values.decode(self.args) or {}  # a script may pass null for no arguments
         repeats = None if self.repeats is None else str(self.repeats)

@@ -34,7 +34,7 @@ class Call:
     """How often its tool was started."""
     idempotency_key: str | None
     decision: str | None
-    """approve, edit, reject, results or retry, if a person decided on it."""
+    """approve, edit, reject, results or retry, if a person decided on it. Or answer, if its tool asked."""
     decided_by: str | None
     decided: datetime | None
     earlier: str | None

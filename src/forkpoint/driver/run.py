@@ -13,6 +13,7 @@ from forkpoint.driver.advance import Cuts, fire_overdue_timers
 from forkpoint.driver.decisions import Decisions, check_by
 from forkpoint.driver.dispatcher import Dispatcher
 from forkpoint.driver.drivers import driver_for
+from forkpoint.driver.events import Events
 from forkpoint.driver.ledger import Ledger
 from forkpoint.driver.mailbox import Mailbox, request
 from forkpoint.driver.record import Call, calls_of
@@ -272,6 +273,8 @@ class Run:
                 raise self._interruption
             async with self.journal.own() as inbox, self._reading() as replica:
                 position, replica.listener = replica.ledger.position, self.setup.listener
+                if on_call := self.setup.on_call:
+                    replica.listener = Events(on_call, self.name, replica.ledger, replica.listener)
                 self._mailbox = mailbox = Mailbox(inbox) if inbox else None
                 try:
                     if mailbox and replica.ledger.script is not None:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from forkpoint.driver.dispatcher import Redactor
 from forkpoint.driver.endings import Wording
+from forkpoint.driver.events import OnCall
 from forkpoint.driver.limits import Limits
 from forkpoint.journal import Entry
 from forkpoint.tools.toolbox import Toolbox
@@ -21,6 +22,7 @@ class Setup:
     """False where only the text for the model is wanted, to keep the journal small."""
     listener: Callable[[int, Entry], None] | None = None
     """Told of each entry that this run commits, with its position. It must not block or raise."""
+    on_call: OnCall | None = None
     language: str | None = None
     """None: the run's own, or JavaScript for a new run."""
     wording: Wording = field(default_factory=Wording)

@@ -299,7 +299,7 @@ class Steering(Dispatcher):
         if tool.stand_in:
             owner = f"{STAND_IN}{self._ledger.uid}"
             attempt = Attempt(id, tool.name, ask.args, owner, self._world, caller=self._caller)
-            harmless = dataclasses.replace(tool, invoke=tool.stand_in)
+            harmless = dataclasses.replace(tool, invoke=tool.stand_in, external=False)
             self._tasks[id] = self._loop.create_task(self._serve(harmless, arguments, attempt))
             return
         if tool.name not in self._stand_ins:

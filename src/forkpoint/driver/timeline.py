@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 from forkpoint.driver.open_calls import OpenCall
 from forkpoint.journal import (
     BRANCH_TOOL,
+    EXTERNAL,
+    QUESTION,
     Calls,
     Decided,
     Divert,
@@ -164,7 +166,8 @@ class Timeline:
             self._released = {}
             for call in self.scripts[-1].calls:
                 if call.outcome is None:
-                    call.state = "cut_off" if call.state in ("running", "uncertain") else "withdrawn"
+                    has_begun = call.state in ("running", "uncertain", EXTERNAL, QUESTION)
+                    call.state = "cut_off" if has_begun else "withdrawn"
 
     def _add_calls(self, entry: Calls) -> None:
         for ask in entry.asked:
@@ -203,7 +206,11 @@ class Timeline:
 
         for release in entry.released:
             if call := self.calls.get(release.id):
-                decide(call, "edit" if release.args else "retry" if call.state == "uncertain" else "approve")
+                if call.state != QUESTION:
+                    verb = "retry" if call.state == "uncertain" else "approve"
+                    decide(call, "edit" if release.args else verb)
+                elif call.decision in (None, "answer"):  # who let it start matters more
+                    decide(call, "answer")
                 self._released[release.id] = call.state
                 call.state, call.args = "waiting", release.args or call.args
         for outcome in entry.outcomes:

@@ -250,10 +250,11 @@ class _Handler:
             return reply.text
         if store := self._location:
             show = _command("show", "--store", store, name)
+            way = ("--retry", first.id) if first.reason == "uncertain" else ("--result", f"{first.id}=JSON")
             decide = (
                 f"{_command('approve', '--store', store, name)} {first.id}"
                 if first.reason == "approval"
-                else _command("resume", "--store", store, "--retry", first.id, name)
+                else _command("resume", "--store", store, *way, name)
             )
             note += f" Tell them: `{show}` lists the calls, and `{decide}` lets the first one run."
         else:

@@ -385,7 +385,7 @@ class AgentRun(Handle):
 
     async def _by_journal_id(self, id: str, waiting: dict[str, PendingCall]) -> PendingCall:
         """The list of scripts shows a call under its number in the journal, so that names it too."""
-        if waiting and id.isascii() and id.isdigit():
+        if waiting and id.isascii() and id.replace(".", "", 1).isdigit():
             ledger = Ledger()
             for entry in await self.read(0):
                 ledger.apply(entry)

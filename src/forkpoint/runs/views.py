@@ -10,8 +10,9 @@ import xxhash
 
 from forkpoint import journal, values
 from forkpoint.driver.history import summary
-from forkpoint.driver.ledger import Ledger
+from forkpoint.driver.ledger import Ledger, OpenCall
 from forkpoint.driver.record import source_of
+from forkpoint.driver.results import pending_json
 from forkpoint.driver.timeline import CallRecord, ScriptRecord, Timeline
 from forkpoint.errors import NotFoundError
 from forkpoint.journal import BRANCH_TOOL, Calls, Decided, End, Entry, Failure, Fork, Open, Results, Stopped
@@ -82,6 +83,7 @@ class View:
         whole = await self.whole(call)
         outcome = whole.outcome
         return {
+            "question": _question(self.ledger.calls.get(call.id)),
             **self._call(call),
             "args": _as_json(whole.args),
             "original_args": _as_json(whole.asked_args),
@@ -217,6 +219,12 @@ def _previews(call: CallRecord) -> dict[str, str | None]:
         "result_preview": printing.outcome_preview(call.outcome) if call.outcome else None,
         "digest": xxhash.xxh3_64_hexdigest(whole.encode(errors="surrogatepass")),
     }
+
+
+def _question(call: OpenCall | None) -> dict[str, Any] | None:
+    if not (call and call.question and call.state == "held" and call.reason == journal.QUESTION):
+        return None
+    return pending_json([call.pending()])[0] | {"args_text": printing.exact(call.question.args)}
 
 
 def _as_json(text: str) -> Any:

@@ -57,7 +57,7 @@ class PendingCall(BaseModel):
     id: str
     tool: str
     args: dict[str, Any] | None
-    reason: str = Field(description="approval, uncertain or branch. There may be more in future.")
+    reason: str = Field(description="approval, uncertain, branch, external or question. More may come.")
     repeats: str | None = Field(None, description="The id of an equal call that a failed script has made.")
     expires: Time | None = Field(None, description="When it is rejected, unless it has been decided.")
 
@@ -159,7 +159,12 @@ class Call(_CallFacts):
     digest: str = Field(description="Equal for two calls whose whole arguments and result are.")
 
 
+class Question(PendingCall):
+    args_text: str
+
+
 class CallDetail(Call, CallRecord):
+    question: Question | None = Field(description="What its tool is asking. Decide on the id of this.")
     args_text: str = Field(description="For people, and exact where JSON is not.")
     original_args_text: str
     result_text: str | None

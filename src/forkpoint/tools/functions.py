@@ -5,14 +5,24 @@ import functools
 import inspect
 import itertools
 import sys
-from collections.abc import AsyncIterator, Callable, Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from typing import Annotated, Any, NotRequired, TypeVar, cast, overload
 
 from forkpoint.errors import UsageError
 from forkpoint.tools.annotations import checkable
+from forkpoint.tools.described import schema_tool
 from forkpoint.tools.models import accepted_schema, describe_problems, restored, returned_schema, shown_schema
 from forkpoint.tools.names import Names
-from forkpoint.tools.options import OPTIONS, Options, Parameters, is_async, layers, make_tool, options_of
+from forkpoint.tools.options import (
+    OPTIONS,
+    Options,
+    Parameters,
+    is_async,
+    layers,
+    make_tool,
+    options_of,
+    takes,
+)
 from forkpoint.tools.schemas import tidy
 from forkpoint.tools.signatures import Schema
 from forkpoint.tools.tool import Attempt, BadArguments, CallFailed, Tool
@@ -37,6 +47,10 @@ def tool(
     read_only: bool | None = None,
     revert: Callable[[dict[str, Any], Any], object] | None = None,
     stand_in: Callable[..., object] | None = None,
+    external: bool | None = None,
+    description: str | None = None,
+    schema: Schema | None = None,
+    returns: Schema | None = None,
 ) -> Callable[[F], F]: ...
 def tool(
     function: F | None = None,
@@ -50,6 +64,10 @@ def tool(
     read_only: bool | None = None,
     revert: Callable[[dict[str, Any], Any], object] | None = None,
     stand_in: Callable[..., object] | None = None,
+    external: bool | None = None,
+    description: str | None = None,
+    schema: Schema | None = None,
+    returns: Schema | None = None,
 ) -> F | Callable[[F], F]:
     """Sets a tool's options. The function can still be called as before.
 
@@ -68,6 +86,11 @@ def tool(
             the types that the tool declares. It may be async.
         stand_in: Gives the result that a preview goes on with, without the effect. It takes the tool's
             arguments, as a predicate does. It may be async.
+        external: The application makes the call, and the function never runs. The call is pending until it
+            is given a result or rejected.
+        description: What the model is told, if not the docstring.
+        schema: A JSON Schema of the arguments, in place of annotations. The function then takes one dict.
+        returns: A JSON Schema of the result, in place of an annotation.
     """
     given = Options(
         name=name,
@@ -78,6 +101,10 @@ def tool(
         read_only=read_only,
         revert=revert,
         stand_in=stand_in,
+        external=external,
+        description=description,
+        schema=schema,
+        returns=returns,
     )
 
     def decorate(target: F) -> F:
@@ -120,20 +147,37 @@ def as_tool(function: Tool | Callable[..., Any]) -> Tool:
     name = options.name or _name_of(function)
     if not name:
         raise UsageError(f"{function!r:.80} has no name. Give it one with tool(name=...)(function).")
+    description, awaits = inspect.getdoc(_unwrap(function)) or "", is_async(function)
+
+    if options.schema is not None:
+        if not takes(function, 1):
+            raise UsageError(
+                f"The tool {name} has a schema, so its function must take one dict of arguments."
+            )
+
+        def handle(arguments: dict[str, Any], attempt: Attempt) -> Awaitable[Any]:
+            return function(arguments) if awaits else _call_sync(attempt, function, arguments)  # type: ignore[no-any-return]
+
+        made = schema_tool(name, options.schema, handle, description=description, options=options)
+        return dataclasses.replace(made, source=function)
+
     parameters = _Parameters(name, function)
-    awaits = is_async(function)
 
     async def invoke(arguments: dict[str, Any], attempt: Attempt) -> Any:
         positional = parameters.take_positional(arguments) if parameters.positional else ()
         if awaits:
             return await function(*positional, **arguments)
-        result = await attempt.world.call_blocking(_call_and_drain, function, *positional, **arguments)
-        if isinstance(result, AsyncIterator):
-            return await _drain(result)
-        return await result if inspect.isawaitable(result) else result
+        return await _call_sync(attempt, function, *positional, **arguments)
 
-    made = make_tool(name, inspect.getdoc(_unwrap(function)) or "", parameters, invoke, options)
+    made = make_tool(name, description, parameters, invoke, options)
     return dataclasses.replace(made, source=function, validate_as_0_1=parameters.validate_as_0_1)
+
+
+async def _call_sync(attempt: Attempt, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    result = await attempt.world.call_blocking(_call_and_drain, function, *args, **kwargs)
+    if isinstance(result, AsyncIterator):
+        return await _drain(result)
+    return await result if inspect.isawaitable(result) else result
 
 
 class _Parameters(Parameters):

@@ -19,6 +19,13 @@ OPTIONS = "__forkpoint_tool__"
 """The attribute in which `@tool` keeps a function's options."""
 
 _MAX_LAYERS = 50
+_KINDS = (
+    ("read_only", bool, "True or False"),
+    ("external", bool, "True or False"),
+    ("description", str, "text"),
+    ("schema", dict, "a JSON Schema, as a dict"),
+    ("returns", dict, "a JSON Schema, as a dict"),
+)
 _MAX_WAIT_SECONDS = 10**9
 
 
@@ -34,6 +41,10 @@ class Options:
     read_only: bool | None = None
     revert: Callable[..., Any] | None = None
     stand_in: Callable[..., Any] | None = None
+    external: bool | None = None
+    description: str | None = None
+    schema: Schema | None = None
+    returns: Schema | None = None
 
     def __post_init__(self) -> None:
         approval = self.approval
@@ -45,8 +56,14 @@ class Options:
             check_number("timeout", self.timeout, 0.001, whole=False)
         if self.approval_timeout is not None:
             check_number("approval_timeout", self.approval_timeout, 0.001, _MAX_WAIT_SECONDS, whole=False)
-        if not isinstance(self.read_only, bool | None):
-            raise UsageError(f"read_only is True or False, not {self.read_only!r:.80}.")
+        for option, kind, wanted in _KINDS:
+            if not isinstance(given := getattr(self, option), kind | None):
+                raise UsageError(f"{option} is {wanted}, not {given!r:.80}.")
+        if self.external and self.timeout is not None:
+            raise UsageError(
+                "An external call waits for as long as it takes, so it cannot have a timeout. "
+                "To give up on one, reject it."
+            )
         for option, function in (("revert", self.revert), ("stand_in", self.stand_in)):
             if function is not None and not callable(function):
                 raise UsageError(f"{option} is a function, not {function!r:.80}.")
@@ -55,7 +72,7 @@ class Options:
                     f"A read-only tool has no effect, so it cannot have a {option}. "
                     f"Remove read_only if the tool changes anything, and otherwise remove {option}."
                 )
-        if self.revert is not None and not _takes_two(self.revert):
+        if self.revert is not None and not takes(self.revert, 2):
             raise UsageError(
                 "revert must take two arguments: a dict of the call's arguments, and its result."
             )
@@ -138,18 +155,22 @@ def make_tool(
         async def stand_in(checked: dict[str, Any], attempt: Attempt) -> Any:
             return await _run(functools.partial(pretend, checked), is_async(options.stand_in), attempt)
 
+    def schemas() -> tuple[Schema, Schema | None]:
+        return parameters.schemas()[0], options.returns
+
     return Tool(
         name=name,
         invoke=handler,
         validate=validate,
         own_names=own_names,
-        description=description,
-        schemas=parameters.schemas,
+        description=description if options.description is None else options.description,
+        schemas=parameters.schemas if options.returns is None else schemas,
         approval=approval,
         approval_timeout=options.approval_timeout,
         once=bool(approval and not options.read_only) if options.once is None else options.once,
         timeout=options.timeout,
         read_only=bool(options.read_only),
+        external=bool(options.external),
         revert=Revert(options.revert, parameters) if options.revert else None,
         stand_in=stand_in,
     )
@@ -207,9 +228,10 @@ def _by_name(function: Callable[..., Any], parameters: Parameters, what: str) ->
     return call
 
 
-def _takes_two(function: Callable[..., Any]) -> bool:
+def takes(function: Callable[..., Any], count: int) -> bool:
+    """Whether it can be called with this many positional arguments."""
     try:
-        inspect.signature(function).bind(None, None)
+        inspect.signature(function).bind(*[None] * count)
     except TypeError:
         return False
     except ValueError:  # a built-in with no signature to read

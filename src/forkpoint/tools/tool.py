@@ -6,7 +6,9 @@ from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 from forkpoint.errors import UsageError
+from forkpoint.journal import Question
 from forkpoint.languages.registry import DEFAULT
+from forkpoint.tools.questions import Dialogue
 from forkpoint.tools.signatures import Schema
 
 
@@ -24,6 +26,35 @@ class CurrentCall:
     in_branch: bool = field(default=False, compare=False)
     """Whether the run was forked from another."""
 
+    @property
+    def state(self) -> dict[str, Any]:
+        """Stored with each question, and given back when the tool runs again. Empty at first."""
+        return dialogue_of(self).state
+
+    def ask(self, question: Any) -> Any:
+        """Pauses the call until the question is answered. The tool then runs again, and this returns.
+
+        Given a pending call of a nested run, it shows that call as pending here, and returns the decision
+        as keyword arguments for that run's `resume`.
+        """
+        return dialogue_of(self).ask(question)
+
+
+def with_dialogue(call: CurrentCall, dialogue: Dialogue | None) -> CurrentCall:
+    vars(call)["_dialogue"] = dialogue  # it is no field, so that a tool can return its call as data
+    return call
+
+
+def dialogue_of(call: CurrentCall) -> Dialogue:
+    dialogue: Dialogue | None = vars(call).get("_dialogue")
+    if dialogue is None:
+        raise UsageError(
+            "This call cannot ask a question or have a nested run. Only a script's call to a function can: "
+            "not a stand-in, a revert, an activity of your own, or a model's direct call in LangChain, "
+            "which has LangGraph's interrupt()."
+        )
+    return dialogue
+
 
 @dataclass(frozen=True, slots=True)
 class Caller:
@@ -33,11 +64,16 @@ class Caller:
     context: Any = field(default=None, repr=False)
     in_branch: bool = False
 
-    def making(self, id: str, key: str) -> CurrentCall:
+    def making(self, id: str, key: str, dialogue: Dialogue | None = None) -> CurrentCall:
         labels = dict(self.labels)  # a tool may change its own copy
-        return CurrentCall(
-            id=id, idempotency_key=key, labels=labels, context=self.context, in_branch=self.in_branch
+        call = CurrentCall(
+            id=id,
+            idempotency_key=key,
+            labels=labels,
+            context=self.context,
+            in_branch=self.in_branch,
         )
+        return with_dialogue(call, dialogue)
 
 
 class Surroundings(Protocol):
@@ -71,6 +107,8 @@ class Attempt:
     language: str = DEFAULT
     """That of the script, for a message that shows how a call is written."""
     caller: Caller = field(default_factory=Caller)
+    dialogue: Dialogue | None = None
+    """None where the tool cannot ask."""
 
     @property
     def key(self) -> str:
@@ -85,7 +123,9 @@ def current_call() -> CurrentCall:
     call = serving.get(None)
     if call is None:
         raise UsageError("current_call() works only inside a tool that a script has called.")
-    return call if isinstance(call, CurrentCall) else call.caller.making(str(call.id), call.key)
+    return (
+        call if isinstance(call, CurrentCall) else call.caller.making(str(call.id), call.key, call.dialogue)
+    )
 
 
 class BadArguments(Exception):
@@ -104,9 +144,11 @@ class CallFailed(Exception):
 class CallPaused(Exception):
     """Raised by `Tool.invoke`, as when a sub-agent needs an approval. Once released, it runs again."""
 
-    def __init__(self, detail: object = None, reason: str = "approval") -> None:
+    def __init__(
+        self, detail: object = None, reason: str = "approval", question: Question | None = None
+    ) -> None:
         super().__init__(reason)
-        self.detail, self.reason = detail, reason
+        self.detail, self.reason, self.question = detail, reason, question
 
 
 class AbortRun(BaseException):
@@ -141,6 +183,8 @@ class Tool:
     timeout: float | None = None
     read_only: bool = False
     """It has no effect, so it is free to run in a preview, in a staged branch, or again."""
+    external: bool = False
+    """The application makes the call. `invoke` is not used: the call waits for its result."""
     revert: Callable[[dict[str, Any], Any, Attempt], Awaitable[Any]] | None = None
     """Takes a call back, given the arguments that it ran with and its result, both as they were recorded."""
     stand_in: Callable[[Any, Attempt], Awaitable[Any]] | None = None

@@ -13,6 +13,7 @@ from forkpoint import UsageError, values
 from forkpoint.driver.plans import plan_json
 from forkpoint.driver.record import call_json
 from forkpoint.langchain import CodeInterpreterMiddleware, branches_of, calls_of, fork_agent, revert_thread
+from forkpoint.tools.options import options_of
 from tests.langchain.checkpointers import open_checkpointer
 from tests.langchain.scripted import REPAIR, ScriptedModel, thread
 from tests.suite import model, schemas
@@ -20,7 +21,12 @@ from tests.suite.adapters import Embedded, Setup
 from tests.suite.replies import read_text
 
 OPTIONS = {"compute_seconds": "timeout", "max_calls": "max_ptc_calls", "memory_bytes": "memory_limit"}
-REASONS = {"uncertain_call": "uncertain", "branch": "branch"}
+REASONS = {
+    "uncertain_call": "uncertain",
+    "branch": "branch",
+    "external_call": "external",
+    "question": "question",
+}
 
 
 def as_langchain_has_it(function):
@@ -55,12 +61,14 @@ class Adapter(Embedded):
             tools[f"odd_{name}"] = StructuredTool(
                 name=f"odd_{name}", args_schema=schema, coroutine=_arguments
             )
+        # LangChain cannot make a tool of a function that takes one dict, so only scripts get those.
+        scripts_own = [tools.pop(name) for name in list(tools) if options_of(tools[name]).schema]
         options = {OPTIONS[name]: value for name, value in setup.limits.items()} | setup.language_option
         options["approvals"] = "plan" if setup.plans else "each"
         self.agent = create_deep_agent(
             ScriptedModel(respond=model.respond),
             list(tools.values()),
-            middleware=[CodeInterpreterMiddleware(ptc=list(tools), **options)],
+            middleware=[CodeInterpreterMiddleware(ptc=[*tools, *scripts_own], **options)],
             interrupt_on={"gated": True},
             checkpointer=await stack.enter_async_context(
                 open_checkpointer(await self.checkpointer_address())

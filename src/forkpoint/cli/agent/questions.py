@@ -15,6 +15,7 @@ from forkpoint.driver.decisions import Decision, Decisions
 from forkpoint.driver.results import PendingCall, pending_json
 from forkpoint.errors import ConflictError
 from forkpoint.langchain.branching.offers import offered_values
+from forkpoint.langchain.scripts.pauses import REASONS
 from forkpoint.runs.agent_plans import PLAN_TOOL, answer_to_plan
 from forkpoint.runs.agents import AgentRun
 
@@ -29,7 +30,7 @@ def pending_call(question: Interrupt) -> PendingCall:
     if about["type"] == "plan":
         plan = {name: value for name, value in about.items() if name not in ("type", "description")}
         return PendingCall(id=id, tool=PLAN_TOOL, args=plan, reason="approval")
-    reason = "uncertain" if about["type"] == "uncertain_call" else "approval"
+    reason = REASONS.get(about["type"], "approval")
     return PendingCall(
         id=id, tool=about["name"], args=about["args"], reason=reason, repeats=about.get("repeats")
     )
@@ -72,6 +73,8 @@ def say_next_steps(name: str, questions: Iterable[Interrupt], command: Callable[
         elif call.reason == "uncertain":
             steps.setdefault("If it had no effect", ["--retry", call.id])
             steps.setdefault("If it had, give its result", ["--result", f"{call.id}=null"])
+        elif call.reason != "branch":
+            steps.setdefault("To answer", ["--result", f"{call.id}=null"])
         else:
             steps.setdefault("To run them all", ["--branches"])
             steps.setdefault(

@@ -138,7 +138,9 @@ async def _rehearse(run: Run, origin: Replica, terms: Terms, amended: Sequence[S
     copy = await origin.clone()
     copy.journal = scratch
     caller = run.caller(before)
-    setup = dataclasses.replace(run.setup, listener=None, labels=caller.labels, in_branch=caller.in_branch)
+    setup = dataclasses.replace(
+        run.setup, listener=None, on_call=None, labels=caller.labels, in_branch=caller.in_branch
+    )
     standing = standing_lines(before, terms)
     grant = Grant(lines_of(amended, standing) if amended else standing, None, terms.clock)
     if terms.code is None:

@@ -115,7 +115,7 @@ class InnerCalls(Calls):
         return self._tools[name].tool if name in self._tools else super().tool_for(name)
 
     def guards_question(self, call: OpenCall) -> tuple[dict[str, Any], bool] | None:
-        if (exposed := self._tools.get(call.tool)) is None:
+        if call.reason != "approval" or (exposed := self._tools.get(call.tool)) is None:
             return None
         request = self._request_about(exposed, call.pending().args, call.id)
         if (found := self._asking(request)) is None:
@@ -151,7 +151,7 @@ class InnerCalls(Calls):
     def question_id(self, ledger: Ledger, call: OpenCall) -> str:
         if call.reason == "approval" and ledger.script and ledger.script.id:
             return approval_id(ledger.script.id, call.id)
-        return interrupt_id(self.task.call_namespace(f"{call.reason}-{call.id}"), 0)
+        return interrupt_id(self.task.call_namespace(f"{call.reason}-{call.pending_id}"), 0)
 
     def revisits(self, ledger: Ledger, waiting: Waiting) -> bool:
         # A branch takes back an answer that was being acted on, but the sub-agent's copy may be further on.

@@ -30,7 +30,7 @@ from forkpoint.tools.tool import Attempt, CallFailed, Surroundings
 
 NOTHING: Any = object()
 
-_METADATA_KEYS = ("approval_timeout", "once", "read_only", "revert", "stand_in")
+_METADATA_KEYS = ("approval_timeout", "external", "once", "read_only", "revert", "stand_in")
 _FILE_READERS = ("ls", "read_file", "glob", "grep")
 
 originals: list[Callable[[BaseTool], BaseTool | None]] = []
@@ -190,6 +190,8 @@ def _options(tool: BaseTool) -> Options:
         if isinstance(tool, StructuredTool | Tool) and tool.name != getattr(function, "__name__", None):
             found = dataclasses.replace(found, name=None)
         options = found.over(options)
+    if options.schema is not None:
+        raise UsageError("LangChain gives it its schema. Use args_schema, or put the function itself in ptc.")
     metadata = tool.metadata or {}
     given = {key: metadata[key] for key in _METADATA_KEYS if metadata.get(key) is not None}
     if "once" in given:

@@ -72,10 +72,10 @@ class ModelCall(attempts.Calls):
             tool,
             invoke=self._invoke,
             # LangChain checks the arguments itself, but only after a person has been asked.
-            validate=tool.validate if tool.approval and not modes else own_names,
+            validate=tool.validate if tool.external or (tool.approval and not modes) else own_names,
             own_names=own_names,
-            # A guard that asks at the call does so in place of the driver.
-            approval=self._was_approved or (not modes and tool.approval),
+            # A guard that asks at the call does so in place of the driver. An external call never reaches it.
+            approval=self._was_approved or (tool.external if modes else tool.approval),
         )
         self._has_guard = bool(modes)
         self._holds = 0
@@ -168,6 +168,7 @@ class ModelCall(attempts.Calls):
     async def _invoke(self, args: dict[str, Any], attempt: Attempt) -> str:
         task, runtime, call = self.task, self._arrived.runtime, self._arrived.call
         resumed = self.resume(attempt, self._namespace)
+        attempt.dialogue = None  # a guard below us would ask again at each attempt, and lose the answer
         writes: list[Write] = []
         has_not_asked = attempt.is_first or resumed.before == Waiting(resumed.namespace, [], [])
         if has_not_asked and resumed.namespace == task.namespace:
@@ -230,7 +231,12 @@ class ModelCall(attempts.Calls):
 
     def _reply(self, outcome: Outcome, by_person: bool) -> Any:
         value = values.decode(outcome.value)
-        if by_person and self._has_guard and (isinstance(value, str) or not outcome.ok):  # in its own words
+        if (
+            by_person
+            and self._has_guard
+            and not self._tool.external
+            and (isinstance(value, str) or not outcome.ok)
+        ):  # in its own words
             said = value if outcome.ok else value["message"].partition(" was rejected: ")[2]
             return guards.answer_message(
                 self._call, {"type": "respond" if outcome.ok else "reject", "message": said}

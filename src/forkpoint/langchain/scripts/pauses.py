@@ -24,10 +24,16 @@ from forkpoint.langchain.scripts.attempts import Calls, Waiting
 from forkpoint.langchain.scripts.exposed import Exposed
 from forkpoint.tools.tool import BadArguments
 
-_UNCERTAIN = (
-    "This call was running when its process stopped, and may have taken effect. Find out, then answer "
-    '{"type": "retry"}, {"type": "respond", "message": RESULT} or {"type": "reject"}.'
-)
+_RESPOND = '{"type": "respond", "message": RESULT} or {"type": "reject"}.'
+_DESCRIPTIONS = {
+    "uncertain": "This call was running when its process stopped, and may have taken effect. Find out, then "
+    f'answer {{"type": "retry"}}, {_RESPOND}',
+    journal.EXTERNAL: f"The application makes this call. Answer {_RESPOND}",
+    journal.QUESTION: f"This tool asks a question. Answer {_RESPOND}",
+}
+REASONS = {"uncertain_call": "uncertain", "external_call": journal.EXTERNAL, "question": journal.QUESTION}
+"""By the `type` of an interrupt about a call, other than an approval: why the call waits."""
+_TYPE_OF_REASON = {reason: type for type, reason in REASONS.items()}
 
 
 def interrupts(calls: Calls, ledger: Ledger) -> list[Interrupt]:
@@ -40,23 +46,22 @@ def questions(calls: Calls, ledger: Ledger, call: OpenCall) -> list[Interrupt]:
         return [
             _with_repeat(each, call) if each is at_guard(waiting) else each for each in waiting.interrupts
         ]
-    id, args = calls.question_id(ledger, call), call.pending().args
-    if call.reason == "branch":
+    id, shown = calls.question_id(ledger, call), call.pending()
+    tool, args, reason = shown.tool, shown.args, shown.reason
+    if reason == "branch":
         return [Interrupt({"type": "branch", "values": args["values"]}, id)]
-    if call.reason == "uncertain":
+    if type := _TYPE_OF_REASON.get(reason):
         return [
-            Interrupt(
-                {"type": "uncertain_call", "name": call.tool, "args": args, "description": _UNCERTAIN}, id
-            )
+            Interrupt({"type": type, "name": tool, "args": args, "description": _DESCRIPTIONS[reason]}, id)
         ]
     own: dict[str, Any] = {
         "type": "tool_approval",
         "tool_call_id": calls.tool_call_id(call.id),
-        "name": call.tool,
+        "name": tool,
         "args": args,
-        "description": f"Tool execution requires approval\n\nTool: {call.tool}\nArgs: {args}",
+        "description": f"Tool execution requires approval\n\nTool: {tool}\nArgs: {args}",
     }
-    guards_own, allowed = calls.guards_question(call), allowed_for(calls, call.tool)
+    guards_own, allowed = calls.guards_question(call), allowed_for(calls, tool)
     value, is_batched = guards_own or (own, True)
     schema = guards.answer_schema(allowed, value["name"], calls.tool_for(call.tool) if guards_own else None)
     asked = _with_repeat(Interrupt(value, id, response_schema=schema), call)
@@ -189,8 +194,8 @@ def _answered(calls: Calls, ledger: Ledger, answers: dict[str, Any]) -> list[_An
             if given:
                 if call.reason == "approval" and calls.guards_question(call):
                     _check_as_guard(calls, call, asked[0], given[asked[0].id])
-                decision = _decision(asked[0], call.reason, given[asked[0].id])
-                found.append(_Answered(str(call.id), decision, None, people))
+                decision = _decision(asked[0], call.pending_reason, given[asked[0].id])
+                found.append(_Answered(call.pending_id, decision, None, people))
             continue
         waiting = calls.waiting(call.detail)
         if (question := at_guard(waiting)) and question.id in given:
@@ -302,7 +307,7 @@ def _edited_tool(answer: Any, tool: str) -> str:
 def _takes_decisions(question: Interrupt) -> bool:
     asked = question.value
     return isinstance(asked, dict) and (
-        "review_configs" in asked or asked.get("type") in ("tool_approval", "uncertain_call")
+        "review_configs" in asked or asked.get("type") in ("tool_approval", *REASONS)
     )
 
 

@@ -274,4 +274,4 @@ class _Call:
 
 
 def _has_options(tool: Tool) -> bool:
-    return bool(tool.approval) or tool.timeout is not None
+    return bool(tool.approval) or tool.timeout is not None or tool.external

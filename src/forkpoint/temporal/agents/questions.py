@@ -17,6 +17,7 @@ from forkpoint import values
 from forkpoint.driver.decisions import TYPES, Decision, Decisions, require_fit
 from forkpoint.driver.ledger import Ledger, OpenCall
 from forkpoint.errors import UsageError
+from forkpoint.langchain.scripts.pauses import REASONS
 from forkpoint.temporal.workflows.runner import fields_of
 from forkpoint.tools.tool import BadArguments, schema_validator
 
@@ -126,8 +127,8 @@ def _questions_in(interrupt: Interrupt) -> Iterator[Question]:
             args = {name: each for name, each in value.items() if name != "type"}
             verbs = ["approve", "edit", "reject"]
             yield Question(interrupt=id, tool="plan", args=args, reason="approval", verbs=verbs, plan=plan)
-        case {"type": "uncertain_call", "name": str(tool), "args": dict(args)}:
-            yield Question(interrupt=id, tool=tool, args=args, reason="uncertain")
+        case {"type": str(type), "name": str(tool), "args": dict(args)} if type in REASONS:
+            yield Question(interrupt=id, tool=tool, args=args, reason=REASONS[type])
         case {"type": "branch", "values": list(offered)}:
             args, schema = {"values": offered}, {"enum": offered}
             yield Question(

@@ -12,6 +12,7 @@ class Listing(TypedDict):
     timeout: float | None
     hidden: bool
     read_only: NotRequired[bool]
+    external: NotRequired[bool]
     has_revert: NotRequired[bool]
     has_stand_in: NotRequired[bool]
     schemas: NotRequired[list[Any]]

@@ -16,6 +16,7 @@ STATE = "forkpoint.state"
 
 # The activities in front of a worker's own tools.
 LIST_TOOLS, SCREEN_CALL, CALL_TOOL = "forkpoint.list_tools", "forkpoint.screen_call", "forkpoint.call_tool"
+CONTINUE_CALL = "forkpoint.continue_call"
 REVERT_CALL, STAND_IN = "forkpoint.revert_call", "forkpoint.stand_in"
 
 # The activities that every worker with the plugin has.

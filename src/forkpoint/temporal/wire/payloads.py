@@ -14,7 +14,7 @@ from temporalio.common import RawValue
 from temporalio.converter import PayloadConverter
 from temporalio.exceptions import ApplicationError
 
-from forkpoint import values
+from forkpoint import journal, values
 from forkpoint.temporal.wire import names
 
 LIMIT_BYTES = 2 * 2**20 - 16 * 2**10
@@ -24,6 +24,8 @@ TOO_LARGE = "PayloadTooLarge"
 
 _IS_VALUE = "forkpoint-value"
 """In a payload's metadata: its JSON is in the journal's encoding, which has bytes, NaN and wide integers."""
+
+_IS_QUESTION = "forkpoint-question"
 
 
 def size_of(converter: PayloadConverter, values: Sequence[Any]) -> int:
@@ -80,6 +82,20 @@ def is_value(raw: RawValue) -> bool:
 
 def value_of(raw: RawValue) -> Any:
     return values.decode(raw.payload.data.decode())
+
+
+def of_question(question: journal.Question) -> RawValue:
+    """The result of an activity whose tool has asked, in place of a value."""
+    raw = of_text(values.dump_json(question))
+    raw.payload.metadata[_IS_QUESTION] = b"1"
+    return raw
+
+
+def question_in(raw: RawValue) -> journal.Question | None:
+    if _IS_QUESTION not in raw.payload.metadata:
+        return None
+    question: journal.Question = journal.parse(journal.Question, value_of(raw))
+    return question
 
 
 def squeeze(data: Any) -> bytes:

@@ -11,6 +11,7 @@ from temporalio import activity
 from temporalio.common import RawValue
 from temporalio.exceptions import ApplicationError
 
+from forkpoint import journal
 from forkpoint.driver.admission import needs_approval
 from forkpoint.driver.dispatcher import describe_exception
 from forkpoint.driver.world import World
@@ -19,7 +20,8 @@ from forkpoint.temporal.wire import names, payloads
 from forkpoint.temporal.wire.listings import Listing
 from forkpoint.temporal.wire.payloads import failure
 from forkpoint.tools.functions import as_tool
-from forkpoint.tools.tool import Attempt, BadArguments, CallFailed, Tool, current_call
+from forkpoint.tools.questions import Asking, Dialogue, Refused, asked_in
+from forkpoint.tools.tool import Attempt, BadArguments, CallFailed, Tool, current_call, serving, with_dialogue
 from forkpoint.tools.toolbox import Toolbox
 
 
@@ -27,7 +29,7 @@ class ToolHost:
     def __init__(self, tools: Iterable[Callable[..., Any] | Tool]) -> None:
         self._toolbox = Toolbox(map(as_tool, tools))
         self.activities: list[Callable[..., Any]] = [
-            *(self._list, self._screen, self._call, self._stand_in, self._revert)
+            *(self._list, self._screen, self._call, self._continue, self._stand_in, self._revert)
         ]
 
     @activity.defn(name=names.LIST_TOOLS)
@@ -40,6 +42,7 @@ class ToolHost:
                 timeout=tool.timeout,
                 hidden=tool.hidden,
                 read_only=tool.read_only,
+                external=tool.external,
                 has_revert=tool.revert is not None,
                 has_stand_in=tool.stand_in is not None,
                 schemas=list(tool.schemas()),
@@ -56,7 +59,17 @@ class ToolHost:
 
     @activity.defn(name=names.CALL_TOOL)
     async def _call(self, name: str, args: RawValue) -> RawValue:
+        return await self._invoke(name, args, Dialogue())
+
+    @activity.defn(name=names.CONTINUE_CALL)
+    async def _continue(self, name: str, args: RawValue, so_far: RawValue) -> RawValue:
+        """After the answer to a question of the tool's."""
+        question, answer = payloads.value_of(so_far)
+        return await self._invoke(name, args, Dialogue(journal.parse(journal.Question, question), answer))
+
+    async def _invoke(self, name: str, args: RawValue, dialogue: Dialogue) -> RawValue:
         tool, arguments = self._validated(name, args)
+        serving.set(with_dialogue(current_call(), dialogue))
         return await _served(name, tool.invoke(arguments, _attempt(name, args)))
 
     @activity.defn(name=names.STAND_IN)
@@ -111,6 +124,10 @@ async def _served(name: str, call: Awaitable[Any]) -> RawValue:
         raise
     except CallFailed as error:
         raise failure(str(error), error.name, unsure=error.unsure) from error
-    except (Exception, SystemExit) as error:
+    except Refused as error:
+        raise failure(str(error), "RejectedError") from error
+    except (Exception, SystemExit, Asking, BaseExceptionGroup) as error:
+        if question := asked_in(error):
+            return payloads.of_question(question)
         raise failure(describe_exception(error), retry=True) from error
     return payloads.of_text(payloads.encode_result(name, value))

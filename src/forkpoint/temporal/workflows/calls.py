@@ -20,7 +20,7 @@ from forkpoint.errors import UsageError
 from forkpoint.temporal.wire import names, payloads
 from forkpoint.temporal.workflows.world import workflow_world
 from forkpoint.tools.functions import as_tool
-from forkpoint.tools.options import Revert
+from forkpoint.tools.options import Revert, options_of
 from forkpoint.tools.tool import Attempt, CallFailed, CallPaused, Tool
 
 RETRY = RetryPolicy(maximum_attempts=3)
@@ -52,7 +52,7 @@ serving: contextvars.ContextVar[Serving | None] = contextvars.ContextVar("workfl
 def adapt(tool: Tool) -> Tool:
     """An activity is called as one. Any other async function is workflow code, which may call some."""
     function = tool.source.func if isinstance(tool.source, functools.partial) else tool.source
-    if name := _activity_name(function, f"The tool {tool.name}"):
+    if not tool.external and (name := _activity_name(function, f"The tool {tool.name}")):
         tool = _as_activity(tool, function, name)
     revert = tool.revert
     if isinstance(revert, Revert) and (name := _activity_name(revert.function, f"The revert of {tool.name}")):
@@ -223,6 +223,7 @@ async def _call_activity(tool: str, name: str, declared: Any, *args: Any) -> Any
 
 def _as_activity(tool: Tool, function: Callable[..., Any], name: str) -> Tool:
     declared = activity._Definition.must_from_callable(function).ret_type
+    takes_dict = options_of(function).schema is not None
     signature = inspect.signature(function)
     fixed = tool.source if isinstance(tool.source, functools.partial) else functools.partial(function)
     unbound = next(iter(signature.parameters), None) == "self"
@@ -232,7 +233,7 @@ def _as_activity(tool: Tool, function: Callable[..., Any], name: str) -> Tool:
     parameters = list(signature.parameters.values())[len(fixed.args) :]
 
     async def invoke(arguments: Mapping[str, Any], attempt: Attempt) -> Any:
-        given = {**fixed.keywords, **arguments}
+        given = {**fixed.keywords, **({parameters[0].name: arguments} if takes_dict else arguments)}
         args = [*fixed.args[unbound:], *(given.get(each.name, each.default) for each in parameters)]
         return await _call_activity(tool.name, name, declared, *args)
 

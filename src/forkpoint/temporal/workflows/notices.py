@@ -24,7 +24,7 @@ class Notices:
         """Calls up to this id are in history for good. Those that came with the state are."""
 
     def shown(self, pending: list[dict[str, Any]]) -> list[dict[str, Any]]:
-        return [call for call in pending if int(call["id"]) <= self._certain]
+        return [call for call in pending if int(call["id"].partition(".")[0]) <= self._certain]
 
     def are_all_shown(self) -> bool:
         return self._newest() <= self._certain

@@ -13,6 +13,7 @@ from forkpoint.temporal.wire import names, payloads
 from forkpoint.temporal.wire.listings import Listing
 from forkpoint.temporal.workflows import calls
 from forkpoint.temporal.workflows.world import workflow_world
+from forkpoint.tools.questions import Asking
 from forkpoint.tools.tool import Attempt, Tool
 from forkpoint.tools.toolbox import Toolbox
 
@@ -56,9 +57,16 @@ def _remote(listing: Listing, slots: asyncio.Semaphore, language: str) -> Tool:
 
     async def call(activity: str, *texts: str) -> Any:
         args = [name, *map(sent, texts)]
-        return payloads.value_of(await calls.start_activity(name, activity, args, RawValue))
+        result = await calls.start_activity(name, activity, args, RawValue)
+        if question := payloads.question_in(result):
+            raise Asking(question)
+        return payloads.value_of(result)
 
     async def invoke(arguments: Any, attempt: Attempt) -> Any:
+        if (dialogue := attempt.dialogue) and dialogue.last:
+            so_far = values.dump_json([dialogue.last, dialogue.answer])
+            world.require_room(f"The input of {name}", [sent(attempt.args), sent(so_far)])
+            return await call(names.CONTINUE_CALL, attempt.args, so_far)
         return await call(names.CALL_TOOL, attempt.args)
 
     async def stand_in(arguments: Any, attempt: Attempt) -> Any:
@@ -72,7 +80,8 @@ def _remote(listing: Listing, slots: asyncio.Semaphore, language: str) -> Tool:
         name=name,
         schemas=lambda: (takes, returns),
         invoke=invoke,
-        screen=screen if listing["gated"] else None,
+        screen=screen if listing["gated"] or listing.get("external") else None,  # it also checks arguments
+        external=listing.get("external", False),
         once=listing["once"],
         timeout=listing["timeout"],
         read_only=listing.get("read_only", False),
