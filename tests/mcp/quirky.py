@@ -34,6 +34,18 @@ if "schemas" in QUIRKS:
     }
     TOOLS = [{"name": name} for name in ("get-pet", "get_pet", "getPet", "3d.render", "delete")]
     TOOLS += [{"name": name, "inputSchema": OBJECT | schema} for name, schema in schemas.items()]
+if "flawed" in QUIRKS:
+    loose = {"properties": {"a": "string", "n": {"type": "integer"}}, "required": True}
+    TOOLS += [
+        {"name": "empty", "inputSchema": {}},
+        {"name": "none", "inputSchema": None, "description": 7, "icons": "x"},
+        {"name": "loose", "inputSchema": OBJECT | loose, "outputSchema": {"type": "array"}},
+        {"name": "hinted", "annotations": {"readOnlyHint": True, "title": 5}},
+        {"name": "unsure", "annotations": {"readOnlyHint": "perhaps"}},
+        {"name": "button", "_meta": {"ui": {"visibility": ["app"]}}},
+        {"name": "both", "_meta": {"ui": {"visibility": ["model", "app"]}}},
+        {"description": "It has no name."},
+    ]
 if "many" in QUIRKS:
     TOOLS = [
         {
@@ -62,8 +74,10 @@ def call(name, arguments, meta):
         os._exit(0)
     if name == "refuse":
         return {"error": {"code": -32603, "message": "out of stock"}}
+    if "envelope" in arguments:
+        return arguments["envelope"]
     if name == "about":
-        about = {"pid": os.getpid(), "env": dict(os.environ)}
+        about = {"pid": os.getpid(), "env": dict(os.environ), "cwd": os.getcwd()}
         return {"result": {"content": [], "structuredContent": about}}
     echo = {"content": [{"type": "text", "text": name}]}
     return None if name == "hang" else {"result": arguments if name == "reply" else echo}

@@ -44,9 +44,48 @@ async def test_errors_are_catchable_with_the_servers_message():
         assert await value(js, f"await caught(tools.qReply({failure}))") == "ToolError: no such pet"
         assert await value(js, "await caught(tools.qRefuse())") == "ToolError: out of stock"
         assert "surrogate" in await value(js, r'await caught(tools.qPost({text: "\ud800"}))')
-        assert "ToolError" in await value(js, "await caught(tools.qReply({content: 5}))")
         assert await value(js, "await tools.qRead()") == "read"
     assert len(logged("start")) == 1
+
+
+async def test_a_flaw_in_one_tool_costs_only_the_part_that_has_it(caplog):
+    async with mcp_tools({"servers": {"q": quirky("flawed")}}) as tools, Interpreter(tools=tools) as js:
+        for name in ("read", "empty", "none", "loose", "hinted", "unsure", "both"):
+            assert await value(js, f"await tools['q.{name}']({{a: 1}})") == name
+        assert "not of type 'integer'" in (await js.run("await tools.qLoose({n: 'x'})")).error.message
+        assert [tool.name for tool in tools if tool.read_only] == ["search_tools", "q.read", "q.hinted"]
+    assert sum("has no name" in message for message in caplog.messages) == 1
+
+
+async def test_a_tool_for_a_servers_own_page_is_hidden():
+    async with connected({"q": quirky("flawed")}) as js:
+        assert await value(js, "await tools.searchTools({query: 'button'})") == []
+        assert (await js.run("await tools['q.button']()")).status == "error"
+    assert not logged("button")
+
+
+async def test_a_flaw_in_a_result_loses_none_of_it():
+    odd = {"type": "chart", "points": [1]}
+    cases = [
+        ({"content": [*text("a"), odd]}, ["a", odd]),
+        ({"content": [{"type": "text", "text": "a", "annotations": {"priority": 9}}]}, "a"),
+        ({"content": "paid", "isError": None}, "paid"),
+        ({"structuredContent": {"n": 1}}, {"n": 1}),
+        ({"content": text("two"), "structuredContent": [1, 2]}, [1, 2]),
+        ({}, None),
+    ]
+    async with connected({"q": quirky()}) as js:
+        for reply, expected in cases:
+            assert await value(js, f"await tools.qReply({json.dumps(reply)})") == expected
+        assert "no" in (await js.run("await tools.qReply({content: 'no', isError: true})")).error.message
+
+
+@pytest.mark.parametrize("envelope", [{"result": None}, {"result": "ok"}, {"error": "no"}, {"other": 1}])
+async def test_an_answer_that_is_not_json_rpc_fails_its_call_without_a_timeout(envelope):
+    async with connected({"q": quirky()}) as js:
+        failed = await js.run(f"await tools.qPost({{envelope: {json.dumps(envelope)}}})")
+        assert "not valid MCP" in failed.error.message
+        assert await value(js, "await tools.qRead()") == "read"
 
 
 async def test_awkward_names_are_reached_as_shown_and_as_they_are():

@@ -111,11 +111,10 @@ def test_a_file_that_lists_forkpoint_itself(monkeypatch):
         ('{\n"servers": {"a": }}', "not valid JSON: line 2"),
         (b'{"servers": {"caf\xe9": {}}}', "not UTF-8"),
         ("[]", 'needs an object "mcpServers"'),
-        ('{"servers": {"s": "node"}}', "must be an object"),
         ("[" * 100_000, "not valid JSON"),
         (" " * (2**24 + 1), "larger than 16 MiB"),
     ],
-    ids=["empty", "syntax", "latin-1", "array", "entry", "deep", "huge"],
+    ids=["empty", "syntax", "latin-1", "array", "deep", "huge"],
 )
 def test_bad_files(content, words):
     with pytest.raises(UsageError, match=rf"servers\.json.*{words}"):
@@ -126,6 +125,9 @@ def test_bad_files(content, words):
     ("fields", "words"),
     [
         ({}, 'needs a "command"'),
+        ("node", "must be an object"),
+        ({"url": "https://hush", "oauth": {"clientId": "a", "clientSecret": "hush"}}, '"issuer"'),
+        ({"url": "https://hush", "oauth": {"callbackPort": 99999}}, "port number"),
         ({"url": "ftp://hush"}, "starts with http"),
         ({"url": "https://hush", "type": "ws"}, 'unknown "type"'),
         ({"url": "https://hush", "headers": {"A": "hush\r\nB: 1"}}, "not printable"),
@@ -138,10 +140,59 @@ def test_bad_files(content, words):
         ({"command": "c", "disabled": "maybe"}, "true or false"),
     ],
 )
-def test_bad_entries_are_named_and_their_secrets_are_not(fields, words):
+async def test_a_bad_entry_is_named_without_its_secrets_and_costs_only_itself(fields, words, caplog):
     with pytest.raises(UsageError, match=f"the server 's'.*{words}") as refusal:
-        one(**fields)
+        async with mcp_tools({"servers": {"s": fields}}):
+            pass
     assert "hush" not in str(refusal.value)
+    async with mcp_tools({"servers": {"s": fields, "q": quirky()}}, approval=["s.pay"]) as tools:
+        assert "q.read" in [tool.name for tool in tools]
+    assert caplog.messages == [f"{refusal.value} Its tools are left out."]
+
+
+def test_claude_codes_file_gives_the_servers_of_the_current_project(tmp_path, monkeypatch):
+    def listing(*names):
+        return {"mcpServers": {name: {"command": names[0]} for name in names}}
+
+    Path("shop/src").mkdir(parents=True)
+    projects = {
+        str(tmp_path / "shop"): listing("local", "both") | {"disabledMcpServers": ["off"]},
+        str(tmp_path / "shop" / "src"): listing(),
+        str(tmp_path / "other"): listing("other"),
+    }
+    with pytest.raises(UsageError, match=r"only for other projects.*shop"):
+        read(json.dumps({"projects": projects}))
+    read(json.dumps(listing("user", "both", "off") | {"projects": projects}))
+    monkeypatch.chdir("shop/src")
+    servers = read_servers(tmp_path / "servers.json")
+    assert {each.name: each.command for each in servers} == {
+        "user": "user",
+        "both": "local",
+        "local": "local",
+    }
+    assert {each.workspace for each in servers} == {tmp_path / "shop"}
+
+
+@pytest.mark.parametrize(
+    ("file", "cwd", "expected"),
+    [
+        ("home/shop/.mcp.json", None, "home/shop"),
+        ("home/shop/.vscode/mcp.json", None, "home/shop"),
+        ("home/shop/.mcp.json", "..", "home"),
+        ("home/.cursor/mcp.json", None, ""),
+        ("home/.claude.json", None, ""),
+    ],
+)
+async def test_a_server_starts_in_the_project_that_lists_it(file, cwd, expected, tmp_path, monkeypatch):
+    Path(file).parent.mkdir(parents=True)
+    entry = quirky(cwd=cwd)
+    entry["args"][1] = os.path.relpath(entry["args"][1], tmp_path / expected)
+    Path(file).write_text(json.dumps({"mcpServers": {"q": entry}}))
+    async with Interpreter() as js:  # before HOME moves, and the cache of engines with it
+        await js.run("1")
+    monkeypatch.setenv("HOME", str(tmp_path / "home"))
+    async with mcp_tools(file) as tools, Interpreter(tools=tools) as js:
+        assert await value(js, "(await tools.qAbout()).cwd") == str(tmp_path / expected)
 
 
 async def test_one_name_in_two_files_or_a_missing_file():

@@ -112,7 +112,8 @@ async def guarded_url():
     inner = server.streamable_http_app()
 
     async def app(scope, receive, send):
-        if scope["type"] != "http" or (b"authorization", b"Bearer sesame") in scope["headers"]:
+        keys = {(b"authorization", b"Bearer sesame"), (b"x-key", b"sesame")}
+        if scope["type"] != "http" or keys & set(scope["headers"]):
             await inner(scope, receive, send)
         else:
             await send({"type": "http.response.start", "status": 401})
@@ -136,6 +137,12 @@ async def test_headers_and_a_refusal_that_shows_no_secret(guarded_url, monkeypat
         assert await value(js, "await tools.goodAdd({a: 1, b: 2})") == {"sum": 3}
     [warning] = [message for message in caplog.messages if "left out" in message]
     assert "'bad'" in warning and "401" in warning and "hush" not in warning
+
+
+@pytest.mark.parametrize("ending", ["#top", "&a=b c", "&dir=/../x"])
+async def test_a_server_with_a_key_of_its_own_and_an_odd_address_needs_no_sign_in(guarded_url, ending):
+    async with connected({"web": {"url": guarded_url + ending, "headers": {"X-Key": "sesame"}}}) as js:
+        assert await value(js, "await tools.webAdd({a: 1, b: 2})") == {"sum": 3}
 
 
 async def test_the_examples_in_the_manual(cli, npm_server, guarded_url, tmp_path, monkeypatch):

@@ -48,6 +48,8 @@ COMMANDS = {
     "agent": Listing("agent.command:command", "Run an agent that writes scripts.", "langchain"),
     "demo": Listing("demo:command", "Branch an agent in mid-thought and compare the answers.", "langchain"),
     "mcp": Listing("mcp:command", "Offer durable scripts to an MCP client.", "mcp"),
+    "login": Listing("login:login", "Sign in to a remote MCP server.", "mcp"),
+    "logout": Listing("login:logout", "Delete your token for a remote MCP server.", "mcp"),
     "serve": Listing("serve:command", "Serve the HTTP API and the inspector page.", "server"),
     "worker": Listing("worker:command", "Run a Temporal worker.", "temporal"),
 }

@@ -30,18 +30,39 @@ _LOADING = "FORKPOINT_MCP_FILES"
 _TRANSPORTS = {"stdio": "stdio", "local": "stdio", "http": "http", "streamablehttp": "http", "sse": "sse"}
 
 
+_CLIENT_FOLDERS = (".vscode", ".cursor", ".claude", ".gemini", ".roo")
+"""Where clients keep a project's settings, inside that project."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class OAuth:
+    """How to sign in. With no client, the SDK registers one."""
+
+    client_id: str = ""
+    client_secret: str = field(default="", repr=False)
+    issuer: str = ""
+    port: int = 0
+    scopes: list[str] | None = None
+
+
 @dataclass(frozen=True, kw_only=True)
 class ServerConfig:
     name: str
-    transport: str
+    problem: str = ""
+    """Why its entry cannot be used. Then no other field is set."""
+    transport: str = ""
     command: str = ""
     args: list[str] = field(default_factory=list, repr=False)
     env: dict[str, str] = field(default_factory=dict, repr=False)
     lineage: dict[str, str] = field(default_factory=dict, repr=False, compare=False)
     """More variables, which say where it was listed. It is the same server wherever that was."""
-    cwd: str | None = None
+    file: str = field(default="", compare=False)
+    workspace: Path = field(default=Path(), compare=False)
+    """The folder in which it starts, and from which `cwd` is reckoned."""
+    cwd: str = ""
     url: str = field(default="", repr=False)
     headers: dict[str, str] = field(default_factory=dict, repr=False)
+    oauth: OAuth | None = None
     timeout: float | None = None
     included: list[str] | None = None
     excluded: list[str] = field(default_factory=list)
@@ -53,11 +74,17 @@ def read_servers(config: Config) -> list[ServerConfig]:
     ancestors = [each for each in os.environ.get(_LOADING, "").split(os.pathsep) if each]
     if str(path) in ancestors:
         raise UsageError(f"{where} starts a forkpoint that loads the same file. Disable that server in it.")
+    document = config if path is None else _parse(path, where)
+    project, listed = _listed(document, where)
+    lineage = {_LOADING: os.pathsep.join([*ancestors, str(path)])} if path else {}
     servers = []
-    for name, fields in _listed(config if path is None else _parse(path, where), where).items():
-        entry = _Entry(name, fields, path, where)
-        if entry.enabled and not entry.is_this_forkpoint():
-            servers.append(entry.server({_LOADING: os.pathsep.join([*ancestors, str(path)])} if path else {}))
+    for name, fields in listed.items():
+        try:
+            entry = _Entry(name, fields, path, project or _workspace(path), where)
+            if entry.enabled and not entry.is_this_forkpoint():
+                servers.append(entry.server(lineage))
+        except UsageError as error:
+            servers.append(ServerConfig(name=str(name), problem=str(error)))
     return servers
 
 
@@ -87,25 +114,65 @@ def _parse(path: Path, where: str) -> Any:
         raise UsageError(f"{where} is not valid JSON: {problem}.") from None
 
 
-def _listed(document: Any, where: str) -> dict[str, Any]:
-    """From the top level, or from under `mcp` as in an editor's settings."""
-    holders = [document, document.get("mcp")] if isinstance(document, Mapping) else []
+def _listed(document: Any, where: str) -> tuple[Path | None, dict[str, Any]]:
+    """The servers, and the folder of the project if some are listed under one.
+
+    They stand at the top level, under `mcp` as in an editor's settings, or under the current project as in
+    Claude Code's.
+    """
+    projects = _projects(document)
+    here = Path.cwd()
+    project = next((folder for folder in (here, *here.parents) if folder in projects), None)
+    settings = projects[project] if project else {}
+    holders = [document, document.get("mcp"), settings] if isinstance(document, Mapping) else []
     lists = [
         holder[key]
         for holder in holders
         for key in ("mcpServers", "servers")
         if isinstance(holder, Mapping) and key in holder
     ]
+    if projects and not any(lists):
+        folders = ", ".join(map(str, itertools.islice(projects, 5)))
+        raise UsageError(f"{where} has servers only for other projects. Run this in one of them: {folders}.")
     if not lists or not all(isinstance(each, Mapping) for each in lists):
         raise UsageError(f'{where} needs an object "mcpServers" or "servers", with a server under each name.')
-    return {name: fields for each in lists for name, fields in each.items()}
+    off = settings.get("disabledMcpServers")
+    disabled = off if isinstance(off, list) else []
+    return project, {name: fields for each in lists for name, fields in each.items() if name not in disabled}
+
+
+def _projects(document: Any) -> dict[Path, Mapping[str, Any]]:
+    """Those that say anything about servers."""
+    projects = document.get("projects") if isinstance(document, Mapping) else None
+    return {
+        Path(os.path.realpath(folder)): settings
+        for folder, settings in (projects.items() if isinstance(projects, Mapping) else ())
+        if isinstance(settings, Mapping)
+        and (settings.get("mcpServers") or settings.get("disabledMcpServers"))
+    }
+
+
+def _workspace(path: Path | None) -> Path:
+    """The project that a file belongs to. One of the user's own settings belongs to the current folder.
+
+    Otherwise an argument of "." in `~/.cursor/mcp.json` would give a server the whole home folder.
+    """
+    if path is None or not path.is_file():  # a pipe has no folder of its own
+        return Path.cwd()
+    folder, home = path.parent, Path(os.path.realpath(os.path.expanduser("~")))
+    if folder.is_relative_to(home):
+        top = next(iter(folder.relative_to(home).parts), ".")
+        if top.startswith(".") or top in ("Library", "AppData"):
+            return Path.cwd()
+    return folder.parent if folder.name in _CLIENT_FOLDERS else folder
 
 
 class _Entry:
     """One server as written. Messages never quote a value, since many are secrets."""
 
-    def __init__(self, name: str, fields: Any, path: Path | None, where: str) -> None:
+    def __init__(self, name: str, fields: Any, path: Path | None, workspace: Path, where: str) -> None:
         self._name, self._fields, self._path, self._where = name, fields, path, where
+        self._workspace = workspace
         if not (isinstance(name, str) and name and name.isprintable()):
             raise self._error("needs a printable name")
         if not isinstance(fields, Mapping):
@@ -116,7 +183,8 @@ class _Entry:
         """A client's own file lists `forkpoint mcp --mcp THAT_FILE` beside the servers that it fronts."""
         args = [word for arg in self._command_line() for word in re.split("(?<=^--mcp)=", arg)]
         files = [value for flag, value in itertools.pairwise(args) if flag == "--mcp"]
-        return "mcp" in args and any(Path(os.path.expanduser(file)).resolve() == self._path for file in files)
+        paths = [(self._workspace / os.path.expanduser(file)).resolve() for file in files]
+        return "mcp" in args and self._path in paths
 
     def server(self, lineage: dict[str, str]) -> ServerConfig:
         command, *args = self._command_line()
@@ -134,9 +202,12 @@ class _Entry:
             args=args,
             env=(self._read_env(env_file) if env_file else {}) | self._table("env"),
             lineage=lineage,
-            cwd=os.path.expanduser(cwd) or None,
+            file=str(self._path or ""),
+            workspace=self._workspace,
+            cwd=os.path.expanduser(cwd),
             url=url,
             headers=headers,
+            oauth=None if transport == "stdio" else self._oauth(url, headers),
             timeout=self._timeout(),
             included=self._list("includeTools"),
             excluded=[*(self._list("excludeTools") or []), *(self._list("disabledTools") or [])],
@@ -147,9 +218,44 @@ class _Entry:
         command = os.path.expanduser(self._text("command"))
         words = [command]
         with contextlib.suppress(ValueError):
-            if command and not shutil.which(command) and shutil.which((split := shlex.split(command))[0]):
+            if (
+                command
+                and not self._is_program(command)
+                and self._is_program((split := shlex.split(command))[0])
+            ):
                 words = split
         return [*words, *(self._list("args") or [])]
+
+    def _is_program(self, command: str) -> bool:
+        return bool(shutil.which(self._workspace / command if os.path.dirname(command) else command))
+
+    def _oauth(self, url: str, headers: dict[str, str]) -> OAuth | None:
+        given = self._fields.get("oauth")
+        if given is False or "@" in urlsplit(url).netloc or "authorization" in map(str.lower, headers):
+            return None
+        if not isinstance(given, Mapping | bool | None):
+            raise self._error('needs an object for "oauth"')
+        entry = _Entry(
+            self._name, given if isinstance(given, Mapping) else {}, None, self._workspace, self._where
+        )
+        if not entry.enabled:
+            return None
+        port = entry._text("callbackPort") or "0"
+        if not (port.isdecimal() and len(port) <= 5 and int(port) < 2**16):
+            raise self._error('has a "callbackPort" that is not a port number')
+        is_text = isinstance(entry._fields.get("scopes"), str)
+        scopes = [entry._text("scopes")] if is_text else entry._list("scopes")
+        oauth = OAuth(
+            client_id=entry._text("clientId"),
+            client_secret=entry._text("clientSecret"),
+            issuer=entry._text("issuer"),
+            port=int(port),
+            scopes=None if scopes is None else " ".join(scopes).split(),
+        )
+        if oauth.client_secret and not (oauth.client_id and oauth.issuer):
+            # Otherwise the server would choose who is sent the secret.
+            raise self._error('needs a "clientId" and an "issuer" beside its "clientSecret"')
+        return oauth
 
     def _transport(self, command: str, url: str) -> str:
         try:
@@ -183,7 +289,7 @@ class _Entry:
 
     def _read_env(self, file: str) -> dict[str, str]:
         try:
-            with open(self._workspace() / os.path.expanduser(file), encoding="utf-8-sig") as stream:
+            with open(self._workspace / os.path.expanduser(file), encoding="utf-8-sig") as stream:
                 return {key: value or "" for key, value in dotenv.dotenv_values(stream=stream).items()}
         except (OSError, UnicodeDecodeError) as error:
             reason = error.strerror if isinstance(error, OSError) else "it is not UTF-8"
@@ -217,8 +323,8 @@ class _Entry:
         if name.startswith("input:"):
             raise self._error(f"uses ${{{name}}}, which only an editor can ask for. Use ${{env:VARIABLE}}")
         editor = {
-            "workspaceFolder": str(self._workspace()),
-            "workspaceFolderBasename": self._workspace().name,
+            "workspaceFolder": str(self._workspace),
+            "workspaceFolderBasename": self._workspace.name,
             "userHome": os.path.expanduser("~"),
             "pathSeparator": os.sep,
             "/": os.sep,
@@ -229,11 +335,6 @@ class _Entry:
         if value is None:
             raise self._error(f"uses ${{{name}}}, which is not set. Set it, or write ${{{name}:-default}}")
         return value
-
-    def _workspace(self) -> Path:
-        """The file's folder, or the one above a folder such as `.vscode`."""
-        folder = self._path.parent if self._path else Path.cwd()
-        return folder.parent if self._path and folder.name in (".vscode", ".cursor") else folder
 
     def _error(self, problem: str) -> UsageError:
         return UsageError(f"{self._where}: the server {self._name!r:.80} {problem}.")

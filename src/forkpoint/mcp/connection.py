@@ -12,6 +12,7 @@ import anyio
 import httpx2
 from mcp import Client, MCPError, StdioServerParameters, types
 from mcp.client import Transport
+from mcp.client.oauth import Challenge, OAuthError, UserAuth, authorize_in_browser
 from mcp.client.sse import sse_client
 from mcp.client.stdio import stdio_client
 from mcp.client.streamable_http import streamable_http_client
@@ -19,6 +20,8 @@ from mcp.shared.exceptions import ConnectionClosedError, SessionNotFoundError
 
 from forkpoint.driver.dispatcher import describe_exception
 from forkpoint.mcp.config import ServerConfig
+from forkpoint.mcp.mending import answer_for, mender
+from forkpoint.mcp.signing_in import auth_for, explain
 from forkpoint.tools.tool import CallFailed
 from forkpoint.values import MAX_VALUE_CHARS
 
@@ -44,6 +47,8 @@ class _Session:
         self._lost = False
         self._calls = 0
         self._http_error = 0
+        self._seconds_to_start = config.timeout or START_SECONDS
+        self._deadline = asyncio.timeout(self._seconds_to_start)
         self.task = asyncio.create_task(self._hold())
 
     @property
@@ -65,6 +70,8 @@ class _Session:
         except SessionNotFoundError:
             self._lose()
             raise
+        except OAuthError as error:
+            raise CallFailed(f"{server} did not take the call: {self._reason(error)}.") from error
         except ConnectionClosedError as error:
             # Over HTTP each call has a connection of its own, and the others may be well.
             if self._config.transport != "http":
@@ -89,9 +96,9 @@ class _Session:
         self._stop.set()
 
     async def _hold(self) -> None:
-        seconds = self._config.timeout or START_SECONDS
+        seconds = self._seconds_to_start
         try:
-            async with asyncio.timeout(seconds) as deadline, self._connect() as client:
+            async with self._deadline as deadline, self._connect() as client:
                 self.tools = await _all_tools(client)
                 deadline.reschedule(None)
                 self._client = client
@@ -120,17 +127,25 @@ class _Session:
 
     async def _enter(self, stack: contextlib.AsyncExitStack, mode: str) -> Client:
         config = self._config
+        # Off a terminal there is nobody to sign in, and waiting would only hold up a service's start.
+        auth = auth_for(config, self._sign_in if sys.stderr and sys.stderr.isatty() else None)
         if config.transport == "stdio":
             process = StdioServerParameters(
-                command=config.command, args=config.args, env=config.env | config.lineage, cwd=config.cwd
+                command=config.command,
+                args=config.args,
+                env=config.env | config.lineage,
+                cwd=config.workspace / config.cwd,
             )
             transport = stdio_client(process, errlog=sys.__stderr__ or sys.stderr)
         elif config.transport == "sse":
-            transport = sse_client(config.url, config.headers, max_sse_event_size=2 * MAX_VALUE_CHARS)
+            transport = sse_client(
+                config.url, config.headers, auth=auth, max_sse_event_size=2 * MAX_VALUE_CHARS
+            )
         else:
             # Calls have their own timeout, and the number at once is limited by the run.
             http = httpx2.AsyncClient(
                 headers=config.headers,
+                auth=auth,
                 timeout=httpx2.Timeout(None),
                 limits=httpx2.Limits(max_connections=None),
                 event_hooks={"response": [self._inspect]},
@@ -143,8 +158,22 @@ class _Session:
             )
         # A result that strays from its schema is still the result of a call that has taken effect.
         return await stack.enter_async_context(
-            Client(_watched(transport, self._lose), mode=mode, cache=None, validate_tool_results=False)
+            Client(
+                _watched(transport, self._lose),
+                mode=mode,
+                cache=None,
+                validate_tool_results=False,
+                middleware=[mender(config.name)],
+            )
         )
+
+    async def _sign_in(self, auth: UserAuth, challenge: Challenge | None) -> None:
+        """The time that a person takes does not count against the server's start."""
+        if not self._settled.is_set():
+            self._deadline.reschedule(None)
+        await authorize_in_browser(auth, challenge)
+        if not self._settled.is_set():
+            self._deadline.reschedule(asyncio.get_running_loop().time() + self._seconds_to_start)
 
     def _lose(self) -> None:
         self._lost = self._client is not None  # before that, `_connect` may yet try again
@@ -166,6 +195,8 @@ class _Session:
 
     def _reason(self, error: BaseException) -> str:
         cause = _leaf(error)
+        if isinstance(cause, OAuthError):
+            return explain(self._config, cause)
         status = self._http_error if str(cause) == _ANY_HTTP_ERROR else 0
         if isinstance(cause, httpx2.HTTPStatusError):  # its text has the URL, which may hold a key
             status = cause.response.status_code
@@ -187,6 +218,9 @@ class Connection:
 
     async def list_tools(self) -> list[types.Tool] | None:
         """None, after a warning, if the server cannot be reached."""
+        if self.config.problem:
+            _log.warning("%s Its tools are left out.", self.config.problem)
+            return None
         session = self._current()
         try:
             await session.client()
@@ -224,7 +258,7 @@ async def _watched(transport: Transport, on_end: Callable[[], None]) -> AsyncIte
     async def relay() -> None:
         with sender, contextlib.suppress(anyio.BrokenResourceError, anyio.ClosedResourceError):
             async for message in reader:
-                await sender.send(message)
+                await sender.send(answer_for(message))
         on_end()
 
     async with transport as (reader, writer), relayed, anyio.create_task_group() as tasks:

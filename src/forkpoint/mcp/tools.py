@@ -32,7 +32,7 @@ async def mcp_tools(
 ) -> AsyncIterator[list[Tool]]:
     """Starts MCP servers, and yields their tools and a `search_tools` to pass as `tools=`.
 
-    A server that does not start is logged as a warning and left out.
+    A server that does not start, or whose entry has a mistake, is logged as a warning and left out.
 
     Args:
         configs: Each the path of an `mcpServers` file, or its content as a mapping.
@@ -68,11 +68,16 @@ def _servers(configs: Sequence[Config]) -> list[ServerConfig]:
     for server in (server for config in configs for server in read_servers(config)):
         if servers.setdefault(server.name, server) != server:
             raise UsageError(f"Two MCP files each have a server named {server.name!r}. Rename one of them.")
+    if servers and all(server.problem for server in servers.values()):
+        raise UsageError(" ".join(server.problem for server in servers.values()))
     return list(servers.values())
 
 
 def _is_wanted(config: ServerConfig, listed: types.Tool) -> bool:
     if listed.execution and listed.execution.task_support == "required":  # every plain call would fail
+        return False
+    page = (listed.meta or {}).get("ui")  # a tool may be meant only for the buttons of its server's own page
+    if isinstance(page, dict) and isinstance(users := page.get("visibility"), list) and "model" not in users:
         return False
     included = config.included is None or listed.name in config.included
     return included and listed.name not in config.excluded and listed.name.isprintable()
