@@ -49,3 +49,35 @@ def test_a_postgres_address_works_and_its_password_is_never_printed(cli, job, po
     assert not any(servers.PASSWORD in each.out + each.err for each in outcomes)
     assert cli("resume", "job", "--tools", "shop.py", *store).out == "refunded 7\n"
     assert cli("rm", "job", *store).status == 0 and cli("ls", "--json", *store).json == []
+
+
+def test_runs_are_labelled_and_listed_in_pages(cli, job):  # noqa: F811
+    for name, tenant in [("a", "acme"), ("b", "other"), ("c", "acme")]:
+        job("await tools.refund({order: 7})", "--name", name, "--label", f"tenant={tenant}")
+    job("await tools.refund({order: 7})", "--label", "tenant=acme")  # it is kept once it pauses
+    wanted = ("ls", "--status", "paused", "--label", "tenant=acme")
+    first = cli(*wanted, "--limit", "2")
+    assert [line.split()[0::6] for line in first.out.splitlines()[1:]] == [[n, "tenant=acme"] for n in "ac"]
+    [last] = cli(*wanted, "--after", first.err.split()[-1], "--json").json
+    assert last["name"].startswith("job") and last["labels"] == {"tenant": "acme"}
+    assert cli("ls", "--older-than", "1h", "--json").json == []
+    assert job("1", "--name", "b", "--label", "tenant=acme").is_refusal("does not have the label")
+    assert cli("ls", "--older-than", "30").is_refusal("30d")
+    assert cli("ls", "--label", "acme").is_refusal("KEY=VALUE")
+
+
+def test_waiting_calls_are_listed_checked_and_recovered(cli, job):  # noqa: F811
+    job("await tools.refund({order: 7})", "--name", "a")
+    assert cli("pending").out == 'a: Call 1 needs approval: refund {"order": 7}\n'
+    assert cli("pending", "--json").json["call"]["args"] == {"order": 7}
+    assert cli("check", "--tools", "shop.py").status == 0
+    Path("new.py").write_text(
+        Path("shop.py").read_text().replace("def refund(order", "def refund(why: str, order")
+    )
+    broken = cli("check", "--tools", "new.py")
+    assert broken.status == 1 and broken.out.startswith("a: call 1: Its arguments do not fit refund")
+    cli("approve", "a", "1")
+    stuck = cli("recover", "--json")
+    assert stuck.status == 1 and [each["status"] for each in stuck.json] == ["stuck"]
+    assert cli("recover", "--tools", "shop.py").out == "a: done\n"
+    assert executions() == ["refund 7"] and cli("pending").out == ""

@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import functools
-import logging
 from collections.abc import AsyncIterator, Callable, Coroutine, Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, cast
@@ -28,8 +27,6 @@ from forkpoint.runs.views import View, Views
 from forkpoint.runs.work import POLL_SECONDS, Job, Work, finishes, outcome
 from forkpoint.store.base import Store, StoredJournal
 from forkpoint.store.names import check_name
-
-log = logging.getLogger("forkpoint.runs")
 
 _RUNNING = Unfinished("running")
 
@@ -281,17 +278,23 @@ class ScriptRun(Handle):
     ) -> Progress:
         return await self._at_once(lambda: undo.revert(self._run, since=since, by=by, seen=seen), wait)
 
-    async def recover(self) -> None:
-        """Starts to carry the script on, if it was cut off and began with no tool that we lack."""
+    async def recover(self) -> Result | None:
+        """Carries the script on if it can go on. None if it cannot, or if someone else does so."""
+        while self._host.work.full:
+            await asyncio.sleep(POLL_SECONDS)
+        acted = False
 
-        def report(task: asyncio.Future[Progress]) -> None:
-            if not task.cancelled():
-                why = task.exception() or task.result()
-                if isinstance(why, Unfinished | ConflictError | UsageError):
-                    log.warning("Could not carry on the run %r: %s", self.name, getattr(why, "note", why))
+        async def carry_on() -> Progress:  # a client's `resume` may wait for this too
+            nonlocal acted
+            with contextlib.suppress(BusyError):
+                async with self._run.writing() as replica:
+                    if acted := await needs.can_go_on(self._journal, self._run.world.now()):
+                        return await self._run.carry_on(replica)
+                    return replica.ledger.result() or Unfinished("interrupted")
+            return _RUNNING
 
-        if await needs.was_cut_off(self._journal) and not self._jobs:
-            self._deciding(None).task.add_done_callback(report)
+        ending = None if self._jobs else await outcome(self._start(carry_on, self._is_running).task)
+        return ending if acted and isinstance(ending, Result) else None
 
     async def halt(self, seconds: float) -> None:
         """Ends our jobs once no call is running. After that many seconds it gives up."""
@@ -361,8 +364,7 @@ class ScriptRun(Handle):
                 yield run
 
     async def _require_tools(self, advice: str) -> None:
-        if name := needs.missing_tool(await self._run.ledger(), self._host.setup.toolbox):
-            raise ToolMissing(f"It began with other tools than ours, such as {name!r}. {advice}")
+        needs.require_tools((await self._run.ledger()).surface, self._host.setup.toolbox, advice)
 
     async def _carry_on(self, script: tuple[str, str] | None = None, **how: Any) -> Result:
         """With the script that has this id and code, or else with whichever is unfinished."""

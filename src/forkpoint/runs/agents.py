@@ -220,6 +220,7 @@ class AgentRun(Handle):
             position=report["position"],
             created=moment_of(stored.time),
             updated=moment_of(report["updated"]),
+            _asked=[call["asked_in"] for id, call in report["pending"].items() if id not in decided],
             _id=stored.id,
             _report=report["number"],
         )

@@ -50,6 +50,8 @@ class RunRecord:
     position: int = 0
     created: datetime
     updated: datetime
+    _asked: list[int] = field(default_factory=list, repr=False)
+    """For each pending call, a number that differs if the same call begins to wait again."""
     _id: int = field(default=0, repr=False)
     """Grows with each new run of the kind. A page of a listing begins after one."""
     _report: int | None = field(default=None, repr=False)

@@ -11,12 +11,12 @@ from dataclasses import replace
 from forkpoint.driver.ledger import Ledger
 from forkpoint.errors import NotFoundError, StoreError
 from forkpoint.journal import Calls, Decided, End, Script
+from forkpoint.runs.finding import UNFINISHED
 from forkpoint.runs.kinds import RunRecord, moment_of
 from forkpoint.store.base import RunInfo, Store, StoredJournal
 
 _KEPT_LEDGERS = 1024
 _BATCH = 64  # entries in memory at once
-_UNFINISHED = ("running", "interrupted", "paused")
 
 _Forks = dict[tuple[str | None, int | None], Ledger | None]
 """By a parent's name and a position at which it was forked, its ledger there, once that has been reached."""
@@ -49,7 +49,7 @@ class Latest:
             updated=moment_of(info.updated),
             _id=info.id,
         )
-        if info.status not in _UNFINISHED:
+        if info.status not in UNFINISHED:
             return record
         try:
             journal = await self._store.journal(info.name)
@@ -58,7 +58,9 @@ class Latest:
             return record
         except StoreError:
             return replace(record, status="damaged")
-        return replace(record, pending=[call.pending() for call in held])
+        return replace(
+            record, pending=[call.pending() for call in held], _asked=[call.held_at for call in held]
+        )
 
     async def _caught_up(self, journal: StoredJournal, info: RunInfo, forks: _Forks) -> Ledger:
         inherited = forks.get((info.parent, info.forked_at))

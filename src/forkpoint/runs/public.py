@@ -1,40 +1,53 @@
-"""The public `Runs`: what a program can do to the runs of a store without having their tools."""
+"""The public `Runs`: what a program can do to all the runs of a store, whichever process has them."""
 
 import builtins
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping
 from datetime import timedelta
 from typing import Any, Self
 
 from forkpoint.checks import check_number
 from forkpoint.driver.decisions import Decisions
+from forkpoint.driver.limits import Limits
 from forkpoint.driver.plans import Plan
 from forkpoint.driver.results import Result
+from forkpoint.driver.run import Setup
 from forkpoint.errors import UsageError
+from forkpoint.interpreter import check_options
+from forkpoint.runs import deploys
+from forkpoint.runs.deploys import Breakage
 from forkpoint.runs.kinds import RunRecord, Selection, id_after
+from forkpoint.runs.recovery import Recovered, Recovery
+from forkpoint.runs.scripts import ScriptRuns
 from forkpoint.runs.stored import StoredRuns
+from forkpoint.runs.waiting import Announcer, Waiting, Watch
 from forkpoint.store import open_store
+from forkpoint.store.names import check_labels
+from forkpoint.tools.functions import as_tool
+from forkpoint.tools.tool import Tool
+from forkpoint.tools.toolbox import Toolbox
 
 
 class Runs:
     """The runs in a store, whichever process made them or is running them. Use it with `async with`.
 
     Args:
-        store: The path of an SQLite file, or a Postgres address. Looking never creates a store or a run.
+        store: The path of an SQLite file, or a Postgres address. Looking never creates a run.
+        create: Make the store if there is none, as a service must at its first start.
         fsync: Wait for the disk at each commit, so that a power cut loses nothing.
     """
 
-    def __init__(self, store: str | os.PathLike[str], *, fsync: bool = False) -> None:
+    def __init__(self, store: str | os.PathLike[str], *, create: bool = False, fsync: bool = False) -> None:
         if store is None:
             raise UsageError("Runs needs a store. A run in memory is reached by its Interpreter.")
-        self._location, self._fsync = store, fsync
+        self._location, self._create, self._fsync = store, create, fsync
         self._open: StoredRuns | None = None
         self._has_deleted = False
 
     async def __aenter__(self) -> Self:
         if self._open:
             raise UsageError("This Runs is already open. Share it, or make another.")
-        self._open = StoredRuns(await open_store(self._location, create=False, fsync=self._fsync))
+        self._open = StoredRuns(await open_store(self._location, create=self._create, fsync=self._fsync))
         return self
 
     async def __aexit__(self, *_: object) -> None:
@@ -95,6 +108,76 @@ class Runs:
     async def cancel(self, name: str) -> Result:
         """Gives up a running, paused or interrupted script. Variables are as they were before it."""
         return await (await self._runs.find(name)).cancel()
+
+    async def recover(
+        self,
+        *,
+        tools: Iterable[Callable[..., Any] | Tool],
+        context: Callable[[RunRecord], Any] | None = None,
+        labels: Mapping[str, str] | None = None,
+        limits: Limits = Limits(),  # noqa: B008 (it is immutable)
+        redact: Callable[[str, Exception], str] | None = None,
+    ) -> builtins.list[Recovered]:
+        """Carries on each run that was cut off, has decisions stored, or has a timer or a deadline due.
+
+        It returns once those scripts have ended or paused. Any number of workers may call it at once, and one
+        of them takes each run. A run that cannot go on is returned with its `error`, and stops no other.
+
+        Args:
+            tools: A run whose script began with any other tool is left alone.
+            context: Takes a run whose script began with a context, and returns one. It may be async.
+            labels: Only the runs that have all of these.
+            limits: As for `Interpreter`. A script keeps the compute, memory and calls that it began with.
+            redact: As for `Interpreter`.
+        """
+        check_options(store=None, tools=tools, limits=limits, redact=redact)
+        check_labels(labels)
+        if context is not None and not callable(context):
+            raise UsageError(
+                "Each run has its own context. Give a function that takes a run and returns that."
+            )
+        setup = Setup(toolbox=Toolbox(map(as_tool, tools)), limits=limits, redact=redact)
+        scripts = ScriptRuns(self._runs.store, setup)
+        try:
+            return await Recovery(scripts, labels=labels, context_of=context).once()
+        finally:
+            await scripts.close()
+
+    async def check(
+        self, *, tools: Iterable[Callable[..., Any] | Tool], labels: Mapping[str, str] | None = None
+    ) -> builtins.list[Breakage]:
+        """Before a deploy: what these tools would break in the unfinished scripts. No tool runs."""
+        check_options(store=None, tools=tools, limits=Limits(), redact=None)
+        return await deploys.check(self._runs.store, Toolbox(map(as_tool, tools)), labels)
+
+    async def pending(self, *, labels: Mapping[str, str] | None = None) -> AsyncIterator[Waiting]:
+        """Each call that waits for a decision now, and then for ever each that begins to, in any process."""
+        async for news in Watch(self._runs, labels).follow():
+            for waiting in news:
+                yield waiting
+
+    async def announce(
+        self,
+        hook: Callable[[Waiting], object],
+        *,
+        name: str = "default",
+        labels: Mapping[str, str] | None = None,
+    ) -> None:
+        """Calls `hook` for each call that `pending` would give, until this is cancelled.
+
+        The store notes each call for which the hook has returned. So after a restart it gets only those that
+        it missed, and of many workers only one gets each. If it raises or is cut off, it is called again.
+
+        Args:
+            hook: Sync or async.
+            name: Workers with one name share the work. A hook with another name gets every call too.
+            labels: Only the runs that have all of these.
+        """
+        if not callable(hook):
+            raise UsageError(f"hook is a function that takes a waiting call, not {hook!r:.80}.")
+        if not (isinstance(name, str) and 0 < len(name) <= 100):
+            raise UsageError(f"A hook's name is 1 to 100 characters, not {name!r:.80}.")
+        await Announcer(self._runs, hook, name, labels).run()
 
     async def fork(self, name: str, branch: str | None = None, *, at: int | None = None) -> RunRecord:
         """Copies a run, as it is now or was at a position. The copy does nothing until it is resumed."""

@@ -1,7 +1,6 @@
 """The script runs of a store: finding them, and carrying on those that a crash cut off."""
 
 import asyncio
-import contextlib
 import weakref
 from collections import OrderedDict
 from collections.abc import Mapping, Sequence
@@ -11,12 +10,12 @@ from forkpoint.driver.limits import Limits
 from forkpoint.driver.run import Run, Setup
 from forkpoint.driver.scripts import opening
 from forkpoint.driver.world import World
-from forkpoint.errors import BusyError, ForkpointError
+from forkpoint.errors import BusyError
 from forkpoint.runs.advancing import Host, ScriptRun
 from forkpoint.runs.kinds import ALL, Kind, RunRecord, Selection
 from forkpoint.runs.latest import Latest
 from forkpoint.runs.views import Views
-from forkpoint.runs.work import POLL_SECONDS, Work
+from forkpoint.runs.work import Work
 from forkpoint.store.base import Store, StoredJournal
 from forkpoint.store.names import require_labels
 from forkpoint.tools.toolbox import Toolbox
@@ -43,6 +42,10 @@ class ScriptRuns(Kind):
         # By id, since another process may delete a run and give its name to a new one.
         self._handles = weakref.WeakValueDictionary[int, ScriptRun]()
         self._recent: OrderedDict[int, ScriptRun] = OrderedDict()
+
+    @property
+    def host(self) -> Host:
+        return self._host
 
     async def find(self, name: str) -> ScriptRun:
         return self._opened(await self._store.journal(name))
@@ -82,17 +85,6 @@ class ScriptRuns(Kind):
         for run in doomed:
             self._recent.pop(run.id, None)
             run.close()
-
-    async def recover(self) -> None:
-        """Carries on the runs that were cut off, as many at a time as the limit on work allows."""
-        after = 0
-        while page := await self._store.runs(after=after, limit=100, status="interrupted"):
-            after = page[-1].id
-            for info in page:
-                while self._host.work.full:
-                    await asyncio.sleep(POLL_SECONDS)
-                with contextlib.suppress(ForkpointError):  # deleted or damaged meanwhile
-                    await (await self.find(info.name)).recover()
 
     async def wind_down(self, seconds: float) -> None:
         """Starts no more calls, and gives running ones a moment to finish, so that fewer are uncertain."""

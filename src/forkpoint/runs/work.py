@@ -25,13 +25,13 @@ class Stopping(ForkpointError):
 class Work:
     def __init__(self, limit: int | None = None) -> None:
         self.stopping = False
-        self._limit = limit
+        self.limit = limit
         self._tasks: set[asyncio.Task[Any]] = set()
         self._counted: set[asyncio.Task[Any]] = set()
 
     @property
     def full(self) -> bool:
-        return self._limit is not None and len(self._counted) >= self._limit
+        return self.limit is not None and len(self._counted) >= self.limit
 
     def start(self, coroutine: Coroutine[Any, Any, T], *, counted: bool = True) -> asyncio.Task[T]:
         """A counted task is one that a client asked for, and is refused beyond the limit."""
@@ -40,7 +40,7 @@ class Work:
             raise Stopping
         if counted and self.full:
             coroutine.close()
-            message = f"The server is at its limit of {self._limit} running scripts (--max-running)."
+            message = f"The server is at its limit of {self.limit} running scripts (--max-running)."
             raise TooMuchWork(f"{message} Try again soon.")
         task = asyncio.create_task(coroutine)
         self._tasks.add(task)

@@ -19,6 +19,7 @@ from forkpoint.errors import BusyError, ConflictError, ForkpointError, NotFoundE
 from forkpoint.runs.advancing import ToolMissing
 from forkpoint.runs.kinds import RunRecord, record_json
 from forkpoint.runs.versions import version_of
+from forkpoint.runs.waiting import Waiting, announced_json
 from forkpoint.runs.work import Stopping, TooMuchWork
 from forkpoint.sandbox import SandboxUnavailableError
 from forkpoint.tools.tool import field_path
@@ -120,6 +121,10 @@ def waiting_json(calls: Sequence[PendingCall]) -> list[dict[str, Any]]:
         data | ({"expires": _milliseconds(call.expires)} if call.expires else {})
         for call, data in zip(calls, pending_json(calls), strict=True)
     ]
+
+
+def notice_json(waiting: Waiting) -> dict[str, Any]:
+    return announced_json(waiting) | {"call": waiting_json([waiting.call])[0]}
 
 
 def call_record_json(call: Call) -> dict[str, Any]:

@@ -272,6 +272,12 @@ async def store_events(request: Request, wait: Wait = None) -> Response:
     return _watcher(request).all_runs(wait)
 
 
+@router.get("/pending", **_STREAM)
+async def pending_events(request: Request, labels: Labels, wait: Wait = None) -> Response:
+    """Server-sent events: a `pending` for every waiting call, then `ready`, then one for each new one."""
+    return _watcher(request).waiting_calls(labels, wait)
+
+
 async def _decide(
     request: Request,
     name: str,

@@ -113,8 +113,8 @@ class History(BaseModel):
 
 
 class Event(BaseModel):
-    event: str = Field(description="moment, run, deleted or ready. There may be more in future.")
-    data: str = Field(description="JSON: a Moment, a Run, or the `name` of a deleted run.")
+    event: str = Field(description="moment, run, deleted, pending or ready. There may be more in future.")
+    data: str = Field(description="JSON: a Moment, a Run, a waiting call, or the `name` of a deleted run.")
     id: str = Field("", description="A moment's position, for `Last-Event-ID`.")
 
 

@@ -12,6 +12,7 @@ from forkpoint.driver.endings import Wording
 from forkpoint.driver.run import Setup
 from forkpoint.errors import UsageError
 from forkpoint.runs.agents import OpenThreads
+from forkpoint.runs.recovery import Recovery
 from forkpoint.runs.stored import StoredRuns
 from forkpoint.runs.work import Work
 from forkpoint.sandbox import Sandbox
@@ -85,7 +86,7 @@ class Server(uvicorn.Server):
 
     async def startup(self, sockets: list[socket.socket] | None = None) -> None:
         await prune(self._runs.store)
-        self._work.start(self._runs.scripts.recover(), counted=False)
+        self._work.start(Recovery(self._runs.scripts).for_ever(), counted=False)
         await super().startup(sockets)
         self._on_ready()
 

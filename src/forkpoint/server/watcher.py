@@ -2,14 +2,15 @@
 
 import asyncio
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 
 from forkpoint.errors import NotFoundError
 from forkpoint.runs.kinds import Handle, RunRecord
 from forkpoint.runs.stored import StoredRuns
 from forkpoint.runs.views import View
+from forkpoint.runs.waiting import Watch
 from forkpoint.runs.work import POLL_SECONDS, Work
-from forkpoint.server.replies import EventStream, Refusal, event, run_json
+from forkpoint.server.replies import EventStream, Refusal, event, notice_json, run_json
 
 MAX_STREAMS = 256
 _KEEP_ALIVE_SECONDS = 15
@@ -65,6 +66,17 @@ class Watcher:
             return "".join(events)
 
         return self._stream(news, seconds, event("deleted", {"name": run.name}))
+
+    def waiting_calls(self, labels: Mapping[str, str] | None, seconds: float | None) -> EventStream:
+        batches, is_first = Watch(self._source, labels).follow(), True
+
+        async def news() -> str:
+            nonlocal is_first
+            events = [event("pending", notice_json(each)) for each in await anext(batches)]
+            events, is_first = events + [event("ready", {})] * is_first, False
+            return "".join(events)
+
+        return self._stream(news, seconds)
 
     async def _current(self, *, fresh: bool) -> dict[_Key, RunRecord]:
         """Streams share one look at the store, but a new one must see what its client has just done."""

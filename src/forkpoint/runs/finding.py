@@ -1,0 +1,34 @@
+"""Going through a store's runs by their ids, which outlast their names."""
+
+from collections.abc import AsyncIterator, Mapping
+from typing import Any
+
+from forkpoint.store.base import RunInfo, Store
+
+UNFINISHED = ("running", "interrupted", "paused")
+"""In the order in which a run tends to have them, so that one which changes meanwhile is still found."""
+
+_PAGE = 200
+
+
+async def every(store: Store, **conditions: Any) -> AsyncIterator[RunInfo]:
+    after = 0
+    while True:
+        page = await store.runs(after=after, limit=_PAGE, **conditions)
+        for info in page:
+            yield info
+        if len(page) < _PAGE:
+            return
+        after = page[-1].id
+
+
+async def one(store: Store, id: int) -> RunInfo | None:
+    return next((info for info in await store.runs(after=id - 1, limit=1) if info.id == id), None)
+
+
+async def unfinished(store: Store, labels: Mapping[str, str] | None) -> dict[int, RunInfo]:
+    """By id, oldest first."""
+    found = {}
+    for status in UNFINISHED:
+        found |= {info.id: info async for info in every(store, status=status, labels=labels)}
+    return dict(sorted(found.items()))

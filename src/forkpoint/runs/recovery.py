@@ -1,0 +1,163 @@
+"""Carrying on the runs that can go on by themselves, and that nobody is carrying on.
+
+Those are the runs that a crash cut off, that have decisions stored, or whose timer or deadline has come. Any
+number of workers may do this at once. Each looks without owning the run, so a worker that lacks its tools is
+in nobody's way. It then looks again as the owner, so only one of them acts.
+"""
+
+import asyncio
+import contextlib
+import inspect
+import logging
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from forkpoint.driver import contexts
+from forkpoint.driver.results import Result, result_json
+from forkpoint.errors import BusyError, ForkpointError, NotFoundError
+from forkpoint.runs import needs
+from forkpoint.runs.finding import every, one
+from forkpoint.runs.kinds import RunRecord
+from forkpoint.runs.scripts import ScriptRuns
+from forkpoint.runs.work import Stopping
+from forkpoint.store.base import RunInfo, StoredJournal
+from forkpoint.store.locations import is_postgres
+from forkpoint.store.status import now
+
+log = logging.getLogger("forkpoint.runs")
+
+ContextOf = Callable[[RunRecord], Any]
+"""Gives a run's context. It may be async."""
+
+_AT_ONCE = 64
+_SWEEP_SECONDS = 1
+_SKIPPED_SECONDS, _FAILED_SECONDS = 5, 60
+"""How long a server leaves a run alone that it did not carry on, unless the run changes."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Recovered:
+    """What became of one run."""
+
+    name: str
+    result: Result | None = None
+    """How far its script got. None if there is an `error`."""
+    error: Exception | None = None
+    """Why it could not be carried on, such as a missing tool. A script's own failure is in `result`."""
+
+    @property
+    def status(self) -> str:
+        """That of the result, or else `"stuck"`."""
+        return self.result.status if self.result else "stuck"
+
+
+class Recovery:
+    def __init__(
+        self,
+        runs: ScriptRuns,
+        *,
+        labels: Mapping[str, str] | None = None,
+        context_of: ContextOf | None = None,
+    ) -> None:
+        self._runs, self._host, self._store = runs, runs.host, runs.host.store
+        self._labels, self._context_of = labels, context_of
+        self._slots = asyncio.Semaphore(self._host.work.limit or _AT_ONCE)
+        self._has_leases = is_postgres(self._store.location)
+
+    async def once(self) -> list[Recovered]:
+        """Returns when each run that it took has ended or paused. Oldest first."""
+        # An owner that has just died looks alive until its lease runs out.
+        found = await self._candidates(*["running"] * self._has_leases, "interrupted")
+        outcomes = await asyncio.gather(*map(self._recover, found))
+        return [each for each in outcomes if each]
+
+    async def for_ever(self) -> None:
+        """For a server. It takes what is due whenever that is, and what was cut off at its start.
+
+        On Postgres, where servers stand in for each other, it also takes what is cut off later.
+        """
+        busy: set[int] = set()
+        resting: dict[tuple[int, int], float] = {}
+
+        async def take(info: RunInfo) -> None:
+            outcome = await self._recover(info)
+            busy.remove(info.id)
+            error, key = outcome and outcome.error, (info.id, info.position)
+            if error and key not in resting:
+                log.warning("Could not carry on the run %r: %s", info.name, error)
+            resting[key] = time.monotonic() + (_FAILED_SECONDS if error else _SKIPPED_SECONDS)
+
+        statuses = ["interrupted"]
+        while True:
+            with contextlib.suppress(ForkpointError):  # the store may be back by the next time
+                found = {(info.id, info.position): info for info in await self._candidates(*statuses)}
+                statuses = statuses if self._has_leases else []
+                resting = {key: until for key, until in resting.items() if key in found}
+                for key, info in found.items():
+                    if info.id not in busy and resting.get(key, 0) <= time.monotonic():
+                        self._host.work.start(take(info), counted=False)
+                        busy.add(info.id)
+            await asyncio.sleep(_SWEEP_SECONDS)
+
+    async def _candidates(self, *statuses: str) -> list[RunInfo]:
+        found = {}
+        for wanted in [*({"status": each} for each in statuses), {"due_by": now()}]:
+            found |= {info.id: info async for info in every(self._store, labels=self._labels, **wanted)}
+        return [found[id] for id in sorted(found)]
+
+    async def _recover(self, info: RunInfo) -> Recovered | None:
+        """None if there was nothing to do, or another process does it."""
+        try:
+            async with self._slots:
+                result = await self._carry_on(info)
+        except (BusyError, Stopping):
+            return None
+        except Exception as error:
+            with contextlib.suppress(ForkpointError):
+                if isinstance(error, NotFoundError) and not await one(self._store, info.id):
+                    return None  # deleted meanwhile
+            return Recovered(name=info.name, error=error)
+        return result and Recovered(name=info.name, result=result)
+
+    async def _carry_on(self, info: RunInfo) -> Result | None:
+        journal = await self._store.journal(info.name)
+        if journal.id != info.id:
+            return None
+        if info.status == "running":
+            async with journal.own():  # waits for a sign of life, which is a BusyError
+                pass
+        if not await needs.can_go_on(journal, now()):
+            return None
+        ledger = await self._host.latest.ledger(journal)
+        if ledger.paused and any(call.reason == "branch" for call in ledger.held()):
+            return None  # it goes on in its branches, which have its timers too
+        context, script = None, ledger.script
+        if not ledger.stopped:  # or else it only has to be ended
+            surface = await needs.latest_surface(journal, ledger)
+            needs.require_tools(surface, self._host.setup.toolbox, "Resume it where those are.")
+            # In a commit, a later script may need one.
+            if script is None or script.has_context or (script.redo and script.redo.kind == "commit"):
+                context = await self._context(journal)
+            with contexts.giving(context):
+                contexts.require(script is not None and script.has_context)
+        run = await self._runs.find(info.name)
+        with contexts.giving(context):
+            return await run.recover() if run.id == info.id else None
+
+    async def _context(self, journal: StoredJournal) -> Any:
+        if self._context_of is None:
+            return None
+        [record] = await self._host.latest.records([await journal.info()])
+        context = self._context_of(record)
+        return await context if inspect.isawaitable(context) else context
+
+
+def recovered_json(each: Recovered, shown: Callable[[Result], object] = result_json) -> dict[str, Any]:
+    return {
+        "name": each.name,
+        "status": each.status,
+        "result": each.result and shown(each.result),
+        "error": each.error and str(each.error),
+    }
