@@ -15,6 +15,7 @@ from forkpoint.errors import (
 )
 from forkpoint.interpreter import Interpreter
 from forkpoint.runs.public import Runs
+from forkpoint.tools.catalog import with_search
 from forkpoint.tools.functions import tool
 from forkpoint.tools.tool import current_call
 
@@ -34,4 +35,5 @@ __all__ = [
     "UsageError",
     "current_call",
     "tool",
+    "with_search",
 ]

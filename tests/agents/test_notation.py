@@ -52,7 +52,7 @@ def test_a_shared_type_is_written_once_and_each_tool_has_its_marks():
         "    id: int  # As on the invoice.\n"
         "    total: Decimal\n"
         "    due: NotRequired[date | None]\n\n"
-        'async def late_orders(status: Literal["open", "held"] = ...) -> list[Order]:\n'
+        'async def late_orders(status: Literal["open", "held"] = "open") -> list[Order]:\n'
         '    """Orders that are late. [read-only]"""\n\n'
         "async def refund(order: int, amount: Decimal) -> Order:\n"
         '    """Pays back. [has effects, needs approval]"""'
@@ -82,9 +82,9 @@ LOOP = {"$defs": {"J": {"anyOf": [TEXT, {"type": "array", "items": {"$ref": "#/$
         (fields(**{"from": TEXT}), "f(from_: str)"),
         (fields(**{"content-type": TEXT, "to": TEXT}), "f(*, to: str, **others: Unpack[FArgs])"),
         ({"properties": {"a": TEXT, "b": TEXT}, "required": ["b"]}, "f(a: str = ..., *, b: str)"),
-        (fields(child={"$ref": "#"}), "f(child: FValue)"),
-        (fields(value={"$ref": "#/$defs/J"}) | LOOP, "type J = str | list[J]"),
-        (fields(a={"$ref": "#/$defs/A"}) | {"$defs": {"A": {"$ref": "#/$defs/A"}}}, "f(a: A)"),
+        (fields(child={"$ref": "#"}), "f(child: FChild)"),
+        (fields(value={"$ref": "#/$defs/J"}) | LOOP, "type J = list[str | J]"),
+        (fields(a={"$ref": "#/$defs/A"}) | {"$defs": {"A": {"$ref": "#/$defs/A"}}}, "f(a: Any)"),
         (fields(a={"$ref": "other.json"}, b=True), "f(a: Any, b: Any)"),
         (fields(a={"type": ["string", "null"], "format": "date"}), "f(a: date | None)"),
         (fields(a={"allOf": [fields(x=TEXT), fields(y=TEXT)]}), "    x: str\n    y: str"),
@@ -94,7 +94,7 @@ LOOP = {"$defs": {"J": {"anyOf": [TEXT, {"type": "array", "items": {"$ref": "#/$
 def test_any_schema_is_shown_as_valid_python(arguments, expected):
     text = shown(described(arguments, description='Says """ and \\ and "'))
     assert expected in text
-    [*_, function] = ast.parse(text.replace("type J =", "J =").replace("type A =", "A =")).body
+    [*_, function] = ast.parse(text.replace("type J =", "J =")).body
     assert ast.get_docstring(function).startswith('Says """ and \\ and "')
 
 

@@ -194,7 +194,7 @@ async def test_many_tools_are_searched_and_not_listed(language, code, found):
         return tool(name=f"task_{n}")(lambda order=0: n)
 
     async with ScriptTool(tools=map(task, range(300)), language=language) as scripts:
-        assert "There are 301 tools" in scripts.instructions and len(scripts.instructions) < 2500
+        assert "There are 301 tools" in scripts.instructions and len(scripts.instructions) < 5000
         assert found in (await send(scripts, code)).text
 
 

@@ -17,7 +17,7 @@ from forkpoint.driver.limits import Limits
 from forkpoint.driver.setup import Setup
 from forkpoint.languages import registry
 from forkpoint.languages.protocol import Notation
-from forkpoint.tools.catalog import SEARCH_TOOL, Catalog
+from forkpoint.tools.catalog import SEARCH_TOOL, Catalog, length
 from forkpoint.tools.models import describe_problems
 from forkpoint.tools.tool import BadArguments
 from forkpoint.tools.toolbox import Toolbox
@@ -124,14 +124,10 @@ class Offer:
             raise self._refusal("allow_changed goes with repair: true")
         return request
 
-    def instructions(self, toolbox: Toolbox, *, searchable: bool = False) -> str:
-        """For the system prompt.
-
-        If the model has a way to search, many tools are only counted. Scripts have one if it is among the
-        tools; `searchable` says that the model has one of its own.
-        """
+    def instructions(self, toolbox: Toolbox) -> str:
+        """For the system prompt. Many tools are shortened if scripts have a way to search them."""
         hidden = [name for name, tool in toolbox.tools.items() if tool.hidden]
-        if searchable or SEARCH_TOOL in toolbox.tools:
+        if SEARCH_TOOL in toolbox.tools:
             listed = [Catalog(toolbox, self.language).overview()] if len(hidden) < len(toolbox.tools) else []
             listed += [toolbox.signature(*hidden, comments=True, language=self.language)] if hidden else []
         else:
@@ -139,17 +135,43 @@ class Offer:
             listed = [toolbox.signature(*names, comments=True, language=self.language)] if names else []
         return self.instructions_for("Scripts can call these.", listed)
 
+    def condensed(self, toolbox: Toolbox, room: int, also: str) -> str:
+        """Instructions of at most `room` characters, for a model that has a search tool of its own.
+
+        They leave out the `allowance`, and what the arguments' descriptions say. `also` is the host's own.
+        """
+        notation = self._notation
+        sentences = [
+            f"Runs {notation.title} that calls the tools below, and returns its last expression and what "
+            f"{notation.printer} printed. Prefer one script that loops and filters to many steps, and run "
+            f"independent calls at once with {notation.at_once}. A call that fails {notation.failing}.",
+            "Variables persist." * (self.lifetime == "thread"),
+            notation.lacks,
+            notation.calling,
+            also,
+        ]
+        before, after = f"{' '.join(filter(None, sentences))}\n\n```{notation.fence}\n", "\n```"
+        catalog = Catalog(toolbox, self.language)
+        return before + catalog.overview(room - length(before + after), all_searchable=True) + after
+
+    @property
+    def allowance(self) -> str:
+        limits = self.limits
+        calls = f", and make {limits.max_calls:,} calls" if limits.max_calls is not None else ""
+        return (
+            f"A script may compute for {limits.compute_seconds:g} s (waiting does not count), use "
+            f"{limits.memory_bytes / 2**20:g} MiB{calls}."
+        )
+
     def instructions_for(self, introduction: str, signatures: Sequence[str]) -> str:
         """For a host whose scripts call tools in a way of its own."""
         notation, limits = self._notation, self.limits
         printed = f" and what {notation.printer} printed" if self.console else ""
-        calls = f", and make {limits.max_calls:,} calls" if limits.max_calls is not None else ""
         text = (
             f"## Scripts\n\n`{self.name}` runs {notation.title}, with top-level `await`. You get back the "
             f"last expression{printed}, cut at {limits.max_output_chars:,} characters, so keep large data in "
-            f"variables and return what you need. {_LIFETIMES[self.lifetime]} {notation.lacks} A script may "
-            f"compute for {limits.compute_seconds:g} s (waiting does not count), use "
-            f"{limits.memory_bytes / 2**20:g} MiB{calls}."
+            f"variables and return what you need. {_LIFETIMES[self.lifetime]} {notation.lacks} "
+            f"{self.allowance}"
         )
         if not signatures:
             return text

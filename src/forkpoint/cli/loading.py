@@ -13,6 +13,7 @@ from types import ModuleType
 from forkpoint.cli.terminal import log_as_lines
 from forkpoint.driver.limits import MAX_SCRIPT_CHARS
 from forkpoint.errors import UsageError
+from forkpoint.tools.catalog import Ranker, with_search
 from forkpoint.tools.functions import as_tool, is_decorated, tool
 from forkpoint.tools.patterns import gated, reading, require_matches
 from forkpoint.tools.tool import Tool
@@ -28,6 +29,7 @@ class ToolSources:
     configs: tuple[Path, ...] = ()
     ask: tuple[str, ...] = ()
     read_only: tuple[str, ...] = ()
+    ranker: Path | None = None
 
     def __bool__(self) -> bool:
         return bool(self.files or self.configs)
@@ -39,6 +41,7 @@ class ToolSources:
             ("--mcp", self.configs),
             ("--ask", self.ask),
             ("--read-only", self.read_only),
+            ("--ranker", [self.ranker] if self.ranker else []),
         )
         return [word for flag, values in given for value in values for word in (flag, str(value))]
 
@@ -46,6 +49,7 @@ class ToolSources:
     async def open(self) -> AsyncIterator[list[Tool]]:
         """The tools, with their MCP servers running until the block ends."""
         tools = [each for path in dict.fromkeys(self.files) for each in _tools_in(path)]
+        rank = _rank_in(self.ranker) if self.ranker else None
         if self.configs:
             from forkpoint.mcp import mcp_tools  # an extra, and slow to import
 
@@ -53,11 +57,12 @@ class ToolSources:
             async with mcp_tools(
                 *dict.fromkeys(self.configs), tools=tools, approval=self.ask, read_only=self.read_only
             ) as every:
-                yield every
+                yield with_search(every, ranker=rank) if rank else every
         else:
             require_matches(tools, self.ask)
             require_matches(tools, self.read_only, "read-only")
-            yield [gated(reading(each, self.read_only), self.ask) for each in tools]
+            every = [gated(reading(each, self.read_only), self.ask) for each in tools]
+            yield with_search(every, ranker=rank) if rank else every
 
 
 def read_script(path: Path) -> str:
@@ -119,6 +124,13 @@ def _tools_in(path: Path) -> list[Tool]:
             f"The tools file {path} defines no public function. To use imported ones, list them in __all__."
         )
     return list(found.values())
+
+
+def _rank_in(path: Path) -> Ranker:
+    rank: Ranker | None = getattr(_import(path), "rank", None)
+    if not callable(rank):
+        raise UsageError(f"The file {path} defines no function rank(query, tools), which --ranker needs.")
+    return rank
 
 
 def _is_own(value: object, module: ModuleType) -> bool:

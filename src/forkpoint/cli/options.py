@@ -148,16 +148,23 @@ def tool_sources(command: Command) -> Command:
         metavar="PATTERN",
         help="Tools that match, such as 'github.get_*', have no effect, so a preview runs them. Repeatable.",
     )
+    @click.option(
+        "--ranker",
+        type=_FILE,
+        metavar="FILE",
+        help="A Python file whose function rank(query, tools) orders what a search for tools finds.",
+    )
     @functools.wraps(command)
     def wrapper(
         *args: Any,
+        ranker: Path | None,
         files: tuple[Path, ...],
         configs: tuple[Path, ...],
         ask: tuple[str, ...],
         read_only: tuple[str, ...],
         **rest: Any,
     ) -> Any:
-        sources = ToolSources(files=files, configs=configs, ask=ask, read_only=read_only)
+        sources = ToolSources(files=files, configs=configs, ask=ask, read_only=read_only, ranker=ranker)
         return command(*args, sources=sources, **rest)
 
     return wrapper

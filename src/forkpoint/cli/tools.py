@@ -27,7 +27,7 @@ def command(words: tuple[str, ...], sources: ToolSources, language: str | None, 
     async def search() -> list[dict[str, Any]]:
         async with sources.open() as tools:
             catalog = Catalog(Toolbox(tools), language or DEFAULT)
-            return [catalog.entry(name) for name in catalog.search(" ".join(words))]
+            return [catalog.entry(name) for name in await catalog.find(" ".join(words))]
 
     with reserved_stdout() as out:
         entries = asyncio.run(search())

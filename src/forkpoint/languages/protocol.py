@@ -148,13 +148,13 @@ class Function(NamedTuple):
     callee: str
     arguments: dict[str, Any]
     returns: dict[str, Any] | None
-    """Like `arguments`, a JSON Schema."""
+    """Like `arguments`, a JSON Schema as `tools.schemas.for_show` gives it."""
     about: str = ""
 
 
 class Declare(Protocol):
     def __call__(self, functions: Sequence[Function], *, comments: bool) -> str:
-        """Signatures, and the types that they use. With `comments`, arguments have their descriptions."""
+        """Signatures, and the types that they use. With `comments`, descriptions, defaults and limits."""
 
 
 class Notation(NamedTuple):
@@ -179,14 +179,6 @@ class Notation(NamedTuple):
     callees: Callable[[Mapping[str, str]], dict[str, str]]
     """From each tool's own name and its camelCase name, to its own name and what a script writes."""
     declare: Declare
-
-
-def referred_to(reference: str, root: Any) -> Any:
-    """What a `$ref` names within its own schema, or None."""
-    target = root if reference.startswith("#") else None
-    for step in reference.split("/")[1:]:
-        target = target.get(step.replace("~1", "/").replace("~0", "~")) if isinstance(target, dict) else None
-    return target
 
 
 def finish(slices: Slices[T]) -> T:

@@ -1,18 +1,21 @@
 """The tools that our MCP server offers, as a model reads about them."""
 
+import re
 from typing import Any
 
 from mcp import types
 
 from forkpoint import values
 from forkpoint.agents.offer import Offer
+from forkpoint.tools.catalog import Catalog
 from forkpoint.tools.toolbox import Toolbox
 
-_EVAL = """\
-Runs a script that calls tools. `await branch([a, b])` runs the rest of the script once for each value. \
-Some calls wait for a person's approval, which you cannot give.
+MAX_DESCRIPTION_CHARS = 2048
+"""Claude Code cuts a tool's description there."""
 
-"""
+_APPROVALS = "Some calls wait for a person's approval, which you cannot give."
+_BRANCH = "`await branch([a, b])` runs the rest of the script once for each value."
+_SEARCH = "Find the tools that scripts can call, by plain words or by name, and read their signatures."
 
 _NAME = {
     "type": "string",
@@ -21,9 +24,14 @@ _NAME = {
 
 
 def offers(scripts: Offer, toolbox: Toolbox) -> list[types.Tool]:
-    description = values.well_formed(_EVAL + scripts.instructions(toolbox, searchable=True))
+    description = scripts.condensed(toolbox, MAX_DESCRIPTION_CHARS, _APPROVALS)
+    arguments = scripts.input_schema["properties"]
+    arguments["code"]["description"] += (
+        f" Output is cut at {scripts.limits.max_output_chars:,} characters, so keep large data in variables. "
+        f"{scripts.allowance} {_BRANCH}"
+    )
     return [
-        _offer(scripts.name, description, ["code"], **scripts.input_schema["properties"], name=_NAME),
+        _offer(scripts.name, description, ["code"], **arguments, name=_NAME),
         _offer(
             "resume",
             "Wait for a script that is still running, or carry on with one that was interrupted or that a "
@@ -47,13 +55,21 @@ def offers(scripts: Offer, toolbox: Toolbox) -> list[types.Tool]:
         _offer("interpreters", "List the interpreters and their states.", read_only=True),
         _offer(
             "search_tools",
-            "Find the tools that scripts can call, by keywords or by name, and read their signatures.",
+            _about_search(Catalog(toolbox, scripts.language), description),
             ["query"],
             read_only=True,
             query={"type": "string"},
             limit={"type": "integer", "minimum": 1, "maximum": 50, "default": 5},
         ),
     ]
+
+
+def _about_search(catalog: Catalog, shown: str) -> str:
+    """It has room for names that did not fit in what is `shown` already."""
+    known = set(re.findall(r"\w+", shown))
+    lines = catalog.names(MAX_DESCRIPTION_CHARS - len(_SEARCH) - 1).splitlines()
+    news = [line for line in lines if not known.issuperset(re.findall(r"\w+", line.partition(": ")[2]))]
+    return "\n".join([_SEARCH, *news])
 
 
 def _offer(
@@ -73,7 +89,7 @@ def _offer(
     }
     return types.Tool(
         name=tool,
-        description=description,
+        description=values.well_formed(description),
         input_schema=schema,
         annotations=types.ToolAnnotations(read_only_hint=read_only),
     )

@@ -145,7 +145,7 @@ class _Handler:
                 lines = [f"{_quoted(each.name)}: {each.status}" for each in await self.runs.list()]
                 return _text("\n".join(lines[-_MAX_LISTED:]) or "None yet.")
             case _:
-                found = self._catalog.search(args["query"])[: int(args.get("limit", 5))]
+                found = (await self._catalog.find(args["query"]))[: int(args.get("limit", 5))]
                 signatures = map(self._catalog.signature, found)
                 return _text("\n\n".join(signatures) or "No tool matches. Try other words.")
 

@@ -44,6 +44,7 @@ _PASSED_THROUGH = (
     "langchain_quickjs",
     "quickjs_rs",
     "referencing",
+    "snowballstemmer",
     "tree_sitter",
     "tree_sitter_javascript",
     "tree_sitter_typescript",

@@ -11,7 +11,14 @@ from typing import Annotated, Any, NotRequired, TypeVar, cast, overload
 from forkpoint.errors import UsageError
 from forkpoint.tools.annotations import checkable
 from forkpoint.tools.described import schema_tool
-from forkpoint.tools.models import accepted_schema, describe_problems, restored, returned_schema, shown_schema
+from forkpoint.tools.models import (
+    accepted_schema,
+    describe_problems,
+    restored,
+    returned_schema,
+    shown_schema,
+    with_defaults,
+)
 from forkpoint.tools.names import Names
 from forkpoint.tools.options import (
     OPTIONS,
@@ -240,7 +247,8 @@ class _Parameters(Parameters):
             arguments = shown_schema(self._adapter)
         except Exception:
             arguments = {"type": "object", "properties": {name: {} for name in self._named}}
-        return arguments, returned_schema(checkable(self._signature.return_annotation, self._namespace))
+        returns = returned_schema(checkable(self._signature.return_annotation, self._namespace))
+        return with_defaults(arguments, self.defaults()), returns
 
     @functools.cached_property
     def _names(self) -> Names:

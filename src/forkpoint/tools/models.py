@@ -1,7 +1,12 @@
 """What pydantic knows about a tool's arguments and its result."""
 
 import contextlib
+import datetime
+import decimal
+import enum
 import functools
+import json
+import pathlib
 from collections.abc import Iterator
 from typing import Any
 
@@ -25,6 +30,26 @@ def shown_schema(adapter: Any) -> Schema:
 
     schema: Schema = adapter.json_schema(schema_generator=Generator)
     return schema
+
+
+def with_defaults(schema: Schema, defaults: dict[str, Any]) -> Schema:
+    """For a signature. A default that is no plain value, such as a connection or a secret, is not shown."""
+    fields = dict(schema.get("properties", {}))
+    for name in fields.keys() & defaults.keys():
+        with contextlib.suppress(TypeError, ValueError, RecursionError):
+            shown = json.loads(json.dumps(defaults[name], default=_plain, allow_nan=False))
+            fields[name] = fields[name] | {"default": shown}
+    return schema | {"properties": fields}
+
+
+def _plain(value: object) -> object:
+    if isinstance(value, enum.Enum):
+        return value.value
+    if isinstance(value, datetime.date | datetime.time):
+        return value.isoformat()
+    if isinstance(value, decimal.Decimal | pathlib.PurePath):
+        return str(value)
+    raise TypeError
 
 
 def returned_schema(annotation: Any) -> Schema | None:

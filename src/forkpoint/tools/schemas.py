@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from typing import Any
 from urllib.parse import unquote
 
-from forkpoint.tools.signatures import Schema
+Schema = dict[str, Any]
 
 _MAX_DEPTH = 60
 _KINDS = ("string", "integer", "number", "boolean", "null", "array", "object")
@@ -21,6 +21,8 @@ _LIMITS = (("minimum", "exclusiveMinimum"), ("maximum", "exclusiveMaximum"))
 # What every validator reads alike. `not` and `if` are kept only if they hold nothing else.
 _EXACT = {"properties", "required", "const", "enum", "type", "minimum", "maximum", "anyOf", "allOf"}
 _NOTES = {"title", "description"}
+# What no type can say. A signature quotes these as they are written.
+_QUOTED = ("not", "if", "then", "else", "dependencies", "dependentRequired", "dependentSchemas", "contains")
 
 
 def tidy(schema: object) -> Schema:
@@ -29,6 +31,17 @@ def tidy(schema: object) -> Schema:
     The exceptions are `additionalProperties` and `items`, which may be False.
     """
     return _Tidier(schema).whole()
+
+
+def for_show(schema: object, *, descriptions: bool = True) -> Schema:
+    """A tidy schema for a signature. It keeps what is meant for a reader, and is no laxer than its author.
+
+    `x-name` is what a definition was called, and `x-rules` has the rules to be quoted.
+    """
+    try:
+        return _Shower(schema, descriptions).whole()
+    except RecursionError:  # references that only refer on, hundreds deep
+        return {}
 
 
 def target(root: Schema, reference: str) -> Schema:
@@ -58,6 +71,7 @@ class _Tidier:
         self._refs_stand_alone = re.search(r"draft-0\d", str(draft)) is not None
         self._numbers: dict[int, int] = {}
         self._targets: list[Any] = []
+        self._references: list[str] = []
         self._named: dict[str, Any] | None = None
 
     def whole(self) -> Schema:
@@ -85,10 +99,18 @@ class _Tidier:
                 if id(found) not in self._numbers:
                     self._numbers[id(found)] = len(self._targets)
                     self._targets.append(found)
+                    self._references.append(reference)
                 result["$ref"] = f"#/$defs/{self._numbers[id(found)]}"
-        if True in (given.get("nullable"), given.get("x-nullable")) or given.get("default", ...) is None:
+        return self._finished(result, given)
+
+    def _finished(self, result: Schema, given: Schema) -> Schema:
+        if _is_nullable(given) or given.get("default", ...) is None:
             return {"anyOf": [result, {"type": ["null"]}]}
         return result
+
+    def _is_filled_in(self, field: Schema) -> bool:
+        """Generators list as required what the tool fills in itself."""
+        return "default" in field or field.get("readOnly") is True
 
     def _object(self, given: Schema, depth: int) -> Schema:
         result: Schema = {}
@@ -99,8 +121,7 @@ class _Tidier:
         fields = {name: each for name, each in listed.items() if isinstance(each, dict)}
         required = _texts(given.get("required"))
         required += [name for name, each in fields.items() if each.get("required") is True]  # draft 3
-        # Generators list as required what the tool fills in itself.
-        filled = {name for name, each in fields.items() if "default" in each or each.get("readOnly") is True}
+        filled = {name for name, each in fields.items() if self._is_filled_in(each)}
         if required := [name for name in dict.fromkeys(required) if name not in filled]:
             result["required"] = required
         others = given.get("additionalProperties")
@@ -169,6 +190,48 @@ class _Tidier:
                 found = {str(index): each for index, each in enumerate(found)}
             found = found.get(step) if isinstance(found, dict) else None
         return found if isinstance(found, dict) else None
+
+
+class _Shower(_Tidier):
+    def __init__(self, root: object, descriptions: bool) -> None:
+        super().__init__(root)
+        self._texts = ("title", "description") if descriptions else ("title",)
+
+    def whole(self) -> Schema:
+        result = super().whole()
+        for definition, reference in zip(result["$defs"].values(), self._references, strict=True):
+            definition["x-name"] = unquote(re.split("[/#]", reference)[-1]) or definition.get("title", "")
+        return result
+
+    def _is_filled_in(self, field: Schema) -> bool:
+        return False
+
+    def _finished(self, result: Schema, given: Schema) -> Schema:
+        rules = {key: given[key] for key in _QUOTED if given.get(key)}
+        if given.get("not") in ({}, True):
+            return {"not": {}}
+        if "$ref" in given and "$ref" not in result and not given.keys() & {"type", "properties"}:
+            result.pop("additionalProperties", None)  # a broken reference need not have meant an object
+        if given.get("propertyNames") not in (None, True, {}, {"type": "string"}):
+            rules["propertyNames"] = given["propertyNames"]
+        if result.get("patternProperties"):
+            rules["names like"] = list(result["patternProperties"])
+        # A union cannot say that only one of some fields may be given.
+        choices = [each for each in _listed(given.get("oneOf")) if isinstance(each, dict)]
+        if len(choices) > 1 and all(each.keys() - _NOTES == {"required"} for each in choices):
+            rules["only one of"] = [" + ".join(_texts(each["required"])) for each in choices]
+        result |= {"x-rules": rules} if rules else {}
+        if result.get("not") == {}:  # all that it held was a description
+            del result["not"]
+        notes = {key: given[key] for key in self._texts if isinstance(given.get(key), str)}
+        notes |= {key: given[key] for key in ("default", "deprecated") if key in given}
+        if _is_nullable(given):
+            return {"anyOf": [result, {"type": ["null"]}]} | notes
+        return result | notes
+
+
+def _is_nullable(given: Schema) -> bool:
+    return True in (given.get("nullable"), given.get("x-nullable"))
 
 
 def _scalar(given: Schema) -> Schema:

@@ -1,11 +1,18 @@
 """A tool as a function of a language: what a model is shown."""
 
-from typing import Any
-
 from forkpoint.languages import registry
 from forkpoint.languages.protocol import Function
+from forkpoint.tools.schemas import Schema, for_show
 
-Schema = dict[str, Any]
+__all__ = ["Schema", "function", "signature"]
+
+
+def function(
+    callee: str, arguments: Schema, returns: Schema | None, about: str = "", *, descriptions: bool = True
+) -> Function:
+    """For a notation to declare. Without `descriptions`, fields keep only their defaults and limits."""
+    accepted, returned = (for_show(each, descriptions=descriptions) for each in (arguments, returns))
+    return Function(callee, accepted, returned, about)
 
 
 def signature(
@@ -17,6 +24,6 @@ def signature(
     comments: bool = False,
     language: str = registry.DEFAULT,
 ) -> str:
-    """With `comments`, it has the descriptions of the arguments."""
-    function = Function(callee, arguments, returns, about)
-    return registry.notation(language).declare([function], comments=comments)
+    """With `comments`, fields have their descriptions, defaults and limits."""
+    declared = function(callee, arguments, returns, about)
+    return registry.notation(language).declare([declared], comments=comments)

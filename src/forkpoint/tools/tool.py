@@ -196,6 +196,8 @@ class Tool:
     """Another name by which it is found, but not listed."""
     hidden: bool = False
     """Reached through a shortcut such as `task()`, and not listed in `tools`."""
+    search: Any = field(default=None, repr=False)
+    """If it is our own search tool: the tools that it knows, and how it ranks them. See `catalog`."""
     source: Any = field(default=None, repr=False)
     """The function that it was made from."""
 

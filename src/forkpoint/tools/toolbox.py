@@ -2,15 +2,18 @@
 
 import difflib
 import re
+import textwrap
 from collections.abc import Iterable, Sequence
 
 from forkpoint.errors import UsageError
 from forkpoint.journal import BRANCH_TOOL, Shortcut, Surface
-from forkpoint.languages.protocol import Function
 from forkpoint.languages.registry import DEFAULT, notation
+from forkpoint.tools.signatures import function
 from forkpoint.tools.tool import Tool
 
 BRANCH = Shortcut("branch", BRANCH_TOOL, ["values"])
+
+_MAX_SUMMARY_CHARS = 160
 
 
 def camel_case(name: str) -> str:
@@ -18,12 +21,18 @@ def camel_case(name: str) -> str:
     return first + "".join(word[0].upper() + word[1:] for word in rest)
 
 
-def about(tool: Tool) -> str:
+def summary(description: str) -> str:
+    """The first sentence, or the first line of a list."""
+    first = re.split(r"(?<=[^.\s]{2}[.!?])\s|\n\s*[\n*#-]", description.strip()[:1000], maxsplit=1)[0]
+    return textwrap.shorten(first, _MAX_SUMMARY_CHARS, placeholder="…")
+
+
+def about(tool: Tool, *, brief: bool = False) -> str:
     """For a signature: what the tool does, whether it has effects, and whether it waits."""
     marks = ["read-only" if tool.read_only else "has effects"]
     if tool.approval:
         marks.append("needs approval" if tool.approval is True else "may need approval")
-    return f"{tool.description} [{', '.join(marks)}]"
+    return f"{summary(tool.description) if brief else tool.description} [{', '.join(marks)}]"
 
 
 class Toolbox:
@@ -64,9 +73,17 @@ class Toolbox:
             self._callees[language] = notation(language).callees(self._shown)
         return self._callees[language][name]
 
-    def signature(self, *names: str, comments: bool = False, language: str = DEFAULT) -> str:
+    def signature(
+        self, *names: str, comments: bool = False, brief: bool = False, language: str = DEFAULT
+    ) -> str:
+        """`brief` comments have one sentence on each tool, and only the defaults and limits of its fields."""
         functions = [
-            Function(self.callee(tool.name, language), *tool.schemas(), about(tool) if comments else "")
+            function(
+                self.callee(tool.name, language),
+                *tool.schemas(),
+                about(tool, brief=brief) if comments else "",
+                descriptions=not brief,
+            )
             for tool in map(self.tools.__getitem__, names)
         ]
         return notation(language).declare(functions, comments=comments)

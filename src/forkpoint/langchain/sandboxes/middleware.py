@@ -201,7 +201,7 @@ def _interactive(backend: object) -> InteractiveBackend | None:
 
 def _signature(exposed: Exposed) -> str:
     tool = exposed.tool
-    comment, *types, call = signatures.signature(
+    *types, comment, call = signatures.signature(
         "", exposed.arguments, {"type": "string"}, about=about(exposed.described), comments=True
     ).split("\n")
     if subagents.is_task_tool(tool):
@@ -209,7 +209,9 @@ def _signature(exposed: Exposed) -> str:
     separator = "" if call.startswith("()") else ", "
     call = f"toolCall({json.dumps(exposed.described.name)}{separator}{call[1:]}"
     if exposed.returns and exposed.returns.get("type") != "string":
-        *named, shape = signatures.signature("", {"properties": {}}, exposed.returns).split("\n")
+        *named, shape = signatures.signature("", {"properties": {}}, exposed.returns, comments=True).split(
+            "\n"
+        )
         types += [each for each in named if each not in types]
         call += f" // the JSON of {shape.removeprefix('(): Promise<').removesuffix('>')}"
     return "\n".join([*types, comment, call])

@@ -21,6 +21,7 @@ from pydantic import ValidationError
 
 from forkpoint.errors import UsageError
 from forkpoint.langchain.internals import guards, swapping
+from forkpoint.langchain.scripts import whole_files
 from forkpoint.langchain.scripts.parameters import parameters_of
 from forkpoint.langchain.scripts.wrapped import Wrapped
 from forkpoint.tools import tool as ours
@@ -62,6 +63,10 @@ class Exposed:
         _use_our_threads()
 
     @functools.cached_property
+    def _for_scripts(self) -> BaseTool:
+        return whole_files.extended(self.tool)
+
+    @functools.cached_property
     def options(self) -> Options:
         """What `@forkpoint.tool` and the tool's metadata say. Raises UsageError."""
         original = next((found for find in originals if (found := find(self.tool))), self.tool)
@@ -76,7 +81,9 @@ class Exposed:
         tool = self.tool
         if isinstance(tool, Wrapped):
             return dataclasses.replace(tool.with_plain_arguments(), invoke=uncallable)
-        made = make_tool(tool.name, tool.description, parameters_of(tool), uncallable, self.options)
+        made = make_tool(
+            tool.name, tool.description, parameters_of(self._for_scripts), uncallable, self.options
+        )
         alias = None if made.name == tool.name else tool.name
         return dataclasses.replace(made, alias=alias, validate_as_0_1=self._validate_as_0_1)
 
@@ -106,7 +113,7 @@ class Exposed:
 
         The tool node would give it the script's config rather than the call's, and hands back only text.
         """
-        tool = _bare(self.tool)
+        tool = _bare(self._for_scripts)
         twin = copy.copy(tool)
         only_async = isinstance(tool, StructuredTool | Tool) and tool.func is None
         only_sync = _is_only_sync(tool)

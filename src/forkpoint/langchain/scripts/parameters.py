@@ -13,7 +13,7 @@ from langchain_core.utils.pydantic import get_fields, model_json_schema
 
 from forkpoint.tools.annotations import checkable
 from forkpoint.tools.described import SchemaParameters
-from forkpoint.tools.models import accepted_schema, describe_problems, restored, returned_schema
+from forkpoint.tools.models import accepted_schema, describe_problems, restored, returned_schema, shown_schema
 from forkpoint.tools.names import Names
 from forkpoint.tools.options import Parameters
 from forkpoint.tools.schemas import tidy
@@ -168,7 +168,9 @@ class _Modelled(Parameters):
             if isinstance(schema, dict):
                 return schema
             if self._is_v2 and any(each.validation_alias for each in self._model.model_fields.values()):
-                return self._less_injected(self._model.model_json_schema())
+                return self._less_injected(shown_schema(pydantic.TypeAdapter(self._model)))
+            if issubclass(schema, pydantic.BaseModel):
+                return shown_schema(pydantic.TypeAdapter(schema))
             return model_json_schema(schema)
         return {"type": "object"}
 

@@ -19,7 +19,7 @@ from forkpoint.driver.world import current_world
 from forkpoint.errors import ConflictError
 from forkpoint.journal import Redo
 from forkpoint.langchain.journal import copies
-from forkpoint.langchain.scripts import pauses, standing, stopping
+from forkpoint.langchain.scripts import pauses, standing, stopping, whole_files
 from forkpoint.langchain.scripts.calls import InnerCalls
 from forkpoint.langchain.scripts.effect_classes import note_on_subagents
 from forkpoint.langchain.scripts.plans import PlanReview
@@ -73,6 +73,8 @@ class Visit:
             # Variables that were dropped anyway must not keep later scripts from running.
             kept = "" if self._failed.get("dropped") else stop.head
             return stop.result, standing.after(state, mode, kept, None)
+        if setup.toolbox.get(whole_files.READ_FILE) and (cut := whole_files.notes_on_cut_reads(result.calls)):
+            result = dataclasses.replace(result, notes=[*result.notes, *cut])
         if result.error and calls.delegated:
             result = with_subagents(result, calls.delegated, self._offer)
         elif self.phase.step and calls.delegated:

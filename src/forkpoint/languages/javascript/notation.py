@@ -1,22 +1,18 @@
 """Compact TypeScript for a tool's JSON schemas: what a model that writes JavaScript is shown."""
 
 import json
+import math
 import re
 from collections.abc import Mapping, Sequence
-from typing import Any
 
-from forkpoint.languages.protocol import Function, Notation, referred_to
+from forkpoint.languages.declaring import MAX_DEPTH, Remarks, TypeNames, type_name
+from forkpoint.languages.forms import Form, Slot, arguments_of, literal, result_of
+from forkpoint.languages.protocol import Function, Notation
 
-Schema = dict[str, Any]
-
-_MAX_DEPTH = 12
-_PRIMITIVES = {
-    "string": "string",
-    "integer": "number",
-    "number": "number",
-    "boolean": "boolean",
-    "null": "null",
-}
+_RESERVED = ("Array", "Date", "Map", "Object", "Promise", "Record", "Set", "Uint8Array")
+_PRIMITIVES = {"integer": "number", "any": "unknown"}
+_FORMATS = {"decimal": "a decimal number as text: convert it to compute", "seconds": "in seconds"}
+_MACHINE_FORMATS = ("binary", "double", "float", "int32")
 
 
 def _is_identifier(name: str) -> bool:
@@ -31,17 +27,21 @@ def _callees(shown: Mapping[str, str]) -> dict[str, str]:
 
 
 def _declare(functions: Sequence[Function], *, comments: bool) -> str:
-    return "\n".join(_signature(*each, comments) for each in functions)
-
-
-def _signature(callee: str, arguments: Schema, returns: Schema | None, about: str, comments: bool) -> str:
-    """`callee(args: {...}): Promise<...>`, after a named type for each schema that refers to itself."""
-    named: dict[str, str] = {}
-    accepted = _Printer(arguments, named, comments).type_of(arguments)
-    result = _Printer(returns, named, False).type_of(returns) if returns else "unknown"
-    parameter = "" if accepted == "{}" else f"args{'' if arguments.get('required') else '?'}: {accepted}"
-    types = [f"type {name} = {body}" for name, body in named.items()]
-    return "\n".join([*[_comment(about)] * bool(about), *types, f"{callee}({parameter}): Promise<{result}>"])
+    """One line for each named type, for each function's comment, and for each function."""
+    names = TypeNames(_RESERVED)
+    read = [(Slot(arguments_of(each.arguments)), result_of(each.returns)) for each in functions]
+    for slots in read:
+        names.count(slots)
+    printer, lines = _Printer(names, comments), []
+    for function, (arguments, result) in zip(functions, read, strict=True):
+        names.owner = type_name(function.callee.removeprefix("tools"))
+        call = f"{function.callee}({printer.parameter(arguments)}): Promise<{printer.result(result)}>"
+        lines += [
+            *names.definitions(printer.definition),
+            *[_comment(function.about)] * bool(function.about),
+            call,
+        ]
+    return "\n".join(lines)
 
 
 def _comment(text: str) -> str:
@@ -49,76 +49,124 @@ def _comment(text: str) -> str:
 
 
 class _Printer:
-    """Writes a reference out in place if it is used once. Any other gets a name."""
+    def __init__(self, names: TypeNames, comments: bool) -> None:
+        self._names, self._comments = names, comments
+        self._remarks = Remarks(_facts, lambda form: bool(form.fields) or names.is_repeated(form))
 
-    def __init__(self, root: Schema, named: dict[str, str], comments: bool) -> None:
-        self._root, self._named, self._comments = root, named, comments
-        self._names: dict[str, str] = {}
-        self._uses: dict[str, int] = {}
-        self._count(root, 0)
+    def parameter(self, arguments: Slot) -> str:
+        if not any(form.fields or form.rest for form in arguments.forms):
+            return ""
+        optional = "" if all(form.required for form in arguments.forms) else "?"
+        accepted = self._type(arguments, f"{self._names.owner}Args", 0)
+        return f"args{optional}: {self._noted(self._remarks.on_slot(arguments), accepted)}"
 
-    def _count(self, node: Any, depth: int) -> None:
-        if depth > 10 * _MAX_DEPTH or not isinstance(node, dict | list):
-            return
-        if isinstance(node, dict) and isinstance(reference := node.get("$ref"), str):
-            self._uses[reference] = self._uses.get(reference, 0) + 1
-        for child in node.values() if isinstance(node, dict) else node:
-            self._count(child, depth + 1)
+    def result(self, slot: Slot) -> str:
+        return self._noted(self._remarks.on_slot(slot), self._type(slot, f"{self._names.owner}Result", 0))
 
-    def type_of(self, schema: Any, depth: int = 0) -> str:
-        if not isinstance(schema, dict) or depth > _MAX_DEPTH:
-            return "unknown"
-        if isinstance(schema.get("$ref"), str):
-            return self._reference(schema["$ref"], depth)
-        if "const" in schema:
-            return json.dumps(schema["const"], default=str)
-        if isinstance(schema.get("enum"), list):
-            return " | ".join(json.dumps(item, default=str) for item in schema["enum"]) or "never"
-        for key, operator in (("anyOf", " | "), ("oneOf", " | "), ("allOf", " & ")):
-            if isinstance(schema.get(key), list) and schema[key] and "properties" not in schema:
-                return operator.join(dict.fromkeys(self.type_of(each, depth + 1) for each in schema[key]))
-        kind = schema.get("type", "object" if "properties" in schema else None)
-        if isinstance(kind, list):
-            return " | ".join(self.type_of({**schema, "type": each}, depth + 1) for each in kind) or "never"
-        if kind == "array":
-            return self._array(schema, depth)
-        if kind == "object":
-            return self._object(schema, depth)
-        if kind == "string" and schema.get("format") == "binary":
+    def definition(self, name: str, form: Form) -> str:
+        return f"type {name} = {self._noted(self._remarks.on_form(form), self._written_out(form, name, 0))}"
+
+    def _noted(self, remark: str, text: str) -> str:
+        return f"{_comment(remark)} {text}" if self._comments and remark else text
+
+    def _type(self, slot: Slot, hint: str, depth: int) -> str:
+        return " | ".join(self._alternatives(slot, hint, depth)) or "never"
+
+    def _alternatives(self, slot: Slot, hint: str, depth: int) -> list[str]:
+        named = [f for f in slot.forms if self._names.is_repeated(f) or (depth > MAX_DEPTH and f.slots())]
+        objects = [form for form in slot.forms if form.fields and form not in named]
+        texts = []
+        for form in slot.forms:
+            if form in named:
+                texts.append(self._names.name(form, hint))
+            elif form not in objects:
+                texts.append(self._written_out(form, hint, depth))
+            elif form is objects[0]:
+                texts += self._objects(objects, hint, depth)
+        return list(dict.fromkeys(texts))
+
+    def _objects(self, forms: list[Form], hint: str, depth: int) -> list[str]:
+        """Alternatives. The fields that they have in common are written once: `{id} & ({a} | {b})`."""
+        first = forms[0]
+        common = [
+            name
+            for name, slot in first.fields.items()
+            if len(forms) > 1
+            and all(each.fields.get(name) is slot and not each.rest for each in forms)
+            and len({name in each.required for each in forms}) == 1
+        ]
+        written: set[int] = set()
+        texts = []
+        for form in forms:
+            own = [name for name in form.fields if name not in common]
+            texts.append(
+                self._noted(self._remarks.on_form(form), self._object(form, own, hint, depth, written))
+            )
+        if not common:
+            return texts
+        return [f"{self._object(first, common, hint, depth, written)} & ({' | '.join(dict.fromkeys(texts))})"]
+
+    def _written_out(self, form: Form, hint: str, depth: int) -> str:
+        if form.choices and all(not isinstance(each, float) or math.isfinite(each) for each in form.choices):
+            return " | ".join(map(literal, form.choices))
+        if form.kind == "array":
+            return self._array(form, hint, depth)
+        if form.fields:
+            return self._object(form, list(form.fields), hint, depth, set())
+        if form.kind == "object":
+            return f"Record<string, {self._type(form.rest, hint, depth + 1) if form.rest else 'never'}>"
+        if form.kind == "string" and form.format == "binary":
             return "Uint8Array"
-        return _PRIMITIVES.get(str(kind), "unknown")
+        return _PRIMITIVES.get(form.kind, form.kind)
 
-    def _array(self, schema: Schema, depth: int) -> str:
-        if isinstance(schema.get("prefixItems"), list):
-            return f"[{', '.join(self.type_of(each, depth + 1) for each in schema['prefixItems'])}]"
-        item = self.type_of(schema.get("items"), depth + 1)
-        return f"({item})[]" if " | " in item or " & " in item else f"{item}[]"
+    def _array(self, form: Form, hint: str, depth: int) -> str:
+        def item(slot: Slot, suffix: str) -> str:
+            text = self._type(slot, f"{hint}Item", depth + 1)
+            is_compound = " | " in text or " & " in text or text.startswith("/*")
+            return f"({text}){suffix}" if suffix and is_compound else text + suffix
 
-    def _object(self, schema: Schema, depth: int) -> str:
-        properties, required = schema.get("properties"), schema.get("required")
-        others = schema.get("additionalProperties")
-        if not isinstance(properties, dict) or (others and not properties):
-            return f"Record<string, {self.type_of(others, depth + 1)}>"
-        fields = []
-        for name, inner in properties.items():
-            about = inner.get("description") if self._comments and isinstance(inner, dict) else None
-            key = name if _is_identifier(name) else json.dumps(name)
-            optional = "" if isinstance(required, list) and name in required else "?"
-            text = f"{key}{optional}: {self.type_of(inner, depth + 1)}"
-            fields.append(f"{_comment(about)} {text}" if isinstance(about, str) and about else text)
-        return f"{{{', '.join(fields)}}}"
+        if form.rest and not form.first:
+            return item(form.rest, "[]")
+        items = [item(slot, "?" * (index >= form.least)) for index, slot in enumerate(form.first)]
+        items += [f"...{item(form.rest, '[]')}"] if form.rest else []
+        return f"[{', '.join(items)}]"
 
-    def _reference(self, reference: str, depth: int) -> str:
-        target = referred_to(reference, self._root)
-        if reference != "#" and self._uses.get(reference, 2) == 1:
-            return self.type_of(target, depth + 1)
-        if reference not in self._names:
-            name = re.sub(r"[^A-Za-z0-9_]", "", reference.rsplit("/", 1)[-1]).lstrip("0123456789") or "Args"
-            while name in self._named:
-                name += "_"
-            self._names[reference], self._named[name] = name, ""
-            self._named[name] = self.type_of(target, depth + 1)
-        return self._names[reference]
+    def _object(self, form: Form, names: list[str], hint: str, depth: int, written: set[int]) -> str:
+        """`written` has the slots that an earlier alternative has shown, with their remarks."""
+        members = []
+        for name in names:
+            slot = form.fields[name]
+            key = name if _is_identifier(name) else literal(name)
+            inner = self._type(slot, hint + type_name(name), depth + 1)
+            text = f"{key}{'' if name in form.required else '?'}: {inner}"
+            members.append(
+                text if id(slot) in written and slot.about else self._noted(self._remark(slot), text)
+            )
+            written.add(id(slot))
+        if form.rest:  # TypeScript wants the named fields to fit an index signature too
+            rest = self._alternatives(form.rest, f"{hint}Value", depth + 1)
+            if form.has_typed_rest:
+                for name, slot in form.fields.items():
+                    rest += self._alternatives(slot, hint + type_name(name), depth + 1)
+                rest += ["undefined"] * (not form.fields.keys() <= form.required)
+            members.append(f"[key: string]: {' | '.join(dict.fromkeys(rest)) or 'never'}")
+        return f"{{{', '.join(members)}}}"
+
+    def _remark(self, slot: Slot) -> str:
+        """A comment only to say "integer" would double the length of most signatures."""
+        text = self._remarks.on_slot(slot)
+        kinds = {form.kind for form in slot.forms if not form.choices}
+        if not text or "integer" not in kinds or "number" in kinds:
+            return text
+        return f"Integer. {text}"
+
+
+def _facts(form: Form) -> list[str]:
+    if form.format == "decimal" and form.kind != "string":
+        return []
+    if not form.format or form.format in _MACHINE_FORMATS or (form.format, form.kind) == ("int64", "integer"):
+        return []
+    return [_FORMATS.get(form.format, f"format {form.format}")]
 
 
 NOTATION = Notation(

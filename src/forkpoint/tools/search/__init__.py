@@ -1,0 +1,1 @@
+"""Finding a tool from plain words, with no model and no randomness."""
