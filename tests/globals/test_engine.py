@@ -124,3 +124,14 @@ async def test_timer_objects_and_timeouts() -> None:
         await new Promise(done => signal.addEventListener("abort", done));
         [seen, signal.reason.name, await Promise.any([]).catch(error => error.message)]"""
     assert await evaluate(code) == [["kept"], "TimeoutError", "All promises were rejected"]
+
+
+async def test_calls_with_100_000_arguments() -> None:
+    calls = """Math.max(...list)|Math.min.apply(null, list)|[].push(...list)|[].concat(...list).length
+        [1].unshift(...list)|Array.of(...list).length|((...all) => all.length)(...list)
+        (function () { return arguments[99999] })(...list)|Reflect.apply(Math.max, null, list)
+        Math.max.bind(null, 1)(...list)|String.fromCharCode(...list).length|Math.max.call(null, ...list)
+        (function* (...all) { yield all.length })(...list).next().value
+        [1, 2].toSpliced(1, 0, ...list).length"""
+    function = "(code) => new Function('list', `return ${code}`)([...Array(1e5).keys()])"
+    await assert_like_node(function, [call.strip() for line in calls.split("\n") for call in line.split("|")])

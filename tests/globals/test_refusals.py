@@ -10,7 +10,7 @@ REFUSALS = {
     "new XMLHttpRequest()": "tools",
     "Deno.args": "tools",
     "document.title": "tools",
-    "crypto.subtle.digest": "crypto.subtle",
+    "crypto.subtle.importKey()": "crypto.subtle.importKey",
     "/(a)/.test('a') && RegExp.$1": "match",
     "new TextDecoder('shift_jis')": "shift_jis",
     "(1).toLocaleString('de-DE')": "de-DE",
@@ -70,7 +70,7 @@ async def test_a_note_explains_a_terse_error() -> None:
         for code, words in {
             "lookup()": "tools.lookup",
             "[].nope()": "missing await",
-            "Math.max(...Array(1e5))": "reduce",
+            "Math.max(...Array(1e6))": "reduce",
             "throw new Error('a', {cause: new TypeError('root')})": "TypeError: root",
             "await Promise.any([Promise.reject('first')])": "first",
         }.items():

@@ -30,6 +30,20 @@ CASES = [
     ("const r = await Promise.all<A>([1].map(async (x: A): Promise<A> => x)); r?.[0]!", 1),
     ("if (0) type A = 1\n2", 2),
     ("let a = 1; (a as any) += 1; a!++; a", 3),
+    (
+        "interface A<in T> {}\ntype B<out T, in out U = 1> = 1\nclass C<\n in T extends D> {}\n1",
+        1,
+    ),
+    ("interface A<in T> {}\nconst out = {a: 1}; ['<in T>', out, out as B]", ["<in T>", {"a": 1}, {"a": 1}]),
+    ("export type * from 'a'; export type * as b from 'b'\n1", 1),
+    ("let a: import('a').B<string>[] = [1], b: import(\"@b/c\").D[]; a", [1]),
+    (
+        "type A = keyof readonly [symbol: 1, any?: 2]; const b: {abstract: 1} = {abstract: 1}; b",
+        {"abstract": 1},
+    ),
+    ("class A { static accessor a = 1; static [key: string]: 1; static b = 2 }\n[A.a, A.b]", [1, 2]),
+    ("abstract class A { abstract accessor a: 1; abstract override readonly b: 1 }\nObject.keys(new A)", []),
+    ("let a = 0; { using b: Disposable = {[Symbol.dispose]() { a++ }} }\na", 1),
     ("const f = x => x; const g = f<A>; g?.<A>(1)", 1),
     (
         "enum E {A, B = 4, C, D = B | 2, default, 'x-y' = 's',}\n[E.A, E.C, E.D, E[7], E['x-y'], 's' in E]",

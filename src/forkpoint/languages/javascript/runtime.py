@@ -5,6 +5,7 @@
 
 import hashlib
 import importlib.util
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -54,7 +55,16 @@ def _program(source: Source) -> Program:
         (from_text("glue"), ()),
     ]
     # The engine's Rust aborts when it cannot allocate.
-    return Program(compiler().engine, modules, "guest", engine["control"], abort_means="memory")
+    return Program(compiler().engine, modules, "guest", engine["control"], "memory", _answers(source))
+
+
+def _answers(source: Source) -> Callable[[str], str]:
+    """What the guest can ask for: a file of `js/on-demand`, by its name."""
+
+    def answer(question: str) -> str:
+        return source.files[f"js/on-demand/{question}.js"].decode()
+
+    return answer
 
 
 def _binary(engine: dict[str, Any]) -> bytes:
@@ -73,7 +83,8 @@ def _binary(engine: dict[str, Any]) -> bytes:
 
 
 def _boot(program: Program, source: Source) -> Slices[Image]:
-    texts = {Path(name).stem: data.decode() for name, data in source.files.items() if name.endswith(".js")}
+    files = {Path(name): data for name, data in source.files.items() if name.endswith(".js")}
+    texts = {path.stem: data.decode() for path, data in files.items() if path.parent.name == "js"}
     guest = Guest(program)
     guest.fuel = source.rules["fuel"]["boot"]
     yield from guest.call("allocate_control")

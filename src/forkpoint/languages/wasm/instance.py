@@ -6,9 +6,13 @@ that a whole step is one call. They and the host talk through a control block in
       0 time in ms (i64)    8 input address    12 input length                      written by the host
      16 status             20 output address   24 output length   28 memory pages   read by the host
      84 how many bytes of output the inbox holds
+     92 a question's address, or 0   96 its length   100 where the answer goes   104 the room there
     128 the inbox, for inputs of up to 16 KiB, and then for a copy of what the step prints
 
 A status other than 0 means that the guest could not allocate.
+
+A guest that wants data waits for the end of its slice, with a question in the control block. The host then
+writes the answer's length at 104, the answer if it fits, and 0 at 92.
 """
 
 import ctypes
@@ -28,7 +32,7 @@ _COPY_SLICE = 8 * 2**20
 
 _INBOX_BYTES = 16384
 _REQUEST = struct.Struct("<qII")
-_REPLY = struct.Struct("<IIII")
+_REPLY = _QUESTION = struct.Struct("<IIII")
 
 
 def _raw(name: str, result: Any, *parameters: Any) -> Any:
@@ -80,7 +84,7 @@ class Guest:
             self._glue = instance.exports(store)
             self._memory = cast(wasmtime.Memory, linker.get(store, program.memory_from, "memory"))
         self._control, self._inbox = program.control, program.control + 128
-        self._abort_means = program.abort_means
+        self._abort_means, self._answer = program.abort_means, program.answer
         ffi.wasmtime_context_fuel_async_yield_interval(store._context(), SLICE_FUEL)
         self._context = ctypes.addressof(store._context().contents)
         self._step = self._export("step")
@@ -164,6 +168,7 @@ class Guest:
         future = self._store.call = _start(context, function, None, 0, None, 0, at, at + 8)
         try:
             while not _poll(future):
+                self._answer_question()
                 yield SLICE_FUEL
         finally:
             self._store.end_call()
@@ -176,6 +181,16 @@ class Guest:
         if status:
             raise Fault("memory")
         return address, length
+
+    def _answer_question(self) -> None:
+        question, length, address, room = _QUESTION.unpack_from(self._view, self._control + 92)
+        if not (question and self._answer):
+            return
+        self.size = _REPLY.unpack_from(self._view, self._control + 16)[3] * _WASM_PAGE
+        answer = self._answer(str(self.memory(question, length), "utf-8", "replace")).encode()
+        if len(answer) <= room:
+            self.memory(address, len(answer))[:] = answer
+        _QUESTION.pack_into(self._view, self._control + 92, 0, 0, 0, len(answer))
 
     def _failure(self) -> Exception:
         trap, error, _ = self._returned

@@ -31,6 +31,8 @@ class Program(NamedTuple):
     """The address of the control block."""
     abort_means: Cause
     """Why this guest runs into `unreachable`."""
+    answer: Callable[[str], str] | None = None
+    """For a guest that asks questions in the middle of a step. A question must have one answer for ever."""
 
 
 class Compiler:

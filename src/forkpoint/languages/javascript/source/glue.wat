@@ -9,6 +9,7 @@
 ;;   40 undefined           44 accept()           48 pump()            52 rejected()    handles
 ;;   56 two arguments       64 result             68 native result     72 rejected()'s result
 ;;   76 two borrowed handles                      84 how many bytes of output the inbox holds
+;;   88 preparePattern()    92 a question for the host, in four fields: see $ask
 ;;  128 the inbox, for inputs of up to 16 KiB, and then for a copy of the step's output
 ;;
 ;; Stored heaps hold this layout, and what this module allocates decides where a script runs out of
@@ -18,6 +19,7 @@
   (import "guest" "functions" (table $functions 611 funcref))
   (import "guest" "__stack_pointer" (global $stack (mut i32)))
   (import "guest" "call" (func $call (param i32 i64 i64 i64 i32 i32 i32) (result i64)))
+  (import "guest" "regexp" (func $regexp (param i32 i64 i64) (result i64)))
   (import "env" "forwarded" (table $forwarded 3 funcref))
   (import "guest" "qjs_alloc" (func $alloc (param i32) (result i32)))
   (import "guest" "qjs_free" (func $free (param i32 i32)))
@@ -41,6 +43,7 @@
   (global $control i32 (i32.const 1177312))
   (elem (table $forwarded) (i32.const 0) func $clock $environ_sizes $native)
   (elem (table $functions) (i32.const 609) func $track_rejection $call_on_second_stack)
+  (elem (table $functions) (i32.const 136) func $compile_regexp)
 
   (func $at (param $offset i32) (result i32) (i32.add (global.get $control) (local.get $offset)))
   (func $get (param $offset i32) (result i32) (i32.load (call $at (local.get $offset))))
@@ -68,6 +71,7 @@
   ;;   native(promise, _)      0 pending, 1 fulfilled, 2 rejected, or -1 if it is no promise
   ;;   native(promise, _, _)   the value or reason of a settled promise
   ;;   native(text, _, _, _)   copies output to the inbox, where it can be read if the step is stopped
+  ;;   native(text, _, _, _, _)   the host's answer to a question, such as the rules of a time zone
   ;; Returning -1 throws.
   (func $native (param $count i32) (param $arguments i32) (result i32)
     (local $subject i32) (local $out i32)
@@ -88,8 +92,54 @@
       (then
         (if (i32.eqz (call $get_string (local.get $subject))) (then (call $copy_output)))
         (return (call $new_undefined))))
+    (if (i32.eq (local.get $count) (i32.const 5))
+      (then
+        (if (call $get_string (local.get $subject)) (then unreachable))
+        (return (call $ask (i32.const 16384)))))
     (drop (call $promise_result (local.get $subject) (local.get $out)))
     (i32.load (local.get $out)))
+
+  ;; No import reaches Python, so the question is left in the control block. The host finds it when this slice of
+  ;; fuel runs out, which is at the same instruction in every replay. If the answer is longer than the room for it,
+  ;; the host gives only its length, and the question is asked again.
+  (func $ask (param $room i32) (result i32)
+    (local $block i32) (local $length i32) (local $answer i32)
+    (local.set $block (call $alloc (local.get $room)))
+    (if (i32.eqz (local.get $block)) (then unreachable))
+    (call $finish (i32.const 0))
+    (call $set (i32.const 96) (call $last_len))
+    (call $set (i32.const 100) (local.get $block))
+    (call $set (i32.const 104) (local.get $room))
+    (call $set (i32.const 92) (call $last_ptr))
+    (loop $wait (br_if $wait (i32.load offset=92 (global.get $control))))
+    (local.set $length (call $get (i32.const 104)))
+    (if (i32.gt_u (local.get $length) (local.get $room))
+      (then
+        (call $free (local.get $block) (local.get $room))
+        (return (call $ask (local.get $length)))))
+    (local.set $answer (call $new_string (local.get $block) (local.get $length)))
+    (if (i32.eqz (local.get $answer)) (then unreachable))
+    (call $free (local.get $block) (local.get $room))
+    (local.get $answer))
+
+  ;; Every regular expression is compiled from preparePattern(pattern, flags), and keeps its own source. The high
+  ;; half of a JSValue is its tag: 3 for undefined, 6 for an exception.
+  (func $compile_regexp (param $context i32) (param $pattern i64) (param $flags i64) (result i64)
+    (local $arguments i32) (local $handle i32)
+    (local.set $arguments (i32.sub (global.get $stack) (i32.const 16)))
+    (global.set $stack (local.get $arguments))
+    (i64.store (local.get $arguments) (local.get $pattern))
+    (i64.store offset=8 (local.get $arguments) (local.get $flags))
+    (local.set $pattern (call $call
+      (local.get $context) (i64.load (call $get (i32.const 88))) (i64.const 0x3_0000_0000) (i64.const 0x3_0000_0000)
+      (i32.const 2) (local.get $arguments) (i32.const 0)))
+    (global.set $stack (i32.add (local.get $arguments) (i32.const 16)))
+    (if (i64.eq (local.get $pattern) (i64.const 0x6_0000_0000)) (then (return (local.get $pattern))))
+    (call $regexp (local.get $context) (local.get $pattern) (local.get $flags))
+    ;; A value can only be freed through a handle.
+    (local.set $handle (call $new_undefined))
+    (i64.store (local.get $handle) (local.get $pattern))
+    (call $free_value (local.get $handle)))
 
   (func $copy_output
     (local $kept i32) (local $length i32)
@@ -148,7 +198,7 @@
     (memory.fill (global.get $control) (i32.const 0) (i32.const 16512))
     (call $finish (i32.const 0)))
 
-  ;; The input is source whose value is a function from `native` to [accept, pump, rejected].
+  ;; The input is source whose value is a function from `native` to [accept, pump, rejected, preparePattern].
   (func (export "boot")
     (call $set (i32.const 40) (call $new_undefined))
     (call $set (i32.const 76) (call $new_undefined))
@@ -160,6 +210,7 @@
     (call $keep (i32.const 0) (i32.const 44))
     (call $keep (i32.const 1) (i32.const 48))
     (call $keep (i32.const 2) (i32.const 52))
+    (call $keep (i32.const 3) (i32.const 88))
     ;; The guest does not export JS_SetHostPromiseRejectionTracker, so do what it does. A handle holds
     ;; its JSRuntime at 16, and that holds the tracker at 180.
     (i32.store offset=180 (i32.load offset=16 (call $get (i32.const 40))) (i32.const 609))

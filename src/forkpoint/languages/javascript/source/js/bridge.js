@@ -13,6 +13,7 @@
   const { Error, Promise, Proxy, RangeError, ReferenceError, TypeError, eval: evaluate } = global;
   const method = (f) => Function.prototype.call.bind(f);
   const slice = method(String.prototype.slice);
+  const includes = method(String.prototype.includes);
   const wellFormed = method(String.prototype.toWellFormed);
   const [mapSet, mapDelete, mapClear, mapEach] = ["set", "delete", "clear", "forEach"].map((name) =>
     method(Map.prototype[name]),
@@ -28,17 +29,20 @@
   let out = "";
 
   // The script that is running.
-  let settings, main, result, declared, limitHit, refusal;
+  let settings, main, result, declared, uncalled, limitHit, refusal;
   let callsMade, maxCalls, printed, room, dropped, notes;
   let callsOpen = 0;
   const unhandled = new Map();
 
   // Modules
 
+  // A new interpreter holds the sources in `js`. Those in `js/on-demand` are fetched from the host, as data is.
   let sources;
+  const ask = (question) => native(question, 0, 0, 0, 0);
   const modules = create(null);
   const host = freeze({
-    load: (name) => (modules[name] ??= native(sources[name])(host)),
+    load: (name) => (modules[name] ??= native(sources[name] ?? ask(name))(host)),
+    ask,
     random32: () => random.next(),
     room: () => room,
     print(text) {
@@ -68,7 +72,7 @@
   }
 
   function boot(allSources) {
-    sources = allSources;
+    sources = setPrototypeOf(allSources, null);
     failures = host.load("failures");
     random = host.load("random");
     ({ encode, encodeResult, decode } = host.load("wire"));
@@ -208,7 +212,7 @@
     room = settings.maxOutputChars;
     callsMade = dropped = 0;
     printed = notes = "";
-    main = result = declared = limitHit = refusal = undefined;
+    main = result = declared = uncalled = limitHit = refusal = undefined;
     install(settings.surface);
   }
 
@@ -221,6 +225,7 @@
       const compiled = evaluate(code);
       const start = compiled[0];
       declared = compiled[1];
+      uncalled = compiled[2];
       main = start();
     } catch (error) {
       main = rejection(error);
@@ -274,7 +279,8 @@
     } else {
       fields = `"text":${stringify(inspect(value, limit))}`;
       if (settings.keepValue) result = value;
-      if (value === undefined && declared.length > 0) {
+      if (uncalled) note(uncalled);
+      else if (value === undefined && declared.length > 0) {
         let names = declared[0];
         for (let i = 1; i < declared.length; i++) names += ", " + declared[i];
         note(`Defined ${names}. End a script with an expression to see its value.`);
@@ -359,5 +365,8 @@
     return lines;
   }
 
-  return [guarded(accept), guarded(pump), rejected];
+  const preparePattern = (pattern, flags) =>
+    typeof flags === "string" && includes(flags, "v") ? host.load("unicode-sets").translate(pattern, flags) : pattern;
+
+  return [guarded(accept), guarded(pump), rejected, preparePattern];
 }

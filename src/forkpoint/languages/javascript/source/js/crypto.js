@@ -1,4 +1,4 @@
-// Random values from the journaled stream. They replay, so they are not for secrets.
+// Random values from the journaled stream, which replay and so are not for secrets, and digests.
 (host) => {
   const { Array, ArrayBuffer, DOMException, Math, Object, Symbol, TypeError, Uint32Array, Uint8Array } =
     host.load("intrinsics");
@@ -24,17 +24,23 @@
     return bytes.toHex().replace(/^(.{8})(.{4})(.{4})(.{4})/, "$1-$2-$3-$4-");
   }
 
-  const crypto = { getRandomValues, randomUUID };
-  for (const name of ["subtle", "createHash", "createHmac", "randomBytes", "randomInt"]) {
-    Object.defineProperty(crypto, name, {
-      configurable: true,
-      get() {
+  function refuse(object, path, names) {
+    for (const name of names.split(" ")) {
+      const get = () => {
         throw new TypeError(
-          `crypto.${name} is not available: crypto has randomUUID and getRandomValues. ` +
-            "For hashing or encryption, call one of the functions of the `tools` object.",
+          `${path}.${name} is not available: crypto has randomUUID, getRandomValues and subtle.digest, as in ` +
+            'await crypto.subtle.digest("SHA-256", new TextEncoder().encode(text)). ' +
+            "For anything else, call one of the functions of the `tools` object.",
         );
-      },
-    });
+      };
+      Object.defineProperty(object, name, { get, configurable: true });
+    }
   }
+
+  const subtle = { digest: async (algorithm, data) => host.load("digest").digest(algorithm, data) };
+  const crypto = { getRandomValues, randomUUID, subtle };
+  refuse(crypto, "crypto", "createHash createHmac randomBytes randomInt");
+  refuse(subtle, "crypto.subtle", "encrypt decrypt sign verify deriveBits deriveKey");
+  refuse(subtle, "crypto.subtle", "generateKey importKey exportKey wrapKey unwrapKey");
   return { crypto };
 }

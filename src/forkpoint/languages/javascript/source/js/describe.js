@@ -258,6 +258,7 @@
     const iso = unbind(Date.prototype.toISOString);
     register(Date.prototype, (date) => withFields(date, is(time(date), NaN) ? "Invalid Date" : iso(date)));
     const source = getter(RegExp.prototype, "source");
+    const hasSets = getter(RegExp.prototype, "unicodeSets");
     const flags = Object.entries({
       d: "hasIndices",
       g: "global",
@@ -270,7 +271,11 @@
     }).map(([letter, key]) => ({ letter, isSet: getter(RegExp.prototype, key) }));
     register(RegExp.prototype, (pattern) => {
       let text = `/${source(pattern)}/`;
-      for (let index = 0; index < flags.length; index++) if (flags[index].isSet(pattern)) text += flags[index].letter;
+      for (let index = 0; index < flags.length; index++) {
+        const { letter, isSet } = flags[index];
+        // To the engine's own getter, the flag v is the flag u too.
+        if (isSet(pattern) && !(letter === "u" && hasSets(pattern))) text += letter;
+      }
       return text;
     });
   }

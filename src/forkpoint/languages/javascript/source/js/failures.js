@@ -55,7 +55,7 @@
     "not a function":
       "Something called on that line is not a function. Check the method's name, the type of the value before it, " +
       "and for a missing await.",
-    "too many arguments in function call (only 65535 allowed)":
+    "too many arguments in function call (only 999999 allowed)":
       "The array is too long to spread into a call. Use reduce, concat or a loop.",
   };
   const UNDEFINED = " is not defined";

@@ -1,16 +1,18 @@
 """Rewrite a script, as a model wrote it, into one that behaves like a line of a forgiving REPL.
 
 The steps are: find the code among Markdown (`fences`), parse it (`parsing`), reduce TypeScript and
-module syntax to a plain script (`lowering`), then keep its last value (`completion`), make its
-top-level names global (`declarations`) and mark its lines for errors (`lines`) and calls (`calls`).
-No step adds or removes a line.
+module syntax to a plain script (`lowering`), then keep its last value (`completion`), call the function
+that holds all of its work (`entry`), make its top-level names global (`declarations`) and mark its lines
+for errors (`lines`) and calls (`calls`). No step adds or removes a line.
 """
 
 import contextlib
+import json
 
 from .calls import mark_calls
 from .completion import RESULT, keep_result
 from .declarations import Declarations, lasting_names, quote
+from .entry import exported_name, find_entry
 from .errors import SourceError
 from .fences import readings
 from .final_object import split_final_braces
@@ -26,28 +28,31 @@ __all__ = ["SourceError", "rewrite"]
 
 
 def rewrite(source: str) -> str:
-    """Return text for a sloppy indirect `eval`, whose value is `[asyncFunction, names]`.
+    """Return text for a sloppy indirect `eval`, whose value is `[asyncFunction, names, note]`.
 
-    Calling the function runs the script. `names` are those that its last statement declares.
+    Calling the function runs the script. `names` are those that its last statement declares. The
+    note, if it is not empty, says that a function which looks like the script's work is never called.
     Line N of `source` is line N + 1 of the text. Raises `SourceError` if the script cannot be parsed.
     """
     source = source.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
     *earlier, last = readings(source)
     for reading in earlier:
         try:
-            return _wrap(_plain_script(reading))
+            return _wrap(*_plain_script(reading))
         except SourceError:
             continue
-    return _wrap(_plain_script(last))
+    return _wrap(*_plain_script(last))
 
 
-def _plain_script(source: str) -> Survey:
+def _plain_script(source: str) -> tuple[Survey, str | None]:
+    """The script without types or exports, and the name that was its default export."""
     if source.lstrip().startswith("#!"):
         source = source.replace("#!", "//", 1)
     survey, typed = _parse_script(encode(source))
+    exported = exported_name(survey)
     if typed or survey.beyond_script:
         survey, _ = parse(lower(survey), allow_types=False)
-    return survey
+    return survey, exported
 
 
 def _parse_script(code: bytes) -> tuple[Survey, bool]:
@@ -63,7 +68,7 @@ def _parse_script(code: bytes) -> tuple[Survey, bool]:
         raise
 
 
-def _wrap(survey: Survey) -> str:
+def _wrap(survey: Survey, exported: str | None) -> str:
     if survey.stray_await is not None:
         message = (
             "await only works at the top level and in async functions. Put async before this function, "
@@ -77,6 +82,7 @@ def _wrap(survey: Survey) -> str:
     strict = _is_strict(statements, edits)
     statements = [each for each in statements if each.node.type != "empty_statement"]
     keep_result(statements, edits)
+    result, note = find_entry(survey, [each.node for each in statements], exported, edits)
     declarations = Declarations(edits, strict=strict)
     declarations.rewrite(statements)
     mark_calls(survey, edits)
@@ -87,7 +93,7 @@ def _wrap(survey: Survey) -> str:
     prologue += IMPORT_DEFINITION if IMPORT in body else ""
     prologue += f"let {RESULT};{declarations.prologue()}"
     # An arrow function has the global `this` even in strict code, and no `arguments`.
-    return f"[async()=>{{{prologue}{body}\n;return {RESULT}}},{quote(names)}]"
+    return f"[async()=>{{{prologue}{body}\n;return {result}}},{quote(names)},{json.dumps(note)}]"
 
 
 def _is_strict(statements: list[Statement], edits: Edits) -> bool:

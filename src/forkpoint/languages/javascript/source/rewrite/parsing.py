@@ -8,6 +8,7 @@ from tree_sitter import Language, Tree
 
 from .explain import describe
 from .grammar import Locator, javascript, parse_tree, typescript
+from .newer_types import simplify_types
 from .survey import Survey
 from .text import COMMENTS, error_at
 
@@ -86,6 +87,8 @@ class _Attempt:
         view = self._view
         for old, new in _HARMLESS:
             view = view.replace(old, new)
+        if self._language is not javascript():
+            view = simplify_types(view)
         if view != self._view:
             self._view = view
             self.tree, self.survey = self._read()

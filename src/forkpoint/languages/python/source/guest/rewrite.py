@@ -10,7 +10,7 @@ import types
 from collections import deque
 from typing import Any
 
-from . import calls, markdown
+from . import calls, markdown, output
 from .suspending import await_blocking_calls
 
 RESULT, RETURNED = "<result>", "<returned>"
@@ -37,6 +37,7 @@ def compile_script(source: str, scope: dict[str, Any]) -> types.CodeType:
     _keep_source(file, source)
     tree = tree or ast.parse(source, file)
 
+    _note_uncalled(tree.body)
     _keep_result(tree.body)
     _refuse_unawaited_calls(tree, source, file, scope)
     await_blocking_calls(tree, source)
@@ -69,6 +70,28 @@ def _keep_source(file: str, source: str) -> None:
     _files.append(file)
     if len(_files) > _SOURCES_KEPT:
         linecache.cache.pop(_files.popleft(), None)
+
+
+def _note_uncalled(body: list[ast.stmt]) -> None:
+    """A `main`, or a lone function without parameters, is probably the script's work. Calling it unasked
+    could have effects, so it only gets a note."""
+    statements = [each for each in body if not isinstance(each, ast.Import | ast.ImportFrom)]
+    for function in statements:
+        if not isinstance(function, ast.FunctionDef | ast.AsyncFunctionDef) or function.decorator_list:
+            continue
+        name, given = function.name, function.args
+        needs_arguments = (
+            len(given.posonlyargs + given.args) > len(given.defaults) or None in given.kw_defaults
+        )
+        if name != "main" and (needs_arguments or len(statements) > 1):
+            continue
+        nodes = (node for each in statements if each is not function for node in ast.walk(each))
+        if not any(isinstance(node, ast.Name) and node.id == name for node in nodes):
+            wait = "await " if isinstance(function, ast.AsyncFunctionDef) else ""
+            call = f"{wait}{name}({'...' if needs_arguments else ''})"
+            output.note(
+                f"Defined {name}, but nothing called it, so none of its code ran. To run it, send: {call}"
+            )
 
 
 def _keep_result(body: list[ast.stmt]) -> None:
