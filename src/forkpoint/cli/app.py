@@ -46,6 +46,8 @@ COMMANDS = {
     "export": Listing("record:export", "Write a run's record as one file."),
     "replay": Listing("record:replay", "Run an exported run again, as a test."),
     "rm": Listing("runs:rm", "Delete runs."),
+    "erase": Listing("erasure:erase", "Remove runs with their branches and every trace of them."),
+    "prune": Listing("erasure:prune", "Delete runs that ended long ago."),
     "tools": Listing("tools:command", "List or search the tools that scripts would have."),
     "warm": Listing("warm:command", "Compile the engines ahead of their first use."),
     "agent": Listing("agent.command:command", "Run an agent that writes scripts.", "langchain"),

@@ -12,6 +12,7 @@ from forkpoint.cli.backend import using
 from forkpoint.cli.terminal import columns, inert, inert_line, say, write_json
 from forkpoint.driver.history import Moment
 from forkpoint.driver.results import Result, result_json
+from forkpoint.runs.erasure import scrubbing
 from forkpoint.runs.kinds import STATUSES, Kind, RunRecord, Selection, id_after, record_json
 
 _FIRST_MOMENTS, _LAST_MOMENTS = 10, 30
@@ -152,8 +153,8 @@ def rm(names: tuple[str, ...], store: str, temporal: str | None, as_json: bool) 
     doomed = list(dict.fromkeys(names))
 
     async def delete(runs: Kind) -> None:
-        await runs.delete(*doomed)
-        await runs.scrub()
+        async with scrubbing(runs):
+            await runs.delete(*doomed)
 
     using(store, temporal, delete)
     if as_json:

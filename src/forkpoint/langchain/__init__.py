@@ -7,6 +7,7 @@ try:
 except ImportError as error:
     raise MissingExtraError.of("langchain", error) from error
 
+from forkpoint.langchain.branching.erasure import erase_thread
 from forkpoint.langchain.branching.exploration import explore
 from forkpoint.langchain.branching.fork import branches_of, fork_agent, set_hint
 from forkpoint.langchain.branching.record import write_record
@@ -27,6 +28,7 @@ __all__ = [
     "SandboxPtcMiddleware",
     "branches_of",
     "calls_of",
+    "erase_thread",
     "explore",
     "fork_agent",
     "reset_interpreter",

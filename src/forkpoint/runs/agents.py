@@ -32,8 +32,9 @@ from forkpoint.journal import Entry
 from forkpoint.runs.agent_plans import AMENDMENT, PLAN_TOOL, AskedPlan
 from forkpoint.runs.agent_reports import Standing as Standing
 from forkpoint.runs.agent_reports import are_alike, check_decision, pending_in, report_of
+from forkpoint.runs.agent_threads import LooseThreads, ancestors_in
 from forkpoint.runs.kinds import ALL, Handle, Kind, Progress, RunRecord, Selection, Unfinished, moment_of
-from forkpoint.store.base import Record, Store
+from forkpoint.store.base import AGENT_DECISIONS, AGENT_RUNS, Record, Store
 from forkpoint.store.names import check_name
 
 _FORMAT = 1
@@ -55,7 +56,6 @@ class Threads(Protocol):
     async def calls(self, thread: str) -> Sequence[Call]: ...
     async def conversation(self, thread: str) -> list[dict[str, Any]]: ...
     async def adopt(self, thread: str, branch: str) -> None: ...
-    async def delete(self, thread: str) -> None: ...
 
 
 OpenThreads = Callable[[], AbstractAsyncContextManager[Threads]]
@@ -94,7 +94,8 @@ class AgentRuns(Kind):
     def __init__(self, store: Store, threads: OpenThreads | None = None) -> None:
         """`threads` is opened only when it is needed. Without it, what needs it is refused."""
         self.store = store
-        self.names, self.decisions = store.records("agent-runs"), store.records("agent-decisions")
+        self.names, self.decisions = store.records(AGENT_RUNS), store.records(AGENT_DECISIONS)
+        self.loose_threads = LooseThreads(store)
         self._open_threads, self._opening = threads, asyncio.Lock()
         self._threads: Threads | None = None
         self._stack = contextlib.AsyncExitStack()
@@ -124,6 +125,7 @@ class AgentRuns(Kind):
             fields["family"] = run.parent.family_id if run.parent else run.thread
             report = report_of(Standing("interrupted" if run.parent else "new"), {}, 0)
             parent = run.parent and [run.parent.name, run.parent.thread]
+            fields["ancestors"] = [run.parent.thread, *run.parent.ancestors] if run.parent else []
             records.append(Record(run.name, fields | {"parent": parent, "report": report}, about=run.name))
         return await self.names.add(*records)
 
@@ -143,15 +145,12 @@ class AgentRuns(Kind):
         """Owns the runs during the block, and deletes them if it succeeds."""
         async with contextlib.AsyncExitStack() as stack:
             runs = [await stack.enter_async_context((await self.find(name)).own()) for name in {*names}]
-            threads = await self.threads("delete") if runs else None
+            await self.loose_threads.note({run.thread: run for run in runs})
             yield
-            if threads is None:
-                return
-            # The names go first: a name whose thread had gone would start its task again from nothing.
-            await self.names.delete(*names)
-            for run in runs:
-                await self.decisions.delete(*(each.key for each in await self.decisions.list(about=run.name)))
-                await threads.delete(run.thread)
+            if runs:
+                # The names go first: a name whose thread had gone would start its task again from nothing.
+                await self.names.delete(*names)
+                await self.loose_threads.sweep()
 
     async def close(self) -> None:
         self._threads = None
@@ -189,6 +188,7 @@ class AgentRun(Handle):
         self.thread: str = record.fields["thread"]
         self.family_id = _family_of(record)
         self.origin: str | None = record.fields.get("origin")
+        self.ancestors = ancestors_in(record)
         self.shared: int = record.fields.get("shared", 0)
         self.manner = Manner(
             **{name: record.fields[name] for name in Manner._fields if name in record.fields}

@@ -14,7 +14,7 @@ from forkpoint.driver.results import Result
 from forkpoint.driver.run import Setup
 from forkpoint.errors import UsageError
 from forkpoint.interpreter import check_options
-from forkpoint.runs import deploys
+from forkpoint.runs import deploys, erasure
 from forkpoint.runs.deploys import Breakage
 from forkpoint.runs.kinds import RunRecord, Selection, id_after
 from forkpoint.runs.recovery import Recovered, Recovery
@@ -197,6 +197,24 @@ class Runs:
         await (self._runs.agents if run.kind == "agent" else self._runs.scripts).delete(*doomed)
         self._has_deleted = True
         return [*doomed]
+
+    async def erase(self, *names: str, labels: Mapping[str, str] | None = None) -> erasure.Erasure:
+        """Removes these runs, or all that have these labels, with their branches and stored HTTP replies.
+
+        When it returns, they are in none of an SQLite store's files. The result's `erased` has their names,
+        and its `held_by` those of runs that still hold what they inherited, such as their ancestors.
+        If one of them is running, none is erased. If it is cut off, call it again.
+        """
+        return await erasure.erase(self._runs, names, labels)
+
+    async def prune(
+        self, *, older_than: float | timedelta, labels: Mapping[str, str] | None = None, dry_run: bool = False
+    ) -> builtins.list[str]:
+        """Deletes the runs that are `done` or `error` and have not changed for so long. Returns their names.
+
+        A number is of seconds. Their branches live on. With `dry_run`, nothing is deleted.
+        """
+        return await erasure.prune(self._runs, Selection(labels=labels, older_than=older_than), dry_run=dry_run)
 
     @property
     def _runs(self) -> StoredRuns:

@@ -16,7 +16,7 @@ from forkpoint.runs.kinds import ALL, Kind, RunRecord, Selection
 from forkpoint.runs.latest import Latest
 from forkpoint.runs.views import Views
 from forkpoint.runs.work import Work
-from forkpoint.store.base import Store, StoredJournal
+from forkpoint.store.base import RunInfo, Store, StoredJournal
 from forkpoint.store.names import require_labels
 from forkpoint.tools.toolbox import Toolbox
 
@@ -76,12 +76,13 @@ class ScriptRuns(Kind):
         )
         return await self._host.latest.records(found)
 
-    async def delete(self, *names: str) -> None:
-        doomed = [await self.find(name) for name in names]
+    async def delete(self, *runs: str | RunInfo, erase: bool = False) -> None:
+        """The arguments are those of `Store.delete`."""
+        doomed = [await self.find(run.name if isinstance(run, RunInfo) else run) for run in runs]
         for run in doomed:
             if run.is_ours:
                 raise BusyError(f"The run {run.name!r} is running. Cancel its script first.")
-        await self._store.delete(*names)
+        await self._store.delete(*runs, erase=erase)
         for run in doomed:
             self._recent.pop(run.id, None)
             run.close()

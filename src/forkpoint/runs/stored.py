@@ -64,7 +64,7 @@ class StoredRuns(Kind):
             await self.scripts.delete(*scripts)
 
     async def scrub(self) -> None:
-        await self.agents.close()  # its connection would keep the old log alive
+        await self.agents.loose_threads.sweep()
         await self.store.scrub()
 
     async def close(self) -> None:

@@ -13,12 +13,9 @@ from forkpoint.runs.advancing import ScriptRun
 from forkpoint.runs.kinds import Handle, Progress, Unfinished
 from forkpoint.runs.needs import ToolMissing
 from forkpoint.runs.stored import StoredRuns
-from forkpoint.server.receipts import Receipt, Receipts
+from forkpoint.server.receipts import Receipt, Receipts, name_in_path
 from forkpoint.server.replies import json_reply, script_json, unfinished_json
 from forkpoint.store.names import parse_labels
-
-# Browsers and curl resolve these two names away, however they are encoded.
-_DOTS = {"=.": ".", "=..": ".."}
 
 Name = Annotated[str, Path(description="The run's name, percent-encoded.")]
 Limit = Annotated[int, Query(ge=1, le=1000)]
@@ -46,7 +43,7 @@ def receipts_of(request: Request) -> Receipts:
 
 
 async def find(request: Request, name: Name) -> Handle:
-    name = _DOTS.get(name) or unquote(name)
+    name = name_in_path(name)
     try:
         return await runs_of(request).find(name)
     except (NotFoundError, UsageError):

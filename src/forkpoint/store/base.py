@@ -11,8 +11,16 @@ from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 from forkpoint.journal import End, Entry, Script
 
+# Kinds of record.
 PLANS = "plans"
-"""A kind of record. Those that are `about` a run are deleted with it, in the same commit."""
+REPLIES = "http-receipts"
+AGENT_RUNS, AGENT_DECISIONS = "agent-runs", "agent-decisions"
+
+OUTLIVING = (REPLIES, AGENT_RUNS, AGENT_DECISIONS)
+"""A record of any other kind that is `about` a run is deleted with it, in the same commit.
+
+A repeated HTTP request gets its reply even if the run has gone, and an agent run may share a script run's name.
+"""
 
 
 class Snapshot(NamedTuple):
@@ -193,8 +201,19 @@ class Store(Protocol):
     ) -> list[RunInfo]:
         """The runs that meet every condition, oldest first. `after` is the last id on the previous page."""
 
-    async def delete(self, *names: str) -> None:
-        """All, or none if one is unknown or has an owner. Their branches keep what they inherited."""
+    async def delete(self, *runs: str | RunInfo, erase: bool = False) -> None:
+        """All, or none if one is unknown or has an owner. Their branches keep what they inherited.
+
+        Args:
+            runs: A `RunInfo` stands for a run as it was then. If that has changed, it is a ConflictError.
+            erase: Delete their stored replies too. It is a ConflictError if they would leave a branch.
+        """
+
+    async def forget_replies(self, *, unattributed: bool = False) -> None:
+        """Deletes the stored replies about runs that no longer exist.
+
+        With `unattributed`, it also drops the blobs of those that do not say which run they are about.
+        """
 
     async def scrub(self) -> None:
         """Makes sure, as far as the database can, that what has been deleted is in none of its files."""

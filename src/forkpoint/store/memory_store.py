@@ -5,13 +5,13 @@ import itertools
 import json
 import threading
 from collections import Counter
-from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
 from typing import Any, Self
 
 from forkpoint.errors import BusyError
 from forkpoint.journal import Entry
 from forkpoint.store import names, status
-from forkpoint.store.base import PLANS, Inbox, Message, Record, RunInfo
+from forkpoint.store.base import AGENT_RUNS, OUTLIVING, REPLIES, Inbox, Message, Record, RunInfo
 from forkpoint.store.doorbell import Doorbell
 from forkpoint.store.memory import MemoryJournal
 
@@ -50,18 +50,35 @@ class MemoryStore:
             infos = (run.describe() for run in self._runs.values() if run.id > after)
             return list(itertools.islice(filter(wanted.hold_for, infos), limit))
 
-    async def delete(self, *doomed: str) -> None:
+    async def delete(self, *runs: str | RunInfo, erase: bool = False) -> None:
         with self.mutex:
-            runs = {self._named(name) for name in doomed}
-            for run in runs:
+            doomed = {self._named(run.name if isinstance(run, RunInfo) else run) for run in runs}
+            for run in doomed:
                 if run.owner.locked():
                     raise names.owned(run.name)
-            for run in runs:
+            for seen in (run for run in runs if isinstance(run, RunInfo)):
+                if (self._runs[seen.name].id, self._runs[seen.name].position) != (seen.id, seen.position):
+                    raise names.changed(seen.name)
+            for left in {*self._runs.values()} - doomed if erase else ():
+                if (parent := left.describe().parent) and self._runs[parent] in doomed:
+                    raise names.changed(parent)
+            for run in doomed:
                 run.deleted = True
                 run.inbox.messages.clear()
                 del self._runs[run.name]
-                self.records(PLANS).forget(run.name)
+            gone = {run.name for run in doomed}
+            for kind, records in self._records.items():
+                if kind not in OUTLIVING or (erase and kind == REPLIES):
+                    records.forget(gone.__contains__)
             self.writes += 1
+
+    async def forget_replies(self, *, unattributed: bool = False) -> None:
+        replies, agents = self.records(REPLIES), {each.key for each in await self.records(AGENT_RUNS).list()}
+        with self.mutex:
+            replies.forget(lambda name: name not in self._runs and name not in agents)
+        for reply in await replies.list() if unattributed else ():
+            if reply.about is None and reply.blob:
+                await replies.update(reply._replace(blob=None))
 
     async def scrub(self) -> None:
         """There are no files."""
@@ -267,9 +284,9 @@ class MemoryRecords:
             for key in self._kept.keys() & keys:
                 del self._kept[key], self._owners[key]
 
-    def forget(self, name: str) -> None:
-        """Deletes the records about a run. The caller holds the mutex."""
-        for key in [key for key, record in self._kept.items() if record.about == name]:
+    def forget(self, is_gone: Callable[[str], bool]) -> None:
+        """Deletes the records about some runs. The caller holds the mutex."""
+        for key in [key for key, record in self._kept.items() if record.about and is_gone(record.about)]:
             del self._kept[key], self._owners[key]
 
     async def prune(self, *, before: int, max_blob_bytes: int) -> None:

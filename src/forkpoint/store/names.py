@@ -65,6 +65,10 @@ def owned(name: str) -> BusyError:
     return BusyError(f"Another writer is advancing the run {name!r}. Wait for it to stop, or fork the run.")
 
 
+def changed(name: str) -> ConflictError:
+    return ConflictError(f"The run {name!r} has changed or been forked meanwhile, so it was not deleted.")
+
+
 def overtaken() -> BusyError:
     return BusyError("Another writer has advanced this run, so this write was refused. Try again.")
 

@@ -84,8 +84,10 @@ class NamedBranches(Explorer):
 
         pause_ms = 0.0
         if targets := {name: new_thread() for name in hints if name not in branches}:
+            source = self._by_thread[parent.thread]
+            await self._runs.loose_threads.note(dict.fromkeys(targets.values(), source))
             made = await fork.fork(parent, hints, targets, timeout)
-            source, shared = self._by_thread[parent.thread], len(made._history)
+            shared = len(made._history)
             new = [
                 NewRun(self.run_name(name), targets[name], source, places[name], shared) for name in targets
             ]
@@ -93,6 +95,7 @@ class NamedBranches(Explorer):
                 raise ConflictError(
                     "Another process has just made a run with the name of one of these branches."
                 )
+            await self._runs.loose_threads.keep(*targets.values())
             branches |= {name: await self._runs.find(self.run_name(name)) for name in targets}
             pause_ms = made.pause_ms
         for run in branches.values():

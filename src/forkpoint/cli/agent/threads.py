@@ -21,6 +21,7 @@ from forkpoint.langchain.journal.records import Checkpointer, Records
 from forkpoint.langchain.journal.segments import Head, SegmentJournal
 from forkpoint.langchain.record import thread_calls
 from forkpoint.langchain.scripts.middleware import HEAD
+from forkpoint.runs.agent_saver import open_saver
 from forkpoint.runs.agents import Standing
 from forkpoint.store.base import Store
 from forkpoint.store.sqlite.database import BUSY_SECONDS, explain_foreign
@@ -67,9 +68,6 @@ class Threads:
             raise ConflictError("This branch was made by a release that kept no record of where it began.")
         await forks.adopt(name)
 
-    async def delete(self, thread: str) -> None:
-        await self.saver.adelete_thread(thread)
-
     async def _journal(self, thread: str) -> SegmentJournal:
         """Only for reading. A script that has not ended is not in the state yet, but under its task's id."""
         state = await self.agent.aget_state(config_of(thread))
@@ -90,13 +88,5 @@ def config_of(thread: str) -> RunnableConfig:
 @contextlib.asynccontextmanager
 async def open_threads(store: Store, agent: Agent | None = None) -> AsyncIterator[Threads]:
     """Reading a thread takes a graph of the same shape, but neither its model nor its tools."""
-    file = str(store.location)
-    try:
-        async with aiosqlite.connect(file, timeout=BUSY_SECONDS) as connection:
-            await connection.execute("PRAGMA synchronous = NORMAL")
-            saver = AsyncSqliteSaver(connection)
-            await saver.setup()
-            async with guest(file, connection.execute):
-                yield Threads(agent or build_agent(FakeListChatModel(responses=[]), []), saver)
-    except sqlite3.Error as error:
-        raise explain_foreign(error, file) from error
+    async with open_saver(store) as saver:
+        yield Threads(agent or build_agent(FakeListChatModel(responses=[]), []), saver)

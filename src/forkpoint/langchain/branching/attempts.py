@@ -53,6 +53,12 @@ async def made(saver: Saver, parent: str) -> list[CheckpointTuple]:
     return [each for each in notes if _verdicts(each) == ["made"]]
 
 
+async def unfinished(saver: Saver, parent: str) -> list[str]:
+    """The threads of the forks that are being made, or were killed."""
+    notes = await listed(saver, address(parent, NAMESPACE), **{_OPEN: _FORMAT})
+    return [thread for each in notes for thread in dict[str, Any](each.metadata)["threads"]]
+
+
 def _verdicts(stored: CheckpointTuple) -> list[str]:
     return [value for _, channel, value in stored.pending_writes or () if channel == "verdict"]
 

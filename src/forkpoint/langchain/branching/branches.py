@@ -12,7 +12,7 @@ from forkpoint.driver.decisions import Decisions
 from forkpoint.driver.plans import Plan
 from forkpoint.driver.results import Result
 from forkpoint.errors import ConflictError, NotFoundError
-from forkpoint.langchain.branching import planning, reverting
+from forkpoint.langchain.branching import origins, planning, reverting
 from forkpoint.langchain.branching.adoption import Adoption, require_idle
 from forkpoint.langchain.branching.origins import Branch
 from forkpoint.langchain.branching.parts import Parent
@@ -111,6 +111,7 @@ class Forks(ByBranch[RunnableConfig]):
                         f"revert_thread(), or drop it without reverting.\n{result}"
                     )
                 reverted[name] = result
+            await origins.bequeath(parent.saver, self._branches[name].origin, thread)
             await delete(parent, thread)
             del self._branches[name]
         return reverted
@@ -123,10 +124,10 @@ class Forks(ByBranch[RunnableConfig]):
 
 
 async def delete(parent: Parent, thread: str) -> None:
+    for backend in parent.backends:  # first, since after a kill only the thread would lead to them
+        await backend.drop_files(thread)
     await parent.saver.adelete_thread(thread)
     activity.forget(parent.saver, thread)
-    for backend in parent.backends:
-        await backend.drop_files(thread)
 
 
 def _branch_config(parent: RunnableConfig, thread: str) -> RunnableConfig:

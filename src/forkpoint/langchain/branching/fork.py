@@ -175,7 +175,8 @@ async def fork(
             moment = moment.with_state(saver, {STAGE: True})
         # Only now, since it writes to the thread, which might not have existed.
         await fitness.require_forks(Checkpointer(saver, parent.thread))
-        moment = moment.packed()
+        ancestors = [parent.thread, *await threads.ancestors_of(saver, parent.thread)]
+        moment = moment.packed().descended_from(ancestors)
         moments = {thread: moment.for_a_branch() for thread in attempt.targets}
         await attempt.begin()
         for name, thread in targets.items():

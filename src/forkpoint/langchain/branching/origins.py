@@ -14,7 +14,7 @@ from forkpoint.langchain.journal.records import copy_proof, row_id
 from forkpoint.langchain.journal.savers import Saver, address
 
 _FORMAT = 1
-_FORK, _MORE, _CLAIM = "fork", "more", "claim"
+_FORK, _MORE, _CLAIM, _HEIRS = "fork", "more", "claim", "heirs"
 
 
 class Origin(NamedTuple):
@@ -45,6 +45,21 @@ async def keep(saver: Saver, origin: Origin, threads: Mapping[str, str]) -> None
 async def add(saver: Saver, origin: Origin, threads: Mapping[str, str]) -> None:
     """Branches of its branches, which count as its own."""
     await _write(saver, origin, str(uuid.uuid4()), _MORE, threads)
+
+
+async def bequeath(saver: Saver, origin: Origin, thread: str) -> None:
+    """Before one of its branches is dropped: notes that one's branches, which hold the parent's data too."""
+    if heirs := await descendants(saver, thread):
+        await _write(saver, origin, str(uuid.uuid4()), _HEIRS, heirs)
+
+
+async def descendants(saver: Saver, parent: str) -> list[str]:
+    """The threads that only this one's notes lead to, whole or not. Some may have been dropped."""
+    found = [branch.thread for _, branch in await branches(saver, parent)]
+    for stored in await attempts.made(saver, parent):
+        if any(_parsed(row, parent)[0].parent == parent for row in _rows(stored, _FORK)):
+            found += [thread for row in _rows(stored, _HEIRS) for thread in json.loads(row)]
+    return [*found, *await attempts.unfinished(saver, parent)]
 
 
 async def claimed(saver: Saver, origin: Origin) -> list[str] | None:

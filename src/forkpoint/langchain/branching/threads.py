@@ -9,6 +9,7 @@ be resumed. Any other copy gets a new one, so that what it does next is never mi
 
 import asyncio
 import itertools
+import json
 from collections.abc import AsyncIterator, Collection, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
@@ -41,6 +42,8 @@ from forkpoint.langchain.journal.savers import address, listed, namespace_of
 
 ADOPTED = "forkpoint_adopted"
 """In the metadata of a checkpoint that was adopted: the id of the fork that it came from."""
+_BRANCH, _ANCESTORS = "forkpoint_branch", "forkpoint_ancestors"
+"""In the metadata of a branch's first checkpoint: a mark to find it by, and the threads that it came from."""
 
 
 @dataclass(frozen=True)
@@ -71,6 +74,10 @@ class Moment:
 
     def adopted_from(self, fork: str) -> "Moment":
         metadata: Any = {**self.head.metadata, ADOPTED: fork}
+        return replace(self, head=self.head._replace(metadata=metadata))
+
+    def descended_from(self, ancestors: list[str]) -> "Moment":
+        metadata: Any = {**self.head.metadata, _BRANCH: 1, _ANCESTORS: json.dumps(ancestors)}
         return replace(self, head=self.head._replace(metadata=metadata))
 
     def packed(self) -> "Moment":
@@ -121,6 +128,13 @@ async def history(saver: Saver, thread: str) -> AsyncIterator[CheckpointTuple]:
 async def has_adopted(saver: Saver, thread: str, fork: str) -> bool:
     """Whether a branch of that fork has become the thread's state, in any timeline."""
     return bool(await listed(saver, address(thread), **{ADOPTED: fork}))
+
+
+async def ancestors_of(saver: Saver, thread: str) -> list[str]:
+    """Nearest first. Some may have been deleted."""
+    for first in await listed(saver, address(thread), **{_BRANCH: 1}):
+        return [*json.loads(dict[str, Any](first.metadata)[_ANCESTORS])]
+    return []
 
 
 def without_answers(stored: CheckpointTuple, tasks: Collection[str]) -> CheckpointTuple:
@@ -203,7 +217,7 @@ async def _in_full(agent: Agent, saver: Saver, head: CheckpointTuple) -> Checkpo
                 values[name] = DeltaSnapshot(channel.get())
             else:
                 values[name] = channel.get()
-    outdated = ("counters_since_delta_snapshot", "run_id", ADOPTED)
+    outdated = ("counters_since_delta_snapshot", "run_id", ADOPTED, _BRANCH, _ANCESTORS)
     metadata: Any = {key: value for key, value in head.metadata.items() if key not in outdated}
     return head._replace(checkpoint=checkpoint, metadata=metadata)
 

@@ -49,7 +49,7 @@ CREATE TABLE records (
     blob bytea,
     UNIQUE (kind, key));
 CREATE INDEX ON records (kind, id);
-CREATE INDEX ON records (kind, about) WHERE about IS NOT NULL;
+CREATE INDEX ON records (about, kind) WHERE about IS NOT NULL;
 
 -- The latest mark of each lease, and when it runs out by the server's clock.
 CREATE TABLE leases (

@@ -9,7 +9,7 @@ from typing import Any
 from forkpoint.errors import BusyError, StoreError
 from forkpoint.journal import Entry
 from forkpoint.store import names, status
-from forkpoint.store.base import PLANS, RunInfo
+from forkpoint.store.base import AGENT_RUNS, OUTLIVING, REPLIES, RunInfo
 from forkpoint.store.sql import rows, search
 from forkpoint.store.sql.database import CHANGE_STATE, LAST, SPAN, UNKNOWN, Change, Database, Query
 from forkpoint.store.sql.journal import SqlJournal
@@ -83,20 +83,28 @@ class SqlStore:
             await asyncio.sleep(0)
         return found[:limit]
 
-    async def delete(self, *doomed: str) -> None:
+    async def delete(self, *runs: str | RunInfo, erase: bool = False) -> None:
+        seen = {run.name: run for run in runs if isinstance(run, RunInfo)}
+        doomed = [run.name if isinstance(run, RunInfo) else run for run in runs]
         for name in doomed:
             names.check_name(name)
         ids = await self.database.read(lambda query: {name: _id(query, name) for name in doomed})
+        spared = ", ".join(f"'{kind}'" for kind in OUTLIVING if not (erase and kind == REPLIES))
 
         def delete(query: Query) -> None:
+            for now in Listing(self.database).describe(query, [ids[name] for name in seen]):
+                if (now.id, now.position) != (seen[now.name].id, seen[now.name].position):
+                    raise names.changed(now.name)
             # Branches go first, so that each ancestor is cut back once.
             for name, id in sorted(ids.items(), key=lambda pair: -pair[1]):
                 if _id(query, name) != id:
                     raise names.unknown(name, self.location)
+                if erase and query("SELECT 1 FROM runs WHERE parent = ? LIMIT 1", (id,)):
+                    raise names.changed(name)
                 query("UPDATE runs SET name = NULL WHERE id = ?", (id,))
                 for table in ("states", "labels", "inbox"):
                     query(f"DELETE FROM {table} WHERE run = ?", (id,))
-                query("DELETE FROM records WHERE kind = ? AND about = ?", (PLANS, name))
+                query(f"DELETE FROM records WHERE about = ? AND kind NOT IN ({spared})", (name,))
                 run: int | None = id
                 while run is not None:
                     run = self._trim(query, run)
@@ -108,6 +116,20 @@ class SqlStore:
                 await stack.enter_async_context(self.database.own(id, functools.partial(names.owned, name)))
             await self.database.write(delete, fsync=self.fsync)
         await self.database.shrink()
+
+    async def forget_replies(self, *, unattributed: bool = False) -> None:
+        def forget(query: Query) -> None:
+            query(
+                """DELETE FROM records WHERE kind = ? AND about IS NOT NULL
+                   AND NOT EXISTS (SELECT 1 FROM runs WHERE name = records.about)
+                   AND NOT EXISTS (SELECT 1 FROM records a WHERE a.kind = ? AND a.about = records.about)""",
+                (REPLIES, AGENT_RUNS),
+            )
+            if unattributed:
+                sql = "UPDATE records SET blob = NULL WHERE kind = ? AND about IS NULL AND length(blob) > 0"
+                query(sql, (REPLIES,))
+
+        await self.database.write(forget, fsync=self.fsync)
 
     async def scrub(self) -> None:
         await self.database.scrub()

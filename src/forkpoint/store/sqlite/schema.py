@@ -8,6 +8,7 @@ upgrade both releases use the same file.
 import json
 
 from forkpoint.errors import StoreError
+from forkpoint.store.base import AGENT_RUNS, REPLIES
 from forkpoint.store.sql.database import UNKNOWN, Query
 
 APPLICATION_ID = int.from_bytes(b"fkpt")
@@ -61,7 +62,7 @@ _LATER_TABLES = (
         blob BLOB,
         UNIQUE (kind, key))""",
     "CREATE INDEX {0}.records_by_kind ON records (kind)",
-    "CREATE INDEX {0}.records_by_run ON records (kind, about) WHERE about IS NOT NULL",
+    "CREATE INDEX {0}.records_by_run ON records (about, kind) WHERE about IS NOT NULL",
     f"""INSERT INTO {{0}}.states WITH RECURSIVE families (run, family) AS (
             SELECT id, id FROM runs WHERE parent IS NULL
             UNION ALL SELECT id, family FROM families JOIN runs ON parent = run AND id > run)
@@ -90,11 +91,14 @@ _FOR_EARLIER_RELEASES = (
 )
 
 # Tables in which earlier releases keep what are now records: the kind, the key's column, and the columns of
-# the preferred id, the time, the blob and the fields.
+# the preferred id, the time, the blob, the run that it is about, and the fields.
 _EARLIER_RECORDS = {
-    "agent_runs": ("agent-runs", "name", "id, 0, NULL", ("format", "thread", "origin", "shared")),
-    "http_receipts_1": ("http-receipts", "key", "NULL, time * 1000, body", ("request", "mark", "status")),
+    "agent_runs": (AGENT_RUNS, "name", "id, 0, NULL, name", ("format", "thread", "origin", "shared")),
+    "http_receipts_1": (REPLIES, "key", "NULL, time * 1000, body, NULL", ("request", "mark", "status")),
 }
+_DROPPED_REPLY = f"""CREATE TRIGGER IF NOT EXISTS dropped_reply AFTER UPDATE OF blob ON records
+    WHEN new.kind = '{REPLIES}' AND new.blob IS NULL BEGIN
+    UPDATE http_receipts_1 SET body = NULL WHERE key = CAST(new.key AS TEXT); END"""
 
 
 def is_empty(query: Query, path: str) -> bool:
@@ -131,6 +135,8 @@ def upgrade(query: Query, path: str) -> None:
             f"CREATE TRIGGER IF NOT EXISTS deleted_from_{table} AFTER DELETE ON records "
             f"WHEN old.kind = '{kind}' BEGIN DELETE FROM {table} WHERE {key} = CAST(old.key AS TEXT); END"
         )
+        if kind == REPLIES:
+            query(_DROPPED_REPLY)
         _adopt(query, table)
 
 
@@ -162,8 +168,8 @@ def _unadopted(query: Query, table: str, limit: int) -> list[tuple[object, ...]]
 
 def _adopt(query: Query, table: str) -> None:
     kind, _, _, names = _EARLIER_RECORDS[table]
-    for key, id, time, blob, *values in _unadopted(query, table, -1):
+    for key, id, time, blob, about, *values in _unadopted(query, table, -1):
         # An agent run keeps its id where it can, because both releases lock it by that.
         free = not query("SELECT 1 FROM records WHERE id = ?", (id,))
-        row = (id if free else None, kind, key, time, json.dumps(dict(zip(names, values, strict=True))), blob)
-        query("INSERT INTO records (id, kind, key, time, fields, blob) VALUES (?, ?, ?, ?, ?, ?)", row)
+        fields = json.dumps(dict(zip(names, values, strict=True)))
+        query("INSERT INTO records (id, kind, key, time, about, fields, blob) VALUES (?, ?, ?, ?, ?, ?, ?)", (id if free else None, kind, key, time, about, fields, blob))
