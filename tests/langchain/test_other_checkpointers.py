@@ -19,7 +19,7 @@ from langgraph_checkpoint_aws import AgentCoreMemorySaver, DeferredCheckpointSav
 from moto.server import ThreadedMotoServer
 
 from forkpoint import UsageError
-from forkpoint.langchain import CodeInterpreterMiddleware, fork_agent
+from forkpoint.langchain import CodeInterpreterMiddleware, erase_thread, fork_agent
 from tests.langchain.agents import APPROVE, deep_agent, plain_agent, resume
 from tests.langchain.checkpointers import new_address, open_checkpointer
 from tests.langchain.processes import Processes
@@ -89,7 +89,7 @@ async def test_expiry_is_refused_unless_variables_end_with_the_turn(request, dyn
         assert await run(agent, "await tools.stamp({n: 1})", config=thread("other")) == "<result>1</result>"
 
 
-async def test_dynamodb_keeps_results_past_its_item_limit_and_forks_them(dynamodb):
+async def test_dynamodb_keeps_results_past_its_item_limit_and_forks_them(dynamodb, aws):
     ran = []
 
     @tool
@@ -116,6 +116,8 @@ async def test_dynamodb_keeps_results_past_its_item_limit_and_forks_them(dynamod
     for config in (thread(), forks["branch"]):
         assert answer(await resume(worker(), APPROVE, config)) == "<result>910002</result>"
     assert ran == [250000, 250001, 410000]
+    assert len((await erase_thread(agent := worker(), thread())).erased) == 2
+    assert boto3.client("dynamodb", **aws).scan(TableName=agent.checkpointer.table_name)["Items"] == []
 
 
 async def test_dynamodb_must_read_what_it_wrote(dynamodb):

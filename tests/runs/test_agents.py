@@ -2,14 +2,17 @@
 
 # ruff: noqa: F811 (fixtures)
 
+import asyncio
 import contextlib
 import json
 import sqlite3
 import subprocess
 from pathlib import Path
+from unittest.mock import Mock
 
 import pytest
 
+from forkpoint import Runs
 from tests.branching.conftest import agent, arguments, cli, endpoint  # noqa: F401
 from tests.cli.shell import executions, finish, spawn, wait_until
 from tests.server.process import Server, error_of, events_in
@@ -62,6 +65,40 @@ def test_branches_are_runs_that_inherit_no_decision_and_outlive_their_parent(cli
         assert [
             store.execute(f"SELECT * FROM {table}").fetchall() for table in ("checkpoints", "writes")
         ] == [[], []]
+
+
+def threads_left():
+    with contextlib.closing(sqlite3.connect("forkpoint.db")) as store:
+        return len(
+            store.execute("SELECT thread_id FROM checkpoints UNION SELECT thread_id FROM writes").fetchall()
+        )
+
+
+def test_erasing_takes_every_descendant_and_what_a_kill_left(cli, agent, monkeypatch):
+    def dying_at(target, command):
+        with monkeypatch.context() as patch:
+            patch.setattr(target, Mock(side_effect=OSError("killed")))
+            assert "killed" in command().err
+
+    agent("'public'", "--name", "other")
+    agent(f"await task({{description: {json.dumps(REFUND)}}})")
+    agent("--fork", "a=hint:a")
+    agent("--name", "job.a", "--fork", "b=hint:b", "--fork", "c=hint:c")
+    dying_at("forkpoint.cli.agent.forks.NewRun", lambda: agent("--fork", "unnamed=hint:u"))
+    cli("approve", "job", "--all")
+    assert cli("erase", "job.a.c", "--json").json == {"erased": ["job.a.c"], "held_by": ["job", "job.a"]}
+    assert cli("rm", "job.a").status == 0 and threads_left() == 4
+    dying_at("forkpoint.runs.agent_saver.open_saver", lambda: cli("erase", "job"))
+    assert cli("erase", "job").is_refusal("no run named") and threads_left() == 1
+    assert not any(
+        word in file.read_bytes() for file in Path().glob("forkpoint.db*") for word in (b"refund", b"job")
+    )
+
+    async def from_python():
+        async with Runs("forkpoint.db") as runs:
+            return await runs.prune(older_than=3600), await runs.prune(older_than=0)
+
+    assert asyncio.run(from_python()) == ([], ["other"]) and threads_left() == 0
 
 
 def test_nested_branches_of_a_long_name_do_not_collide(cli, agent):

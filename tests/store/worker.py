@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import os
+import select
 import signal
 import subprocess
 import sys
@@ -63,6 +64,15 @@ async def write(location, name):
         await journal.append(position, script(str(position), name * 700))
         assert (await journal.read(position - 1))[0].id == str(position)
     os.kill(os.getpid(), signal.SIGKILL)
+
+
+async def keep_writing(location):
+    """Commits until it is given a line, and then prints how often."""
+    journal, position = await (await open_store(location)).create("writer"), 0
+    print("writing", flush=True)
+    while not select.select([sys.stdin], [], [], 0.002)[0]:
+        await journal.append(position := position + 1, end(str(position)))
+    print(position)
 
 
 async def upgrade(location, statements):

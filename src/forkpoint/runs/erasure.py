@@ -1,22 +1,20 @@
 """Erasing runs with everything that holds their data, and pruning those that ended long ago.
 
 An erasure takes several commits. Branches go before the runs that they came from, and the files are scrubbed
-last, also if nothing was found. So after a kill at any point, the same request finds what is left and ends it.
+last, also if nothing was found. So after a kill at any point, the same request finishes the work.
 """
 
 import asyncio
 import contextlib
 from collections.abc import AsyncIterator, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from datetime import timedelta
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from forkpoint.errors import BusyError, ConflictError, NotFoundError, StoreError, UsageError
 from forkpoint.runs.agents import AgentRun
 from forkpoint.runs.kinds import Kind, Selection
 from forkpoint.runs.stored import StoredRuns
 from forkpoint.store import names as rules
-from forkpoint.store import status
 from forkpoint.store.base import REPLIES, RunInfo
 
 T = TypeVar("T")
@@ -62,7 +60,7 @@ async def erase(runs: StoredRuns, names: Sequence[str], labels: Mapping[str, str
 
 @contextlib.asynccontextmanager
 async def scrubbing(runs: Kind, *, replies: bool = False) -> AsyncIterator[None]:
-    """Around a deletion. If that finds no such run, an earlier one may have been killed before it scrubbed."""
+    """Around a deletion. If that finds no such run, an earlier one may have died before it scrubbed."""
 
     async def scrub() -> None:
         if replies and isinstance(runs, StoredRuns):
@@ -82,7 +80,9 @@ async def prune(runs: StoredRuns, wanted: Selection, *, dry_run: bool = False) -
     if (before := wanted.updated_before) is None:
         raise UsageError("Say with older_than for how long a run that has ended is kept.")
     old = [
-        info for each in _ENDED for info in await runs.store.runs(status=each, labels=wanted.labels, updated_before=before)
+        info
+        for each in _ENDED
+        for info in await runs.store.runs(status=each, labels=wanted.labels, updated_before=before)
     ]
     needed = await _awaiting_commit(runs, old)
     old = sorted((info for info in old if info.name not in needed), key=lambda info: -info.id)

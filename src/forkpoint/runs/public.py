@@ -214,7 +214,9 @@ class Runs:
 
         A number is of seconds. Their branches live on. With `dry_run`, nothing is deleted.
         """
-        return await erasure.prune(self._runs, Selection(labels=labels, older_than=older_than), dry_run=dry_run)
+        return await erasure.prune(
+            self._runs, Selection(labels=labels, older_than=older_than), dry_run=dry_run
+        )
 
     @property
     def _runs(self) -> StoredRuns:

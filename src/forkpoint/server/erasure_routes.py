@@ -1,7 +1,5 @@
 """The routes that erase and prune runs. Their replies name those runs, and so are never stored."""
 
-from datetime import timedelta
-
 from fastapi import APIRouter, Request, Response
 from pydantic import BaseModel, Field
 
@@ -20,7 +18,9 @@ _MAX_SECONDS = 10**10
 
 class NewErasure(_Body):
     names: list[RunName] = Field([], max_length=1000)
-    labels: dict[str, str] | None = Field(None, description="In place of names: the runs that have all these.")
+    labels: dict[str, str] | None = Field(
+        None, description="In place of names: the runs that have all these."
+    )
 
 
 class NewPruning(_Body):
@@ -31,7 +31,9 @@ class NewPruning(_Body):
 
 class Erasure(BaseModel):
     erased: list[str]
-    held_by: list[str] = Field(description="Runs that still hold what those inherited, such as their ancestors.")
+    held_by: list[str] = Field(
+        description="The runs, such as ancestors, that hold what those inherited."
+    )
 
 
 class Pruning(BaseModel):

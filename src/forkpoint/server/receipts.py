@@ -57,7 +57,13 @@ class Receipts:
         self._written = 0
 
     async def once(
-        self, request: Request, key: str | None, action: Action, mark: Mark | None = None, *, keep: bool = True
+        self,
+        request: Request,
+        key: str | None,
+        action: Action,
+        mark: Mark | None = None,
+        *,
+        keep: bool = True,
     ) -> Response:
         """Unless it is to `keep` the reply, it only stores that the request was carried out."""
         if key is None:
@@ -65,7 +71,9 @@ class Receipts:
         digest = hashlib.sha256(f"{request.method} {request.scope['path']}\n".encode())
         digest.update(await request.body())
         digest.update((access_of(request).name or "").encode())  # one person's reply is no answer to another
-        blank = Record(key, {"request": digest.hexdigest(), "mark": None, "status": None}, about=_subject(request))
+        blank = Record(
+            key, {"request": digest.hexdigest(), "mark": None, "status": None}, about=_subject(request)
+        )
         return await outcome(self._work.start(self._first_reply(blank, action, mark, keep), counted=False))
 
     async def _first_reply(self, blank: Record, action: Action, mark: Mark | None, keep: bool) -> Response:
@@ -125,7 +133,11 @@ def name_in_path(text: str) -> str:
 def _subject(request: Request) -> str | None:
     """The run whose data the reply will hold. That of a deletion holds none, and must not keep the name."""
     name = name_in_path(request.path_params.get("name", ""))
-    return name if request.method != "DELETE" and name and name.isprintable() and len(name) <= MAX_NAME_CHARS else None
+    return (
+        name
+        if request.method != "DELETE" and name and name.isprintable() and len(name) <= MAX_NAME_CHARS
+        else None
+    )
 
 
 def _replayed(record: Record) -> Response:

@@ -2,7 +2,6 @@
 
 from collections.abc import Awaitable
 from typing import Annotated
-from urllib.parse import unquote
 
 from fastapi import Depends, Path, Query, Request, Response
 

@@ -19,7 +19,7 @@ AGENT_RUNS, AGENT_DECISIONS = "agent-runs", "agent-decisions"
 OUTLIVING = (REPLIES, AGENT_RUNS, AGENT_DECISIONS)
 """A record of any other kind that is `about` a run is deleted with it, in the same commit.
 
-A repeated HTTP request gets its reply even if the run has gone, and an agent run may share a script run's name.
+A repeated HTTP request gets its reply even if the run has gone, and an agent run may share the name.
 """
 
 

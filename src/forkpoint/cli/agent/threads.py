@@ -1,11 +1,9 @@
 """Agents' threads: LangGraph's checkpoints, kept in the store's own file."""
 
 import contextlib
-import sqlite3
 from collections.abc import AsyncIterator, Sequence
 from typing import Any
 
-import aiosqlite
 from langchain_core.language_models import FakeListChatModel
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.sqlite.aio import AsyncSqliteSaver
@@ -24,8 +22,6 @@ from forkpoint.langchain.scripts.middleware import HEAD
 from forkpoint.runs.agent_saver import open_saver
 from forkpoint.runs.agents import Standing
 from forkpoint.store.base import Store
-from forkpoint.store.sqlite.database import BUSY_SECONDS, explain_foreign
-from forkpoint.store.sqlite.guests import guest
 
 
 class Threads:

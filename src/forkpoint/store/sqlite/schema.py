@@ -172,4 +172,7 @@ def _adopt(query: Query, table: str) -> None:
         # An agent run keeps its id where it can, because both releases lock it by that.
         free = not query("SELECT 1 FROM records WHERE id = ?", (id,))
         fields = json.dumps(dict(zip(names, values, strict=True)))
-        query("INSERT INTO records (id, kind, key, time, about, fields, blob) VALUES (?, ?, ?, ?, ?, ?, ?)", (id if free else None, kind, key, time, about, fields, blob))
+        query(
+            "INSERT INTO records (id, kind, key, time, about, fields, blob) VALUES (?, ?, ?, ?, ?, ?, ?)",
+            (id if free else None, kind, key, time, about, fields, blob),
+        )
