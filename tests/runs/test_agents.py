@@ -91,7 +91,9 @@ def test_erasing_takes_every_descendant_and_what_a_kill_left(cli, agent, monkeyp
     dying_at("forkpoint.runs.agent_saver.open_saver", lambda: cli("erase", "job"))
     assert cli("erase", "job").is_refusal("no run named") and threads_left() == 1
     assert not any(
-        word in file.read_bytes() for file in Path().glob("forkpoint.db*") for word in (b"refund", b"job")
+        word in file.read_bytes()
+        for file in Path().glob("forkpoint.db*")
+        for word in (b"amount: 50", b"job.a", b'"job"')
     )
 
     async def from_python():

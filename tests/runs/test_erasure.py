@@ -17,6 +17,7 @@ from forkpoint import BusyError, ConflictError, Interpreter, NotFoundError, Runs
 from forkpoint.runs.scripts import ScriptRuns
 from forkpoint.store import open_store
 from forkpoint.store.base import PLANS, REPLIES, Record
+from forkpoint.store.status import now
 from tests.cli.conftest import cli  # noqa: F401
 from tests.server.process import Server, error_of
 from tests.store import servers, worker
@@ -167,13 +168,20 @@ async def test_prune_takes_only_runs_that_ended_long_ago(store, location, monkey
         assert {*await names(runs)} == {*BY_STATUS, "woken", "recent"} - {"done", "error"}
 
 
-async def test_prune_keeps_the_parent_that_a_staged_branch_needs(tmp_path):
+async def test_prune_keeps_the_parent_that_a_staged_branch_needs(tmp_path, monkeypatch):
     async with Interpreter("parent", store=(path := tmp_path / "runs.db"), tools=[send]) as js:
         await js.run("1")
+        ended = now()
+        monkeypatch.setattr("forkpoint.runs.kinds.now", lambda: ended)
+        await asyncio.sleep(0.005)
         async with await js.fork("staged", effects="stage") as branch, Runs(path) as runs:
             await branch.run("await tools.send({text: 'a'})")
-            assert (await branch.commit()).status == "paused"
             assert await runs.prune(older_than=0) == []
+            assert (await branch.commit()).status == "paused"
+            await runs.delete("staged")
+        async with Runs(path) as runs:
+            monkeypatch.undo()
+            assert await runs.prune(older_than=0) == ["parent"]
 
 
 async def fill(path):

@@ -19,7 +19,8 @@ from tests.store.samples import BY_STATUS, end, script
 @contextlib.contextmanager
 def started(*arguments):
     command = [sys.executable, "-m", __name__, *map(str, arguments)]
-    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as process:
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    with subprocess.Popen(command, cwd=Path(__file__).parents[2], **pipes) as process:
         try:
             yield process
         finally:

@@ -38,9 +38,7 @@ def erase(names: tuple[str, ...], labels: dict[str, str], store: str, as_json: b
 @click.option("--dry-run", is_flag=True, help="Print their names, and delete nothing.")
 @options.store
 @options.as_json
-def prune(
-    older_than: float, labels: dict[str, str], dry_run: bool, store: str, as_json: bool
-) -> None:
+def prune(older_than: float, labels: dict[str, str], dry_run: bool, store: str, as_json: bool) -> None:
     """Delete the runs that are done or have failed, and are older than --older-than. Print their names.
 
     A run that is new, running, paused or interrupted is kept, however old. Branches live on.

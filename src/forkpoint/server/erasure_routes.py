@@ -31,9 +31,7 @@ class NewPruning(_Body):
 
 class Erasure(BaseModel):
     erased: list[str]
-    held_by: list[str] = Field(
-        description="The runs, such as ancestors, that hold what those inherited."
-    )
+    held_by: list[str] = Field(description="The runs, such as ancestors, that hold what those inherited.")
 
 
 class Pruning(BaseModel):
