@@ -89,7 +89,7 @@ async def test_expiry_is_refused_unless_variables_end_with_the_turn(request, dyn
         assert await run(agent, "await tools.stamp({n: 1})", config=thread("other")) == "<result>1</result>"
 
 
-async def test_dynamodb_keeps_results_past_its_item_limit_and_forks_them(dynamodb, aws):
+async def test_dynamodb_keeps_results_past_its_item_limit_and_forks_them(dynamodb):
     ran = []
 
     @tool
@@ -116,7 +116,12 @@ async def test_dynamodb_keeps_results_past_its_item_limit_and_forks_them(dynamod
     for config in (thread(), forks["branch"]):
         assert answer(await resume(worker(), APPROVE, config)) == "<result>910002</result>"
     assert ran == [250000, 250001, 410000]
-    assert len((await erase_thread(agent := worker(), thread())).erased) == 2
+
+
+async def test_dynamodb_keeps_nothing_of_an_erased_thread(dynamodb, aws):
+    await run(agent := plain_agent(dynamodb(consistent_read=True), []), "1")
+    await fork_agent(agent, thread(), ["branch"])
+    assert len((await erase_thread(agent, thread())).erased) == 2
     assert boto3.client("dynamodb", **aws).scan(TableName=agent.checkpointer.table_name)["Items"] == []
 
 

@@ -13,7 +13,16 @@ from pathlib import Path
 
 import pytest
 
-from forkpoint import BusyError, ConflictError, Interpreter, NotFoundError, Runs, UsageError, tool
+from forkpoint import (
+    BusyError,
+    ConflictError,
+    Interpreter,
+    NotFoundError,
+    Runs,
+    UsageError,
+    current_call,
+    tool,
+)
 from forkpoint.runs.scripts import ScriptRuns
 from forkpoint.store import open_store
 from forkpoint.store.base import PLANS, REPLIES, Record
@@ -182,6 +191,21 @@ async def test_prune_keeps_the_parent_that_a_staged_branch_needs(tmp_path, monke
         async with Runs(path) as runs:
             monkeypatch.undo()
             assert await runs.prune(older_than=0) == ["parent"]
+
+
+async def test_a_tools_nested_run_is_kept_while_it_may_be_needed_and_erased_with_its_outer_run(tmp_path):
+    async def delegate() -> str:
+        async with Interpreter(current_call(), store=path) as nested:
+            await nested.run(f"'{SECRET}'")
+        return current_call().ask("Go on?")
+
+    async with Interpreter("outer", store=(path := tmp_path / "runs.db"), tools=[delegate]) as js:
+        assert (await js.run("await tools.delegate()")).status == "paused"
+    async with Runs(path) as runs:
+        assert [run.status for run in await runs.list()] == ["paused", "done"]
+        assert await runs.prune(older_than=0) == []
+        assert len((await runs.erase("outer")).erased) == 2
+        assert await runs.list() == [] and holding(path) == []
 
 
 async def fill(path):

@@ -84,6 +84,8 @@ def test_no_request_causes_a_server_error_or_an_undescribed_reply(tmp_path):
             case = data.draw(cases)
             if (case.path_parameters or case.path.endswith("/replay")) and data.draw(st.integers(0, 3)) < 3:
                 aim(case, server)
+            if case.path == "/v1/erase" and isinstance(case.body, dict) and not case.body.get("labels"):
+                case.body.setdefault("names", [server.get(server.new_run("1"))["name"]])
             make_harmless(case)
             reply = case.call_and_validate(server.url, session, headers=server.headers, checks=CHECKS)
             if reply.status_code < 300:

@@ -18,7 +18,7 @@ from forkpoint.driver.run import Run
 from forkpoint.driver.setup import Setup
 from forkpoint.driver.world import World
 from forkpoint.errors import ConflictError, NotFoundError, UsageError
-from forkpoint.store.base import Store
+from forkpoint.store.base import NESTED_RUNS, Record, Store
 from forkpoint.tools.tool import CallFailed, CurrentCall, dialogue_of
 
 
@@ -35,6 +35,7 @@ class Nest:
         self.name, self._dialogue = call.idempotency_key, dialogue_of(call)
         self.labels = dict(call.labels)
         """The outer run's, so that erasing a tenant's runs finds this one too."""
+        self._outer: tuple[str | None, str] | None = vars(call).get("_run")
 
     def script_id(self, code: str) -> str:
         """For a script that was given none. It is the same in each attempt."""
@@ -45,6 +46,8 @@ class Nest:
 
     async def prepare(self, store: Store, setup: Setup) -> None:
         """Before the run is opened. If it has had effects and is gone, starting anew would repeat them."""
+        if self._outer and self._outer[0] == store.location:  # so that it is erased with the outer run
+            await store.records(NESTED_RUNS).add(Record(self.name, {}, about=self._outer[1]))
         if self._dialogue.nested is None:
             return
         earlier, at = self._dialogue.nested

@@ -69,7 +69,9 @@ class Run:
         store, in_branch = self.journal, self.setup.in_branch
         if in_branch is None:
             in_branch = bool(self.is_branch or ledger.forked_at or getattr(store, "parent_id", None))
-        return Caller(getattr(store, "labels", self.setup.labels), contexts.given(), in_branch)
+        home, name = getattr(store, "store", None), getattr(store, "name", None)
+        run = (home.location, name) if home and name else None
+        return Caller(getattr(store, "labels", self.setup.labels), contexts.given(), in_branch, run)
 
     def usable(self) -> "Run":
         """This run, or another on its journal if it has been interrupted for good."""

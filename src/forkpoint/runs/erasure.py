@@ -15,13 +15,13 @@ from forkpoint.runs.agents import AgentRun
 from forkpoint.runs.kinds import Kind, Selection
 from forkpoint.runs.stored import StoredRuns
 from forkpoint.store import names as rules
-from forkpoint.store.base import REPLIES, RunInfo
+from forkpoint.store.base import NESTED_RUNS, REPLIES, RunInfo
 
 T = TypeVar("T")
 
 _AT_ONCE = 50  # runs in one commit, each of which is owned meanwhile
 _ATTEMPTS = 10
-_ENDED = ("done", "error")
+_ENDED, _UNENDED = ("done", "error"), ("running", "interrupted", "paused")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -85,6 +85,10 @@ async def prune(runs: StoredRuns, wanted: Selection, *, dry_run: bool = False) -
         for info in await runs.store.runs(status=each, labels=wanted.labels, updated_before=before)
     ]
     needed = await _awaiting_commit(runs, old)
+    if nested := await runs.store.records(NESTED_RUNS).list():
+        in_use = await _in_unended_families(runs)
+        # A tool may start again, and needs its nested run for that. Only the outer run leads a branch to it.
+        needed |= {name for each in nested if each.about in in_use for name in (each.key, each.about)}
     old = sorted((info for info in old if info.name not in needed), key=lambda info: -info.id)
     pruned: list[str] = []
     for batch in _batches(old):
@@ -114,13 +118,17 @@ async def _erase_scripts(
     """Looks again whenever a run has been advanced, forked or deleted since it was listed."""
     attempts = 0
     while True:
-        chosen = await runs.store.runs(labels=labels) if labels else []
-        for name in names:
-            with contextlib.suppress(NotFoundError):
-                chosen.append(await runs.store.get(name))
-        ids, doomed = {info.id for info in chosen}, []
-        for family in {info.family for info in chosen}:
-            doomed += _with_branches(await runs.store.runs(family=family), ids, held_by)
+        chosen = await runs.store.runs(labels=labels) if labels else await _existing(runs, names)
+        found: dict[int, RunInfo] = {}
+        while chosen:
+            ids, nested = {info.id for info in chosen}, []
+            for family in {info.family for info in chosen}:
+                for info in _with_branches(await runs.store.runs(family=family), ids, held_by):
+                    found[info.id] = info
+                    nested += await runs.store.records(NESTED_RUNS).list(about=info.name)
+            chosen = await _existing(runs, [record.key for record in nested])
+            chosen = [info for info in chosen if info.id not in found]
+        doomed = found.values()
         for info in doomed:
             if info.status == "running":
                 raise _running(info.name)
@@ -136,6 +144,14 @@ async def _erase_scripts(
                     "Stop what is using them, and erase again."
                 ) from None
             await asyncio.sleep(0.01 * attempts)
+
+
+async def _existing(runs: StoredRuns, names: Iterable[str]) -> list[RunInfo]:
+    found = []
+    for name in names:
+        with contextlib.suppress(NotFoundError):
+            found.append(await runs.store.get(name))
+    return found
 
 
 def _with_branches(family: list[RunInfo], chosen: set[int], held_by: dict[str, None]) -> list[RunInfo]:
@@ -206,6 +222,11 @@ async def _awaiting_commit(runs: StoredRuns, old: list[RunInfo]) -> set[str]:
                     if await (await runs.scripts.find(info.name)).is_staged():
                         needed.add(info.parent)
     return needed
+
+
+async def _in_unended_families(runs: StoredRuns) -> set[str]:
+    families = {info.family for status in _UNENDED for info in await runs.store.runs(status=status)}
+    return {info.name for family in families for info in await runs.store.runs(family=family)}
 
 
 async def _delete_unchanged(runs: StoredRuns, batch: Sequence[RunInfo]) -> list[str]:

@@ -13,6 +13,7 @@ from forkpoint.journal import End, Entry, Script
 
 # Kinds of record.
 PLANS = "plans"
+NESTED_RUNS = "nested-runs"
 REPLIES = "http-receipts"
 AGENT_RUNS, AGENT_DECISIONS = "agent-runs", "agent-decisions"
 

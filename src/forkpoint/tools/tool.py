@@ -63,6 +63,8 @@ class Caller:
     labels: Mapping[str, str] = field(default_factory=dict)
     context: Any = field(default=None, repr=False)
     in_branch: bool = False
+    run: tuple[str | None, str] | None = None
+    """The location of its store and its name, if it has those."""
 
     def making(self, id: str, key: str, dialogue: Dialogue | None = None) -> CurrentCall:
         labels = dict(self.labels)  # a tool may change its own copy
@@ -73,6 +75,7 @@ class Caller:
             context=self.context,
             in_branch=self.in_branch,
         )
+        vars(call)["_run"] = self.run  # for a run that is nested in this call
         return with_dialogue(call, dialogue)
 
 
