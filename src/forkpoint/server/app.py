@@ -15,7 +15,14 @@ from forkpoint.driver.limits import Limits
 from forkpoint.errors import ForkpointError, NotFoundError
 from forkpoint.runs.stored import StoredRuns
 from forkpoint.runs.work import Work
-from forkpoint.server import effect_routes, erasure_routes, recovery_routes, run_routes, sandbox_routes, schemas
+from forkpoint.server import (
+    effect_routes,
+    erasure_routes,
+    recovery_routes,
+    run_routes,
+    sandbox_routes,
+    schemas,
+)
 from forkpoint.server.receipts import Receipts
 from forkpoint.server.replies import error_reply, json_reply
 from forkpoint.server.sandboxes import Sandboxes
@@ -80,7 +87,13 @@ def create_app(
 
     app.include_router(_open)
     described_token = Depends(HTTPBearer(auto_error=False))
-    for router in (run_routes.router, recovery_routes.router, effect_routes.router, erasure_routes.router, sandbox_routes.router):
+    for router in (
+        run_routes.router,
+        recovery_routes.router,
+        effect_routes.router,
+        erasure_routes.router,
+        sandbox_routes.router,
+    ):
         app.include_router(router, dependencies=[described_token], responses=_ERRORS)
     for failure in (ForkpointError, RequestValidationError, HTTPException, ClientDisconnect, Exception):
         app.add_exception_handler(failure, _explain)
