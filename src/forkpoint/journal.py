@@ -75,6 +75,8 @@ class Budget(NamedTuple):
     max_calls: int | None
     max_output_chars: int
     keep_value: bool
+    attachment_bytes: int | None = None
+    """For its images and files. None: its result is not searched for any."""
 
 
 class Ask(NamedTuple):
@@ -305,6 +307,16 @@ class Stopped(NamedTuple):
     """Who cancelled it."""
 
 
+class Attached(NamedTuple):
+    """An image or a file that a script has sent. See `driver/attachments.py`."""
+
+    id: str
+    name: str
+    media_type: str
+    size: int
+    base64: str
+
+
 class End(NamedTuple):
     time: int
     id: str
@@ -319,6 +331,9 @@ class End(NamedTuple):
     span: Span | None = None
     goes_on: bool = False
     """It is part of a commit, whose next script follows."""
+    attachments: tuple[Attached, ...] = ()
+    shown: str | None = None
+    """In place of `text`, if that has the bytes of attachments."""
 
 
 class Commit(NamedTuple):

@@ -1,6 +1,7 @@
 """The middlewares, unchanged, in `create_temporal_deep_agent`. The model is scripted."""
 
 import asyncio
+import json
 import sys
 import threading
 
@@ -10,6 +11,7 @@ from temporalio.client import WorkflowFailureError
 from temporalio.exceptions import CancelledError
 
 from forkpoint.temporal.agents import stock
+from tests.pictures import BLOCK, LABEL
 from tests.temporal import shop
 from tests.temporal.agent_workflows import Ask
 from tests.temporal.desk import TOOL_THEN_SUBAGENT
@@ -147,3 +149,17 @@ async def test_an_activity_that_is_given_to_scripts_as_a_function_runs_as_an_act
             "<result>1</result>"
         ]
     assert len(shop.ran("ticket")) == 1
+
+
+async def test_an_image_reaches_the_model_unless_it_would_fill_a_payload(agents):
+    code = f"attach(new Uint8Array(400_001), 'large.bin'); ({json.dumps(BLOCK)})"
+    async with agents(max_cached_workflows=0) as temporal:
+        handle = await temporal.start(Ask, [code], {})
+        [told] = await handle.result()
+        assert LABEL in told and "400,000 bytes in all" in told
+        events = [
+            each.activity_task_scheduled_event_attributes for each in (await handle.fetch_history()).events
+        ]
+        last_request = [each.input.payloads[0].data.decode() for each in events if each.input.payloads][-1]
+        assert f'"base64":"{BLOCK["data"]}"' in last_request
+        await temporal.replay(handle)

@@ -2,6 +2,7 @@
 
 from forkpoint.agents.replies import Reply
 from forkpoint.agents.script_tool import ScriptTool
+from forkpoint.driver.attachments import Attachment
 from forkpoint.driver.events import CallEvent
 
-__all__ = ["CallEvent", "Reply", "ScriptTool"]
+__all__ = ["Attachment", "CallEvent", "Reply", "ScriptTool"]

@@ -33,6 +33,7 @@ _REPAIR = (
     "True if this corrects your last script, which failed. Variables are as before that one, and its calls "
     "get their recorded results instead of running again."
 )
+ATTACHING = "To see an image or PDF, return it, or call `attach(data, name)`, which also sends files."
 _ALLOW_CHANGED = "With repair: also run calls that look like changed forms of earlier ones."
 _PREVIEW = "True to list the calls with effects that the script would make. Only read-only calls run."
 
@@ -171,7 +172,7 @@ class Offer:
             f"## Scripts\n\n`{self.name}` runs {notation.title}, with top-level `await`. You get back the "
             f"last expression{printed}, cut at {limits.max_output_chars:,} characters, so keep large data in "
             f"variables and return what you need. {_LIFETIMES[self.lifetime]} {notation.lacks} "
-            f"{self.allowance}"
+            f"{self.allowance} {ATTACHING}"
         )
         if not signatures:
             return text

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 from forkpoint import values
+from forkpoint.driver.attachments import Attachment
 from forkpoint.driver.plans import Plan
 from forkpoint.driver.results import PendingCall, Result, inert
 
@@ -20,6 +21,8 @@ class Reply:
     """That of a script which is done, for the application."""
     pending: list[PendingCall] = field(default_factory=list)
     """The calls of this script that wait for a decision."""
+    attachments: list[Attachment] = field(default_factory=list)
+    """The script's images and files. Send the model those that are `is_readable`, with the text."""
     plan: Plan | None = None
     """If the model asked for a preview."""
 
@@ -32,7 +35,13 @@ class Reply:
 
 
 def of_result(result: Result) -> Reply:
-    return Reply(text=str(result), status=result.status, value=result.value, pending=result.pending)
+    return Reply(
+        text=str(result),
+        status=result.status,
+        value=result.value,
+        pending=result.pending,
+        attachments=result.attachments,
+    )
 
 
 def of_plan(plan: Plan) -> Reply:

@@ -5,6 +5,7 @@ import contextlib
 import importlib
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import TypeVar
 
 from forkpoint.cli.app import needs_extra
@@ -42,6 +43,8 @@ class Settings:
     """None: the run's own, or JavaScript for a new run."""
     labels: Mapping[str, str] = field(default_factory=dict)
     """For a run that the command may create."""
+    attachments: Path | None = None
+    """The folder in which to save them."""
     watch: Callable[[Entry], None] | None = None
     """For live progress: it is given each entry as that is committed."""
 

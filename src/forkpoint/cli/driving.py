@@ -10,7 +10,7 @@ from typing import Any, NoReturn, TextIO
 import click
 
 from forkpoint import values
-from forkpoint.cli import report
+from forkpoint.cli import attachments, report
 from forkpoint.cli.backend import Settings, find_run, open_runs, tools_explained
 from forkpoint.cli.exits import Exit
 from forkpoint.cli.options import DEFAULT_STORE
@@ -112,6 +112,7 @@ def drive(
     if isinstance(job.progress, Unfinished):
         report.say_recorded(name, job.kind, job.progress, settings)
     for each, result in job.results():
+        attachments.save(result.attachments, settings.attachments)
         if result.pending and job.resumable:
             report.say_next_steps(each, result.pending, job.settings)
         elif job.resumable and report.invites_repair(result):

@@ -97,6 +97,14 @@ by = click.option(
 )
 
 
+_attachments = click.option(
+    "--attachments",
+    type=click.Path(path_type=Path, file_okay=False, readable=False),
+    metavar="FOLDER",
+    help="Save the script's images and files there. No file is replaced.",
+)
+
+
 def settings(limits: Callable[[Command], Command]) -> Callable[[Command], Command]:
     """Adds the options for running a script, with these limits. The command gets `settings` and `as_json`."""
 
@@ -106,10 +114,11 @@ def settings(limits: Callable[[Command], Command]) -> Callable[[Command], Comman
         @tool_sources
         @as_json
         @fsync
+        @_attachments
         @limits
         @functools.wraps(command)
         def wrapper(**given: Any) -> Any:
-            shared = ("store", "temporal", "sources", "limits", "fsync")
+            shared = ("store", "temporal", "sources", "limits", "fsync", "attachments")
             return command(settings=Settings(**{name: given.pop(name) for name in shared}), **given)
 
         return wrapper

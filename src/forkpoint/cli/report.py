@@ -183,6 +183,8 @@ def command_line(settings: Settings, command: str, *operands: str, flags: tuple[
             options += [f"--{limit.replace('_', '-')}", str(chosen)]
     if settings.fsync:
         options.append("--fsync")
+    if settings.attachments:
+        options.append(f"--attachments={settings.attachments}")
     dashed = any(operand.startswith("-") and operand != "-" for operand in operands)
     words = [*_program(), command, *([*options, "--", *operands] if dashed else [*operands, *options])]
     return subprocess.list2cmdline(words) if os.name == "nt" else shlex.join(words)

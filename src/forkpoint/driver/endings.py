@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from forkpoint.driver import attachments
 from forkpoint.driver.ledger import Ledger
 from forkpoint.journal import BRANCH_TOOL, EXTERNAL, QUESTION, End, Stopped
 from forkpoint.languages.protocol import Reply
@@ -52,17 +53,24 @@ def ending(time: int, ledger: Ledger, reply: Reply, stdout: str, wording: Wordin
             "Repair this script to go on, or cancel to give them up."
         )
     goes_on = bool(ledger.to_commit) and not halted
+    budget, found = script.budget, attachments.Found()
+    if budget.attachment_bytes is not None:
+        found = attachments.find(
+            reply.value, reply.attached, budget.attachment_bytes, budget.max_output_chars
+        )
     return End(
         time,
         script.id,
-        reply.value,
+        reply.value if budget.keep_value else None,
         reply.text,
         reply.failure,
         stdout,
         reply.notes,
-        tuple(told),
+        (*told, *found.notes),
         ledger.span,
         goes_on,
+        found.attachments,
+        found.text,
     )
 
 

@@ -88,7 +88,7 @@ def summary(entry: Entry, timeline: Timeline) -> str:
         case Stopped() | End() if entry.failure:
             parts = [_one_line(f"{entry.failure.type}: {entry.failure.message}")]
         case End():
-            parts = [_one_line(entry.text) or '""']
+            parts = [_one_line(entry.shown or entry.text) or '""']
         case _:
             parts = ["branched off" if isinstance(entry, Fork) else "created"]
     return "; ".join(filter(None, parts)) or "a timer fired"

@@ -37,6 +37,8 @@ class Limits:
         check_number("max_branch_depth", self.max_branch_depth, 0, 100)
 
 
-def budget_of(limits: Limits, *, keep_value: bool) -> Budget:
+def budget_of(limits: Limits, *, keep_value: bool, attachment_bytes: int | None = None) -> Budget:
     fuel = int(limits.compute_seconds * FUEL_PER_SECOND)
-    return Budget(fuel, limits.memory_bytes, limits.max_calls, limits.max_output_chars, keep_value)
+    return Budget(
+        fuel, limits.memory_bytes, limits.max_calls, limits.max_output_chars, keep_value, attachment_bytes
+    )

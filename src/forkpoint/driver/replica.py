@@ -240,8 +240,12 @@ class Replica:
         machine.asked = []
         if isinstance(entry, End):
             expected = Reply(entry.value, entry.text, entry.failure, entry.notes)
-            if machine.reply != expected:
-                raise self._mismatch(_ending(expected), _ending(machine.reply))
+            # Attachments are read from the entry alone, so what they were made from need not be kept.
+            replayed = machine.reply and machine.reply._replace(attached=())
+            if replayed and (budget := machine.registers.budget) and not budget.keep_value:
+                replayed = replayed._replace(value=None)
+            if replayed != expected:
+                raise self._mismatch(_ending(expected), _ending(replayed))
             if machine.stdout != entry.stdout:
                 raise self._mismatch(
                     f"it printed {entry.stdout!r:.200}", f"it printed {machine.stdout!r:.200}"

@@ -8,6 +8,7 @@ from datetime import datetime
 from typing import Any, Literal, Self
 
 from forkpoint import values
+from forkpoint.driver.attachments import Attachment, attachments_json, without_base64
 from forkpoint.driver.open_calls import PendingCall as PendingCall
 from forkpoint.driver.record import Call
 from forkpoint.journal import End
@@ -33,6 +34,8 @@ class Result:
     pending: list[PendingCall] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     """Remarks for the author of the script, such as that output was cut."""
+    attachments: list[Attachment] = field(default_factory=list)
+    """The images and files that the script returned, or passed to `attach`."""
     _text: str = field(default="", repr=False)
 
     @functools.cached_property
@@ -51,7 +54,7 @@ class Result:
 
     def __str__(self) -> str:
         stdout = self.stdout.removesuffix("\n")
-        parts = [f"<stdout>\n{inert(stdout)}\n</stdout>"] if self.stdout else []
+        parts = [f"<stdout>\n{inert(without_base64(stdout))}\n</stdout>"] if self.stdout else []
         if self.error:
             kind = re.sub(r"[^\w.$ -]", "_", self.error.type)
             detail = "\n".join(filter(None, [self.error.message, self.error.stack]))
@@ -61,20 +64,22 @@ class Result:
             more = f" and {len(self.pending) - 20} more" if len(self.pending) > 20 else ""
             parts.append(f"<paused>Waiting for a decision on: {inert(waiting)}{more}</paused>")
         else:
-            parts.append(f"<result>{inert(self._text)}</result>")
+            parts.append(f"<result>{inert(without_base64(self._text))}</result>")
         parts += [f"<note>{inert(note)}</note>" for note in self.notes]
         return values.well_formed("\n".join(parts))
 
 
 def result_of(end: End) -> Result:
     notes = [*end.notes, *end.told]
+    shared: dict[str, Any] = {"stdout": end.stdout, "notes": notes}
+    shared["attachments"] = [Attachment._of(each) for each in end.attachments]
     if end.failure:
-        return Result(status="error", stdout=end.stdout, error=Failure(**end.failure._asdict()), notes=notes)
+        return Result(status="error", error=Failure(**end.failure._asdict()), **shared)
     try:
         value = None if end.value is None else values.decode(end.value)
     except values.UNREADABLE:
         value = end.text
-    return Result(status="done", value=value, stdout=end.stdout, notes=notes, _text=end.text)
+    return Result(status="done", value=value, _text=end.shown or end.text, **shared)
 
 
 def pending_json(calls: Iterable[PendingCall]) -> list[dict[str, Any]]:
@@ -94,6 +99,7 @@ def pending_from(data: dict[str, Any]) -> PendingCall:
 
 def result_json(result: Result) -> dict[str, Any]:
     """A result as strict JSON data, the same on the command line and over HTTP."""
+    attached = attachments_json(each._stored() for each in result.attachments)
     return {
         "status": result.status,
         "value": values.to_json(result.value),
@@ -101,7 +107,7 @@ def result_json(result: Result) -> dict[str, Any]:
         "error": result.error and vars(result.error),
         "pending": pending_json(result.pending),
         "notes": result.notes,
-    }
+    } | ({"attachments": attached} if attached else {})
 
 
 # Escaping only our own tags leaves code and markup in the output readable.

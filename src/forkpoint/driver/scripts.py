@@ -72,7 +72,7 @@ async def begin(
     if redo and redo.kind == "repair" and not redo.record:  # with no call to match, it needs no old time
         redo = redo._replace(clock=(grant and grant.clock) or world.now())
     code = await rewrite(replica, world, source)
-    budget = budget_of(setup.limits, keep_value=setup.keep_value)
+    budget = budget_of(setup.limits, keep_value=setup.keep_value, attachment_bytes=world.attachment_bytes())
     described = surface_of(setup.toolbox, await world.runtime(replica.ledger.runtime))
     surface = None if described == replica.ledger.surface else described
     runnable = code if isinstance(code, str) else None

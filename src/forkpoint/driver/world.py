@@ -12,6 +12,7 @@ import time
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
+from forkpoint.driver import attachments
 from forkpoint.driver.threads import threads
 from forkpoint.journal import Entry, Failure
 from forkpoint.languages import registry
@@ -70,6 +71,10 @@ class World:
     def is_revised(self) -> bool:
         """False where a history that release 0.1.0 began goes on. Tools must then behave as they did."""
         return True
+
+    def attachment_bytes(self) -> int | None:
+        """How much a script may send as images and files. None where scripts are as they were in 0.1.0."""
+        return attachments.MAX_BYTES
 
     def adapt(self, tool: "Tool") -> "Tool":
         """A tool as it must be called from here."""

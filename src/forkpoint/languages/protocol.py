@@ -49,6 +49,8 @@ class Reply(NamedTuple):
     text: str
     failure: Failure | None
     notes: list[str]
+    attached: tuple[str, ...] = ()
+    """The arguments of each call to `attach`, as the text of a list: the data, and a name or None."""
 
 
 class Registers(NamedTuple):

@@ -6,7 +6,7 @@ from typing import Any
 from mcp import types
 
 from forkpoint import values
-from forkpoint.agents.offer import Offer
+from forkpoint.agents.offer import ATTACHING, Offer
 from forkpoint.tools.catalog import Catalog
 from forkpoint.tools.toolbox import Toolbox
 
@@ -28,7 +28,7 @@ def offers(scripts: Offer, toolbox: Toolbox) -> list[types.Tool]:
     arguments = scripts.input_schema["properties"]
     arguments["code"]["description"] += (
         f" Output is cut at {scripts.limits.max_output_chars:,} characters, so keep large data in variables. "
-        f"{scripts.allowance} {_BRANCH}"
+        f"{scripts.allowance} {ATTACHING} {_BRANCH}"
     )
     return [
         _offer(scripts.name, description, ["code"], **arguments, name=_NAME),

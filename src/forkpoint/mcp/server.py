@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import importlib.metadata
+import itertools
 import json
 import secrets
 import shlex
@@ -21,12 +22,13 @@ from forkpoint.agents import replies
 from forkpoint.agents.offer import Offer
 from forkpoint.agents.replies import Reply
 from forkpoint.agents.sessions import Sessions, seconds_until
-from forkpoint.driver import names
+from forkpoint.driver import attachments, names
 from forkpoint.driver.decisions import Decisions
 from forkpoint.driver.limits import Limits
 from forkpoint.driver.world import World
 from forkpoint.errors import ConflictError, ForkpointError, NotFoundError, UsageError
 from forkpoint.languages.registry import DEFAULT
+from forkpoint.mcp import content
 from forkpoint.mcp.asking import Form, asked_through, can_ask
 from forkpoint.mcp.offers import offers
 from forkpoint.runs.advancing import ScriptRun
@@ -117,9 +119,9 @@ class _Handler:
             given = {key: value for key, value in (params.arguments or {}).items() if value is not None}
             return await self._perform(context, params, self._validators[params.name](given))
         except BadArguments as error:
-            return _text(f"Bad arguments: {error}", failed=True)
+            return content.reply(f"Bad arguments: {error}", failed=True)
         except ForkpointError as error:
-            return _text(str(error), failed=True)
+            return content.reply(str(error), failed=True)
 
     async def _perform(self, context: Context, params: types.CallToolRequestParams, args: Any) -> Response:
         name, deadline = args.pop("name", None) or self._default_name, time.monotonic() + self._wait
@@ -133,21 +135,23 @@ class _Handler:
                 return await self._settle(context, name, await self._resume(name), deadline)
             case "cancel":
                 run = await self._find(name)
-                return _text((await self._sessions.reply(run, await run.cancel())).text)
+                return content.reply((await self._sessions.reply(run, await run.cancel())).text)
             case "fork":
                 at = None if "at" not in args else int(args["at"])
                 branch = await (await self._find(name)).fork(args.get("branch"), at)
-                return _text(f"Forked. The copy's name is {_quoted(branch)}.")
+                return content.reply(f"Forked. The copy's name is {_quoted(branch)}.")
             case "history":
                 moments = (await (await self._find(name)).history())[-_MAX_LISTED:]
-                return _text("\n".join(f"{each.position} {each.kind}: {each.summary}" for each in moments))
+                return content.reply(
+                    "\n".join(f"{each.position} {each.kind}: {each.summary}" for each in moments)
+                )
             case "interpreters":
                 lines = [f"{_quoted(each.name)}: {each.status}" for each in await self.runs.list()]
-                return _text("\n".join(lines[-_MAX_LISTED:]) or "None yet.")
+                return content.reply("\n".join(lines[-_MAX_LISTED:]) or "None yet.")
             case _:
                 found = (await self._catalog.find(args["query"]))[: int(args.get("limit", 5))]
                 signatures = map(self._catalog.signature, found)
-                return _text("\n\n".join(signatures) or "No tool matches. Try other words.")
+                return content.reply("\n\n".join(signatures) or "No tool matches. Try other words.")
 
     async def _find(self, name: str) -> ScriptRun:
         try:
@@ -175,7 +179,9 @@ class _Handler:
                 form = await form.with_plan(await self._find(name))
             if context.protocol_version in MODERN_PROTOCOL_VERSIONS:
                 if form.round > _MAX_ROUNDS:
-                    return _text(replies.noted(reply, f"Call `resume`{_for(name)} to ask about these.").text)
+                    return content.reply(
+                        replies.noted(reply, f"Call `resume`{_for(name)} to ask about these.").text
+                    )
                 return self._send_form(form)
             asked = form.request()
             try:
@@ -228,9 +234,9 @@ class _Handler:
 
     async def _report(self, name: str, reply: Reply, deadline: float) -> Response:
         if reply.status != "paused" or any(call.reason != "branch" for call in reply.pending):
-            return _text(self._advised(name, reply), failed=reply.is_error)
+            return content.reply(self._advised(name, reply), reply.attachments, failed=reply.is_error)
         if (branches := await (await self._find(name)).branches(wait=seconds_until(deadline))) is None:
-            return _text(self._advised(name, replies.still_running([])))
+            return content.reply(self._advised(name, replies.still_running([])))
         parts = []
         for each in branches:
             parts.append(
@@ -238,7 +244,12 @@ class _Handler:
             )
             parts.append(self._advised(each.name, replies.of_result(each.result)))
         parts.append(f"Go on in a branch by its name, or call `cancel`{_for(name)} to use that one again.")
-        return _text("\n".join(parts))
+        # Together, the branches send no more than one script may.
+        sent = [attachment for each in branches for attachment in each.result.attachments]
+        sizes = itertools.accumulate(len(each.data) for each in sent[: attachments.MAX_COUNT])
+        if (count := sum(size <= attachments.MAX_BYTES for size in sizes)) < len(sent):
+            parts.append(f"Only the first {count} attachments are here. `resume` a branch to get its own.")
+        return content.reply("\n".join(parts), sent[:count])
 
     def _advised(self, name: str, reply: Reply) -> str:
         """With notes on how the wait for the script, or for its calls, can end."""
@@ -274,7 +285,3 @@ def _for(name: str) -> str:
 
 def _quoted(value: object) -> str:
     return json.dumps(value, ensure_ascii=False).replace("<", "\\u003c")
-
-
-def _text(text: str, *, failed: bool = False) -> types.CallToolResult:
-    return types.CallToolResult(content=[types.TextContent(text=values.well_formed(text))], is_error=failed)

@@ -14,12 +14,13 @@ from forkpoint.checks import check_number
 from forkpoint.errors import UsageError
 from forkpoint.mcp.config import Config, ServerConfig, read_servers
 from forkpoint.mcp.connection import Connection
+from forkpoint.mcp.content import REST, value_of
 from forkpoint.tools.catalog import with_search
 from forkpoint.tools.described import SchemaParameters
 from forkpoint.tools.functions import as_tool
 from forkpoint.tools.options import Options, make_tool
 from forkpoint.tools.patterns import gated, matches, reading, require_matches
-from forkpoint.tools.tool import Attempt, BadArguments, CallFailed, Tool
+from forkpoint.tools.tool import Attempt, BadArguments, Tool
 
 
 @contextlib.asynccontextmanager
@@ -90,19 +91,31 @@ def _may_mean(pattern: str, servers: list[str]) -> bool:
 
 
 class _Parameters(SchemaParameters):
+    def own_names(self, args: dict[str, Any]) -> dict[str, Any]:
+        theirs, ours = self.split(args)
+        return super().own_names(theirs) | ours
+
+    def split(self, args: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+        """The server's arguments, and the one that asks for every block of the result."""
+        if args.get(REST) is not True or REST in self.known():
+            return args, {}
+        return {name: value for name, value in args.items() if name != REST}, {REST: True}
+
     def check(self, args: dict[str, Any]) -> dict[str, Any]:
+        args, ours = self.split(args)
         plain = values.to_json(args)
         text = json.dumps(plain, ensure_ascii=False)
         if values.well_formed(text) != text:
             raise BadArguments("they hold half of a surrogate pair, which MCP cannot carry")
-        return super().check(plain)
+        return super().check(plain) | ours
 
 
 def _tool(
     connection: Connection, listed: types.Tool, timeout: float, asking: list[str], readers: list[str]
 ) -> Tool:
     async def invoke(arguments: dict[str, Any], attempt: Attempt) -> Any:
-        return _value(await connection.call(listed.name, arguments, attempt.key))
+        theirs, ours = parameters.split(arguments)
+        return value_of(await connection.call(listed.name, theirs, attempt.key), whole=bool(ours))
 
     name, hints = f"{connection.config.name}.{listed.name}", listed.annotations or types.ToolAnnotations()
     read_only = bool(hints.read_only_hint) or any(matches(name, pattern) for pattern in readers)
@@ -114,24 +127,3 @@ def _tool(
     )
     parameters = _Parameters(listed.input_schema, listed.output_schema)
     return make_tool(name, listed.description or listed.title or "", parameters, invoke, options)
-
-
-def _value(result: types.CallToolResult) -> Any:
-    if result.is_error:
-        texts = [block.text for block in result.content if isinstance(block, types.TextContent)]
-        detail = "" if result.structured_content is None else json.dumps(result.structured_content)
-        raise CallFailed("\n".join(texts) or detail or "The tool failed, and its server did not say why.")
-    if result.structured_content is not None:
-        return result.structured_content
-    parts = [_part(block) for block in result.content]
-    return parts[0] if len(parts) == 1 else parts or None
-
-
-def _part(block: types.ContentBlock) -> Any:
-    if not isinstance(block, types.TextContent):
-        return block.model_dump(mode="json", by_alias=True, exclude_none=True)
-    # Only objects and arrays: text such as "1.10" or "null" is more likely to be just that.
-    if block.text.lstrip().startswith(("{", "[")):
-        with contextlib.suppress(ValueError, RecursionError):
-            return json.loads(block.text)
-    return block.text

@@ -9,6 +9,7 @@ from typing import Any
 import xxhash
 
 from forkpoint import journal, values
+from forkpoint.driver.attachments import Attachment, attachments_json
 from forkpoint.driver.history import summary
 from forkpoint.driver.ledger import Ledger, OpenCall
 from forkpoint.driver.record import source_of
@@ -100,6 +101,14 @@ class View:
         entries = [entry for at in self._changes[call.id] for entry in await self._read(at - 1, at)]
         return Timeline(entries).calls[call.id]
 
+    async def attachment(self, id: str) -> Attachment:
+        for script in reversed(self.timeline.scripts):
+            if script.end and any(each.id == id for each in script.end.attachments):
+                end = await self.end_of(script)
+                assert end is not None
+                return Attachment._of(next(each for each in end.attachments if each.id == id))
+        raise NotFoundError(f"There is no attachment with the id {id!r:.80} in this run.")
+
     async def end_of(self, script: ScriptRecord) -> End | None:
         """With its value, which the timeline lacks."""
         if script.end_position is None:
@@ -110,7 +119,7 @@ class View:
     def _add(self, entry: Entry) -> None:
         unfinished = list(self.ledger.calls) if isinstance(entry, End | Fork) else []
         self.ledger.apply(entry)
-        self.timeline.add(entry._replace(value=None) if isinstance(entry, End) else entry)
+        self.timeline.add(_lightened(entry) if isinstance(entry, End) else entry)
         self._moments.append((journal.KINDS[type(entry)], entry.time, summary(entry, self.timeline)))
         if isinstance(entry, Open | Fork):
             self.forks.append((self.ledger.position, entry.uid))
@@ -169,7 +178,8 @@ class View:
             "end_position": record.end_position,
             "ended": end.time if end else None,
             "stdout": end.stdout if end else self.ledger.stdout,
-            "result_text": end.text if end and not failure else None,
+            "result_text": end.shown or end.text if end and not failure else None,
+            "attachments": attachments_json(end.attachments if end else ()),
             "error": failure._asdict() if failure else None,
             "notes": [*end.notes, *end.told] if end else [],
             "cancelled_by": self._cancelled_by.get(record.position),
@@ -200,6 +210,10 @@ class Views:
             self._views.popitem(last=False)
         await view.catch_up()
         return view
+
+
+def _lightened(end: End) -> End:
+    return end._replace(value=None, attachments=tuple(each._replace(base64="") for each in end.attachments))
 
 
 def _calls_in(entry: Entry) -> list[int]:

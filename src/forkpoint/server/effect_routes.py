@@ -1,6 +1,7 @@
 """The routes for a run's effects: its record, plans, commits, reverts, and replaying it as a test."""
 
 from typing import Annotated, Any, Literal
+from urllib.parse import quote
 
 from fastapi import APIRouter, Query, Request, Response
 
@@ -34,6 +35,7 @@ from forkpoint.server.schemas import Key, Seen, Wait, replies
 
 router = APIRouter(prefix="/v1", tags=["effects"])
 
+_BYTES = "application/octet-stream"
 _CSV, _EXPORT = "text/csv", "text/plain"
 
 
@@ -177,6 +179,16 @@ async def revert(
         return progress_reply(await run.revert(since=asked.since, by=asked.by, wait=wait, seen=at))
 
     return await receipts_of(request).once(request, key, make, lambda: position(request, name))
+
+
+@router.get("/runs/{name}/attachments/{id}", response_class=Response, responses=_text(_BYTES))
+async def get_attachment(source: Source, id: str) -> Response:
+    """The bytes of an image or a file that a script returned or attached."""
+    found = await (await source.view()).attachment(id)
+    # A script chooses the bytes, and a browser would run a page or an SVG with this server's origin.
+    how = "inline" if found.is_image else "attachment"
+    headers = {"Content-Disposition": f"{how}; filename*=UTF-8''{quote(found.name)}"}
+    return Response(found.data, media_type=found.media_type if found.is_readable else _BYTES, headers=headers)
 
 
 @router.get("/runs/{name}/export", response_class=Response, responses=_text(_EXPORT))

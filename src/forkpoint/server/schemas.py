@@ -62,6 +62,13 @@ class PendingCall(BaseModel):
     expires: Time | None = Field(None, description="When it is rejected, unless it has been decided.")
 
 
+class Attachment(BaseModel):
+    id: str = Field(description="Its bytes are at /v1/runs/{name}/attachments/{id}.")
+    name: str
+    media_type: str
+    size: int
+
+
 class Result(BaseModel):
     status: str = Field(description="done, error or paused; with status 202, running or interrupted.")
     value: Any
@@ -70,6 +77,7 @@ class Result(BaseModel):
     pending: list[PendingCall]
     notes: list[str]
     text: str = Field(description="The result as a model should read it.")
+    attachments: list[Attachment] = Field([], description="The script's images and files, if it has any.")
 
 
 class ScriptResult(Result):
@@ -216,6 +224,7 @@ class Script(BaseModel):
     ended: Time | None
     stdout: str
     result_text: str | None
+    attachments: list[Attachment]
     error: Failure | None
     notes: list[str]
     cancelled_by: str | None

@@ -32,7 +32,7 @@ from forkpoint.langchain.hints import activity
 from forkpoint.langchain.hints.middleware import HintMiddleware, HintState, Placement
 from forkpoint.langchain.internals import GraphTask, Write
 from forkpoint.langchain.journal import fitness
-from forkpoint.langchain.scripts import seam, standing
+from forkpoint.langchain.scripts import pictures, seam, standing
 from forkpoint.langchain.scripts.abandoning import Abandonment, open_scripts
 from forkpoint.langchain.scripts.calls import Handler, InnerCalls
 from forkpoint.langchain.scripts.exposed import Exposed, always_asked
@@ -233,7 +233,8 @@ class ScriptMiddleware(HintMiddleware):
         hidden = {each.tool.name for each in exposed} if self._hides() else ()
         tools = [tool for tool in request.tools if getattr(tool, "name", None) not in hidden]
         system = _extended(request.system_message, self._prompts[key])
-        return request.override(system_message=system, tools=tools)
+        messages = pictures.as_model_takes_them(request.messages, request.model, self._tool_name)
+        return request.override(system_message=system, tools=tools, messages=messages)
 
     def _exposed(self, task: GraphTask, withheld: Sequence[str]) -> list[Exposed]:
         if task.tools.get(self._tool_name) is not self.tools[0]:
@@ -299,7 +300,8 @@ class ScriptMiddleware(HintMiddleware):
             if self._mode == "thread" and any(self._is_our_reply(each) for each in state["messages"]):
                 result.notes.append("The interpreter was replaced: variables from earlier scripts are gone.")
         status = "error" if visit.phase.halts else "success"
-        return ToolMessage(shown(result, self._offer), tool_call_id=id, name=self._tool_name, status=status)
+        fields = pictures.reply_fields(shown(result, self._offer), result.attachments)
+        return ToolMessage(**fields, tool_call_id=id, name=self._tool_name, status=status)
 
     def _is_our_reply(self, message: object) -> bool:
         return isinstance(message, ToolMessage) and message.name == self._tool_name

@@ -107,6 +107,10 @@ class PythonMachine(WasmMachine):
                 return False
             if reply.failure is not None and not _is_failure(reply.failure, budget):
                 return False
+            if not all(
+                type(given := _read_value(each)) is list and len(given) == 2 for each in reply.attached
+            ):
+                return False
         return self._is_honest_output(budget)
 
     def _is_honest_output(self, budget: Budget) -> bool:

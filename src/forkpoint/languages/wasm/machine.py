@@ -155,7 +155,7 @@ class WasmMachine:
             "nextCallId": event.next_call_id,
             "maxCalls": budget.max_calls,
             "maxOutputChars": budget.max_output_chars,
-            "keepValue": budget.keep_value,
+            "keepValue": _wants_value(budget),
             "surface": surface,
         }
         operations = [_seed(event.seed), values.dump_json(["begin", settings])]
@@ -176,7 +176,7 @@ class WasmMachine:
         try:
             self._read((yield from guest.step(f"[{','.join(operations)}]".encode(), time)), budget)
             self.fuel_used += allowance - guest.fuel
-            if self.reply is not None and self.reply.failure is None and budget.keep_value:
+            if self.reply is not None and self.reply.failure is None and _wants_value(budget):
                 yield from self._fetch_value(self.reply, budget, slack)
             if self.reply is not None:
                 yield from self._require_headroom(self.reply, budget)
@@ -217,11 +217,17 @@ class WasmMachine:
                 self.next_timer = data
             elif line[0] == "e":
                 failure = Failure(*data["failure"]) if "failure" in data else None
-                self.reply = Reply(None, data.get("text", ""), failure, data["notes"])
+                self.reply = Reply(
+                    None, data.get("text", ""), failure, data["notes"], tuple(data.get("attached", ()))
+                )
             else:
                 limit = Failure(*data)
         if limit is not None:
             raise LimitHit(self.runtime.explain("memory", budget) if limit.type == "InternalError" else limit)
+
+
+def _wants_value(budget: Budget) -> bool:
+    return budget.keep_value or budget.attachment_bytes is not None
 
 
 def _settlement(outcome: Outcome) -> str:

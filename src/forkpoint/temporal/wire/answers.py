@@ -5,6 +5,7 @@ from typing import Any
 from temporalio.exceptions import ApplicationError
 
 from forkpoint import journal, values
+from forkpoint.driver.attachments import Attachment
 from forkpoint.driver.effects.staging import Claim
 from forkpoint.driver.plans import Plan, plan_json, terms_of
 from forkpoint.driver.results import Failure, Result, pending_from, result_json
@@ -12,7 +13,10 @@ from forkpoint.errors import ConflictError, ForkpointError, NotFoundError, Usage
 
 
 def of_result(result: Result) -> dict[str, Any]:
-    return {**result_json(result), "text": result._text}
+    data = {**result_json(result), "text": result._text}
+    if result.attachments:
+        data["attachments"] = [each._stored()._asdict() for each in result.attachments]
+    return data
 
 
 def result_in(data: dict[str, Any]) -> Result:
@@ -23,6 +27,7 @@ def result_in(data: dict[str, Any]) -> Result:
         error=data["error"] and Failure(**data["error"]),
         pending=[pending_from(call) for call in data["pending"]],
         notes=data["notes"],
+        attachments=[Attachment._of(journal.Attached(**each)) for each in data.get("attachments", ())],
         _text=data["text"],
     )
 

@@ -26,6 +26,8 @@ It decides where a history has its timers, so it can change only behind a `workf
 """
 
 _COMMAND_FUEL = 2_000_000
+_ATTACHMENT_BYTES = 400_000
+"""With no external storage. A result holds them twice, and each request to a model holds all so far."""
 _LOCAL_TIMEOUT = timedelta(minutes=1)
 
 SETTINGS = "__forkpoint_settings"
@@ -169,6 +171,11 @@ class WorkflowWorld(world.World):
 
     def adapt(self, tool: Tool) -> Tool:
         return self._settings.adapt(tool)
+
+    def attachment_bytes(self) -> int | None:
+        if not self.is_revised():
+            return None
+        return super().attachment_bytes() if self.has_room(payloads.LIMIT_BYTES + 1) else _ATTACHMENT_BYTES
 
     def has_room(self, size: int) -> bool:
         """For a payload. Recorded in history, so that a worker that is set up otherwise replays it alike."""

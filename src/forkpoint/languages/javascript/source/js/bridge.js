@@ -79,6 +79,7 @@
     timers = host.load("timers");
     inspect = host.load("inspect").inspect;
     host.load("globals");
+    define(global, "attach", attach, false);
     host.load("corrections");
   }
 
@@ -199,6 +200,18 @@
 
   const holds = (name, value) => failures.attempt(() => global[name] === value);
 
+  // The host decides what is a file, when the script ends.
+  const MAX_ATTACHED = 100;
+  let attached = "";
+  let attachedCount = 0;
+
+  function attach(data, name) {
+    if (attachedCount >= MAX_ATTACHED) throw new RangeError("attach() was called too often. Send a few files from each script.");
+    const text = failures.attempt(() => encode([data, name ?? null]));
+    if (text === undefined) throw new TypeError("attach() takes bytes, an image or file from a tool, or text with a name.");
+    attached += (attachedCount++ ? "," : "") + stringify(text);
+  }
+
   // Scripts
 
   function begin(newSettings) {
@@ -287,6 +300,9 @@
       }
     }
     noteLeftovers();
+    if (attached) fields += `,"attached":[${attached}]`;
+    attached = "";
+    attachedCount = 0;
     main = undefined;
     return `e\t{${fields},"notes":[${notes}]}\n`;
   }

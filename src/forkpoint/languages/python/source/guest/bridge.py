@@ -15,6 +15,7 @@ from collections.abc import Callable
 from typing import Any
 
 from . import calls, control, failures, library, output, rewrite, wire
+from .attaching import attached
 from .calls import settle, unsent
 from .loop import drain, drop_timers, fire_timers, loop, next_timer, ready, tasks, timers, unretrieved
 from .output import printed
@@ -174,6 +175,9 @@ def _reply() -> dict[str, Any]:
     _main = _outcome = None
     _scope.pop(rewrite.RESULT, None)
     _scope.pop(rewrite.RETURNED, None)
+    if attached:
+        reply["attached"] = attached.copy()
+        attached.clear()
     return reply | {"notes": output.final_notes()}
 
 

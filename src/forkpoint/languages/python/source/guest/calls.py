@@ -12,6 +12,7 @@ from collections.abc import Callable, Coroutine, Iterator
 from typing import Any
 
 from . import output, wire
+from .attaching import attach
 from .blocking import CANNOT_WAIT
 from .control import sleep_end
 from .loop import loop
@@ -188,6 +189,7 @@ def begin(settings: dict[str, Any]) -> None:
         names.pop(name, None)
     _installed.clear()
     wanted = by_identifier | by_own_name | {name: _shortcut(*rest) for name, *rest in surface["shortcuts"]}
+    wanted.setdefault("attach", attach)  # a tool of that name comes first
     _installed.update({name: value for name, value in wanted.items() if name not in names}, tools=tools)
     names.update(_installed)
 
