@@ -191,3 +191,23 @@ def test_one_of_two_workers_is_killed_and_the_other_finishes(job, site):
     )
     for (first, key), (second, same_key) in repeated.values():
         assert (first, second, key) == (victim.pid, survivor.pid, same_key)
+
+
+def test_labels_reach_tools_later_scripts_and_branches(local, address):
+    name = uuid.uuid4().hex
+
+    def run(run_name, id, *options):
+        Path("whose.js").write_text("await tools.whose()")
+        return local(
+            "run", "whose.js", "--name", run_name, "--id", id, "--json", "--temporal", address, *options
+        )
+
+    labels = {"tenant": name}
+    assert run(name, "1", "--label", f"tenant={name}").json["value"] == [labels, False]
+    assert run(name, "2").json["value"] == [labels, False]
+    assert run(name, "3", "--label", "tenant=other").is_refusal("does not have the label")
+    local("fork", name, f"{name}-b", "--temporal", address)
+    assert run(f"{name}-b", "4").json["value"] == [labels, True]
+    wait_until(
+        lambda: len(local("ls", "--label", f"tenant={name}", "--json", "--temporal", address).json) == 2
+    )

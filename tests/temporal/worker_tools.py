@@ -44,3 +44,7 @@ def step(n: int) -> int:
     if str(len(_served)) == os.environ.get("DIE_AT"):
         os.kill(os.getpid(), signal.SIGKILL)
     return n
+
+
+def whose() -> list:
+    return [current_call().labels, current_call().in_branch]

@@ -279,7 +279,7 @@ class Dispatcher:
         self._ready.append((ask.id, tool, arguments))
 
     def _ask_approval(self, ask: Ask, tool: Tool, arguments: Any) -> None:
-        expires = expiry.deadline(tool, self._world.now())
+        expires = expiry.deadline(tool, self._world)
         self._hold(Hold(ask.id, "approval", args=shown_args(tool, ask.args), expires=expires))
 
     def _hold(self, hold: Hold) -> None:
@@ -307,7 +307,7 @@ class Dispatcher:
             self._outcomes.append(outcome)
         except CallPaused as pause:
             detail = None if pause.detail is None else values.encode(pause.detail, "detail")
-            expires = expiry.deadline(tool, self._world.now()) if pause.reason == "approval" else None
+            expires = expiry.deadline(tool, self._world) if pause.reason == "approval" else None
             args = shown_args(tool, attempt.args) if tool.external else None
             self._hold(Hold(attempt.id, pause.reason, detail, None, args, expires, pause.question))
         except AbortRun as abort:

@@ -9,6 +9,7 @@ from collections.abc import Iterable
 
 from forkpoint import values
 from forkpoint.driver.ledger import Ledger, OpenCall
+from forkpoint.driver.world import World
 from forkpoint.errors import ConflictError
 from forkpoint.journal import Decided, Outcome
 from forkpoint.tools.tool import Tool
@@ -17,8 +18,8 @@ BY = "expiry"
 """Who the record says has rejected such a call."""
 
 
-def deadline(tool: Tool, now: int) -> int | None:
-    return None if tool.approval_timeout is None else now + round(tool.approval_timeout * 1000)
+def deadline(tool: Tool, world: World) -> int | None:
+    return None if tool.approval_timeout is None else world.now() + round(tool.approval_timeout * 1000)
 
 
 def has_expired(call: OpenCall, now: int) -> bool:

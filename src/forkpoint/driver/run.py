@@ -66,12 +66,13 @@ class Run:
 
     def caller(self, ledger: Ledger) -> Caller:
         """What its tools are told, in the operation that is under way."""
-        store, in_branch = self.journal, self.setup.in_branch
+        store, in_branch, given = self.journal, self.setup.in_branch, contexts.given()
+        context = self.setup.context if given is None else given
         if in_branch is None:
             in_branch = bool(self.is_branch or ledger.forked_at or getattr(store, "parent_id", None))
         home, name = getattr(store, "store", None), getattr(store, "name", None)
         run = (home.location, name) if home and name else None
-        return Caller(getattr(store, "labels", self.setup.labels), contexts.given(), in_branch, run)
+        return Caller(getattr(store, "labels", self.setup.labels), context, in_branch, run)
 
     def usable(self) -> "Run":
         """This run, or another on its journal if it has been interrupted for good."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from typing import Any
 
 from forkpoint.driver.dispatcher import Redactor
 from forkpoint.driver.endings import Wording
@@ -32,3 +33,5 @@ class Setup:
     """Of a run that is not in a store. A store keeps its runs' own."""
     in_branch: bool | None = None
     """What tools are told, for a host that does not mean a new branch by each `Fork`."""
+    context: Any = field(default=None, repr=False)
+    """For a host whose framework has a context of its own, and lets a script go on without it."""

@@ -76,6 +76,10 @@ class World:
         """How much a script may send as images and files. None where scripts are as they were in 0.1.0."""
         return attachments.MAX_BYTES
 
+    def is_branch(self) -> bool:
+        """True where all that runs belongs to a fork, as in a workflow that was forked from another."""
+        return False
+
     def adapt(self, tool: "Tool") -> "Tool":
         """A tool as it must be called from here."""
         return tool

@@ -33,6 +33,7 @@ from forkpoint.langchain.branching.offers import offer_in
 from forkpoint.langchain.branching.record import claim_folder
 from forkpoint.langchain.branching.runner import BranchResult, Budget, Runner
 from forkpoint.langchain.hints import notes
+from forkpoint.langchain.scripts import scope
 from forkpoint.languages import registry
 from forkpoint.runs.agents import AgentRun, AgentRuns, Manner, NewRun, new_thread
 from forkpoint.store import open_store
@@ -73,6 +74,7 @@ class Job:
             store = await open_store(self.store, create=self.task is not None)
             stack.callback(store.close)
             manner = await self._manner(AgentRuns(store))
+            scope.labels.set(manner.labels)
             agent = build_agent(model, tools, branching=self.branches, manner=manner)
             threads = await stack.enter_async_context(open_threads(store, agent))
             runs = AgentRuns(store, lambda: contextlib.nullcontext(threads))

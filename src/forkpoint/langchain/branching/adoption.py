@@ -23,7 +23,7 @@ from forkpoint.langchain.journal import listing, ownership
 from forkpoint.langchain.journal.records import Checkpointer
 from forkpoint.langchain.journal.savers import Saver, address
 from forkpoint.langchain.scripts.record import thread_calls
-from forkpoint.langchain.scripts.scope import digest
+from forkpoint.langchain.scripts.scope import BRANCH, digest
 from forkpoint.langchain.staging import replies
 from forkpoint.langchain.staging.phases import COMMIT, STAGE, STAGED, Commit
 
@@ -115,6 +115,9 @@ class Adoption:
                 moment = await threads.read_moment(
                     parent.agent, saver, found.head, latest=True, begun=found.begun
                 )
+                if BRANCH in parent.agent.channels:  # the parent stays what it was
+                    was_branch = last.head.checkpoint["channel_values"].get(BRANCH, False)
+                    moment = moment.with_state(saver, {BRANCH: was_branch})
                 moment = moment.with_state(saver, changes).adopted_from(self._origin.id)
                 if (successor := threads.following(saver, moment, last.head)) is None:
                     raise ConflictError(

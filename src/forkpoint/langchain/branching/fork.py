@@ -33,6 +33,7 @@ from forkpoint.langchain.internals import server
 from forkpoint.langchain.journal import copies, fitness
 from forkpoint.langchain.journal.records import Checkpointer
 from forkpoint.langchain.journal.savers import address, saver_of, thread_of, with_saver
+from forkpoint.langchain.scripts.scope import BRANCH
 from forkpoint.langchain.staging import replies
 from forkpoint.langchain.staging.phases import COMMIT, STAGE
 
@@ -171,6 +172,8 @@ async def fork(
         origin = Origin(
             attempt.id, parent.thread, moment.head.checkpoint["id"], head, finished, now, pause_ms
         )
+        if BRANCH in parent.agent.channels:
+            moment = moment.with_state(saver, {BRANCH: True})
         if parent.stages:
             moment = moment.with_state(saver, {STAGE: True})
         # Only now, since it writes to the thread, which might not have existed.

@@ -32,8 +32,8 @@ from forkpoint.langchain.journal.savers import Agent, Saver, address, thread_of,
 from forkpoint.langchain.journal.segments import SegmentJournal
 from forkpoint.langchain.scripts.call_journals import CallJournal
 from forkpoint.langchain.scripts.record import AgentCall, thread_calls
-from forkpoint.langchain.scripts.scope import digest
-from forkpoint.tools.tool import Tool
+from forkpoint.langchain.scripts.scope import BRANCH, digest
+from forkpoint.tools.tool import Caller, Tool
 from forkpoint.tools.toolbox import Toolbox
 
 _RUNTIME = "revert"
@@ -83,6 +83,8 @@ async def revert(agent: Agent, saver: Saver, thread: str, decisions: Decisions, 
         record = CallRecord(_number(task), tool, "null", "null", None, 0, 0, start_position=1, attempts=1)
         record.outcome = Outcome(record.id, True, "null")
         timeline.calls[record.id], shown[str(record.id)] = record, f"m{digest(task):.8}"
+    head = await saver.aget_tuple(address(thread))
+    in_branch = bool(head and head.checkpoint["channel_values"].get(BRANCH))
     made = {call.tool for call in timeline.calls.values()}
 
     async with ownership.owned(checkpointer, name) as lease:
@@ -101,7 +103,12 @@ async def revert(agent: Agent, saver: Saver, thread: str, decisions: Decisions, 
         toolbox = Toolbox([tool for name, tool in tools.items() if name in made], ())
         reversal = Reversal(timeline, toolbox, position=ledger.script_position, since=0, inherited=0)
         dispatcher = Dispatcher(
-            ledger=ledger, commit=kept.commit, toolbox=reversal.toolbox, limits=Limits(), world=world
+            ledger=ledger,
+            commit=kept.commit,
+            toolbox=reversal.toolbox,
+            limits=Limits(),
+            world=world,
+            caller=Caller(in_branch=in_branch),
         )
         async with (cuts := Cuts()).access:
             try:

@@ -20,6 +20,7 @@ from forkpoint.errors import BusyError
 from forkpoint.langchain.internals import GraphTask
 from forkpoint.langchain.sandboxes import loop
 from forkpoint.langchain.sandboxes.protocol import InteractiveBackend
+from forkpoint.langchain.scripts import scope
 from forkpoint.sandbox import CommandResult, SandboxLimits
 from forkpoint.sandbox.calls import Calls, Numbering, SandboxToolbox
 from forkpoint.sandbox.execution import Execution
@@ -53,6 +54,8 @@ class Visit:
         async def there() -> Any:
             if (tool := self.toolbox.get(attempt.tool)) is None:
                 raise CallFailed(self.toolbox.explain_unknown(attempt.tool))
+            if ours := scope.current.get():
+                attempt.caller = ours.caller
             tools.serving.set(attempt)
             try:
                 return await tool.invoke(args, attempt)

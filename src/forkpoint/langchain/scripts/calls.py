@@ -66,6 +66,7 @@ class InnerCalls(Calls):
         super().__init__(task, task.middleware, task.checkpointer)
         self.request, self._config = request, config
         self._scope = scope.current.get() or Scope(None, task, task.namespace)
+        self.caller = self._scope.caller
         self.overlay = Overlay(task, request.state)
         self.keep: Callable[[int, str], None] | None = None
         """Takes a call's id and its packed writes, to store them with its result."""

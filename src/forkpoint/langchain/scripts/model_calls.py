@@ -15,11 +15,13 @@ from langgraph.errors import GraphInterrupt, is_invalid_resume
 from langgraph.types import Command
 
 from forkpoint import values
+from forkpoint.driver import expiry
 from forkpoint.driver.decisions import Decision, Decisions
 from forkpoint.driver.dispatcher import Dispatcher
 from forkpoint.driver.ledger import Ledger, OpenCall
 from forkpoint.driver.limits import Limits
 from forkpoint.driver.world import current_world
+from forkpoint.errors import UsageError
 from forkpoint.journal import Ask, Calls, Outcome
 from forkpoint.langchain.internals import GraphTask, Write, guards, interrupt_id
 from forkpoint.langchain.internals.hooks import Halt, NodeCall
@@ -64,6 +66,11 @@ class ModelCall(attempts.Calls):
         modes = {guard.interrupt_mode for guard, rule in rules if guards.asks_about(guard, rule, request)}
         self._was_approved = "batched" in modes
         """A guard asked after the model's reply, so the call would not be here without an approval."""
+        if self._was_approved and tool.approval_timeout is not None:
+            raise UsageError(
+                f"{tool.name} has an approval_timeout, but `interrupt_on` asks about a model's direct calls "
+                "in a way that keeps no deadline. The call did not run. Give the tool approval=True instead."
+            )
         # LangChain would drop a name that the tool does not have, such as `dryRun` for `dry_run`.
         is_strict = rules or tool.approval or tool.once or tool.timeout is not None
         # An edit was checked when it was given, and may mend the very names that the model got wrong.
@@ -139,6 +146,8 @@ class ModelCall(attempts.Calls):
         try:
             if not journal.is_new:
                 self._count_holds(journal)
+                if expired := expiry.rejections(ledger, self._world.now()):
+                    await journal.commit(expired)
                 answers = await self.task.answers([each.id for each in pauses.interrupts(self, ledger)])
                 with pauses.keeping_questions_open():
                     await decide(pauses.decisions(self, ledger, answers))
@@ -162,7 +171,12 @@ class ModelCall(attempts.Calls):
 
     async def _dispatcher(self, journal: CallJournal, toolbox: Toolbox) -> Dispatcher:
         return Dispatcher(
-            ledger=journal.ledger, commit=journal.commit, toolbox=toolbox, limits=Limits(), world=self._world
+            ledger=journal.ledger,
+            commit=journal.commit,
+            toolbox=toolbox,
+            limits=Limits(),
+            world=self._world,
+            caller=self._outer.caller,
         )
 
     async def _invoke(self, args: dict[str, Any], attempt: Attempt) -> str:

@@ -102,6 +102,9 @@ class Visit:
             keep_value=False,
             language=offer.language,
             wording=offer.wording,
+            labels=calls.caller.labels,
+            in_branch=calls.caller.in_branch,
+            context=calls.caller.context,
         )
 
     async def _refusal(self, session: Session) -> Result | None:
@@ -125,6 +128,8 @@ class Visit:
             announcer = pauses.Announcer(calls, calls.request.runtime, ledger, plans=self._plans)
             run.setup = dataclasses.replace(run.setup, listener=announcer.listen)
             with stopping.when_abandoned(task, lambda: stopping.stop_run(run)):
+                if ledger.expires:  # an answer that is too late must not end the agent with an error
+                    await run.expire()
                 if not (review and await review.take_answer()):
                     await self._take_answers(session, ledger)
                 if self._afresh and ledger.last_end and not await _has_begun(session):

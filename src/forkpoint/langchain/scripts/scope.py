@@ -9,10 +9,26 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from langgraph.prebuilt import ToolRuntime
+
+from forkpoint.driver.world import current_world
 from forkpoint.langchain.internals import GraphTask, Write, memory
+from forkpoint.tools.tool import Caller
 
 MEMORIES = "_forkpoint_memories"
 """The state key that says where each sub-agent with `checkpointer=True` stands in this timeline."""
+
+BRANCH = "_forkpoint_branch"
+"""The state key that is true in a thread that was forked from another."""
+
+labels: contextvars.ContextVar[Mapping[str, str] | None] = contextvars.ContextVar("labels", default=None)
+"""Set by a host that keeps its threads as runs, as `forkpoint agent` does. A thread itself has none."""
+
+
+def caller_of(runtime: ToolRuntime[Any, Any]) -> Caller:
+    """What the tools of the outermost agent, and of all its sub-agents, are told."""
+    is_forked = isinstance(runtime.state, Mapping) and runtime.state.get(BRANCH)
+    return Caller(labels.get() or {}, runtime.context, bool(is_forked or current_world().is_branch()))
 
 
 @dataclass(frozen=True)
@@ -27,6 +43,7 @@ class Scope:
     """None directly around the outermost agent's script, since each of its calls has its own."""
     effects: tuple[Counter[str], ...] = ()
     """By tool, the effects of the sub-agents under this call, and then of those under each call around it."""
+    caller: Caller = field(default_factory=Caller)
     _counts: dict[str, Iterator[int]] = field(default_factory=dict)
 
     def inner(self, task: GraphTask, namespace: str, state: Any) -> "Scope":
@@ -34,7 +51,7 @@ class Scope:
         heads = state.get(MEMORIES) if isinstance(state, Mapping) else None
         memories = self.memories or memory.Memories(task, namespace, heads or {})
         keeper = task if task.checkpointer else self.keeper
-        return Scope(self.signing_key, keeper, namespace, memories, (Counter(), *self.effects))
+        return Scope(self.signing_key, keeper, namespace, memories, (Counter(), *self.effects), self.caller)
 
     def count_effect(self, tool: str) -> None:
         """For a call that was made within this one."""

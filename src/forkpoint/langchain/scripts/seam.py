@@ -39,7 +39,7 @@ from forkpoint.langchain.scripts.model_calls import ModelCall
 from forkpoint.langchain.scripts.replacements import require_same_options
 from forkpoint.langchain.scripts.scope import Scope, digest
 from forkpoint.langchain.staging import phases, replies
-from forkpoint.tools.tool import CurrentCall, Tool, serving
+from forkpoint.tools.tool import Tool, serving
 
 
 class Claim(NamedTuple):
@@ -175,7 +175,8 @@ class _Call:
             return None  # a tool node that is called by itself, in no graph
         # An agent of ours that a tool runs in a thread of its own is no sub-agent.
         if node.claim and (outer is None or task.is_root):
-            return cls(arrived, node, task, Scope(node.claim.signing_key, task, task.namespace), direct=True)
+            own = Scope(node.claim.signing_key, task, task.namespace, caller=scope.caller_of(arrived.runtime))
+            return cls(arrived, node, task, own, direct=True)
         assert outer is not None
         return cls(arrived, node, task, outer, direct=False)
 
@@ -253,7 +254,7 @@ class _Call:
         inner = self.outer.inner(self.task, self.task.namespace, self._arrived.runtime.state)
         if not self._direct and not self._tool().read_only:
             self.outer.count_effect(self._effective["name"])
-        token = serving.set(CurrentCall(id=str(self._arrived.call["id"]), idempotency_key=key))
+        token = serving.set(self.outer.caller.making(str(self._arrived.call["id"]), key))
         try:
             with inner.entered():
                 yield inner
@@ -274,4 +275,4 @@ class _Call:
 
 
 def _has_options(tool: Tool) -> bool:
-    return bool(tool.approval) or tool.timeout is not None or tool.external
+    return bool(tool.approval or tool.approval_timeout) or tool.timeout is not None or tool.external

@@ -109,6 +109,7 @@ class _Steered(ModelCall):
             toolbox=toolbox,
             limits=Limits(),
             world=self._world,
+            caller=self._outer.caller,
         )
 
 

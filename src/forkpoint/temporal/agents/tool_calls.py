@@ -55,7 +55,7 @@ def start(request: StartActivityInput, schedule: Callable[[StartActivityInput], 
         about: dict[str, Any] = {"tool": names[0]}
         if serving.get(None):
             own = current_call()
-            about |= {"id": own.id, "key": own.idempotency_key, "by_model": True}
+            about |= {"id": own.id, "key": own.idempotency_key, "by_model": True} | calls.whose(own)
         calls.bound(request, about, once=once, timeout=timeout)
     return schedule(request)
 

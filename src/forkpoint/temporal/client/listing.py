@@ -39,7 +39,8 @@ def ancestors_in(memo: dict[str, Any]) -> list[list[Any]]:
 def memo_for_branch(parent: str, its_memo: dict[str, Any], at: int) -> dict[str, Any]:
     """With the parent's own ancestors, so that a family stays together when the parent is deleted."""
     earlier = ancestors_in(its_memo)[:_ANCESTORS_KEPT]
-    return {names.PARENT_MEMO: parent, names.FORKED_AT_MEMO: at, names.ANCESTORS_MEMO: earlier}
+    lineage = {names.PARENT_MEMO: parent, names.FORKED_AT_MEMO: at, names.ANCESTORS_MEMO: earlier}
+    return lineage | names.labels_memo(its_memo.get(names.LABELS_MEMO))
 
 
 async def search(client: Client, name: str | None = None, *, most: int | None = None) -> dict[str, Listed]:
@@ -87,6 +88,7 @@ async def records(client: Client, known: dict[str, Listed], wanted: Iterable[str
             run = RunRecord(
                 name=name,
                 status="running",
+                labels=await found.memo_value(names.LABELS_MEMO, {}),
                 parent=parent,
                 forked_at=at,
                 created=listed.created,

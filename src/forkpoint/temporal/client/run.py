@@ -48,9 +48,10 @@ class Site:
 
 
 class RemoteRun(Handle):
-    def __init__(self, site: Site, name: str) -> None:
+    def __init__(self, site: Site, name: str, labels: Mapping[str, str] | None = None) -> None:
+        """`labels` are for a run that does not exist yet."""
         check_name(name)
-        self.name, self._site = name, site
+        self.name, self._site, self._labels = name, site, labels
         self._latest = Execution(site.client, name)
 
     async def record(self) -> RunRecord:
@@ -159,7 +160,7 @@ class RemoteRun(Handle):
         await copy.start(
             self._job(Job(code=None, options=request)),
             await self._local() if found else None,
-            {},
+            dict(await found.memo()) if found else names.labels_memo(self._labels),
             after=found,
         )
         try:
@@ -292,7 +293,8 @@ class RemoteRun(Handle):
         job, code, id = self._job(job), job["code"], job.get("id")
         if (found := await self._found()) is None and job.get("method") in (None, "resume"):
             with contextlib.suppress(ConflictError):  # the same command got there first, or else:
-                return await self._follow_for(wait, await self._latest.start(job, None, {}))
+                memo = names.labels_memo(self._labels)
+                return await self._follow_for(wait, await self._latest.start(job, None, memo))
         found = found or await self._latest.describe()
         pinned = Execution(self._site.client, self.name, found.run_id)
         before, ended = await pinned.input(), found.status != Status.RUNNING

@@ -10,12 +10,14 @@ from temporalio.api.workflowservice.v1 import DeleteWorkflowExecutionRequest
 from temporalio.service import RPCError, RPCStatusCode
 
 from forkpoint.driver.limits import Limits
-from forkpoint.errors import BusyError, StoreError, UsageError
+from forkpoint.errors import BusyError, StoreError
 from forkpoint.journal import Entry
 from forkpoint.runs.kinds import ALL, Kind, RunRecord, Selection
+from forkpoint.store.names import require_labels
 from forkpoint.temporal.client import connection, listing, notes
 from forkpoint.temporal.client.execution import Execution
 from forkpoint.temporal.client.run import RemoteRun, Site
+from forkpoint.temporal.wire.names import LABELS_MEMO
 
 _SECONDS_IN_SILENCE, _SECONDS_TO_DELETE = 3, 300
 
@@ -46,9 +48,10 @@ class TemporalRuns(Kind):
         return run
 
     async def find_or_create(self, name: str, labels: Mapping[str, str] | None = None) -> RemoteRun:
-        if labels:
-            raise UsageError("Labels are kept in a store, so a run on Temporal cannot be given any here.")
-        return RemoteRun(self._site, name)
+        run = RemoteRun(self._site, name, labels)
+        if labels and (found := await Execution(self._client, name).find()):
+            require_labels(name, await found.memo_value(LABELS_MEMO, {}), labels)
+        return run
 
     async def list(
         self, *, after: int = 0, limit: int | None = None, wanted: Selection = ALL

@@ -11,6 +11,7 @@ class Listing(TypedDict):
     once: bool
     timeout: float | None
     hidden: bool
+    approval_timeout: NotRequired[float | None]
     read_only: NotRequired[bool]
     external: NotRequired[bool]
     has_revert: NotRequired[bool]

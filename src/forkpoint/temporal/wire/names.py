@@ -1,5 +1,8 @@
 """The names that histories, clients and workers of other releases know. None may ever change."""
 
+from collections.abc import Mapping
+from typing import Any
+
 # The workflow behind the command line, and its queries.
 JOB_WORKFLOW = "forkpoint.script"
 JOB = "forkpoint.job"
@@ -25,6 +28,7 @@ SEND_STATE, AWAIT_FORK = "forkpoint.send_state", "forkpoint.await_fork"
 SEND_CLAIM = "forkpoint.send_claim"
 
 PARENT_MEMO, FORKED_AT_MEMO, CLOCK_MEMO = "forkpoint_parent", "forkpoint_forked_at", "forkpoint_clock"
+LABELS_MEMO = "forkpoint_labels"
 ANCESTORS_MEMO = "forkpoint_ancestors"
 PREVIOUS_MEMO = "forkpoint_previous"
 """The run id of the workflow that had the script before."""
@@ -44,3 +48,7 @@ UNSURE_PREFIX = "forkpoint-unsure."
 
 REVISION_2 = "forkpoint-revision-2"
 """The patch that marks a history in which forkpoint makes the commands that its first release did not."""
+
+
+def labels_memo(labels: Mapping[str, str] | None) -> dict[str, Any]:
+    return {LABELS_MEMO: dict(labels)} if labels else {}

@@ -19,7 +19,7 @@ from temporalio.worker import (
 )
 
 from forkpoint.temporal.wire import names, payloads
-from forkpoint.tools.tool import CurrentCall, serving
+from forkpoint.tools.tool import Caller, serving
 
 _returned: contextvars.ContextVar[str | None] = contextvars.ContextVar("returned", default=None)
 """The tool whose result the SDK is about to encode."""
@@ -46,7 +46,8 @@ class CallInterceptor(ActivityInboundInterceptor):
             return await super().execute_activity(input)
         call = json.loads(input.headers[names.CALL_HEADER].data)
         if "key" in call:
-            serving.set(CurrentCall(id=call["id"], idempotency_key=call["key"]))
+            caller = Caller(call.get("labels", {}), None, call.get("in_branch", False))
+            serving.set(caller.making(call["id"], call["key"]))
             if not call.get("by_model"):
                 input.fn = self._typed.get(activity.info().activity_type, input.fn)
         self._heart.start()

@@ -38,6 +38,7 @@ class ToolHost:
             Listing(
                 name=name,
                 gated=bool(tool.approval or tool.screen),
+                approval_timeout=tool.approval_timeout,
                 once=tool.once,
                 timeout=tool.timeout,
                 hidden=tool.hidden,

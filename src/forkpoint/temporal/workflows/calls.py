@@ -21,7 +21,7 @@ from forkpoint.temporal.wire import names, payloads
 from forkpoint.temporal.workflows.world import workflow_world
 from forkpoint.tools.functions import as_tool
 from forkpoint.tools.options import Revert, options_of
-from forkpoint.tools.tool import Attempt, CallFailed, CallPaused, Tool
+from forkpoint.tools.tool import Attempt, Caller, CallFailed, CallPaused, CurrentCall, Tool
 
 RETRY = RetryPolicy(maximum_attempts=3)
 TIMEOUT = timedelta(hours=1)
@@ -136,12 +136,19 @@ def prepare(request: StartActivityInput, call: Serving) -> None:
     """For an activity that serves a script's call."""
     tool, attempt, _ = call
     about: dict[str, Any] = {"tool": tool.name, "id": str(attempt.id), "key": attempt.key}
+    about |= whose(attempt.caller)
     if request.ret_type is Value:
         request.ret_type, about["as_value"] = RawValue, True
     # JSON may grow sixfold when it is encoded again. Anything smaller is not worth converting twice.
     if len(attempt.args) > payloads.LIMIT_BYTES // 8 or tool.revert:  # a revert also carries the result
         workflow_world().require_room(f"The input of {tool.name}", request.args)
     bound(request, about, once=tool.once, timeout=tool.timeout)
+
+
+def whose(caller: Caller | CurrentCall) -> dict[str, Any]:
+    """What an activity is told of the run. Never a context, since history keeps this."""
+    known = {"labels": dict(caller.labels), "in_branch": caller.in_branch}
+    return {name: value for name, value in known.items() if value}
 
 
 def bound(request: StartActivityInput, about: dict[str, Any], *, once: bool, timeout: float | None) -> None:

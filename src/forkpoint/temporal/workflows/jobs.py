@@ -45,7 +45,8 @@ class _JobRunner(ScriptRunner):
     _ends_a_taken_script = False  # as in a store, it waits to be cancelled
 
     def __init__(self, job: Job, state: bytes | None) -> None:
-        interpreter = Interpreter(limits=Limits(**job.get("limits", {})), language=job.get("language"))
+        limits, labels = Limits(**job.get("limits", {})), workflow.memo_value(names.LABELS_MEMO, None)
+        interpreter = Interpreter(limits=limits, language=job.get("language"), labels=labels)
         super().__init__(interpreter, state=state, restart_args=lambda: [job])
         runtime, self.job = self._journal.ledger.runtime, job
         self._language = registry.language_of(runtime) if runtime else job.get("language") or registry.DEFAULT

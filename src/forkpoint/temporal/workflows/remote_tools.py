@@ -82,6 +82,7 @@ def _remote(listing: Listing, slots: asyncio.Semaphore, language: str) -> Tool:
         invoke=invoke,
         screen=screen if listing["gated"] or listing.get("external") else None,  # it also checks arguments
         external=listing.get("external", False),
+        approval_timeout=listing.get("approval_timeout"),
         once=listing["once"],
         timeout=listing["timeout"],
         read_only=listing.get("read_only", False),

@@ -19,7 +19,7 @@ from forkpoint.driver.effects.staging import Effects, is_staging
 from forkpoint.driver.run import Run
 from forkpoint.errors import ConflictError, UsageError
 from forkpoint.temporal.wire import journals, payloads
-from forkpoint.temporal.wire.names import DECIDE, FORK, PARENT_MEMO, PENDING
+from forkpoint.temporal.wire.names import DECIDE, FORK, LABELS_MEMO, PARENT_MEMO, PENDING, labels_memo
 from forkpoint.temporal.wire.state import ADVICE, AWAITED, State, is_state
 from forkpoint.temporal.workflows import handover
 from forkpoint.temporal.workflows.notices import Notices
@@ -120,7 +120,7 @@ class Runner(abc.ABC):
                 id_reuse_policy=WorkflowIDReusePolicy.REJECT_DUPLICATE,
                 parent_close_policy=workflow.ParentClosePolicy.ABANDON,
                 cancellation_type=workflow.ChildWorkflowCancellationType.ABANDON,
-                memo={PARENT_MEMO: info.workflow_id},
+                memo={PARENT_MEMO: info.workflow_id} | labels_memo(workflow.memo_value(LABELS_MEMO, None)),
             )
             if send_later:
                 await handover.send(child, args[-1])

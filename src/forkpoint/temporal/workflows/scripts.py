@@ -162,10 +162,10 @@ class ScriptRunner(Runner):
         return self._ends_a_taken_script and self._journal.ledger.taken_by is not None
 
     async def _await_decisions(self) -> None:
-        """Or the script's next timer, so that it can give up waiting."""
+        """Or the script's next timer or deadline, so that it can give up waiting."""
         async with self._run.quiet(None) as replica:
             await replica.ready()
-            due = None if replica.ledger.taken_by else replica.next_wake
+            due = None if replica.ledger.taken_by else replica.due
         timeout = None if due is None else max(due - self._world.now(), 1) / 1000
         with contextlib.suppress(TimeoutError):
             await workflow.wait_condition(lambda: bool(self._decisions) or self._is_taken(), timeout=timeout)
@@ -215,7 +215,9 @@ class ScriptRunner(Runner):
         return self._run
 
     def _check(self, decisions: dict[str, Any], earlier: Sequence[dict[str, Any]]) -> None:
-        self._apply(decisions, self._decided(earlier))
+        ledger = self._decided(earlier)
+        _read(decisions).require_in_time(workflow.time_ns() // 10**6, ledger)
+        self._apply(decisions, ledger)
 
     def _decided(self, decisions: Sequence[dict[str, Any]]) -> Ledger:
         ledger = self._journal.ledger.clone()

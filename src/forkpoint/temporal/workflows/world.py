@@ -63,6 +63,9 @@ class WorkflowWorld(world.World):
         """Some work has used up this workflow task, and goes on in the next."""
         return bool(self._resting)
 
+    def is_branch(self) -> bool:
+        return workflow.memo_value(names.PARENT_MEMO, None) is not None
+
     def is_revised(self) -> bool:
         """False for the rest of a history that forkpoint's first release began."""
         if self._is_revised is None:  # kept, since a validator may ask too, and `patched` refuses that
