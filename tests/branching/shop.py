@@ -36,7 +36,7 @@ def obey(messages):
 
 
 class Shop:
-    def __init__(self, checkpointer, *, guard=True, tools=(), middleware=(), mode=None, **options):
+    def __init__(self, checkpointer, *, guard=True, tools=(), ptc=(), middleware=(), mode=None, **options):
         self.done, self.requests, self.broken = [], [], {}
         """`broken` has an exception for the next offer of each n."""
 
@@ -71,7 +71,7 @@ class Shop:
             return {"booking": n}
 
         offer.handle_tool_error = True
-        scripts = CodeInterpreterMiddleware(ptc=["price", "offer", "mail", "refund", "book"], mode=mode)
+        scripts = CodeInterpreterMiddleware(ptc=["price", "offer", "mail", "refund", "book", *ptc], mode=mode)
         self.agent = create_deep_agent(
             RuleModel(rule=obey, requests=self.requests),
             [price, offer, mail, refund, book, *tools],

@@ -31,7 +31,7 @@ async def test_a_tool_gets_the_agents_context_and_knows_a_branch_from_its_parent
         seen.append((current_call().context, current_call().in_branch))
         return "seen"
 
-    shop = Shop(InMemorySaver(), tools=[look], context_schema=dict)
+    shop = Shop(InMemorySaver(), tools=[look], ptc=["look"], context_schema=dict)
     await shop.ask(WAYS[way]("look"), context={"key": 1})
     forks = await fork_agent(shop.agent, thread(), ["child"])
     await shop.ask(WAYS[way]("look"), forks["child"], context={"key": 2})
@@ -51,7 +51,7 @@ async def test_an_expired_approval_is_a_rejection_that_the_model_reads(way, answ
         """Wires."""
         ran.append(1)
 
-    shop = Shop(InMemorySaver(), tools=[wire])
+    shop = Shop(InMemorySaver(), tools=[wire], ptc=["wire"])
     assert (await shop.ask(WAYS[way]("wire")))["__interrupt__"]
     now = World().now()
     monkeypatch.setattr(World, "now", lambda self: now + 3600_000)
