@@ -6,7 +6,7 @@ python -m benchmarks.soak --kills 60 agent-postgres
 import argparse
 import asyncio
 
-PARTS = ("interpreter", "python", "agent-sqlite", "agent-postgres", "leaks")
+PARTS = ("interpreter", "python", "postgres", "agent-sqlite", "agent-postgres", "leaks")
 
 
 def main():
@@ -15,7 +15,7 @@ def main():
     parser.add_argument("--kills", type=int, default=1000, help="For each part that kills.")
     parser.add_argument("--scripts", type=int, default=100_000, help="For the part that looks for leaks.")
     parser.add_argument(
-        "--lease", type=float, default=1.5, help="Seconds that a dead agent holds up the next."
+        "--lease", type=float, default=1.5, help="Seconds that a dead worker holds up the next."
     )
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()
@@ -31,6 +31,10 @@ def main():
 
             language = "python" if part == "python" else "javascript"
             counts = interpreter.soak(options.kills, options.seed, language)
+        elif part == "postgres":
+            from benchmarks.soak import service
+
+            counts = service.soak(options.kills, options.seed, options.lease)
         else:
             from benchmarks.soak import agents
 

@@ -20,6 +20,7 @@ from pathlib import Path
 
 from benchmarks.soak.agent_worker import TOOLS, Worker, result_of
 from tests.langchain import checkpointers
+from tests.store import servers
 from tests.suite import effects
 from tests.suite.adapters import Setup
 from tests.suite.forkserver import ForkServer
@@ -167,7 +168,7 @@ def soak(checkpointer, kills, seed, lease):
     with contextlib.ExitStack() as stack:
         address = None
         if checkpointer == "postgres":
-            server = stack.enter_context(contextlib.contextmanager(checkpointers.postgres.__wrapped__)())
+            server = stack.enter_context(servers.own_postgres())
             asyncio.run(_make_tables(address := f"{server} dbname=postgres"))
         fork_server = stack.enter_context(contextlib.closing(ForkServer()))
         return asyncio.run(Soak(fork_server, address, kills, seed, lease).run())

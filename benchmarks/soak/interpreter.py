@@ -159,7 +159,7 @@ def soak_round(seed, kills, counts, language):
 
 
 def soak(kills, seed=0, language="javascript"):
-    asyncio.run(_warm_up(language))  # so that each child process starts work at once
+    asyncio.run(warm_up(language))  # so that each child process starts work at once
     counts = Counter()
     for round_seed in range(seed, seed + kills):
         if counts["kills"] < kills:
@@ -167,7 +167,7 @@ def soak(kills, seed=0, language="javascript"):
     return counts
 
 
-async def _warm_up(language):
+async def warm_up(language):
     warm(language)
     with tempfile.TemporaryDirectory() as folder:
         for _ in range(2):

@@ -6,21 +6,20 @@ To use the fixtures in another folder, import them in its conftest.py.
 import contextlib
 import itertools
 import os
-import pwd
 import shutil
-import signal
 import socket
 import subprocess
 import tempfile
 import time
 import uuid
-from pathlib import Path
 
 import psycopg
 import pytest
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.checkpoint.postgres.aio import AsyncPostgresSaver
 from langgraph.checkpoint.sqlite.aio import AsyncSqliteSaver
+
+from tests.store.servers import own_postgres
 
 
 @contextlib.asynccontextmanager
@@ -45,36 +44,8 @@ async def open_checkpointer(address):
 
 @pytest.fixture(scope="session")
 def postgres():
-    """A server of our own, on a Unix socket in a private folder. Yields its connection string."""
-    found = shutil.which("initdb") or max(Path("/usr/lib/postgresql").glob("*/bin/initdb"), default=None)
-    if found is None:
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("PostgreSQL is not installed.")
-    programs = Path(found).resolve().parent
-    # Not tmp_path: a socket's path must be short, and another user may have to reach it.
-    with tempfile.TemporaryDirectory(prefix="postgres") as folder:
-        options = {"cwd": folder, "stdout": subprocess.DEVNULL}
-        if os.geteuid() == 0:  # Postgres refuses to run as root
-            user = pwd.getpwnam("nobody")
-            os.chown(folder, user.pw_uid, user.pw_gid)
-            options |= {"user": user.pw_uid, "group": user.pw_gid, "extra_groups": []}
-        initdb = [programs / "initdb", "-D", "data", "-U", "tests", "-A", "trust", "-E", "UTF8", "--no-sync"]
-        subprocess.run([*initdb, "--locale=C"], check=True, **options)
-        serve = [programs / "postgres", "-D", "data", "-k", folder, "-h", "", "-p", "5432", "-F"]
-        with subprocess.Popen(serve, stderr=subprocess.DEVNULL, **options) as server:
-            try:
-                address = f"host={folder} port=5432 user=tests"
-                _wait_for(server, address)
-                yield address
-            finally:
-                server.send_signal(signal.SIGQUIT)
-
-
-def _wait_for(server, address):
-    while server.poll() is None:
-        with contextlib.suppress(psycopg.OperationalError), psycopg.connect(f"{address} dbname=postgres"):
-            return
-        time.sleep(0.05)
-    pytest.fail(f"PostgreSQL ended with status {server.returncode}.")
+    with own_postgres() as server:
+        yield server
 
 
 @pytest.fixture(scope="session")

@@ -9,9 +9,8 @@ from tests.store import servers
 
 @pytest.fixture(scope="session")
 def postgres():
-    from tests.langchain import checkpointers  # slow to import
-
-    yield from checkpointers.postgres.__wrapped__()
+    with servers.own_postgres() as server:
+        yield server
 
 
 @pytest.fixture(scope="session")
