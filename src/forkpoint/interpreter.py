@@ -52,7 +52,7 @@ class Branch:
 
 
 def check_options(
-    *, store: Location | None, tools: object, limits: object, redact: object, on_call: object
+    *, store: Location | None, tools: object, limits: object, redact: object, on_call: object = None
 ) -> None:
     """Those that a `ScriptTool` has too."""
     if store is not None:
