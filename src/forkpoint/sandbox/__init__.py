@@ -1,7 +1,8 @@
 """A Linux sandbox whose programs call tools, and which forks while it runs.
 
 From the top: `sandbox` is the public class, `live` an open sandbox, `execution` one command or script and
-`calls` its way to the driver. `space` handles the processes, whose own code is in `inside`.
+`calls` its way to the driver. `space` handles the processes, whose own code is in `inside`. `saving`
+keeps a sandbox's files on disk.
 """
 
 from forkpoint.sandbox.errors import SandboxError, SandboxUnavailableError

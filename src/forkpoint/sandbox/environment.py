@@ -30,16 +30,29 @@ _WRITTEN = {
     "/etc/hostname": "sandbox\n",
     "/etc/hosts": "127.0.0.1 localhost sandbox\n::1 localhost\n",
     "/etc/nsswitch.conf": "passwd: files\ngroup: files\nhosts: files dns\n",
+    # The lowest of git's settings, so a repository's or the environment's own identity comes first.
+    "/etc/gitconfig": "[user]\n\tname = Sandbox\n\temail = sandbox@sandbox.invalid\n",
 }
 _SEARCH_PATH = "/usr/local/bin:/usr/bin:/bin:/usr/local/sbin:/usr/sbin:/sbin"
 _CLIENTS = "/.forkpoint"
+_ENVIRONMENT = "/opt/sandbox-python"
+_LOCAL = "/home/sandbox/.local"
+_PIP = f"""#!{_ENVIRONMENT}/bin/python
+import runpy
+runpy.run_module("pip", run_name="__main__", alter_sys=True)
+"""
 _PROBE = """
 import sys
 del sys.path[0]
-import json, site
+import glob, importlib.util, json, os, site, sysconfig
+wheels = sysconfig.get_config_var("WHEEL_PKG_DIR") or sysconfig.get_path("stdlib") + "/ensurepip/_bundled"
 print()
 print(json.dumps({"executable": sys.executable, "version": sys.version_info[:2], "path": sys.path,
-                  "prefixes": [sys.prefix, sys.base_prefix], "user_site": site.USER_SITE}))
+                  "prefixes": [sys.prefix, sys.base_prefix], "user_site": site.USER_SITE,
+                  "sites": [each for each in sys.path if each in site.getsitepackages()],
+                  "home": getattr(sys, "_home", None) or os.path.dirname(os.path.realpath(sys.executable)),
+                  "packages": sysconfig.get_path("purelib", "posix_prefix", {"base": "/"}).lstrip("/"),
+                  "pip": [] if importlib.util.find_spec("pip") else glob.glob(wheels + "/pip-*.whl")[:1]}))
 """
 
 
@@ -67,7 +80,13 @@ def describe(
     if node and not _is_within(os.path.realpath(node), binds):
         binds[f"{_CLIENTS}/bin/node"] = os.path.realpath(node)
 
-    files = dict(_WRITTEN)
+    for name in ("python", "python3", "python{}.{}".format(*found["version"])):
+        links[f"{_ENVIRONMENT}/bin/{name}"] = os.path.realpath(found["executable"])
+    files = _WRITTEN | _own_environment(found)
+    # With no network, pip would spend seconds on each package before it said so.
+    files["/etc/pip.conf"] = "[global]\ndisable-pip-version-check = yes\n" + (
+        "" if network else "retries = 0\n"
+    )
     for path in (*_COPIED, *(["/etc/resolv.conf"] if network else [])):
         if os.access(path, os.R_OK):
             files[path] = Path(path).read_bytes().decode("latin-1")
@@ -77,8 +96,25 @@ def describe(
         "links": links,
         "files": files,
         "bash": bash,
-        "python": found["executable"],
+        "python": f"{_ENVIRONMENT}/bin/python",
+        "host_python": found["executable"],
         "variables": _variables(found, variables),
+    }
+
+
+def _own_environment(found: dict[str, Any]) -> dict[str, str]:
+    """The files of a virtual environment that can be installed into, with the host's packages behind it."""
+    sites = "".join(f"import site; site.addsitedir({each!a})\n" for each in found["sites"])
+    wheel = "".join(f"import sys; sys.path.append({each!a})\n" for each in found["pip"])
+    home = os.fsencode(found["home"]).decode("latin-1")
+    settings = "home = {}\ninclude-system-site-packages = false\nversion = {}.{}\n".format(
+        home, *found["version"]
+    )
+    return {
+        f"{_ENVIRONMENT}/pyvenv.cfg": settings,
+        # These files are read in the order of their names, and what is installed here must come first.
+        f"{_ENVIRONMENT}/{found['packages']}/zz-host.pth": sites + wheel,
+        **{f"{_ENVIRONMENT}/bin/{name}": _PIP for name in ("pip", "pip3")},
     }
 
 
@@ -87,7 +123,9 @@ def _variables(found: dict[str, Any], chosen: Mapping[str, str]) -> dict[str, st
         "HOME": "/home/sandbox",
         "USER": "sandbox",
         "LANG": "C.UTF-8",
-        "PATH": f"{os.path.dirname(found['executable'])}:{_SEARCH_PATH}",
+        "PATH": f"{_ENVIRONMENT}/bin:{_LOCAL}/bin:{os.path.dirname(found['executable'])}:{_SEARCH_PATH}",
+        "FORKPOINT_PACKAGES": f"{found['prefixes'][0]}:{_ENVIRONMENT}/{found['packages']}",
+        "NPM_CONFIG_PREFIX": _LOCAL,
         "FORKPOINT_HINT_FILE": HINT,
         # Numerical libraries start a thread for each core, which a large machine's count would refuse.
         "OMP_NUM_THREADS": str(min(os.cpu_count() or 1, 8)),

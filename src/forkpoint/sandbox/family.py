@@ -6,8 +6,9 @@ import os
 import subprocess
 import sys
 import tarfile
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 from forkpoint.errors import UsageError
 from forkpoint.sandbox.channel import Channel, Gone, Refused
@@ -55,7 +56,7 @@ class Family:
         """Blocks until the program has been loaded."""
         package = Path(__file__).with_name("inside")
         self._process = subprocess.Popen(
-            [sys.executable, "-I", "-S", "-c", _START_KEEPER, str(self._channel.far_end), package],
+            [sys.executable, "-I", "-S", "-Xutf8", "-c", _START_KEEPER, str(self._channel.far_end), package],
             stdin=subprocess.DEVNULL,
             stdout=subprocess.DEVNULL,
             pass_fds=[self._channel.far_end],
@@ -69,7 +70,7 @@ class Family:
     def alive(self) -> bool:
         return not self._channel.closed
 
-    async def start(self, seed: Path | None) -> None:
+    async def start(self) -> None:
         launching = asyncio.ensure_future(asyncio.to_thread(self._launch))
         try:
             await asyncio.shield(launching)
@@ -83,10 +84,23 @@ class Family:
         except (OSError, Refused, Gone) as error:
             cause = str(error) or "its first process ended"
             raise SandboxUnavailableError(_WHAT_TO_ENABLE.format(cause=cause)) from None
-        if seed:
-            await self._seed(seed)
 
-    async def _seed(self, folder: Path) -> None:
+    async def restore(self, write: Callable[[BinaryIO], object]) -> None:
+        """Starts its sandboxes from saved files. `write` puts those in a bundle, in another thread."""
+
+        def fill(descriptor: int) -> None:
+            with open(descriptor, "wb") as stream:
+                write(stream)
+
+        bundle = handles.memory_file("bundle")
+        try:
+            await asyncio.to_thread(fill, os.dup(bundle))
+            os.lseek(bundle, 0, os.SEEK_SET)
+            await self.ask("restore", bundle, doing="restore its saved files")
+        finally:
+            os.close(bundle)
+
+    async def seed(self, folder: Path) -> None:
         archive = handles.memory_file("seed")
         try:
             await asyncio.to_thread(_pack, folder, os.dup(archive), self.settings["disk_bytes"])

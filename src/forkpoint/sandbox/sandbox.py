@@ -3,6 +3,7 @@
 import asyncio
 import copy
 import errno
+import functools
 import os
 from collections.abc import Awaitable, Callable, Iterable, Mapping
 from pathlib import Path
@@ -18,6 +19,7 @@ from forkpoint.sandbox.family import Family, require_linux
 from forkpoint.sandbox.jobs import CommandResult
 from forkpoint.sandbox.limits import SandboxLimits, check_seconds
 from forkpoint.sandbox.live import LiveSandbox, Moment, outcome
+from forkpoint.sandbox.saving import files
 from forkpoint.sandbox.space import Image
 from forkpoint.tools.functions import as_tool
 from forkpoint.tools.tool import Tool
@@ -34,7 +36,7 @@ class Sandbox:
     Args:
         tools: Sync or async functions that programs in it can call.
         python: An interpreter or an environment's folder, whose packages it can import. By default this one.
-        seed: A host folder to copy into its working directory.
+        seed: A host folder to copy into its working directory, or a file that `save` wrote.
         env: Environment variables to set. It has none of the host's.
         network: Share the host's network.
         limits: What it may use.
@@ -67,6 +69,8 @@ class Sandbox:
                 raise UsageError(f"env cannot set {name!r:.80}. Names and values are text with no NUL.")
         self._toolbox = SandboxToolbox(map(as_tool, tools), shortcuts=())
         self._python, self._seed, self._network, self._limits = python, seed, network, limits
+        self._restore: Callable[[BinaryIO], object] | None = None
+        """In place of a seed: writes the bundle of files that it starts with."""
         self._home: asyncio.AbstractEventLoop | None = None
         self._live: LiveSandbox | None = None
         self._closed = False
@@ -163,6 +167,16 @@ class Sandbox:
 
         return await asyncio.to_thread(read, await self._open_file(path, write=False))
 
+    async def save(self, path: str | os.PathLike[str]) -> None:
+        """Writes its files to one file of the host, from which `Sandbox(seed=path)` starts.
+
+        Processes and Python's variables are not saved. A file that is already there is replaced whole.
+        """
+        if not isinstance(path, str | os.PathLike):
+            raise UsageError(f"Give the path of the file to write, not {path!r:.80}.")
+        bundle = await self._with_live(lambda live: live.space.bundle(whole=True))
+        await asyncio.to_thread(files.save, bundle, Path(path), self._limits.disk_bytes)
+
     async def fork(self, *, hint: str | None = None, timeout: float = FORK_TIMEOUT) -> "Sandbox":
         """An open copy of this sandbox, in which a running script carries on.
 
@@ -187,14 +201,20 @@ class Sandbox:
 
     async def _start(self) -> LiveSandbox:
         require_linux()
-        seed = None if self._seed is None else Path(self._seed).expanduser()
-        if seed and not seed.is_dir():
-            raise UsageError(f"The seed {seed} is not a folder.")
+        seed, restore = None if self._seed is None else Path(self._seed).expanduser(), self._restore
+        if seed and seed.is_file():
+            restore = functools.partial(files.load, seed, self._limits.disk_bytes)
+        elif seed and not seed.is_dir():
+            raise UsageError(f"The seed {seed} is not a folder, nor a file that Sandbox.save wrote.")
         settings = await asyncio.to_thread(environment.describe, self._python, self._variables, self._network)
         limits = {name: getattr(self._limits, name) for name in ("disk_bytes", "memory_bytes", "processes")}
         family = Family({**settings, **limits, "network": self._network})
         try:
-            await family.start(seed)
+            await family.start()
+            if restore:
+                await family.restore(restore)
+            elif seed:
+                await family.seed(seed)
             return await LiveSandbox.spawn(Moment(Image(family), self._toolbox, self._limits))
         finally:
             await family.leave()

@@ -136,7 +136,7 @@ class Space:
         python = self.python = PythonProcess()
         try:
             await self._ask("start_python", "start Python", python.channel.far_end, python.output.far_end)
-            failure = f"{self.family.settings['python']} did not start in the sandbox"
+            failure = f"{self.family.settings['host_python']} did not start in the sandbox"
             async with self._greeted(python, failure, processes=1) as processes:
                 await self._ask("limit_python", "start Python", *processes)
         except BaseException:
@@ -189,6 +189,19 @@ class Space:
         except Gone:
             raise SandboxError("The sandbox was closed.") from None
         return open(descriptor, "wb" if write else "rb")
+
+    async def track(self, *, restored: bool) -> None:
+        """Starts noting changes to the files. Call it before any command."""
+        await self._ask("track", "save its files", restored=restored)
+
+    async def bundle(self, *, whole: bool) -> BinaryIO:
+        """All the files, or what has changed since `mark_saved`."""
+        [descriptor] = await self._ask("bundle", "save its files", returning=1, whole=whole)
+        os.lseek(descriptor, 0, os.SEEK_SET)
+        return open(descriptor, "rb")
+
+    async def mark_saved(self) -> None:
+        await self._ask("mark_saved", "save its files")
 
     @contextlib.asynccontextmanager
     async def halted(self) -> AsyncIterator[Halt | None]:

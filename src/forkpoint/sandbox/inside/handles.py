@@ -10,7 +10,7 @@ import functools
 import os
 import signal
 
-_PIDFD_SEND_SIGNAL, _PIDFD_OPEN = 424, 434
+_PIDFD_SEND_SIGNAL, _PIDFD_OPEN, _PIDFD_GETFD = 424, 434, 438
 _CLOSE_ON_EXEC = 1
 
 
@@ -20,6 +20,10 @@ def open_process(pid: int) -> int:
 
 def kill_process(descriptor: int) -> None:
     _system_call(_PIDFD_SEND_SIGNAL, descriptor, signal.SIGKILL, 0, 0)
+
+
+def copy_descriptor(process: int, number: int) -> int:
+    return _system_call(_PIDFD_GETFD, process, number, 0)
 
 
 def memory_file(name: str) -> int:

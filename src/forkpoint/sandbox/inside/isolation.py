@@ -79,35 +79,35 @@ def prepare_to_execute(memory_bytes: int) -> None:
         os.chdir(WORKSPACE)
 
 
-_LOAD, _IF_EQUAL, _IF_AT_LEAST, _RETURN = 0x20, 0x15, 0x35, 0x06
-_ALLOW = (_RETURN, 0, 0, 0x7FFF0000)
-_REFUSE = (_RETURN, 0, 0, 0x50000 | errno.EPERM)
-_ARCHITECTURES = {"x86_64": 0xC000003E, "aarch64": 0xC00000B7}
+LOAD, IF_EQUAL, _IF_AT_LEAST, RETURN = 0x20, 0x15, 0x35, 0x06
+ALLOW = (RETURN, 0, 0, 0x7FFF0000)
+_REFUSE = (RETURN, 0, 0, 0x50000 | errno.EPERM)
+ARCHITECTURES = {"x86_64": 0xC000003E, "aarch64": 0xC00000B7}
 # The keyring is shared with the host's user; the rest is kernel surface that scripts can do without.
 _REFUSED = ("add_key", "request_key", "keyctl", "bpf", "perf_event_open", "userfaultfd", "io_uring_setup")
 
 
 def filter_system_calls(*, nesting: bool) -> None:
     """`nesting` is for workers, whose namespaces hold their branches' workers as well."""
-    architecture = _ARCHITECTURES[os.uname().machine]
-    program = [(_LOAD, 0, 0, 4), (_IF_EQUAL, 1, 0, architecture), _REFUSE]
-    program += [(_LOAD, 0, 0, 0), (_IF_AT_LEAST, 0, 1, 0x40000000), _REFUSE]
+    architecture = ARCHITECTURES[os.uname().machine]
+    program = [(LOAD, 0, 0, 4), (IF_EQUAL, 1, 0, architecture), _REFUSE]
+    program += [(LOAD, 0, 0, 0), (_IF_AT_LEAST, 0, 1, 0x40000000), _REFUSE]
     for name in _REFUSED:
-        program += [(_IF_EQUAL, 0, 1, linux.number(name)), _REFUSE]
+        program += [(IF_EQUAL, 0, 1, linux.number(name)), _REFUSE]
     if nesting:
         # kill(-1) would reach any branch that is not walled off.
         program += _refuse_when("kill", offset=16, value=0xFFFFFFFF)
         # The hard limit on processes has to leave room for branches, so the soft one must stay put.
         program += _refuse_when("setrlimit", offset=16, value=resource.RLIMIT_NPROC)
-        program += [(_IF_EQUAL, 0, 7, linux.number("prlimit"))]
-        program += [(_LOAD, 0, 0, 24), (_IF_EQUAL, 0, 5, resource.RLIMIT_NPROC)]
-        program += [(_LOAD, 0, 0, 32), (_IF_EQUAL, 0, 2, 0), (_LOAD, 0, 0, 36), (_IF_EQUAL, 1, 0, 0), _REFUSE]
-    program.append(_ALLOW)
+        program += [(IF_EQUAL, 0, 7, linux.number("prlimit"))]
+        program += [(LOAD, 0, 0, 24), (IF_EQUAL, 0, 5, resource.RLIMIT_NPROC)]
+        program += [(LOAD, 0, 0, 32), (IF_EQUAL, 0, 2, 0), (LOAD, 0, 0, 36), (IF_EQUAL, 1, 0, 0), _REFUSE]
+    program.append(ALLOW)
     code = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *step) for step in program))
     linux.control(linux.SET_NO_NEW_PRIVILEGES, 1)
     linux.control(linux.SET_SECCOMP, 2, struct.pack("HP", len(program), ctypes.addressof(code)))
 
 
 def _refuse_when(call: str, *, offset: int, value: int) -> list[tuple[int, int, int, int]]:
-    argument_matches = [(_LOAD, 0, 0, offset), (_IF_EQUAL, 0, 1, value), _REFUSE, _ALLOW]
-    return [(_IF_EQUAL, 0, len(argument_matches), linux.number(call)), *argument_matches]
+    argument_matches = [(LOAD, 0, 0, offset), (IF_EQUAL, 0, 1, value), _REFUSE, ALLOW]
+    return [(IF_EQUAL, 0, len(argument_matches), linux.number(call)), *argument_matches]

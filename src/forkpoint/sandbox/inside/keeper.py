@@ -10,12 +10,15 @@ import contextlib
 import fcntl
 import os
 import resource
+import select
 import signal
 import socket
 import struct
 from collections.abc import Callable, Iterator
+from typing import NoReturn
 
-from . import commands, isolation, linux, processes, wire
+from . import commands, handles, isolation, linux, processes, watching, wire
+from .changes import Changes
 from .layers import Layers
 from .processes import Process
 from .wire import Message
@@ -62,10 +65,15 @@ class Box:
         self.namespaces: list[int] = []
         self.shell: Process | None = None
         self.nest: Nest | None = None
+        self.changes: Changes | None = None
 
     @property
     def root(self) -> str:
         return f"/layers/{self.writable}/root"
+
+    def on_mapped(self, pid: int, inode: int) -> None:
+        if self.changes:
+            self.changes.on_mapped(pid, inode)
 
 
 class Keeper:
@@ -79,28 +87,66 @@ class Keeper:
         self._kinds = {"ipc": linux.NEW_IPC} | ({} if settings["network"] else {"net": linux.NEW_NET})
         self._boxes: dict[int, Box] = {}
         self._frozen = {0: Frozen([self._layers.skeleton(settings, SYSTEM)])}
+        self._events = select.poll()
+        self._listeners: dict[int, Box] = {}
         allowed = resource.getrlimit(resource.RLIMIT_NPROC)[1]
         wanted = max(_FAMILY_PROCESSES, settings["processes"])
         self._ceiling = wanted if allowed == resource.RLIM_INFINITY else min(wanted, allowed)
 
     def serve(self) -> None:
-        while True:
-            try:
-                request, received = wire.receive(self._channel)
-            except EOFError:
-                return
-            identity = request.pop("id")
-            try:
-                reply, results = {}, getattr(self, f"on_{request.pop('do')}")(*received, **request) or []
-            except Exception as error:
-                reply, results = wire.failure(error), []
-            wire.close_all(received)
-            with contextlib.suppress(ConnectionError):
-                wire.send(self._channel, {**reply, "id": identity}, results)
-            wire.close_all(results)
+        self._events.register(self._channel, select.POLLIN)
+        with contextlib.suppress(EOFError):
+            while True:
+                for descriptor, event in self._events.poll():
+                    if descriptor not in self._listeners:
+                        self._answer(*wire.receive(self._channel))
+                    elif event & select.POLLIN:
+                        watching.answer(descriptor, self._listeners[descriptor].on_mapped)
+                    elif event & select.POLLHUP:  # All that it watched have ended.
+                        self._events.unregister(descriptor)
+                        del self._listeners[descriptor]
+                        os.close(descriptor)
+
+    def _answer(self, request: Message, received: list[int]) -> None:
+        identity = request.pop("id")
+        try:
+            reply, results = {}, getattr(self, f"on_{request.pop('do')}")(*received, **request) or []
+        except Exception as error:
+            reply, results = wire.failure(error), []
+        wire.close_all(received)
+        with contextlib.suppress(ConnectionError):
+            wire.send(self._channel, {**reply, "id": identity}, results)
+        wire.close_all(results)
 
     def on_seed(self, archive: int) -> None:
         self._frozen[0].layers.append(self._layers.unpack(archive))
+
+    def on_restore(self, bundle: int) -> None:
+        self._frozen[0].layers.insert(0, self._layers.restore(bundle, self._frozen[0].layers[0]))
+
+    def _new_changes(self, box: Box) -> Changes:
+        system = {path for kind in ("shared", "files", "links") for path in self._settings[kind]}
+        # The host counts exactly. This only keeps a bundle, with its entries' own lines, within bounds.
+        return Changes(box.writable, system, most_bytes=3 * self._settings["disk_bytes"])
+
+    def on_track(self, *, box: int, restored: bool) -> None:
+        """Comes before any command. Unless the files were `restored`, the first changes are all of them."""
+        changes = self._boxes[box].changes = self._new_changes(self._boxes[box])
+        if restored:
+            changes.start_from_here()
+
+    def on_bundle(self, *, box: int, whole: bool) -> list[int]:
+        """Returns all the files, or the changes since the last that were marked as saved."""
+        changes = self._new_changes(self._boxes[box]) if whole else self._boxes[box].changes
+        assert changes
+        with open(handles.memory_file("bundle"), "wb") as bundle:
+            changes.write(bundle)
+            return [os.dup(bundle.fileno())]
+
+    def on_mark_saved(self, *, box: int) -> None:
+        changes = self._boxes[box].changes
+        assert changes
+        changes.mark_saved()
 
     def on_create(self, *, box: int, frozen: int, hint: str | None) -> list[int]:
         """Returns the socket for tool calls; or, if a template is to make the namespaces, the files."""
@@ -126,10 +172,24 @@ class Keeper:
 
     def _start(self, box: Box, channel: int, kept: list[int], run: Callable[[], None]) -> Process:
         """Runs `run` as pid 1 of a new namespace among the box's files, in a user namespace of its own."""
-        pid = linux.fork_into(linux.NEW_PID | linux.NEW_MOUNT)
-        if pid:
-            return Process.of(pid)
+        ours, theirs = wire.pair()
+        with ours, theirs:
+            pid = linux.fork_into(linux.NEW_PID | linux.NEW_MOUNT)
+            if not pid:
+                self._become(box, theirs, channel, kept, run)
+            process = Process.of(pid)
+            theirs.close()
+            with contextlib.suppress(EOFError):
+                for listener in wire.receive(ours)[1]:
+                    self._listeners[listener] = box
+                    self._events.register(listener, select.POLLIN)
+            return process
+
+    def _become(
+        self, box: Box, keeper: socket.socket, channel: int, kept: list[int], run: Callable[[], None]
+    ) -> NoReturn:
         try:
+            wire.send(keeper, {}, watching.listen(mappings=bool(box.changes)))
             for namespace in box.namespaces:
                 linux.join(namespace)
             isolation.enter_root(linux.clone_tree(box.root), self._settings["shared"], SYSTEM)

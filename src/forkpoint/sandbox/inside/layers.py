@@ -14,14 +14,14 @@ import tarfile
 from collections import Counter
 from collections.abc import Iterator
 
-from . import linux
+from . import bundles, linux
 from .layout import HINT, WORKSPACE
 from .sparse import copy_content
 from .wire import Message
 
 _FOLDERS = ("proc", "etc", "home/sandbox", "workspace", "run")
 _SCRATCH_FOLDERS = ("tmp", "var/tmp", "run/shm")
-_OPEN_FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
+OPEN_FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 
 
 class Layers:
@@ -72,6 +72,8 @@ class Layers:
             for path, text in settings["files"].items():
                 with open(name + path, "wb") as file:
                     file.write(text.encode("latin-1"))
+                if text.startswith("#!"):
+                    os.chmod(name + path, 0o755)
             for path, target in settings["links"].items():
                 os.symlink(target, name + path)
             return name
@@ -85,6 +87,40 @@ class Layers:
         ):
             members.extraction_filter = lambda member, _: member  # The host made it.
             members.extractall(name + WORKSPACE)
+            return name
+
+    def restore(self, bundle: int, skeleton: str) -> str:
+        """A layer with saved files, whose names and total size the host has checked.
+
+        Nothing is made except in a folder made here, so no link is followed. What would take the place of a
+        part of this host's system is left out.
+        """
+        with self._new("size=0,nr_inodes=0,mode=755") as name, open(bundle, "rb", closefd=False) as stream:
+            folders = {""}
+            for entry, pieces in bundles.read(stream):
+                path, ours = name + entry.path, skeleton + entry.path
+                is_like_ours = entry.kind == "folder" and os.path.isdir(ours) and not os.path.islink(ours)
+                if entry.path.rpartition("/")[0] not in folders or (
+                    os.path.lexists(ours) and not is_like_ours
+                ):
+                    continue
+                if entry.kind == "folder":
+                    os.mkdir(path)
+                    folders.add(entry.path)
+                elif entry.kind == "link":
+                    os.symlink(entry.target, path)
+                elif entry.kind == "pipe":
+                    os.mkfifo(path)
+                else:
+                    with open(path, "xb") as file:
+                        for offset, content in pieces:
+                            file.seek(offset)
+                            file.write(content)
+                        file.truncate(entry.size)
+                if entry.kind != "link":
+                    os.chmod(path, entry.mode)
+                if entry.kind != "folder":
+                    os.utime(path, ns=(entry.modified, entry.modified), follow_symlinks=False)
             return name
 
     def overlay(self, lower: list[str], hint: str | None) -> str:
@@ -106,7 +142,7 @@ class Layers:
         """A copy of what a sandbox has changed, as one layer, or as none if it has changed nothing."""
         if not os.listdir(f"{writable}/upper"):
             return []
-        with self._new() as name, _opened(f"{writable}/upper", _OPEN_FOLDER) as source:
+        with self._new() as name, opened(f"{writable}/upper", OPEN_FOLDER) as source:
             _copy_folder(source, name, {})
             return [name]
 
@@ -119,7 +155,7 @@ class Layers:
 
 
 @contextlib.contextmanager
-def _opened(path: str, flags: int, folder: int | None = None) -> Iterator[int]:
+def opened(path: str, flags: int, folder: int | None = None) -> Iterator[int]:
     descriptor = os.open(path, flags, dir_fd=folder)
     try:
         yield descriptor
@@ -132,7 +168,7 @@ def _copy_folder(source: int, target: str, copied: dict[int, str]) -> None:
     for name in os.listdir(source):
         with (
             contextlib.suppress(FileNotFoundError),
-            _opened(name, os.O_PATH | os.O_NOFOLLOW, source) as entry,
+            opened(name, os.O_PATH | os.O_NOFOLLOW, source) as entry,
         ):
             _copy_entry(entry, f"{target}/{name}", copied)
 
@@ -145,12 +181,12 @@ def _copy_entry(entry: int, target: str, copied: dict[int, str]) -> None:
     if stat.S_ISLNK(status.st_mode):
         os.symlink(os.readlink("", dir_fd=entry), target)
     elif stat.S_ISDIR(status.st_mode) or stat.S_ISREG(status.st_mode):
-        with _opened(f"/proc/self/fd/{entry}", os.O_RDONLY | os.O_NONBLOCK) as source:
+        with opened(f"/proc/self/fd/{entry}", os.O_RDONLY | os.O_NONBLOCK) as source:
             if stat.S_ISDIR(status.st_mode):
                 os.mkdir(target)
                 _copy_folder(source, target, copied)
             else:
-                with _opened(target, os.O_WRONLY | os.O_CREAT | os.O_EXCL) as destination:
+                with opened(target, os.O_WRONLY | os.O_CREAT | os.O_EXCL) as destination:
                     copy_content(source, destination)
             for attribute in os.listxattr(source):
                 if attribute == "user.overlay.opaque" or not attribute.startswith("user.overlay."):

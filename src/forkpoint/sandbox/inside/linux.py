@@ -18,7 +18,7 @@ BIND, RECURSIVE, PRIVATE = 0x1000, 0x4000, 0x40000
 SET_PARENT_DEATH_SIGNAL, SET_DUMPABLE, SET_SECCOMP, SET_NO_NEW_PRIVILEGES = 1, 4, 22, 38
 
 # Calls added since Linux 5.1 have one number everywhere; older ones have one for each processor.
-_OPEN_TREE, _MOVE_MOUNT, _MOUNT_SETATTR = 428, 429, 442
+_OPEN_TREE, _MOVE_MOUNT, _OPENAT2, _MOUNT_SETATTR = 428, 429, 437, 442
 _LANDLOCK_CREATE_RULESET, _LANDLOCK_RESTRICT_SELF = 444, 446
 _OLDER_CALLS = {
     "clone": (56, 220),
@@ -33,6 +33,11 @@ _OLDER_CALLS = {
     "perf_event_open": (298, 241),
     "userfaultfd": (323, 282),
     "io_uring_setup": (425, 425),
+    "seccomp": (317, 277),
+    "mmap": (9, 222),
+    "rename": (82, 38),  # ARM64 has only renameat.
+    "renameat": (264, 38),
+    "renameat2": (316, 276),
 }
 MACHINES = ("x86_64", "aarch64")
 
@@ -115,6 +120,26 @@ def make_read_only(tree: int) -> None:
     attributes = struct.pack("4Q", 1 | NO_SETUID, 0, 0, 0)
     flags = _EMPTY_PATH | _WHOLE_TREE
     _call("mount_setattr", "syscall", _MOUNT_SETATTR, tree, b"", flags, attributes, len(attributes))
+
+
+def open_folder_within(root: int, path: str) -> int:
+    """Follows `path` and its links as if `root` were the root, and never onto another mount."""
+    in_root, same_mount = 0x10, 0x01
+    how = struct.pack("3Q", os.O_RDONLY | os.O_DIRECTORY | os.O_CLOEXEC, 0, in_root | same_mount)
+    return _call("openat2", "syscall", _OPENAT2, root, os.fsencode(path), how, len(how))
+
+
+def read_path(pid: int, address: int) -> bytes:
+    """From a process's memory. In two parts, since the page after the one it starts in may not exist."""
+    path, first = ctypes.create_string_buffer(4097), 4096 - address % 4096
+    here = struct.pack("2Q", ctypes.addressof(path), 4096)
+    there = struct.pack("4Q", address, first, address + first, 4096 - first)
+    _call("process_vm_readv", "process_vm_readv", pid, here, 1, there, 2, 0)
+    return path.value
+
+
+def add_filter(flags: int, program: bytes) -> int:
+    return _call("seccomp", "syscall", number("seccomp"), 1, flags, program)
 
 
 def pivot_here() -> None:
