@@ -14,7 +14,7 @@ from forkpoint.driver.effects.staging import rival_committed
 from forkpoint.driver.plans import Plan
 from forkpoint.driver.run import FORK_TIMEOUT
 from forkpoint.errors import BusyError, ConflictError, UsageError
-from forkpoint.langchain.branching import cut, origins, parts, planning, threads
+from forkpoint.langchain.branching import cut, files, origins, parts, planning, threads
 from forkpoint.langchain.branching.origins import Branch
 from forkpoint.langchain.branching.parts import Parent
 from forkpoint.langchain.branching.runner import BranchResult, Runner
@@ -135,7 +135,7 @@ class Adoption:
                     await self._require_unclaimed()
                 await threads.prepare(saver, replace(successor, records=missing), parent.thread)
                 for backend in parent.backends:
-                    await backend.fork_files(self._thread, [parent.thread])
+                    await files.fork_files(backend, self._thread, [parent.thread], found.head)
             await threads.commit(saver, successor, parent.thread, after=last.head.checkpoint["id"])
 
     async def _require_unclaimed(self) -> None:

@@ -1,10 +1,11 @@
 """Giving each branch files of its own, or saying that this cannot be done."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, Protocol, runtime_checkable
 
 from deepagents.backends import CompositeBackend, StateBackend
 from deepagents.backends.protocol import BackendProtocol
+from langgraph.checkpoint.base import CheckpointTuple
 
 from forkpoint.errors import UsageError
 
@@ -23,6 +24,34 @@ class ForkableBackend(Protocol):
         """Frees a thread's files. There may be none."""
 
 
+@runtime_checkable
+class _FollowingBackend(Protocol):
+    """One whose files go with a conversation's state, which names a version of them."""
+
+    _keeps_history: bool
+
+    async def _fork_conversation(
+        self, thread: str, into: Sequence[str], state: Mapping[str, Any], *, earlier: bool, or_present: bool
+    ) -> None: ...
+
+
+async def fork_files(
+    backend: ForkableBackend,
+    thread: str,
+    into: Sequence[str],
+    checkpoint: CheckpointTuple,
+    *,
+    earlier: bool = False,
+    or_present: bool = False,
+) -> None:
+    """For threads that take over from a checkpoint. With `or_present`, today's files will do."""
+    if isinstance(backend, _FollowingBackend):
+        state = checkpoint.checkpoint["channel_values"]
+        await backend._fork_conversation(thread, into, state, earlier=earlier, or_present=or_present)
+    else:
+        await backend.fork_files(thread, into)
+
+
 def forkable_backends(
     middleware: Iterable[Any], *, shared_files: bool, latest: bool
 ) -> list[ForkableBackend]:
@@ -39,7 +68,7 @@ def forkable_backends(
                 f"The files of this agent's {name} cannot be forked, so branches would see each other's "
                 "changes. Use StateBackend or SandboxBackend, or pass shared_files=True to accept that."
             )
-        if not latest:
+        if not latest and not (isinstance(backend, _FollowingBackend) and backend._keeps_history):
             raise UsageError(
                 f"{name} has only its present files, not those of an earlier checkpoint. Fork the thread "
                 "as it is now, or pass shared_files=True to start each branch from the present files."

@@ -22,7 +22,7 @@ from forkpoint.errors import ConflictError, UsageError
 from forkpoint.langchain.branching import approvals, attempts, cut, origins, parts, threads
 from forkpoint.langchain.branching.branches import Forks as Forks
 from forkpoint.langchain.branching.branches import delete
-from forkpoint.langchain.branching.files import ForkableBackend, forkable_backends
+from forkpoint.langchain.branching.files import ForkableBackend, fork_files, forkable_backends
 from forkpoint.langchain.branching.origins import Branch, Origin
 from forkpoint.langchain.branching.parts import Parent as Parent
 from forkpoint.langchain.branching.parts import agents_in, middleware_of
@@ -137,7 +137,7 @@ async def parent_of(
     backends = _backends(agent, shared_files=shared_files, latest=latest)
     if stages := is_staging(effects):
         parts.require_stageable(agent)
-    return Parent(agent, saver, config, thread, backends, stages)
+    return Parent(agent, saver, config, thread, backends, stages, shared_files)
 
 
 def _backends(agent: Agent, *, shared_files: bool, latest: bool) -> list[ForkableBackend]:
@@ -213,7 +213,14 @@ async def _read(parent: Parent, attempt: attempts.Attempt, timeout: float) -> tu
     async with cut.still(saver, parent.thread, timeout) as found:
         for backend in parent.backends:
             await attempt.begin()
-            await backend.fork_files(parent.thread, attempt.targets)
+            await fork_files(
+                backend,
+                parent.thread,
+                attempt.targets,
+                earlier or found.head,
+                earlier=bool(earlier),
+                or_present=parent.shared_files,
+            )
         if found.waiting and not earlier:  # the parent must not take them up while they are read
             moment = await read(found.head, latest=True, begun=found.begun)
     pause_ms = (time.perf_counter() - began) * 1000

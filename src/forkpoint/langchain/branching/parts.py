@@ -31,6 +31,7 @@ class Parent:
     backends: list[ForkableBackend]
     stages: bool = False
     """Whether its branches' effects are staged."""
+    shared_files: bool = False
 
 
 def middleware_of(agent: Agent) -> list[Any]:

@@ -5,6 +5,7 @@ import concurrent.futures
 import dataclasses
 import functools
 import itertools
+import uuid
 from collections.abc import Callable, Coroutine, Mapping, Sequence
 from typing import Any
 
@@ -30,6 +31,7 @@ _CONTROL = (keys.RESUME, keys.ERROR, keys.INTERRUPT)
 _CALL_NAMESPACE = f"{keys.NS_SEP}call{keys.NS_END}"
 _UNDER_SCRIPT = "__forkpoint_under_script"
 _ERASED = "_forkpoint_erased"
+_GOING_BACK = "_forkpoint_going_back"
 _PATIENCE_SECONDS = 5
 
 
@@ -100,6 +102,11 @@ class GraphTask:
     def superseded(self) -> bool:
         """The user has gone back to a checkpoint that the thread had left."""
         return bool(self._loop._addressed_checkpoint_superseded)
+
+    @property
+    def going_back(self) -> str | None:
+        """If the user has gone back to such a checkpoint: a name for this invocation."""
+        return vars(self._loop).setdefault(_GOING_BACK, uuid.uuid4().hex) if self.superseded else None
 
     @property
     def middleware(self) -> list[object]:

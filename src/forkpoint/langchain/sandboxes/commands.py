@@ -19,6 +19,7 @@ from forkpoint.driver.world import World
 from forkpoint.errors import BusyError
 from forkpoint.langchain.internals import GraphTask
 from forkpoint.langchain.sandboxes import loop
+from forkpoint.langchain.sandboxes.backend import SandboxBackend
 from forkpoint.langchain.sandboxes.protocol import InteractiveBackend
 from forkpoint.langchain.scripts import scope
 from forkpoint.sandbox import CommandResult, SandboxLimits
@@ -78,9 +79,16 @@ _unfinished: dict[Address, "AgentCommand"] = {}
 
 
 def find(address: Address, backend: InteractiveBackend) -> "AgentCommand | None":
-    """Not one that paused among other files than the backend has now."""
+    """Not one that paused in another sandbox than the backend has now."""
     command = _unfinished.get(address)
-    return None if command and command.paused_in not in (None, backend.files_id()) else command
+    return None if command and command.paused_in not in (None, _sandbox_id(backend)) else command
+
+
+def _sandbox_id(backend: InteractiveBackend) -> str | None:
+    """Saved files keep their id from one sandbox to the next, but a command does not go with them."""
+    if isinstance(backend, SandboxBackend):
+        return backend._sandboxes.sandbox_id(backend._thread())
+    return backend.files_id()
 
 
 def paused_under(task: GraphTask) -> list["AgentCommand"]:
@@ -152,7 +160,7 @@ class AgentCommand:
             while not (execution.task.done() or (execution.paused and calls.idle)):
                 await asyncio.sleep(0)
                 await execution.settle()
-            self.ledger, self.paused_in = calls.ledger.clone(), self._backend.files_id()
+            self.ledger, self.paused_in = calls.ledger.clone(), _sandbox_id(self._backend)
             return await execution.result()
         except asyncio.CancelledError:
             self._forget()

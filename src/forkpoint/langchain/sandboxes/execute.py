@@ -10,6 +10,7 @@ from pydantic import BaseModel, Field
 
 from forkpoint.errors import UsageError
 from forkpoint.langchain.sandboxes import commands, loop, prompts
+from forkpoint.langchain.sandboxes.backend import SandboxBackend
 from forkpoint.langchain.sandboxes.commands import Address, AgentCommand
 from forkpoint.langchain.sandboxes.loss import files_lost
 from forkpoint.langchain.sandboxes.protocol import InteractiveBackend
@@ -94,6 +95,8 @@ async def execute(
 
     if not task.checkpointer:  # then nothing can resume it
         await asyncio.shield(loop.run(command.give_up()))
+    if isinstance(backend, SandboxBackend):
+        await backend._save_at_pause()
     waiting = [call.tool for call in result.pending]
     ran = Counter(command.ledger.ran) - Counter(call.tool for call in command.ledger.held() if call.owner)
     await trail.add(Mark(result.output[-_OUTPUT_IN_TRAIL:], dict(ran), waiting, list(effects)))

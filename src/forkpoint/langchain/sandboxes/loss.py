@@ -18,6 +18,7 @@ from forkpoint.langchain.scripts.middleware import ScriptState
 
 _FILES = "_forkpoint_files"
 _LOSSES = "_forkpoint_losses"
+VERSION = "_forkpoint_files_version"
 
 
 def _last(old: str, new: str) -> str:
@@ -25,10 +26,25 @@ def _last(old: str, new: str) -> str:
     return new
 
 
+def _newest(old: list[Any], new: list[Any]) -> list[Any]:
+    """Of tool calls side by side, the one that ended last saw all their changes."""
+    return max(old, new)
+
+
 class SandboxState(ScriptState):
+    _forkpoint_files_version: NotRequired[Annotated[list[Any], PrivateStateAttr, _newest]]
+    """How many steps have written this, the time within the step, and the version's name."""
     _forkpoint_files: NotRequired[Annotated[str, PrivateStateAttr, _last]]
     _forkpoint_losses: NotRequired[Annotated[list[str], PrivateStateAttr]]
     """The ids of the messages after which a sandbox was found to be gone."""
+
+
+def version_in(state: Mapping[str, Any]) -> str:
+    return str((state.get(VERSION) or [""])[-1])
+
+
+def has_files(state: Mapping[str, Any]) -> bool:
+    return bool(state.get(_FILES))
 
 
 def files_lost(backend: InteractiveBackend, state: Mapping[str, Any]) -> bool:

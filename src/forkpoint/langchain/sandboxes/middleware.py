@@ -1,7 +1,8 @@
 """Programmatic tool calling: the model reaches its tools through scripts alone."""
 
+import contextlib
 import json
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 from deepagents.backends import CompositeBackend
@@ -20,7 +21,7 @@ from forkpoint.journal import Shortcut
 from forkpoint.langchain.blocking import block_on
 from forkpoint.langchain.hints.middleware import Placement
 from forkpoint.langchain.internals import GraphTask
-from forkpoint.langchain.sandboxes import commands, loop, loss
+from forkpoint.langchain.sandboxes import commands, following, loop, loss
 from forkpoint.langchain.sandboxes import prompts as sandbox_prompts
 from forkpoint.langchain.sandboxes.backend import SandboxBackend
 from forkpoint.langchain.sandboxes.execute import CommandInput, execute
@@ -80,9 +81,8 @@ class SandboxPtcMiddleware(ScriptMiddleware):
                 'approvals="plan" needs a preview, and a command in a sandbox cannot be previewed. '
                 "Leave the option out, or use a backend without interactive commands."
             )
-        self._sandbox_limits = (
-            self.backend._limits if isinstance(self.backend, SandboxBackend) else SandboxLimits()
-        )
+        self._ours = self.backend if isinstance(self.backend, SandboxBackend) else None
+        self._sandbox_limits = self._ours._limits if self._ours else SandboxLimits()
         self._including, self._names = _parsed(ptc)
         limits = Limits(compute_seconds=timeout, concurrency=options.CONCURRENCY, max_output_chars=20_000)
         super().__init__(
@@ -129,6 +129,10 @@ class SandboxPtcMiddleware(ScriptMiddleware):
                     "same: create_deep_agent(backend=backend, middleware=[SandboxPtcMiddleware(backend)])."
                 )
         request, noted = loss.before_model(self.backend, request)
+        if self._ours:
+            noted |= following.after_step(
+                self._ours, task, request.state, needs_files=loss.has_files(request.state)
+            )
         return request, update | noted
 
     def wrap_model_call(self, request: ModelRequest[Any], handler: Any) -> Any:
@@ -136,33 +140,55 @@ class SandboxPtcMiddleware(ScriptMiddleware):
             task = GraphTask(get_config(), sync=True)
             if paused := commands.paused_under(task):
                 block_on(commands.abandon(paused, task))
+            if self._ours:
+                loop.block_on(following.before_step(self._ours, task, request.state))
         return super().wrap_model_call(request, handler)
 
     async def awrap_model_call(self, request: ModelRequest[Any], handler: Any) -> Any:
         if self.backend is not None and in_graph():
             task = GraphTask(get_config(), sync=False)
             await commands.abandon(commands.paused_under(task), task)
+            if self._ours:
+                await loop.run(following.before_step(self._ours, task, request.state))
         return await super().awrap_model_call(request, handler)
 
     def wrap_tool_call(
         self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], ToolMessage | Command[Any]]
     ) -> ToolMessage | Command[Any]:
-        reply = super().wrap_tool_call(request, handler)
-        self._note_sandbox(request)
-        return reply
+        if self.backend is None or not in_graph():
+            return super().wrap_tool_call(request, handler)
+        task = GraphTask(request.runtime.config, sync=True)
+        if self._ours:
+            loop.block_on(following.before_step(self._ours, task, request.state))
+        with self._noting_files(self.backend, task, request):
+            return super().wrap_tool_call(request, handler)
 
     async def awrap_tool_call(
         self,
         request: ToolCallRequest,
         handler: Callable[[ToolCallRequest], Awaitable[ToolMessage | Command[Any]]],
     ) -> ToolMessage | Command[Any]:
-        reply = await super().awrap_tool_call(request, handler)
-        self._note_sandbox(request)
-        return reply
+        if self.backend is None or not in_graph():
+            return await super().awrap_tool_call(request, handler)
+        task = GraphTask(request.runtime.config, sync=False)
+        if self._ours:
+            await loop.run(following.before_step(self._ours, task, request.state))
+        with self._noting_files(self.backend, task, request):
+            return await super().awrap_tool_call(request, handler)
 
-    def _note_sandbox(self, request: ToolCallRequest) -> None:
-        if self.backend is not None and (writes := loss.after_tool(self.backend, request.state)):
-            GraphTask(request.runtime.config, sync=False).send(writes)
+    @contextlib.contextmanager
+    def _noting_files(
+        self, backend: InteractiveBackend, task: GraphTask, request: ToolCallRequest
+    ) -> Iterator[None]:
+        state, version = request.state, {}
+        try:
+            yield
+        finally:  # A call that pauses writes nothing, but the backend must learn that its files were used.
+            if self._ours:
+                needs_files = request.tool_call["name"] == _EXECUTE
+                version = following.after_step(self._ours, task, state, needs_files=needs_files)
+        if writes := [*loss.after_tool(backend, state), *version.items()]:
+            task.send(writes)
 
     def _unstageable(self) -> str | None:
         return "a sandbox's commands cannot be run again with real results" if self.backend else None
@@ -188,7 +214,8 @@ class SandboxPtcMiddleware(ScriptMiddleware):
 
     def _prompt(self, exposed: Sequence[Exposed]) -> str:
         if self.backend is not None:
-            return sandbox_prompts.system_prompt(exposed, self._sandbox_limits)
+            network = self._ours._network if self._ours else None
+            return sandbox_prompts.system_prompt(exposed, self._sandbox_limits, network)
         return self._offer.instructions_for(_INTRODUCTION, [_signature(each) for each in exposed])
 
 

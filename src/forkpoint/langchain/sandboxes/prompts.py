@@ -44,11 +44,22 @@ To run a sub-agent and get its answer: `spawn_agent DESCRIPTION [TYPE]` in bash,
 type)` in Python, `await spawnAgent(description, type)` in node. The type defaults to `general-purpose`. \
 This is the tool `task`."""
 
+NETWORK = {
+    True: "The sandbox has a network: commands can reach what its host can.",
+    False: (
+        "The sandbox has no network, so downloads and package registries are out of reach. `pip install` "
+        "works for a local wheel."
+    ),
+}
 
-def system_prompt(exposed: Sequence[Exposed], limits: SandboxLimits) -> str:
+
+def system_prompt(exposed: Sequence[Exposed], limits: SandboxLimits, network: bool | None) -> str:
+    """`network` is None for a sandbox that is not ours."""
+    facts = [] if network is None else [NETWORK[network]]
     if not exposed:
-        return f"## Commands\n\nA command that you run with `execute` may take {limits.timeout:g} s."
-    parts = [_CALLS.format(timeout=limits.timeout, calls=limits.max_calls)]
+        time = f"A command that you run with `execute` may take {limits.timeout:g} s."
+        return "\n\n".join(["## Commands", time, *facts])
+    parts = [_CALLS.format(timeout=limits.timeout, calls=limits.max_calls), *facts]
     if any(subagents.is_task_tool(each.tool) for each in exposed):
         parts.append(_AGENTS)
     listed = "\n".join(map(_signature, exposed))
@@ -69,6 +80,8 @@ def cut_off(mark: Mark, *, files_gone: bool) -> str:
     ]
     if files_gone:
         parts.append("Its sandbox is gone too, with all the files.")
+    else:
+        parts.append("Its latest changes to files may be missing.")
     if mark.ran:
         parts.append(f"These calls had finished: {_counted(mark.ran)}.")
     if mark.waiting:

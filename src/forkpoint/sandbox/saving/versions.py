@@ -1,6 +1,6 @@
 """The files of many threads, with their recent history, in a folder that workers share.
 
-Each change that a conversation makes is a new *version*, with a name that the conversation's checkpoints
+Each step of a conversation that changes them makes a new *version*, with a name that its checkpoints
 hold. A thread's *head* is the version that its sandbox must have. The head may be ahead of the conversation,
 as after a crash, and then it stays. But a conversation that turns up with a name that it had already left
 behind has gone back in time, and the head goes back with it.
@@ -77,7 +77,9 @@ class _History:
     def see(self, name: str) -> None:
         """Notes that the conversation has this name, and that every version so far is behind it."""
         self.seen = name
-        [[self.since]] = self._execute("SELECT max(number) FROM versions WHERE thread = ?", [self._thread])
+        [[self.since]] = self._execute(
+            "SELECT coalesce(max(number), 0) FROM versions WHERE thread = ?", [self._thread]
+        )
 
     def keep(self, head: Version, most: int, most_bytes: int) -> Version:
         """Makes this the head, and forgets the oldest versions that are past the limits."""
@@ -125,28 +127,32 @@ class Versions:
             _require_head(history := _History(objects, thread), root)
             if (changed := trees.store(objects, root, bundle, self._disk_bytes)) == root:
                 return history.head
-            name, files_id = "" if as_new else history.head.name, history.head.files_id or uuid.uuid4().hex
+            # A head that the conversation has yet to see is of the step that is still under way.
+            name = "" if as_new and history.head.number <= history.since else history.head.name
+            files_id = history.head.files_id or uuid.uuid4().hex
             return history.keep(history.put(Version(name, changed, files_id), objects.added), *self._limits)
 
-    def follow(self, thread: str, name: str) -> Version:
-        """Gives the head for a conversation that has this name, or "" if it has none yet."""
+    def follow(self, thread: str, name: str, *, back: bool) -> Version:
+        """Gives the head for a conversation that has this name, or "" if it has none yet.
+
+        `back` says that it was told to go back there, so nothing that is ahead of it counts.
+        """
         with self._open("read") as objects:
             history = _History(objects, thread)
-            if history.first and name in ("", history.seen):
+            if history.first and name in ("", history.seen) and not back:
                 return history.head
         with self._open("write") as objects:
             history = _History(objects, thread)
-            head, named = history.head_for(name), history.find(name)
-            is_progress = named and history.seen != name and named.number > history.since
+            named = history.find(name)
+            head = (named or Version()) if back and history.first else history.head_for(name)
             head = head if head.name else history.put(head)
             history.first = history.first or head.name
-            if named and is_progress:
+            if named and named.number > history.since and not back:
                 history.seen, history.since = name, named.number
-            elif name and name != history.seen:
-                was_new = history.seen is None
+            elif named and (back or name != history.seen):
                 history.see(name)
-                if was_new or not named:  # The conversation has yet to learn of the head.
-                    history.since = head.number - 1
+            elif name and not named:  # The conversation has yet to learn of the head.
+                history.seen, history.since = name, head.number - 1
             return history.keep(head, *self._limits)
 
     def copy(self, thread: str, into: Sequence[str]) -> None:
@@ -177,9 +183,8 @@ class Versions:
                 if named:
                     history.put(named)
                 history.see(name or BEGINNING)
-                history.since = history.since or 0
                 copied = history.put(head)
-                history.first = history.first or (None if name else copied.name)
+                history.first = history.first or (source.first and copied.name)
                 history.keep(copied, *self._limits)
 
     def erase(self, thread: str) -> None:
