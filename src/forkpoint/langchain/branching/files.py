@@ -44,7 +44,7 @@ async def fork_files(
     earlier: bool = False,
     or_present: bool = False,
 ) -> None:
-    """For threads that take over from a checkpoint. With `or_present`, today's files will do."""
+    """For threads that take over from a checkpoint. With `or_present`, the present files will do."""
     if isinstance(backend, _FollowingBackend):
         state = checkpoint.checkpoint["channel_values"]
         await backend._fork_conversation(thread, into, state, earlier=earlier, or_present=or_present)

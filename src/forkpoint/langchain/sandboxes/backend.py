@@ -235,7 +235,9 @@ class SandboxBackend(BaseSandbox):
                 "Branches would share this sandbox. Give the agent the backend, not for_thread()."
             )
         if self._seeds_differ:  # A branch must start from its parent's seed, and not ask for one of its own.
-            await self.for_thread(thread).adownload_files([])
+            await loop.run(self._sandboxes.follow(thread, None, None))
+            if self._sandboxes.files_id(thread) is None:
+                await self.for_thread(thread).adownload_files([])
 
     async def drop_files(self, thread: str) -> None:
         """Ends a thread's sandbox, if it has one, and erases all that the `state_dir` has of its files."""

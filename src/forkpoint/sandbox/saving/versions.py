@@ -44,8 +44,12 @@ class _History:
         row = self._execute(
             "SELECT head, first, seen, since FROM threads WHERE thread = ?", [thread]
         ).fetchone()
-        head, self.first, self.seen, self.since = row or ("", None, None, 0)
-        """`seen` is the conversation's latest name. What is numbered after `since` is ahead of it."""
+        head, first, seen, since = row or ("", None, None, 0)
+        self.first: str | None = first
+        self.seen: str | None = seen
+        """The name that the conversation had last."""
+        self.since: int = since
+        """Versions with a higher number are ahead of the conversation."""
         self.head = self.find(head) or Version()
 
     def find(self, name: str) -> Version | None:
