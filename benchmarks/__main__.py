@@ -23,6 +23,7 @@ TITLES = {
     "agent_fork": "Forking an agent",
     "temporal": "Temporal",
     "sandbox": "The Linux sandbox",
+    "search": "Finding tools",
     "scaling": "Ten times the size",
 }
 PEERS = ["langchain-quickjs", "quickjs-rs", "pydantic-monty", "temporalio"]

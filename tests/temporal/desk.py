@@ -56,8 +56,10 @@ class Model(ScriptedModel):
         return await super()._agenerate(messages, *arguments, **options)
 
 
-def plugin():
-    return ForkpointPlugin(model_provider=lambda name: Model(respond=respond), tool_activity_options=QUICK)
+def plugin(**options):
+    return ForkpointPlugin(
+        model_provider=lambda name: Model(respond=respond), tool_activity_options=QUICK, **options
+    )
 
 
 @tool

@@ -2,7 +2,7 @@
 
 from temporalio import workflow
 
-from forkpoint import ConflictError, Interpreter, Limits, values
+from forkpoint import ConflictError, Interpreter, Limits, values, with_search
 from forkpoint.temporal import ScriptRunner
 from forkpoint.temporal.workflows import remote_tools
 from forkpoint.temporal.workflows.world import workflow_world
@@ -21,6 +21,14 @@ class Plain:
     async def run(self, scripts: list[str], limits: dict) -> list[str]:
         async with Interpreter(tools=shop.TOOLS, limits=Limits(**limits)) as js:
             return [str(await js.run(code)) for code in scripts]
+
+
+@workflow.defn
+class Searching:
+    @workflow.run
+    async def run(self, code: str) -> str:
+        async with Interpreter(tools=with_search(shop.TOOLS)) as js:
+            return str(await js.run(code))
 
 
 @workflow.defn

@@ -3,12 +3,13 @@
 import json
 
 import pytest
+from deepagents.backends import FilesystemBackend
 from temporalio.client import WorkflowFailureError
 
 from tests.langchain.scripted import SEPARATOR
 from tests.temporal import desk, shop
 from tests.temporal.agent_workflows import Ask, Chat
-from tests.temporal.harness import pending, refusal, until
+from tests.temporal.harness import deployed, pending, refusal, until
 from tests.temporal.test_script_runner import LARGE_HEAP
 
 GATED = {"interrupt_on": {"gated": True}}
@@ -275,6 +276,17 @@ async def test_subagents_that_wait_together_keep_their_ids_at_every_replay(agent
         await decide(handle, reject=["2"], approve=["1", "3", "4"])
         assert await answers(handle) == ['<result>["10", "no", "20,30"]</result>']
     assert sorted(shop.ran("gated")) == [1, 2, 3] and len(desk.requests) == 8
+
+
+async def test_a_whole_file_from_a_workers_disk(client, tmp_path):
+    disk = {"disk": lambda: FilesystemBackend(root_dir=tmp_path, virtual_mode=True)}
+    code = """const file_path = "/long", content = "é\\r\\n".repeat(300);
+        await tools.writeFile({file_path, content});
+        const same = await tools.readFile({file_path, whole: true}) === content;
+        await tools.readFile({file_path}); same"""
+    async with deployed(client, [Chat], plugin=desk.plugin(backends=disk)) as temporal:
+        [reply] = (await temporal.execute(Chat, [code], {"disk": True}, []))["answers"]
+    assert reply.startswith("<result>true</result>\n<note>read_file gave only lines 1-100 of 300")
 
 
 async def test_forks_that_cannot_work_are_refused(agents):

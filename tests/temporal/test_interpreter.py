@@ -10,10 +10,11 @@ from temporalio.exceptions import CancelledError
 from forkpoint import Interpreter
 from forkpoint.languages import registry
 from forkpoint.temporal import ForkpointPlugin
+from forkpoint.tools.search.index import Index
 from forkpoint.tools.tool import BadArguments
 from tests.temporal import shop
 from tests.temporal.harness import QUICK, count, deployed, until
-from tests.temporal.script_workflows import Awkward, Misconfigured, Options, Plain, WhatIf
+from tests.temporal.script_workflows import Awkward, Misconfigured, Options, Plain, Searching, WhatIf
 
 
 async def test_activities_are_tools_with_typed_values(client):
@@ -28,6 +29,16 @@ async def test_activities_are_tools_with_typed_values(client):
             '<result>[7, 5, "5"]</result>',
             "<result>TypeError</result>",
         ]
+
+
+async def test_a_search_replays_though_the_ranking_has_changed(client, monkeypatch):
+    code = """const [best] = await tools.searchTools({query: "discounts"});
+        (await tools[best.name]({order: 7})).id"""
+    async with deployed(client, [Searching]) as temporal:
+        handle = await temporal.start(Searching, code)
+        assert await handle.result() == "<result>7</result>"
+        monkeypatch.setattr(Index, "rank", lambda self, query: [])
+        await temporal.replay(handle)
 
 
 async def test_time_and_randomness_are_the_same_after_eviction(client):

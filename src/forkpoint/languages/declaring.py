@@ -78,7 +78,7 @@ class TypeNames:
 def _outline(form: Form, numbers: dict[Form, int]) -> object:
     slots = [([numbers[each] for each in slot.forms], slot.about, slot.default) for slot in form.slots()]
     fields = [(name, name in form.required) for name in form.fields]
-    own = form.kind, form.name, form.about, form.choices, form.format, form.rules
+    own = form.kind, form.name, form.about, form.choices, form.format, form.is_only_text, form.rules
     return *own, fields, len(form.first), form.least, slots
 
 

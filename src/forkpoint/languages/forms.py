@@ -22,7 +22,7 @@ Schema = dict[str, Any]
 NO_DEFAULT: Any = object()
 
 _MAX_FORMS = 5000
-_MAX_PRODUCT = 64
+_MAX_PRODUCT = 32
 _MAX_SHOWN_CHARS = 300
 _LEAST = ("minimum", "exclusiveMinimum", "minLength", "minItems", "minProperties")
 _MOST = ("maximum", "exclusiveMaximum", "maxLength", "maxItems", "maxProperties")
@@ -51,6 +51,8 @@ class Form:
     about: str = ""
     choices: list[Any] | None = None
     format: str = ""
+    is_only_text: bool = False
+    """It is a string, and its format does not also allow a number, as that of a decimal argument does."""
     rules: list[str] = field(default_factory=list)
     """What types cannot say, in the schema's own words, such as "maxLength 80"."""
     fields: dict[str, "Slot"] = field(default_factory=dict)
@@ -200,6 +202,7 @@ class _Reader:
                     about=_described([part for part in parts if id(part) not in slot]),
                     choices=None if kind == "null" else fitting,
                     format=formats[0] if formats else "",
+                    is_only_text=kind == "string" and any("format" in p and "type" in p for p in parts),
                     rules=_rules(parts, kind, has_format=bool(formats)) if choices is None else [],
                 )
                 if kind in ("array", "object") and choices is None:
@@ -322,7 +325,7 @@ def _rules(parts: list[Schema], kind: str, *, has_format: bool) -> list[str]:
             # Generators state the range of all integers, and that a length is not negative.
             given = [limit] * (abs(limit) != 2**53 - 1 and (limit != 0 or not re.match("min[A-Z]", key)))
         if key == "pattern" and has_format:  # they spell formats out as patterns, too
-            given = [each for each in given if len(each) < 40]
+            given = [each for each in given if len(each) < 25]
         found += [(key, each) for each in given]
     if kind != "null":
         found += [rule for part in parts for rule in part.get("x-rules", {}).items()]

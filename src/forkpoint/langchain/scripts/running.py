@@ -67,14 +67,14 @@ class Visit:
                 if refusal := await self._refusal(session):
                     return refusal, {}
                 result = await self._advance(session)
+                if cut := await whole_files.notes_on_cut_reads(session.run):
+                    result = dataclasses.replace(result, notes=[*result.notes, *cut])
                 ledger = await session.run.ledger()
                 before, head = head, session.close()
         except Unreadable as stop:
             # Variables that were dropped anyway must not keep later scripts from running.
             kept = "" if self._failed.get("dropped") else stop.head
             return stop.result, standing.after(state, mode, kept, None)
-        if setup.toolbox.get(whole_files.READ_FILE) and (cut := whole_files.notes_on_cut_reads(result.calls)):
-            result = dataclasses.replace(result, notes=[*result.notes, *cut])
         if result.error and calls.delegated:
             result = with_subagents(result, calls.delegated, self._offer)
         elif self.phase.step and calls.delegated:

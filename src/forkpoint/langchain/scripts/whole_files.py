@@ -2,7 +2,6 @@
 
 import functools
 import re
-from collections.abc import Iterable
 from typing import Any
 
 from deepagents.backends.protocol import FileDownloadResponse
@@ -11,8 +10,11 @@ from langchain_core.messages import ToolMessage
 from langchain_core.tools import BaseTool, StructuredTool
 from pydantic import Field, create_model
 
-from forkpoint.driver.record import Call
+from forkpoint.driver.record import calls_of
+from forkpoint.driver.run import Run
+from forkpoint.driver.timeline import Timeline
 from forkpoint.langchain.internals.files import backend_behind
+from forkpoint.store.base import first_position
 
 READ_FILE = "read_file"
 
@@ -78,11 +80,20 @@ def _message(file: FileDownloadResponse, arguments: dict[str, Any]) -> ToolMessa
         return reply(f"Error: {file.path} is not UTF-8 text, so it cannot be read whole.", status="error")
 
 
-def notes_on_cut_reads(calls: Iterable[Call]) -> list[str]:
-    """A model may never see the header. There is no note if its script set a limit, or read on."""
+async def notes_on_cut_reads(run: Run) -> list[str]:
+    """For the script that has just ended, whose model may never have seen a header.
+
+    There is no note if the script set a limit, or read on to the end.
+    """
+    ledger = await run.ledger()
+    if not (run.setup.toolbox.get(READ_FILE) and ledger.last_end and (span := ledger.last_end.span)):
+        return []
+    after = max(span.after, first_position(run.journal))
+    entries = await run.journal.read(after, span.upto)
+    records = Timeline(entries, after=after, uid=span.uid, surface=ledger.surface).calls.values()
     cut: dict[str, str] = {}
-    for call in calls:
-        if call.tool != READ_FILE or call.state != "done" or not isinstance(call.result, str):
+    for call in calls_of(each for each in records if each.tool == READ_FILE):
+        if call.state != "done" or not isinstance(call.result, str):
             continue
         path = str(call.args.get("file_path", call.args.get("filePath")))
         header = None if call.args.get("whole") else _HEADER.search(call.result[:2000])

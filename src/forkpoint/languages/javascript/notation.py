@@ -11,7 +11,7 @@ from forkpoint.languages.protocol import Function, Notation
 
 _RESERVED = ("Array", "Date", "Map", "Object", "Promise", "Record", "Set", "Uint8Array")
 _PRIMITIVES = {"integer": "number", "any": "unknown"}
-_FORMATS = {"decimal": "a decimal number as text: convert it to compute", "seconds": "in seconds"}
+_FORMATS = {"seconds": "in seconds"}
 _MACHINE_FORMATS = ("binary", "double", "float", "int32")
 
 
@@ -162,8 +162,10 @@ class _Printer:
 
 
 def _facts(form: Form) -> list[str]:
-    if form.format == "decimal" and form.kind != "string":
-        return []
+    if form.format == "decimal":
+        return [
+            "a decimal number as text: convert it to compute" if form.is_only_text else "a decimal number"
+        ]
     if not form.format or form.format in _MACHINE_FORMATS or (form.format, form.kind) == ("int64", "integer"):
         return []
     return [_FORMATS.get(form.format, f"format {form.format}")]

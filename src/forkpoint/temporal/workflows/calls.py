@@ -58,6 +58,8 @@ def adapt(tool: Tool) -> Tool:
     if isinstance(revert, Revert) and (name := _activity_name(revert.function, f"The revert of {tool.name}")):
         elsewhere = functools.partial(_call_activity, tool.name, name, None)
         tool = dataclasses.replace(tool, revert=dataclasses.replace(revert, function=elsewhere))
+    if tool.search:
+        tool = dataclasses.replace(tool, invoke=functools.partial(_recorded_search, tool.invoke))
     tool = _as_recorded(tool)
 
     def served(function: Callable[..., Awaitable[Any]]) -> Callable[..., Awaitable[Any]]:
@@ -75,6 +77,11 @@ def adapt(tool: Tool) -> Tool:
         revert=tool.revert and served(tool.revert),
         stand_in=tool.stand_in and served(tool.stand_in),
     )
+
+
+async def _recorded_search(invoke: Callable[..., Awaitable[Any]], args: Any, attempt: Attempt) -> Any:
+    """A replay gets what was found at first, though a later release or ranker might rank otherwise."""
+    return await workflow_world().recorded(await invoke(args, attempt))
 
 
 def _weight(tool: Tool) -> int:
