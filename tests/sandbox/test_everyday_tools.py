@@ -84,6 +84,14 @@ os.listdir()"""
     assert await value(box, code) == ["500"]
 
 
+async def test_a_script_installs_a_wheel_with_its_own_python(seed):
+    wheel(seed, "greeter", "1")
+    async with Sandbox(seed=seed) as box:
+        install = "[sys.executable, '-m', 'pip', 'install', 'greeter-1-py3-none-any.whl']"
+        await value(box, f"import subprocess, sys; subprocess.check_call({install})")
+        assert await value(box, "import greeter; [greeter.version, sys.prefix]") == ["1", sys.prefix]
+
+
 async def test_pip_installs_a_wheel_over_an_environment_that_has_no_pip(seed, tmp_path):
     environment = tmp_path / "environment"
     subprocess.run([sys.executable, "-m", "venv", "--without-pip", environment], check=True)

@@ -83,6 +83,8 @@ def describe(
     for name in ("python", "python3", "python{}.{}".format(*found["version"])):
         links[f"{_ENVIRONMENT}/bin/{name}"] = os.path.realpath(found["executable"])
     files = _WRITTEN | _own_environment(found)
+    if not _is_within(settings := f"{found['prefixes'][0]}/pip.conf", {**binds, **links}):
+        files[settings] = f"[global]\npython = {_ENVIRONMENT}/bin/python\n"  # for that environment's own pip
     # With no network, pip would spend seconds on each package before it said so.
     files["/etc/pip.conf"] = "[global]\ndisable-pip-version-check = yes\n" + (
         "" if network else "retries = 0\n"
@@ -96,8 +98,7 @@ def describe(
         "links": links,
         "files": files,
         "bash": bash,
-        "python": f"{_ENVIRONMENT}/bin/python",
-        "host_python": found["executable"],
+        "python": found["executable"],
         "variables": _variables(found, variables),
     }
 

@@ -136,7 +136,7 @@ class Space:
         python = self.python = PythonProcess()
         try:
             await self._ask("start_python", "start Python", python.channel.far_end, python.output.far_end)
-            failure = f"{self.family.settings['host_python']} did not start in the sandbox"
+            failure = f"{self.family.settings['python']} did not start in the sandbox"
             async with self._greeted(python, failure, processes=1) as processes:
                 await self._ask("limit_python", "start Python", *processes)
         except BaseException:

@@ -41,7 +41,7 @@ class _Retried:
 
 
 def _see_installed_packages() -> None:
-    """For the programs of the host's environment, such as pytest, which name that environment's Python."""
+    """For what runs in the host's environment: the sandbox's scripts, and programs such as pytest."""
     prefix, _, packages = os.environ.get("FORKPOINT_PACKAGES", "").rpartition(":")
     if sys.prefix == prefix:
         site = sys.modules["site"]
