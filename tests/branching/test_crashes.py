@@ -30,7 +30,7 @@ async def test_a_kill_leaves_no_half_made_branch_and_a_later_fork_clears_up(dura
 
         left = await rig.threads() - {"parent"}
         whole = sorted([name for name in left if await saver.aget_tuple(thread(name))])
-        assert len(left) > 10 and len(whole) == 7
+        assert len(left) > 10 and len(whole) == 9
         for name in whole:
             assert await rig.finish(thread(name), GO_ON) == f"<result>r0-{name.split('.')[1]}</result>"
 

@@ -91,7 +91,8 @@ async def test_streamed_scripts_run_once_through_rate_limits(endpoint):
     first, last = endpoint.requests[0], endpoint.requests[-1]
     assert (first["tools"], first["messages"]) == (last["tools"], last["messages"][:2])
     offered = {each["function"]["name"]: each["function"]["parameters"] for each in first["tools"]}
-    assert list(offered["js_eval"]["properties"]) == ["code"] and not {"stamp", "task"} & set(offered)
+    assert list(offered["js_eval"]["properties"]) == ["code", "repair", "allow_changed"]
+    assert not {"stamp", "task"} & set(offered)
 
 
 async def test_a_rate_limit_that_is_not_retried_loses_nothing(endpoint):

@@ -13,6 +13,7 @@ import asyncio
 import importlib
 import inspect
 import os
+import zlib
 from pathlib import Path
 
 import pytest
@@ -24,9 +25,7 @@ from tests.suite.languages import READERS
 
 HOSTS = sorted(path.stem for path in Path(__file__).with_name("hosts").glob("*.py"))
 
-# The other hosts differ from one of these only in where they store, which no language can tell.
-_ONE_OF_EACH_KIND = ("sqlite", "script_tool", "agent_sqlite", "temporal", "cli", "http", "mcp")
-_PYTHON_HOSTS = HOSTS if os.environ.get("SUITE_FULL") else _ONE_OF_EACH_KIND
+_IN_EVERY_LANGUAGE = HOSTS if os.environ.get("SUITE_FULL") else ("sqlite",)
 _AT_ONCE = 3
 _SECONDS = 120
 
@@ -61,14 +60,21 @@ def scenario(*needs, tools=(), schemas=False, limits=None, plans=False):
         }
         cases = [
             (host, language)
-            for language in READERS
             for host in HOSTS
-            if not exceptions.excuses(host, [*needs, *{language} & exceptions.TABLE.keys()])
-            and (language != "python" or host in _PYTHON_HOSTS)
+            if not exceptions.excuses(host, needs)
+            for language in _languages(host, function.__name__)
         ]
         return pytest.mark.parametrize(("host", "language"), cases)(test)
 
     return decorate
+
+
+def _languages(host, name):
+    """To keep CI short, a host plays half of the scenarios in one language, and half in the other."""
+    every = list(READERS)
+    if host in _IN_EVERY_LANGUAGE:
+        return every
+    return [every[(zlib.crc32(name.encode()) + HOSTS.index(host)) % len(every)]]
 
 
 class Stage:

@@ -2,12 +2,12 @@
 
 import asyncio
 import contextlib
+import dataclasses
 import signal
 from datetime import timedelta
 from typing import Any
 
 import click
-from temporalio.common import RetryPolicy
 from temporalio.worker import Worker
 
 from forkpoint.cli import options
@@ -58,7 +58,7 @@ def command(
     $TEMPORAL_TASK_QUEUE, by default "forkpoint". Temporal's other environment variables apply too.
     """
     policy = {
-        "retry_policy": RetryPolicy(maximum_attempts=attempts),
+        "retry_policy": dataclasses.replace(calls.RETRY, maximum_attempts=attempts),
         "heartbeat_timeout": timedelta(seconds=heartbeat_seconds),
     }
     if language:

@@ -5,12 +5,14 @@ import contextvars
 import dataclasses
 import json
 from collections.abc import Callable, Mapping, Sequence
+from datetime import timedelta
 from typing import Any
 
 from temporalio import activity
 from temporalio.api.common.v1 import Payload
 from temporalio.common import RawValue
 from temporalio.converter import PayloadCodec, SerializationContext, WithSerializationContext
+from temporalio.exceptions import ApplicationError, FailureError
 from temporalio.worker import (
     ActivityInboundInterceptor,
     ActivityOutboundInterceptor,
@@ -53,6 +55,10 @@ class CallInterceptor(ActivityInboundInterceptor):
         self._heart.start()
         try:
             result = await super().execute_activity(input)
+        except Exception as error:
+            if call.get("retry_errors_soon") and (hastened := _hastened(error)):
+                raise hastened.with_traceback(error.__traceback__) from error.__cause__
+            raise
         finally:
             self._heart.stop()
         if call.get("as_value") and not isinstance(result, RawValue):
@@ -68,6 +74,18 @@ class CallInterceptor(ActivityInboundInterceptor):
             raise payloads.too_large(f"{tool} ran, but its result", size)
         _returned.set(tool)
         return result
+
+
+def _hastened(error: Exception) -> ApplicationError | None:
+    """The same failure, asking for Temporal's usual backoff. The policy's own is meant for a lost worker."""
+    delay = timedelta(seconds=min(2 ** (activity.info().attempt - 1), 100))
+    if not isinstance(error, FailureError):
+        return ApplicationError(str(error), type=type(error).__name__, next_retry_delay=delay)
+    if not isinstance(error, ApplicationError) or error.non_retryable or error.next_retry_delay:
+        return None
+    return ApplicationError(
+        error.message, *error.details, type=error.type, next_retry_delay=delay, category=error.category
+    )
 
 
 def guard_codec(worker: Worker) -> None:

@@ -23,7 +23,12 @@ from forkpoint.tools.functions import as_tool
 from forkpoint.tools.options import Revert, options_of
 from forkpoint.tools.tool import Attempt, Caller, CallFailed, CallPaused, CurrentCall, Tool
 
-RETRY = RetryPolicy(maximum_attempts=3)
+RETRY = RetryPolicy(maximum_attempts=3, backoff_coefficient=25)
+"""The third attempt comes late, unless the tool itself failed.
+
+A worker that freezes, or whose machine vanishes, leaves polls open for a minute. The server hands attempts to
+those too, and with its usual backoff all three could be lost that way.
+"""
 TIMEOUT = timedelta(hours=1)
 HEARTBEAT = timedelta(seconds=20)
 _LONGEST_SECONDS = 10**9
@@ -160,10 +165,12 @@ def whose(caller: Caller | CurrentCall) -> dict[str, Any]:
 
 def bound(request: StartActivityInput, about: dict[str, Any], *, once: bool, timeout: float | None) -> None:
     """Makes sure that a tool's activity ends, and tells it `about` the call that it serves."""
-    request.headers = {**request.headers, names.CALL_HEADER: payloads.json_payload(values.dump_json(about))}
     # A tool that was wrapped before the plugin was made lacks the plugin's options.
     defaults = _resolve_tool_options(about["tool"], None)
     policy = request.retry_policy or defaults.get("retry_policy") or RETRY
+    if dataclasses.replace(policy, maximum_attempts=RETRY.maximum_attempts) == RETRY:
+        about = about | {"retry_errors_soon": True}
+    request.headers = {**request.headers, names.CALL_HEADER: payloads.json_payload(values.dump_json(about))}
     request.retry_policy = dataclasses.replace(
         policy,
         maximum_attempts=1 if once else policy.maximum_attempts,
