@@ -32,21 +32,27 @@ TASKS = {
 }
 
 
-def install(everything):
+def install(task):
+    """Only what the task needs. Each stage includes those before it."""
+    stages = ["core", "dev", "bench"]
+    stage = {"example": 0, "bench": 2}.get(task, 1)
     project = (ROOT / "pyproject.toml").read_text(encoding="utf-8")
     constraints = ROOT / "constraints.txt"
     version = hashlib.sha256(project.encode() + constraints.read_bytes()).hexdigest()[:12]
-    full, core = VENV / f"all-{version}", VENV / f"core-{version}"
-    if full.exists() or (core.exists() and not everything):
+    markers = [VENV / f"{name}-{version}" for name in stages]
+    if any(marker.exists() for marker in markers[stage:]):
         return
-    print(f"Installing forkpoint{' and its development tools' * everything} in {VENV}", flush=True)
+    print(f"Installing forkpoint{' and its development tools' * bool(stage)} in {VENV}", flush=True)
     if not (PROGRAMS / "pip").exists():
         venv.create(VENV, with_pip=True)
     # pip learnt to read dependency groups only in release 25.1.
-    wanted = [".[all]", *tomllib.loads(project)["dependency-groups"]["dev"]] if everything else ["."]
+    groups = tomllib.loads(project)["dependency-groups"]
+    wanted = [".[all]" if stage else ".", *(each for name in stages[1 : stage + 1] for each in groups[name])]
     pip = ["python", "-m", "pip", "--disable-pip-version-check", "install", "-q", "-c", constraints.name]
-    run([*pip, "-e", *wanted], ROOT)
-    (full if everything else core).touch()
+    run([*pip, "--no-compile", "-e", *wanted], ROOT)
+    # pip would compile on one core. Like pip, this passes over files that are not meant to compile.
+    subprocess.call([PROGRAMS / "python", "-W", "ignore", "-m", "compileall", "-qq", "-j", "0", VENV])
+    markers[stage].touch()
 
 
 def run(command, folder):
@@ -62,7 +68,7 @@ def main():
     parser.add_argument("arguments", nargs=argparse.REMAINDER, help="passed on to the task")
     options = parser.parse_args()
     is_example = options.task == "example"
-    install(everything=not is_example)
+    install(options.task)
     commands = TASKS[options.task]
     for command in commands:
         run(command + options.arguments * (command is commands[-1]), None if is_example else ROOT)

@@ -1,6 +1,6 @@
 """Keeps garbage collections short and rare.
 
-The tests import every framework, and a full collection walks all of that and all that earlier tests have left.
+The tests import every framework, and a full collection walks all that, and what earlier tests have left.
 That takes long enough to trip Temporal's deadlock detector, if it happens to fall in a workflow task.
 """
 
