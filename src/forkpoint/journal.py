@@ -101,6 +101,8 @@ class Question(NamedTuple):
     """A hash of each of the call's earlier questions, and its answer."""
     nested: tuple[str, int] | None = None
     """The name and the position of the run that belongs to the call."""
+    number: int = 1
+    """Among the call's questions."""
 
 
 class Hold(NamedTuple):

@@ -8,10 +8,12 @@ from langchain_core.tools import tool
 from langgraph.checkpoint.memory import InMemorySaver
 
 from forkpoint import UsageError, journal
+from forkpoint.agents.offer import Offer
 from forkpoint.langchain import CodeInterpreterMiddleware, SandboxPtcMiddleware, reset_interpreter
 from forkpoint.langchain.journal import records
+from forkpoint.tools.tool import BadArguments
 from tests.langchain.agents import APPROVE, counting_tools, deep_agent, plain_agent, resume
-from tests.langchain.scripted import ScriptedModel, answer, asking, run, thread
+from tests.langchain.scripted import ScriptedModel, answer, asking, calling, run, thread
 from tests.langchain.stored_rows import is_snapshot, rewrite, snapshots
 
 BUSY = "let v = 'old'; for (let n = 0; n < 3e6; n++);"  # long enough to get a snapshot
@@ -221,3 +223,13 @@ async def test_a_thread_begun_under_langchain_quickjs_carries_on(quickjs, checkp
     assert "variables from earlier scripts are gone" in answer(output)
     assert len(output["messages"]) == 8
     assert await run(agent, "w") == "<result>undefined</result>"
+
+
+@pytest.mark.parametrize("arguments", [{}, {"code": "1", "dry_run": True}])
+async def test_bad_arguments_get_the_reply_that_every_host_gives(arguments):
+    model = ScriptedModel(
+        respond=lambda seen, tools: seen[-1].text if seen[2:] else calling("eval", arguments)
+    )
+    with pytest.raises(BadArguments) as refusal:
+        Offer(name="eval").read(arguments)
+    assert await run(plain_agent(None, [], model=model), "go") == str(refusal.value)

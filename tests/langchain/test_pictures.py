@@ -2,10 +2,13 @@
 
 import pytest
 from langchain.agents import create_agent
+from langchain_core.messages import ToolMessage
 from langchain_core.tools import tool
+from langchain_openai import ChatOpenAI
 from langgraph.checkpoint.memory import InMemorySaver
 
 from forkpoint.langchain import CodeInterpreterMiddleware
+from forkpoint.langchain.scripts.pictures import as_model_takes_them
 from tests.langchain.scripted import ScriptedModel, asking, obey, run, thread
 from tests.pictures import BLOCK, LABEL, PNG, encoded
 
@@ -53,3 +56,11 @@ async def test_a_model_is_not_sent_an_image_where_it_takes_none(profile):
     else:
         assert [(each.type, each.content[1:]) for each in rest] == [("human", [IMAGE])]
     assert IMAGE in output["messages"][2].content
+
+
+def test_chat_completions_gets_an_image_from_the_user():
+    reply = ToolMessage([{"type": "text", "text": LABEL}, IMAGE], name="eval", tool_call_id="1")
+    model = ChatOpenAI(model="scripted", api_key="none", use_responses_api=False)
+    told, shown = model._get_request_payload(as_model_takes_them([reply], model, "eval"))["messages"]
+    assert (told["role"], len(told["content"]), shown["role"]) == ("tool", 1, "user")
+    assert shown["content"][1]["image_url"] == {"url": f"data:image/png;base64,{encoded(PNG)}"}

@@ -7,6 +7,7 @@ from deepagents import create_deep_agent
 from langchain.agents.middleware import HumanInTheLoopMiddleware, wrap_tool_call
 from langchain_core.tools import tool
 from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.types import Command
 
 import forkpoint
 from forkpoint import UsageError
@@ -170,3 +171,14 @@ async def test_a_model_s_direct_call_is_told_that_it_cannot_ask():
     agent = agent_with(InMemorySaver(), lambda n: forkpoint.current_call().ask("Sure?"), once=True)
     with pytest.raises(UsageError, match="interrupt"):
         await agent.ainvoke(asking(CALLERS["model"](1)), thread())
+
+
+def test_a_script_s_call_can_ask_under_invoke():
+    answers = []
+    agent = agent_with(
+        InMemorySaver(), lambda n: answers.append(forkpoint.current_call().ask("Sure?")), once=True
+    )
+    [asked] = agent.invoke(asking(CALLERS["script"](1)), thread())["__interrupt__"]
+    assert (asked.value["type"], asked.value["args"]) == ("question", {"question": "Sure?"})
+    assert "paid 1" in answer(agent.invoke(Command(resume={"type": "respond", "message": "yes"}), thread()))
+    assert answers == ["yes"]

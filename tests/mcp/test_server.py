@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 from mcp import MCPError, types
 
+from forkpoint.agents import ScriptTool
 from forkpoint.mcp import mcp_tools
 from tests.mcp.servers import ask, quirky
 from tests.mcp.shop import STORE
@@ -352,3 +353,12 @@ async def test_a_run_deleted_by_another_process_starts_afresh(shop, command):
         await ask(client, code="let n = 1", name="a")
         assert (await command("rm", "a", "--store", "runs.db")).status == 0
         assert await ask(client, code="typeof n", name="a") == "<result>undefined</result>"
+
+
+@pytest.mark.parametrize("arguments", [{}, {"code": 1}, {"code": "1", "dry_run": True}])
+async def test_bad_arguments_get_the_script_tool_s_own_reply(shop, arguments):
+    async with shop.client(store=None) as client, ScriptTool() as scripts:
+        assert (
+            await ask(client, failed=True, **arguments) == (await scripts.call(arguments, session="s")).text
+        )
+        assert "Bad arguments" in await ask(client, code="1", name=5, failed=True)

@@ -119,11 +119,15 @@ class Offer:
             is_text = isinstance(arguments, str | bytes)
             found = (model.model_validate_json if is_text else model.model_validate)(arguments)  # type: ignore[arg-type]
         except ValidationError as error:
-            raise self._refusal(describe_problems(error.errors())) from None
+            raise BadArguments(self.explain(error)) from None
         request = Request(**dict(found))
         if request.allow_changed and not request.repair:
             raise self._refusal("allow_changed goes with repair: true")
         return request
+
+    def explain(self, error: ValidationError) -> str:
+        """What `read` would say, for a framework that checks `arguments` itself."""
+        return str(self._refusal(describe_problems(error.errors())))
 
     def instructions(self, toolbox: Toolbox) -> str:
         """For the system prompt. Many tools are shortened if scripts have a way to search them."""

@@ -64,7 +64,7 @@ class Events:
         self, kind: Literal["start", "wait", "end"], call: OpenCall, end: Outcome | None = None
     ) -> None:
         try:
-            value = end and values.decode(end.value)
+            value: Any = end and values.decode(end.value)
             ending = {"error": value["message"]} if end and not end.ok else {"result": value}
             own = call.as_asked()
             self._on_call(

@@ -64,7 +64,8 @@ class OpenCall:
     @property
     def pending_id(self) -> str:
         """Each of a call's questions has its own, so an answer that is sent twice cannot answer the next."""
-        return f"{self.id}.{self.held_at}" if self.reason == QUESTION else str(self.id)
+        asked = self.question if self.reason == QUESTION else None
+        return f"{self.id}.{asked.number}" if asked else str(self.id)
 
     @property
     def pending_reason(self) -> str:

@@ -92,6 +92,7 @@ class _Handler:
         """Each server has its own, so that two clients of one store do not meet by accident."""
         self._catalog, self._offers = Catalog(toolbox, offer.language), offers(offer, toolbox)
         self._validators = {each.name: schema_validator(each.input_schema) for each in self._offers}
+        self._validators["eval"] = self._validators["resume"]  # which takes only the name
         self._forms: dict[str, Form] = {}
         self.working: set[asyncio.Task[Response]] = set()
 
@@ -117,7 +118,10 @@ class _Handler:
             raise MCPError(types.INVALID_PARAMS, f"There is no tool named {params.name!r:.100}.")
         try:
             given = {key: value for key, value in (params.arguments or {}).items() if value is not None}
-            return await self._perform(context, params, self._validators[params.name](given))
+            # A script's own arguments are checked as on every other host.
+            ours = {key: value for key, value in given.items() if params.name != "eval" or key == "name"}
+            self._validators[params.name](ours)
+            return await self._perform(context, params, given)
         except BadArguments as error:
             return content.reply(f"Bad arguments: {error}", failed=True)
         except ForkpointError as error:

@@ -163,7 +163,7 @@ def as_tool(function: Tool | Callable[..., Any]) -> Tool:
             )
 
         def handle(arguments: dict[str, Any], attempt: Attempt) -> Awaitable[Any]:
-            return function(arguments) if awaits else _call_sync(attempt, function, arguments)  # type: ignore[no-any-return]
+            return function(arguments) if awaits else _call_sync(attempt, function, arguments)
 
         made = schema_tool(name, options.schema, handle, description=description, options=options)
         return dataclasses.replace(made, source=function)

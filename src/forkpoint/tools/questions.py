@@ -76,7 +76,8 @@ class Dialogue:
     def ask(self, about: object) -> Any:
         question = self._question(about)
         if (answer := self._take(_identity(question))) is None:
-            raise Asking(question._replace(answered=self._remembered, nested=self.nested))
+            number = self.last.number + 1 if self.last else 1
+            raise Asking(question._replace(answered=self._remembered, nested=self.nested, number=number))
         verb, value, by = values.decode(answer)
         if question.inner is not None:
             return {

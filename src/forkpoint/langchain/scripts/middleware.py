@@ -123,6 +123,7 @@ class ScriptMiddleware(HintMiddleware):
                 func=run,
                 coroutine=arun,
                 args_schema=offer.arguments,
+                handle_validation_error=offer.explain,  # type: ignore[arg-type]
                 metadata={"ls_code_input_language": offer.language},
             )
         ]

@@ -189,8 +189,8 @@ def begin(settings: dict[str, Any]) -> None:
         names.pop(name, None)
     _installed.clear()
     wanted = by_identifier | by_own_name | {name: _shortcut(*rest) for name, *rest in surface["shortcuts"]}
-    wanted.setdefault("attach", attach)  # a tool of that name comes first
-    _installed.update({name: value for name, value in wanted.items() if name not in names}, tools=tools)
+    every = {"attach": attach, **wanted}  # a tool of that name comes first
+    _installed.update({name: value for name, value in every.items() if name not in names}, tools=tools)
     names.update(_installed)
 
 
