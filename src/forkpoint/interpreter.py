@@ -26,16 +26,15 @@ from forkpoint.driver.plans import Plan
 from forkpoint.driver.record import Call
 from forkpoint.driver.results import Result
 from forkpoint.driver.run import FORK_TIMEOUT, Run, Setup
+from forkpoint.driver.setup import check_options
 from forkpoint.driver.world import current_world
 from forkpoint.errors import BusyError, UsageError
 from forkpoint.languages.registry import check_language
 from forkpoint.store import Location, open_store
 from forkpoint.store.base import Store, StoredJournal, first_position
-from forkpoint.store.locations import check_location
 from forkpoint.store.memory import MemoryJournal
 from forkpoint.store.names import check_labels, check_name, require_labels
 from forkpoint.tools.functions import as_tool
-from forkpoint.tools.options import is_async
 from forkpoint.tools.tool import CurrentCall, Tool
 from forkpoint.tools.toolbox import Toolbox
 
@@ -49,22 +48,6 @@ class Branch:
     result: Result
     interpreter: "Interpreter"
     """Open, and yours to close."""
-
-
-def check_options(
-    *, store: Location | None, tools: object, limits: object, redact: object, on_call: object = None
-) -> None:
-    """Those that a `ScriptTool` has too."""
-    if store is not None:
-        check_location(store)
-    if redact is not None and not callable(redact):
-        raise UsageError(f"redact is a function of a tool's name and its exception, not {redact!r:.80}.")
-    if on_call is not None and (not callable(on_call) or is_async(on_call)):
-        raise UsageError(f"on_call is a sync function of one event, not {on_call!r:.80}.")
-    if not isinstance(limits, Limits):
-        raise UsageError(f"limits must be a Limits, not {limits!r:.80}.")
-    if isinstance(tools, str | Mapping) or not isinstance(tools, Iterable):
-        raise UsageError("tools is a list of functions. To rename one, use tool(name=...)(function).")
 
 
 class _Activity:

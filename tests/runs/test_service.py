@@ -320,3 +320,21 @@ async def test_an_approval_expires_while_another_call_is_running(service):
         await until(lambda: len(service.ran) == 2)
         service.go.set()
         assert (await task).value == 3
+
+
+async def test_a_nested_run_is_announced_and_recovered_only_through_its_outer_run(service):
+    async def delegate():
+        async with service.open(current_call()) as inner:
+            return (await inner.run("await tools.refund({order: 1}); await tools.ship({order: 2})")).value
+
+    tools = [*service.tools, delegate]
+    await service.leave("outer", "await tools.delegate()", tools=tools)
+    async with Runs(service.store) as runs:
+        [found] = (await waiting.Watch(runs._runs).look()).values()
+        assert (found.run.name, found.call.tool) == ("outer", "refund")
+        await runs.decide("outer", approve=[found.call.id])
+        async with background(runs.recover(tools=tools)):
+            await until(lambda: len(service.ran) == 2)
+        assert [run.status for run in await runs.list()] == ["interrupted"] * 2
+        service.go.set()
+        assert [(each.name, each.result.value) for each in await runs.recover(tools=tools)] == [("outer", 2)]

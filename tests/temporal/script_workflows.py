@@ -2,7 +2,7 @@
 
 from temporalio import workflow
 
-from forkpoint import ConflictError, Interpreter, Limits, values, with_search
+from forkpoint import ConflictError, Interpreter, Limits, UsageError, current_call, tool, values, with_search
 from forkpoint.temporal import ScriptRunner
 from forkpoint.temporal.workflows import remote_tools
 from forkpoint.temporal.workflows.world import workflow_world
@@ -172,3 +172,29 @@ class Steps:
 
 
 WORKFLOWS = [Steps, Options, Plain, WhatIf, Misconfigured, Forgetful, Scripts, Awkward, Fan]
+
+
+@workflow.defn
+class Deadlines:
+    """Approves its first call at once, and then runs another until that call's deadline has passed."""
+
+    @workflow.run
+    async def run(self, state: bytes | None = None) -> list:
+        @tool(approval=True, approval_timeout=0.1)
+        async def sign() -> dict:
+            return dict(current_call().labels)
+
+        async def linger() -> None:
+            runner._accept({"approve": ["1"]})  # as an update does, but in this very workflow task
+            await workflow.sleep(0.3)
+
+        js = Interpreter(tools=[sign, linger], labels={"tenant": "acme"})
+        runner = ScriptRunner(js, state=state, restart_args=list)
+        code = (
+            "[(await Promise.all([tools.sign(), tools.linger()]))[0], await tools.sign().catch(e => e.name)]"
+        )
+        try:
+            Interpreter(context="secret")
+        except UsageError:
+            return (await runner.run(code)).value
+        return []

@@ -12,7 +12,7 @@ from forkpoint import StoreError, UsageError
 from forkpoint.temporal.wire.state import State
 from tests.temporal import shop
 from tests.temporal.harness import Deployment, count, deployed, is_idle, pending, refusal, until
-from tests.temporal.script_workflows import Forgetful, Plain, Scripts
+from tests.temporal.script_workflows import Deadlines, Forgetful, Plain, Scripts
 
 # Random numbers do not compress, so this heap is over the payload limit.
 LARGE_HEAP = """
@@ -284,3 +284,10 @@ async def test_a_replay_does_not_depend_on_how_well_the_state_compresses(client,
         result = await handle.result()
         monkeypatch.setattr(State, "dump", lambda self, dump=State.dump: dump(self) + bytes(2 * 2**20))
         assert (await temporal.replay(handle))["result"] == result
+
+
+async def test_an_approval_accepted_in_time_counts_and_one_never_given_expires_by_itself(client):
+    async with deployed(client, workflows=[Deadlines]) as temporal:
+        handle = await temporal.start(Deadlines)
+        assert await handle.result() == [{"tenant": "acme"}, "RejectedError"]
+        await temporal.replay(handle)

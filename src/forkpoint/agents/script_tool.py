@@ -24,9 +24,9 @@ from forkpoint.driver.limits import Limits
 from forkpoint.driver.nesting import Nest
 from forkpoint.driver.plans import Plan
 from forkpoint.driver.record import Call
+from forkpoint.driver.setup import check_options
 from forkpoint.driver.world import current_world
 from forkpoint.errors import BusyError, NotFoundError, UsageError
-from forkpoint.interpreter import check_options
 from forkpoint.languages.registry import DEFAULT, check_language
 from forkpoint.runs.advancing import ScriptRun
 from forkpoint.store import Location, open_store

@@ -5,10 +5,12 @@ import asyncio
 from forkpoint.driver import expiry
 from forkpoint.driver.dispatcher import Dispatcher
 from forkpoint.driver.endings import Wording, ending, stopped_ending
+from forkpoint.driver.ledger import Ledger
 from forkpoint.driver.mailbox import Mailbox
 from forkpoint.driver.replica import Replica
 from forkpoint.driver.wakings import Wakings
 from forkpoint.driver.world import World
+from forkpoint.errors import BusyError
 from forkpoint.journal import Paused, Results, Stopped
 from forkpoint.languages.protocol import LimitHit
 
@@ -24,6 +26,20 @@ class Cuts:
         self.dispatcher: Dispatcher | None = None
         """Set while a script advances."""
 
+    async def await_quiet(self, timeout: float | None, ledger: Ledger) -> None:
+        """The caller holds `access`."""
+        try:
+            async with asyncio.timeout(timeout):
+                await self.access.wait_for(lambda: self.dispatcher is None or self.dispatcher.quiet)
+        except TimeoutError:
+            running = ", ".join(
+                sorted({call.tool for call in ledger.calls.values() if call.state == "running"})
+            )
+            raise BusyError(
+                f"Cannot fork: calls were still running after {timeout:g} s ({running}). "
+                "Try again, or fork at an earlier position."
+            ) from None
+
 
 async def advance(
     replica: Replica,
@@ -32,6 +48,7 @@ async def advance(
     world: World,
     mailbox: Mailbox | None,
     wording: Wording,
+    expires_calls: bool,
 ) -> None:
     """The caller holds `cuts.access` and owns the journal."""
     ledger = replica.ledger
@@ -59,7 +76,7 @@ async def advance(
             return
         if replica.backlog or (mailbox and mailbox.has_mail and await mailbox.deliver(replica, dispatcher)):
             continue
-        if ledger.expires and (expired := expiry.rejections(ledger, world.now())):
+        if ledger.expires and expires_calls and (expired := expiry.rejections(ledger, world.now())):
             await replica.commit(expired)
             continue
         if (timer := machine.next_timer) is not None and dispatcher.is_early(timer):
@@ -78,7 +95,8 @@ async def advance(
         if not dispatcher.has_news or world.deterministic:
             # Tools that do not wait finish in this very turn of the event loop, which saves a second one.
             await asyncio.sleep(0)
-        due, wake = replica.due, replica.next_wake
+        wake = replica.next_wake
+        due = replica.due if ledger.expires and expires_calls else wake
         news = dispatcher.has_news or bool(mailbox and mailbox.has_mail)
         if not news:
             news = await wait(dispatcher, cuts, None if due is None else max(due - world.now(), 0) / 1000)

@@ -125,6 +125,8 @@ class Decisions:
     """Who decided, for the record."""
     seen: int | None = None
     """The position at which they were shown the calls. See `driver/seen.py`."""
+    in_time: bool = False
+    """The host accepted them before any deadline, and has kept them since."""
 
     def __post_init__(self) -> None:
         check_by(self.by)
@@ -202,7 +204,7 @@ class Decisions:
         if not seen:
             return None
         ledger.require_not_taken()
-        late = {id for id in seen if expiry.has_expired(ledger.calls[id], time)}
+        late = {id for id in seen if expiry.has_expired(ledger.calls[id], time) and not self.in_time}
         released = [each for each in released if each.id not in late]
         outcomes = [each for each in outcomes if each.id not in late]
         outcomes += [expiry.rejection(ledger.calls[id]) for id in sorted(late)]
@@ -210,7 +212,7 @@ class Decisions:
 
     def require_in_time(self, time: int, ledger: Ledger) -> None:
         """For a host that can tell a person that they are too late. It is never too late to reject."""
-        if ledger.expires is None:
+        if ledger.expires is None or self.in_time:
             return
         ids = None if self.plan else {str(id) for id, each in self.each() if each.verb != "reject"}
         expiry.require_in_time((call for call in ledger.held() if ids is None or str(call.id) in ids), time)

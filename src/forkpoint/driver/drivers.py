@@ -61,4 +61,6 @@ async def driver_for(
         )
     else:
         dispatcher = Dispatcher(toolbox=toolbox, **common)
-    return dispatcher, lambda cuts, mailbox: advance(replica, dispatcher, cuts, world, mailbox, setup.wording)
+    return dispatcher, lambda cuts, mailbox: advance(
+        replica, dispatcher, cuts, world, mailbox, setup.wording, setup.expires_calls
+    )

@@ -232,7 +232,7 @@ class Run:
         try:
             async with self._reading() as replica:
                 if cuts.dispatcher:
-                    await self._await_quiet(timeout)
+                    await cuts.await_quiet(timeout, replica.ledger)
                     replica = await self._current()
                 yield replica
         finally:
@@ -395,19 +395,6 @@ class Run:
     def _rest(self) -> None:
         if self._replica and (machine := self._replica.machine) and not self.world.deterministic:
             idle.rest(self, machine.own_bytes)
-
-    async def _await_quiet(self, timeout: float | None) -> None:
-        cuts = self._cuts
-        try:
-            async with asyncio.timeout(timeout):
-                await cuts.access.wait_for(lambda: cuts.dispatcher is None or cuts.dispatcher.quiet)
-        except TimeoutError:
-            calls = self._replica.ledger.calls.values() if self._replica else ()
-            running = ", ".join(sorted({call.tool for call in calls if call.state == "running"}))
-            raise BusyError(
-                f"Cannot fork: calls were still running after {timeout:g} s ({running}). "
-                "Try again, or fork at an earlier position."
-            ) from None
 
 
 def _nothing_to_cancel() -> ConflictError:

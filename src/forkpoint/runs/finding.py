@@ -3,7 +3,7 @@
 from collections.abc import AsyncIterator, Mapping
 from typing import Any
 
-from forkpoint.store.base import RunInfo, Store
+from forkpoint.store.base import NESTED_RUNS, RunInfo, Store
 
 UNFINISHED = ("running", "interrupted", "paused")
 """In the order in which a run tends to have them, so that one which changes meanwhile is still found."""
@@ -32,3 +32,8 @@ async def unfinished(store: Store, labels: Mapping[str, str] | None) -> dict[int
     for status in UNFINISHED:
         found |= {info.id: info async for info in every(store, status=status, labels=labels)}
     return dict(sorted(found.items()))
+
+
+async def is_nested(store: Store, name: str) -> bool:
+    """Whether it belongs to a call of another run. That run advances it, and shows its waiting calls."""
+    return await store.records(NESTED_RUNS).get(name) is not None

@@ -12,8 +12,8 @@ from forkpoint.driver.limits import Limits
 from forkpoint.driver.plans import Plan
 from forkpoint.driver.results import Result
 from forkpoint.driver.run import Setup
+from forkpoint.driver.setup import check_options
 from forkpoint.errors import UsageError
-from forkpoint.interpreter import check_options
 from forkpoint.runs import deploys, erasure
 from forkpoint.runs.deploys import Breakage
 from forkpoint.runs.kinds import RunRecord, Selection, id_after

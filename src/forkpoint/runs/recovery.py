@@ -18,7 +18,7 @@ from forkpoint.driver import contexts
 from forkpoint.driver.results import Result, result_json
 from forkpoint.errors import BusyError, ForkpointError, NotFoundError
 from forkpoint.runs import needs
-from forkpoint.runs.finding import every, one
+from forkpoint.runs.finding import every, is_nested, one
 from forkpoint.runs.kinds import RunRecord
 from forkpoint.runs.scripts import ScriptRuns
 from forkpoint.runs.work import Stopping
@@ -123,7 +123,7 @@ class Recovery:
 
     async def _carry_on(self, info: RunInfo) -> Result | None:
         journal = await self._store.journal(info.name)
-        if journal.id != info.id:
+        if journal.id != info.id or await is_nested(self._store, info.name):
             return None
         if info.status == "running":
             async with journal.own():  # waits for a sign of life, which is a BusyError

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import dataclasses
 import functools
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping, Sequence
 from datetime import timedelta
@@ -62,7 +63,9 @@ class ScriptRunner(Runner):
             raise UsageError("This interpreter is open already. Give ScriptRunner a new one.")
         carried = State.load(state, journals.KIND)
         self._journal = journals.CarriedJournal(carried)
-        self._run = interpreter._run = Run(self._journal, world, interpreter._setup)
+        self._run = interpreter._run = Run(
+            self._journal, world, dataclasses.replace(interpreter._setup, expires_calls=False)
+        )
         self._position_before_work = self._journal.ledger.position
         self._quiet: Replica | None = None
         self._doing: str | None = carried.fields.get("doing")
@@ -169,9 +172,13 @@ class ScriptRunner(Runner):
         timeout = None if due is None else max(due - self._world.now(), 1) / 1000
         with contextlib.suppress(TimeoutError):
             await workflow.wait_condition(lambda: bool(self._decisions) or self._is_taken(), timeout=timeout)
+        if (
+            self._journal.ledger.expires and not self._decisions
+        ):  # those that were accepted in time come first
+            await self._run.expire()
         while self._decisions:
             try:
-                await self._run.decide(_read(self._decisions[0]))
+                await self._run.decide(dataclasses.replace(_read(self._decisions[0]), in_time=True))
             except (ConflictError, NotFoundError, UsageError) as error:
                 workflow.logger.warning(f"A decision no longer applies: {error}")
             del self._decisions[0]
