@@ -200,3 +200,13 @@ def test_bad_input_is_refused_before_anything_is_made(cli, endpoint, given, word
 def test_an_unknown_run_lists_the_known_ones(cli, agent):
     agent("1")
     assert cli("agent", "--name", "jog", "--hint", "text").is_refusal("'jog'", "The latest are: job.")
+
+
+def test_labels_are_listed_inherited_and_told_to_tools(cli, agent):
+    Path("whose.py").write_text(
+        "from forkpoint import current_call\ndef whose() -> str:\n    return current_call().labels['tenant']"
+    )
+    assert agent("await tools.whose()", "--tools", "whose.py", "--label", "tenant=acme").out == "acme\n"
+    agent("--fork", "other=again", "--tools", "whose.py")
+    assert len(cli("ls", "--label", "tenant=acme", "--json").json) == 2
+    assert agent("1", "--label", "tenant=other").is_refusal("does not have the label")

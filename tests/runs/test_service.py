@@ -8,6 +8,7 @@ from datetime import timedelta
 import pytest
 
 from forkpoint import ConflictError, Interpreter, Runs, UsageError, current_call, tool
+from forkpoint.agents import ScriptTool
 from forkpoint.driver.world import World
 from forkpoint.runs import recovery, waiting
 from tests.store import servers
@@ -338,3 +339,15 @@ async def test_a_nested_run_is_announced_and_recovered_only_through_its_outer_ru
         assert [run.status for run in await runs.list()] == ["interrupted"] * 2
         service.go.set()
         assert [(each.name, each.result.value) for each in await runs.recover(tools=tools)] == [("outer", 2)]
+
+
+async def test_a_session_of_a_script_tool_that_added_a_search_tool_is_recovered(tmp_path):
+    service = Service(tmp_path / "runs.db")
+    tools = [service.refund, *(tool(name=f"ship_by_carrier_{n}")(service.ship) for n in range(400))]
+    async with ScriptTool(tools=tools, store=service.store) as scripts:
+        code = "await tools.refund({order: 1}); (await tools.searchTools({query: 'refund'}))[0].name"
+        await scripts.call({"code": code}, session="chat", call_id="1")
+    async with Runs(service.store) as runs:
+        await runs.decide("chat", approve=["1"])
+        assert await runs.check(tools=tools) == []
+        assert [each.result.value for each in await runs.recover(tools=tools)] == ["refund"]

@@ -152,7 +152,7 @@ class Decisions:
         by: str | None = None,
     ) -> Self:
         """From pairs of a call's id and its decision."""
-        given: dict[str, dict[str, Any]] = {verb: {} for verb in TYPES}
+        given: dict[str, Any] = {verb: {} for verb in TYPES}
         seen = set()
         for id, decision in each:
             if id in seen:

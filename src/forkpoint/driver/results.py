@@ -93,8 +93,9 @@ def pending_json(calls: Iterable[PendingCall]) -> list[dict[str, Any]]:
 
 def pending_from(data: dict[str, Any]) -> PendingCall:
     """From one item of `pending_json`."""
-    expires = data.get("expires")
-    return PendingCall(**data | {"expires": expires and datetime.fromisoformat(expires)})
+    times = {"expires": datetime.fromisoformat(data["expires"])} if data.get("expires") else {}
+    fields: dict[str, Any] = data | times
+    return PendingCall(**fields)
 
 
 def result_json(result: Result) -> dict[str, Any]:

@@ -28,7 +28,7 @@ async def one(store: Store, id: int) -> RunInfo | None:
 
 async def unfinished(store: Store, labels: Mapping[str, str] | None) -> dict[int, RunInfo]:
     """By id, oldest first."""
-    found = {}
+    found: dict[int, RunInfo] = {}
     for status in UNFINISHED:
         found |= {info.id: info async for info in every(store, status=status, labels=labels)}
     return dict(sorted(found.items()))

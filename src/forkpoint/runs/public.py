@@ -23,7 +23,7 @@ from forkpoint.runs.stored import StoredRuns
 from forkpoint.runs.waiting import Announcer, Waiting, Watch
 from forkpoint.store import open_store
 from forkpoint.store.names import check_labels
-from forkpoint.tools.functions import as_tool
+from forkpoint.tools.catalog import with_search
 from forkpoint.tools.tool import Tool
 from forkpoint.tools.toolbox import Toolbox
 
@@ -136,7 +136,7 @@ class Runs:
             raise UsageError(
                 "Each run has its own context. Give a function that takes a run and returns that."
             )
-        setup = Setup(toolbox=Toolbox(map(as_tool, tools)), limits=limits, redact=redact)
+        setup = Setup(toolbox=_toolbox(tools), limits=limits, redact=redact)
         scripts = ScriptRuns(self._runs.store, setup)
         try:
             return await Recovery(scripts, labels=labels, context_of=context).once()
@@ -148,7 +148,7 @@ class Runs:
     ) -> builtins.list[Breakage]:
         """Before a deploy: what these tools would break in the unfinished scripts. No tool runs."""
         check_options(store=None, tools=tools, limits=Limits(), redact=None)
-        return await deploys.check(self._runs.store, Toolbox(map(as_tool, tools)), labels)
+        return await deploys.check(self._runs.store, _toolbox(tools), labels)
 
     async def pending(self, *, labels: Mapping[str, str] | None = None) -> AsyncIterator[Waiting]:
         """Each call that waits for a decision now, and then for ever each that begins to, in any process."""
@@ -223,3 +223,8 @@ class Runs:
         if self._open is None:
             raise UsageError("This Runs is not open. Use it as in `async with Runs(store) as runs:`.")
         return self._open
+
+
+def _toolbox(tools: Iterable[Callable[..., Any] | Tool]) -> Toolbox:
+    """A `ScriptTool` with many tools adds the search tool by itself, so its sessions began with that too."""
+    return Toolbox(with_search(tools))

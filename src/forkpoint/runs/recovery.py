@@ -10,7 +10,7 @@ import contextlib
 import inspect
 import logging
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import AsyncIterator, Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -23,6 +23,7 @@ from forkpoint.runs.kinds import RunRecord
 from forkpoint.runs.scripts import ScriptRuns
 from forkpoint.runs.work import Stopping
 from forkpoint.store.base import RunInfo, StoredJournal
+from forkpoint.store.leases import lease_seconds
 from forkpoint.store.locations import is_postgres
 from forkpoint.store.status import now
 
@@ -32,7 +33,7 @@ ContextOf = Callable[[RunRecord], Any]
 """Gives a run's context. It may be async."""
 
 _AT_ONCE = 64
-_SWEEP_SECONDS = 1
+_SWEEP_SECONDS, _WATCH_SECONDS = 1, 0.25
 _SKIPPED_SECONDS, _FAILED_SECONDS = 5, 60
 """How long a server leaves a run alone that it did not carry on, unless the run changes."""
 
@@ -68,10 +69,38 @@ class Recovery:
 
     async def once(self) -> list[Recovered]:
         """Returns when each run that it took has ended or paused. Oldest first."""
-        # An owner that has just died looks alive until its lease runs out.
-        found = await self._candidates(*["running"] * self._has_leases, "interrupted")
-        outcomes = await asyncio.gather(*map(self._recover, found))
-        return [each for each in outcomes if each]
+        tasks: dict[int, asyncio.Task[Recovered | None]] = {}
+        try:
+            async for info in self._ownerless():
+                if info.id not in tasks:
+                    tasks[info.id] = asyncio.create_task(self._recover(info))
+            return [outcome for id in sorted(tasks) if (outcome := await tasks[id])]
+        finally:
+            for task in tasks.values():
+                task.cancel()
+
+    async def _ownerless(self) -> AsyncIterator[RunInfo]:
+        """An owner that has just died looks alive until its lease runs out, so running runs are watched.
+
+        That is done without asking for the lease, which could turn its next rightful owner away.
+        """
+
+        async def running() -> set[tuple[int, int]]:
+            found = every(self._store, status="running", labels=self._labels)
+            return {(info.id, info.position) async for info in found}
+
+        silent = await running() if self._has_leases else set()
+        deadline = time.monotonic() + (lease_seconds() if silent else 0)
+        for info in await self._candidates("interrupted"):
+            yield info
+        watched, is_last = {id for id, _ in silent}, False
+        while silent and not is_last:
+            await asyncio.sleep(_WATCH_SECONDS)
+            is_last = time.monotonic() > deadline
+            silent &= await running()
+            async for info in every(self._store, status="interrupted", labels=self._labels):
+                if info.id in watched:
+                    yield info
 
     async def for_ever(self) -> None:
         """For a server. It takes what is due whenever that is, and what was cut off at its start.
@@ -102,8 +131,9 @@ class Recovery:
             await asyncio.sleep(_SWEEP_SECONDS)
 
     async def _candidates(self, *statuses: str) -> list[RunInfo]:
-        found = {}
-        for wanted in [*({"status": each} for each in statuses), {"due_by": now()}]:
+        found: dict[int, RunInfo] = {}
+        conditions: list[dict[str, Any]] = [*({"status": each} for each in statuses), {"due_by": now()}]
+        for wanted in conditions:
             found |= {info.id: info async for info in every(self._store, labels=self._labels, **wanted)}
         return [found[id] for id in sorted(found)]
 
@@ -119,15 +149,12 @@ class Recovery:
                 if isinstance(error, NotFoundError) and not await one(self._store, info.id):
                     return None  # deleted meanwhile
             return Recovered(name=info.name, error=error)
-        return result and Recovered(name=info.name, result=result)
+        return Recovered(name=info.name, result=result) if result else None
 
     async def _carry_on(self, info: RunInfo) -> Result | None:
         journal = await self._store.journal(info.name)
         if journal.id != info.id or await is_nested(self._store, info.name):
             return None
-        if info.status == "running":
-            async with journal.own():  # waits for a sign of life, which is a BusyError
-                pass
         if not await needs.can_go_on(journal, now()):
             return None
         ledger = await self._host.latest.ledger(journal)

@@ -74,7 +74,7 @@ async def create_run(request: Request, body: bodies.NewRun | None = None, key: K
         name = (body and body.name) or f"run-{receipt.token}"
         language = (body and body.language) or request.app.state.language
         made = await _made_earlier(runs, name, receipt) or await runs.scripts.create(
-            name, language, body and body.labels
+            name, language, body.labels if body else None
         )
         return json_reply(run_json(await made.record()), 201)
 
