@@ -57,7 +57,7 @@ def answer_for(message: SessionMessage | Exception) -> SessionMessage | Exceptio
 
 
 def _listing(reply: _Reply, flaw: _Flaw, server: str) -> _Reply:
-    page = {key: value for key, value in reply.items() if value is not None} | {"tools": []}
+    page: _Reply = {key: value for key, value in reply.items() if value is not None} | {"tools": []}
     if not isinstance(listed := reply.get("tools") or [], list) or flaw(page):
         return reply
     tools = []
@@ -88,7 +88,7 @@ def _object_schema(given: Any) -> _Reply:
 
 def _result(reply: _Reply, flaw: _Flaw) -> _Reply:
     """What does not fit becomes text, and a script gets text that is JSON as its value."""
-    result = {"content": [], "isError": bool(reply.get("isError"))}
+    result: _Reply = {"content": [], "isError": bool(reply.get("isError"))}
     result |= {key: reply[key] for key in ("resultType",) if key in reply}
     if flaw(result):
         return reply
