@@ -290,7 +290,7 @@ def test_the_tools_command(cli):
     assert len(cli("tools", *sources, "--json").json) == 507
     assert cli("tools", "money", *sources).out == (
         "// refund (needs approval)\n/** Gives the money back. [has effects, needs approval] */\n"
-        "tools.refund(args: {order: number, fatal?: boolean}): Promise<string>\n\n"
+        "tools.refund(args: {order: number, /** default false */ fatal?: boolean}): Promise<string>\n\n"
     )
     assert cli("tools", "zebra", *sources[:2]).err == "No tool matches.\n"
     assert cli("tools").is_refusal("--tools FILE")

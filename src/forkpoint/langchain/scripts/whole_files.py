@@ -7,7 +7,7 @@ from typing import Any
 from deepagents.backends.protocol import FileDownloadResponse
 from deepagents.backends.utils import validate_path
 from langchain_core.messages import ToolMessage
-from langchain_core.tools import BaseTool, StructuredTool
+from langchain_core.tools import BaseTool
 from pydantic import Field, create_model
 
 from forkpoint.driver.record import calls_of
@@ -34,7 +34,6 @@ def extended(tool: BaseTool) -> BaseTool:
     """
     if (backend := backend_behind(tool)) is None:
         return tool
-    assert isinstance(tool, StructuredTool)
     original: Any = tool
     paging = {name: original.args_schema.model_fields[name].default for name in ("offset", "limit")}
 
@@ -63,7 +62,10 @@ def extended(tool: BaseTool) -> BaseTool:
     schema = create_model(original.args_schema.__name__, __base__=original.args_schema, whole=whole)
     # A new tool, since LangChain caches what it has derived from the old schema.
     settings = {name: getattr(tool, name) for name in tool.model_fields_set}
-    return type(tool)(**settings | {"func": read, "coroutine": aread, "args_schema": schema})
+    extension: BaseTool = type(original)(
+        **settings | {"func": read, "coroutine": aread, "args_schema": schema}
+    )
+    return extension
 
 
 def _is_refusal(page: object) -> bool:

@@ -137,7 +137,7 @@ def _words(text: str) -> list[str]:
 @functools.lru_cache(50_000)
 def _stem(word: str) -> str:
     # By its own module, since the package would use PyStemmer if that were installed, whose stems may differ.
-    from snowballstemmer.english_stemmer import EnglishStemmer
+    from snowballstemmer.english_stemmer import EnglishStemmer  # type: ignore[import-untyped]
 
     return (
         word if len(word) > _MAX_WORD_CHARS else str(EnglishStemmer().stemWord(word))
