@@ -114,3 +114,9 @@ async def test_only_ten_are_attached():
 async def test_a_printed_image_is_not_shown_as_base64():
     text = str(await result_of(BLOCK, "console.log(JSON.stringify(await tools.get()))"))
     assert "attach() it" in text and len(text) < 300
+
+
+async def test_a_script_may_use_the_name_for_itself():
+    assert (await result_of(None, "const attach = 5; attach")).value == 5
+    async with Interpreter(tools=[tool(name="attach")(lambda: "mine")], language="python") as py:
+        assert (await py.run("await attach()")).value == "mine"

@@ -216,3 +216,22 @@ async def test_a_listener_that_fails_costs_the_script_nothing(caplog):
     assert "on_call failed" in caplog.text
     with pytest.raises(UsageError, match="sync function"):
         Interpreter(on_call=asyncio.sleep)
+
+
+async def test_no_plan_or_staged_branch_lets_a_tool_that_has_asked_go_on():
+    done = []
+
+    def confirm() -> str:
+        done.append(current_call().ask("Sure?"))
+        return "sent"
+
+    async with Interpreter(tools=[confirm]) as js:
+        [asked] = (await js.run("await tools.confirm()")).pending
+        plan = await js.preview()
+        assert plan.calls == [] and f"waits at call {asked.id}" in plan.notes[0]
+        async with await js.fork(effects="stage") as branch:
+            assert (await branch.resume(results={asked.id: "staged"})).status == "done"
+            assert done == []
+            [again] = (await branch.commit()).pending
+            assert (await branch.resume(results={again.id: "real"})).value == "sent"
+    assert done == ["real"]
