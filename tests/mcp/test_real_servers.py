@@ -28,6 +28,8 @@ async def test_everything_on_stdio(npm_server):
         weather = await value(js, "await tools['all.get-structured-content']({location: 'Chicago'})")
         assert set(weather) == {"temperature", "conditions", "humidity"}
         assert "image" in await value(js, "(await tools.allGetTinyImage()).map(part => part.type)")
+        [image] = (await js.run("await tools.allGetTinyImage()")).attachments
+        assert (image.media_type, image.is_image) == ("image/png", True)
         assert await value(js, "typeof (await tools.allGetEnv()).PATH") == "string"  # JSON in text
         assert "a: 'x' is not of type 'number'" in str(await js.run("await tools.allGetSum({a: 'x', b: 1})"))
         assert await value(js, "Object.keys(tools).filter(name => /research/i.test(name))") == []  # a task

@@ -80,7 +80,7 @@ async def test_bad_requests_are_errors_that_a_model_can_read(shop, store):
         await ask(client, code="1", name="a")
         for name, arguments, words in [
             ("resume", {}, "`interpreters` lists them"),
-            ("eval", {}, "'code' is a required"),
+            ("eval", {}, "code: Field required"),
             ("eval", {"code": "null.x"}, '<error type="TypeError">'),
             ("eval", {"code": "1", "name": "a\nb"}, "name"),
             ("resume", {"name": "absent"}, "'absent'"),
