@@ -16,6 +16,7 @@ DOCS = Path(__file__).parents[1] / "docs"
 START, END = "<!-- measured: written by `python -m benchmarks` -->", "<!-- end of measured -->"
 TITLES = {
     "calls": "Calls",
+    "stores": "Stores",
     "effects": "Previews and repairs",
     "agent": "Through an agent",
     "branches": "Branches and pauses",
@@ -26,7 +27,7 @@ TITLES = {
     "search": "Finding tools",
     "scaling": "Ten times the size",
 }
-PEERS = ["langchain-quickjs", "quickjs-rs", "pydantic-monty", "temporalio"]
+PEERS = ["dbos", "langchain-quickjs", "quickjs-rs", "pydantic-monty", "temporalio"]
 
 
 def measure(name):

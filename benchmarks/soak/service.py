@@ -8,6 +8,7 @@ twice, one that ran without approval, and a script whose value is not the receip
 
 import asyncio
 import contextlib
+import gc
 import multiprocessing
 import os
 import random
@@ -27,7 +28,7 @@ WORKERS = 4
 MOST_RUNS, SCRIPTS, LANES, STEPS = 24, 2, 2, 5
 TOOLS = {"stamp": 6, "charge": 3, "refund": 1}
 """With their weights. The first may be retried, the second is once-only, and the third needs approval."""
-MOST_EFFECTS_BETWEEN_FAULTS = 6
+MOST_EFFECTS_BETWEEN_FAULTS = 4
 STUCK_SECONDS = 120
 """Without any effect or result."""
 
@@ -106,7 +107,7 @@ class Round:
 
     def __init__(self, server, admin, folder, seed, kills, counts):
         self._dice, self._admin, self._kills, self._counts = random.Random(seed), admin, kills, counts
-        runs = min(MOST_RUNS, 2 + (kills - counts["kills"]) // 3)
+        runs = min(MOST_RUNS, 2 + (kills - counts["kills"]) // 4)
         self._plans = {f"run{n}": plan(self._dice) for n in range(runs)}
         self._log, self._address = Log(folder / "log"), servers.address_of(server)
         scripts = {name: [*map(code_of, each)] for name, each in self._plans.items()}
@@ -126,7 +127,7 @@ class Round:
         """Each soon after an effect, and to the worker that had it, so that none is spent on an idle one."""
         seen, quota, ended, deadline = 0, 1, set(), time.monotonic() + STUCK_SECONDS
         while len(ended) < len(self._plans):
-            time.sleep(0.004)
+            time.sleep(0.01)
             assert time.monotonic() < deadline, f"these runs are stuck: {sorted(self._plans.keys() - ended)}"
             assert all(each.is_alive() for each in self._processes.values()), "a worker has failed"
             events = self._log.events()[seen:]
@@ -172,6 +173,7 @@ def soak(kills, seed, lease):
     asyncio.run(warm_up("javascript"))
     os.environ["FORKPOINT_LEASE_SECONDS"] = str(lease)
     counts = Counter()
+    gc.freeze()  # or each worker's first collection would copy all that it inherited
     with (
         servers.own_postgres() as server,
         servers.pgbouncer_before(server) as bouncer,

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import json
+import logging
 import os
 import random
 from typing import NamedTuple
@@ -18,8 +19,8 @@ from forkpoint import (
     tool,
 )
 
-RUNS_AT_ONCE = 3
-_LOOK_SECONDS = 0.2
+RUNS_AT_ONCE = 2
+_LOOK_SECONDS = 0.5
 
 
 class Event(NamedTuple):
@@ -85,6 +86,7 @@ class Worker:
 
     def work(self):
         self._address += f"&application_name=worker{os.getpid()}"
+        logging.getLogger("psycopg.pool").setLevel(logging.ERROR)  # it reports each dropped connection
         asyncio.run(self._work())
 
     async def _work(self):
@@ -93,8 +95,7 @@ class Worker:
                 runs = await Runs(self._address, create=True).__aenter__()
                 break
         async with asyncio.TaskGroup() as group:
-            for _ in range(2):  # one may be waiting for a long script
-                group.create_task(self._keep_recovering(runs))
+            group.create_task(self._keep_recovering(runs))
             while True:
                 with self._surviving(""):
                     await self._look(runs, group)

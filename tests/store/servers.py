@@ -33,7 +33,7 @@ def sql(server, statement, *parameters):
 
 
 @contextlib.contextmanager
-def own_postgres():
+def own_postgres(*, fsync=False):
     """A server of our own, on a Unix socket in a private folder. Yields its connection string."""
     found = shutil.which("initdb") or max(Path("/usr/lib/postgresql").glob("*/bin/initdb"), default=None)
     if found is None:
@@ -48,7 +48,8 @@ def own_postgres():
             options |= {"user": user.pw_uid, "group": user.pw_gid, "extra_groups": []}
         initdb = [programs / "initdb", "-D", "data", "-U", "tests", "-A", "trust", "-E", "UTF8", "--no-sync"]
         subprocess.run([*initdb, "--locale=C"], check=True, **options)
-        serve = [programs / "postgres", "-D", "data", "-k", folder, "-h", "", "-p", "5432", "-F"]
+        serve = [programs / "postgres", "-D", "data", "-k", folder, "-h", "", "-p", "5432"]
+        serve += [] if fsync else ["-F"]
         with subprocess.Popen(serve, stderr=subprocess.DEVNULL, **options) as server:
             try:
                 address = f"host={folder} port=5432 user=tests"

@@ -9,33 +9,45 @@ import pytest
 from forkpoint import Interpreter, NotFoundError, StoreError, UsageError, tool
 from forkpoint.store import open_store
 from forkpoint.store.locations import without_password
-from tests.store.samples import BY_STATUS, end, tick
+from forkpoint.store.postgres import pool
+from tests.store.samples import BY_STATUS, script
 from tests.store.servers import PASSWORD, address_of, sql
 
 OURS = "FROM pg_stat_activity WHERE application_name = %s"
 
 
-async def test_a_commit_is_one_statement_and_one_whose_reply_is_lost_counts_once(postgres, monkeypatch):
-    execute, sent = psycopg.Connection.execute, []
+@pytest.mark.parametrize("size", [1, 100_000])  # a small one is sent from the event loop
+async def test_a_commit_is_one_statement_and_one_whose_reply_is_lost_counts_once(size, postgres, monkeypatch):
+    execute, exchange, sent = psycopg.Connection.execute, pool._exchange, []
+
+    def note(statement, close):
+        if "leases" not in statement:
+            sent.append(statement)
+            if len(sent) == 2:
+                close()
+                raise psycopg.OperationalError("the connection is lost")
 
     def watched(connection, statement, *parameters):
         cursor = execute(connection, statement, *parameters)
-        if "leases" not in statement:
-            sent.append(statement)
-            if len(sent) == 3:
-                connection.close()
-                raise psycopg.OperationalError("the connection is lost")
+        note(statement, connection.close)
         return cursor
 
+    async def watched_exchange(pgconn, statement, *parameters):
+        value = await exchange(pgconn, statement, *parameters)
+        note(statement.decode(), pgconn.finish)
+        return value
+
+    entries = [script(f"é{n}", "x" * size) for n in range(3)]
     with contextlib.closing(await open_store(address_of(postgres))) as store:
         journal = await store.create("run", entries=BY_STATUS["paused"])
         async with journal.own():
             with monkeypatch.context() as patch:
                 patch.setattr(psycopg.Connection, "execute", watched)
-                for position, entry in enumerate([tick(), tick(), end()], 4):
+                patch.setattr(pool, "_exchange", watched_exchange)
+                for position, entry in enumerate(entries, 4):
                     await journal.append(position, entry)
         assert len(sent) == 4 and all(".append(" in each for each in sent)
-        assert await journal.read(3) == [tick(), tick(), end()]
+        assert await journal.read(3) == entries
 
 
 async def test_dropped_connections_repeat_nothing_and_paused_runs_hold_none(postgres, desk):

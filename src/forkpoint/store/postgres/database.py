@@ -24,6 +24,9 @@ T = TypeVar("T")
 _SETTINGS = """SET LOCAL search_path = "{}", pg_temp; SET LOCAL idle_in_transaction_session_timeout = '10s';
     SET LOCAL lock_timeout = '30s'; SET LOCAL enable_seqscan = off; SET LOCAL jit = off"""
 
+_SMALL_BYTES = 2**14  # which a socket takes at once
+_FORMATS = (0, 0, 1, 0, 0, 0, 0, 0, 0)  # of the arguments of `append`: all are text, but for the entry
+
 
 class _Owner(NamedTuple):
     name: str | None
@@ -45,6 +48,7 @@ class PostgresDatabase:
         key = int.from_bytes(b"fkpt") << 32 | zlib.crc32(pool.schema.encode())
         self._writing_alone = f"{self._writing}; SELECT pg_advisory_xact_lock({key})"
         self._append = f'SELECT "{pool.schema}".append({", ".join(["%s"] * 9)})'
+        self._append_at_once = (self._append % tuple(f"${n}" for n in range(1, 10))).encode()
 
     @classmethod
     async def open(cls, address: str, *, create: bool) -> "PostgresDatabase":
@@ -72,10 +76,16 @@ class PostgresDatabase:
         assert owner is None or isinstance(owner, _Owner)
         arguments = (*row, *(change or (None, None, None))[:3], owner and owner.name)
 
+        reply = None
+        if len(row[2]) <= _SMALL_BYTES:
+            plain = [*map(_plain, arguments), b"f"]
+            reply = await self._pool.try_at_once(self._append_at_once, plain, _FORMATS)
+
         def append(connection: Connection, again: bool) -> bool:
+            again = again or reply is not None
             return connection.execute(self._append, (*arguments, again)).fetchone() == (True,)
 
-        if not await self._call(append):
+        if not (reply == b"t" if reply else await self._call(append)):
             raise names.overtaken()
         if owner:  # we may have stalled since, and the caller is about to act on this entry
             await owner.lease.confirm()
@@ -167,6 +177,12 @@ class PostgresDatabase:
             return result
 
         return await self._call(attempt)
+
+
+def _plain(argument: object) -> bytes | None:
+    if argument is None:
+        return None
+    return bytes(argument) if isinstance(argument, bytearray) else str(argument).encode()
 
 
 _registry: weakref.WeakValueDictionary[str, PostgresDatabase] = weakref.WeakValueDictionary()

@@ -2,6 +2,8 @@
 
 The connections are psycopg's blocking ones. Its asynchronous ones belong to one event loop, and a store
 serves any: an interpreter may move between loops, and a lease is renewed while its owner's loop is blocked.
+Only a small commit is sent from the event loop, without blocking, as two hops between threads would cost more
+than the commit itself.
 
 Nothing is left on a connection after a transaction: no setting, lock or prepared statement. So it works
 behind PgBouncer in transaction mode, and a run holds a connection only for the length of one operation.
@@ -13,13 +15,17 @@ import atexit
 import contextlib
 import os
 import re
-from collections.abc import Callable
+import sys
+import threading
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
 import psycopg
 import psycopg_pool
 from psycopg.conninfo import conninfo_to_dict
+from psycopg.pq import ExecStatus, TransactionStatus
+from psycopg.pq.abc import PGconn
 
 from forkpoint.errors import BusyError, StoreError, UsageError
 from forkpoint.store.locations import without_password
@@ -28,8 +34,8 @@ T = TypeVar("T")
 
 Connection = psycopg.Connection[tuple[Any, ...]]
 
-_THREADS = 8
-_CONNECTIONS = _THREADS + 2  # so that busy threads never keep a lease from being renewed
+_THREADS, _FROM_LOOPS = 6, 2
+_CONNECTIONS = _THREADS + _FROM_LOOPS + 2  # so that those never keep a lease from being renewed
 _WAIT_SECONDS = 10
 _IDLE_SECONDS = 10
 
@@ -59,6 +65,36 @@ class Pool:
 
     async def call(self, action: Callable[[Connection, bool], T]) -> T:
         return await asyncio.get_running_loop().run_in_executor(self._threads, self.call_blocking, action)
+
+    async def try_at_once(
+        self, statement: bytes, parameters: Sequence[bytes | None], formats: Sequence[int]
+    ) -> bytes | None:
+        """Runs a statement with one value, on a connection that is free now.
+
+        Returns None if it was not sent, and no bytes if it was and failed. `call` then deals with either.
+        """
+        connections, turns = self._connections, self._from_loops
+        # Windows's event loop cannot watch a socket that another library reads.
+        if (
+            sys.platform == "win32"
+            or not connections.get_stats()["pool_available"]
+            or not turns.acquire(False)
+        ):
+            return None
+        try:
+            connection = connections.getconn(0.001)
+        except psycopg.Error:
+            turns.release()
+            return None
+        try:
+            return await _exchange(connection.pgconn, statement, parameters, formats)
+        except psycopg.Error:
+            return b""
+        finally:
+            if connection.pgconn.transaction_status != TransactionStatus.IDLE:
+                connection.close()
+            connections.putconn(connection)
+            turns.release()
 
     def call_blocking(self, action: Callable[[Connection, bool], T]) -> T:
         """If the connection is lost, `action` is called again with another, and told so.
@@ -94,6 +130,7 @@ class Pool:
 
     def _start(self) -> None:
         self._threads = ThreadPoolExecutor(_THREADS, thread_name_prefix="forkpoint-postgres")
+        self._from_loops = threading.Semaphore(_FROM_LOOPS)
         self._connections: psycopg_pool.ConnectionPool[Connection] = psycopg_pool.ConnectionPool(
             kwargs={**self._options, "autocommit": True, "prepare_threshold": None},
             min_size=0,
@@ -128,6 +165,29 @@ class Pool:
                 "run again when the server is back."
             )
         return StoreError(f"Cannot use {where}: {_brief(error)}")
+
+
+async def _exchange(
+    pgconn: PGconn, statement: bytes, parameters: Sequence[bytes | None], formats: Sequence[int]
+) -> bytes:
+    loop, socket, readable = asyncio.get_running_loop(), pgconn.socket, asyncio.Event()
+    pgconn.send_query_params(statement, parameters, None, formats)
+    if pgconn.flush():  # the socket had no room for all of it
+        return b""
+    value = None
+    while True:
+        while pgconn.is_busy():
+            loop.add_reader(socket, readable.set)
+            try:
+                await readable.wait()
+            finally:
+                loop.remove_reader(socket)  # before libpq may close it, and another connection get its number
+            readable.clear()
+            pgconn.consume_input()
+        if (result := pgconn.get_result()) is None:
+            return value or b""
+        # An error can follow a value, since the transaction commits last.
+        value = result.get_value(0, 0) if result.status == ExecStatus.TUPLES_OK else None
 
 
 def _parse(address: str, location: str) -> tuple[str, dict[str, Any]]:

@@ -73,23 +73,24 @@ CREATE TRIGGER end_lease AFTER DELETE ON records FOR EACH ROW EXECUTE FUNCTION e
 
 -- A commit. As a function it takes one round trip, and the server keeps its plans, even behind PgBouncer.
 -- The lock on the lease makes a takeover wait for this commit, or else this commit see the takeover.
+-- It names its schema, since setting the search path would add to the cost of each commit.
 CREATE FUNCTION append(
     _key bigint, _checksum bigint, _body bytea, _script text,
     _state text, _due bigint, _time bigint, _owner text, _again boolean
-) RETURNS boolean LANGUAGE plpgsql SET search_path FROM CURRENT SET enable_seqscan = off AS $$
+) RETURNS boolean LANGUAGE plpgsql SET enable_seqscan = off AS $$
 DECLARE
     holder text;
 BEGIN
-    SELECT owner INTO holder FROM leases WHERE slot = _key >> 32 AND seconds > 0 FOR SHARE;
+    SELECT owner INTO holder FROM $schema.leases WHERE slot = _key >> 32 AND seconds > 0 FOR SHARE;
     IF holder IS DISTINCT FROM _owner THEN
         RETURN false;
     END IF;
-    INSERT INTO entries VALUES (_key, _script, _checksum, _body) ON CONFLICT DO NOTHING;
+    INSERT INTO $schema.entries VALUES (_key, _script, _checksum, _body) ON CONFLICT DO NOTHING;
     IF NOT FOUND THEN  -- perhaps by our own first attempt, whose reply was lost
-        RETURN _again AND EXISTS (SELECT FROM entries WHERE key = _key AND body = _body);
+        RETURN _again AND EXISTS (SELECT FROM $schema.entries WHERE key = _key AND body = _body);
     END IF;
     IF _state IS NOT NULL THEN
-        UPDATE states SET state = _state, due = _due, changed = _time, reached = _key & 4294967295
+        UPDATE $schema.states SET state = _state, due = _due, changed = _time, reached = _key & 4294967295
         WHERE run = _key >> 32;
     END IF;
     RETURN true;
@@ -121,4 +122,4 @@ def create(query: Query, schema: str, location: str) -> None:
         # `IF NOT EXISTS` would need the right to create schemas, even where one has been made for us.
         if not query("SELECT 1 FROM pg_namespace WHERE nspname = ?", (schema,)):
             query(f'CREATE SCHEMA "{schema}"')
-        query(_TABLES)
+        query(_TABLES.replace("$schema", f'"{schema}"'))
