@@ -3,8 +3,8 @@
     STORE=postgresql://USER:PASSWORD@HOST/DATABASE uvicorn service:app --app-dir examples --workers 4
 
 Any worker can take any request, and the others finish what a dead one began. On one machine, STORE can also
-be the path of an SQLite file. The tenants, their tokens and the payment provider are made up: the provider is a
-file, `payments.log`, in the current folder.
+be the path of an SQLite file. The tenants, their tokens and the payment provider are made up: the provider
+is a file, `payments.log`, in the current folder.
 """
 
 import asyncio

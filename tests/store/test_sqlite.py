@@ -35,14 +35,22 @@ async def contents(path):
         return runs, [await (await store.journal(run.name)).read(0) for run in runs]
 
 
-@pytest.mark.parametrize("statements", [1, 14, 19])
-async def test_an_upgrade_survives_a_kill(statements, path, tmp_path):
-    expected = await contents(shutil.copy(FIRST_RELEASE, tmp_path / "whole.db"))
-    with worker.started("upgrade", shutil.copy(FIRST_RELEASE, path), statements) as victim:
-        assert victim.wait() == -9
-    assert await contents(path) == expected
-    assert {run.status for run in expected[0]} >= {"paused", "interrupted"}
-    assert sql(path, "SELECT count(*) FROM states WHERE state = 'unknown'") == [(0,)]
+@pytest.mark.parametrize("kind", ["sqlite", "agent"])
+async def test_an_upgrade_survives_a_kill_after_any_statement(kind, tmp_path):
+    async def everything(path):
+        with contextlib.closing(await open_store(path)) as store:
+            agents = await store.records("agent-runs").list()
+        return await contents(path), agents, sql(path, "SELECT name, sql FROM sqlite_master ORDER BY name")
+
+    original = FIRST_RELEASE.parents[1] / kind / FIRST_RELEASE.name
+    (runs, _), agents, _ = expected = await everything(shutil.copy(original, tmp_path / "whole.db"))
+    assert agents if kind == "agent" else {run.status for run in runs} >= {"paused", "interrupted"}
+    with worker.started("upgrade", original, tmp_path) as killer:
+        assert killer.wait() == 0
+    assert len(copies := [*tmp_path.glob("killed-*.db")]) > 18
+    for path in copies:
+        assert await everything(path) == expected
+        assert sql(path, "SELECT count(*) FROM states WHERE state = 'unknown'") == [(0,)]
 
 
 async def test_the_first_release_can_go_on_writing_beside_this_one(path):

@@ -2,8 +2,10 @@
 
 import asyncio
 import contextlib
+import itertools
 import os
 import select
+import shutil
 import signal
 import subprocess
 import sys
@@ -76,11 +78,11 @@ async def keep_writing(location):
     print(position)
 
 
-async def upgrade(location, statements):
-    """Dies after that many of the statements that change the store."""
+def upgrade(original, folder):
+    """Makes copies of a store, and kills the upgrade of the Nth after its Nth statement that changes it."""
     from forkpoint.store.sqlite.connection import Connection
 
-    query, left = Connection.query, int(statements)
+    query = Connection.query
 
     def counted(self, sql, *parameters):
         nonlocal left
@@ -91,7 +93,13 @@ async def upgrade(location, statements):
         return rows
 
     Connection.query = counted
-    await open_store(location)
+    for left in itertools.count(1):
+        copy = shutil.copy(original, Path(folder, f"killed-{left}.db"))
+        if (child := os.fork()) == 0:
+            asyncio.run(open_store(copy))
+            os._exit(0)
+        if os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) != -signal.SIGKILL:
+            return
 
 
 async def look(location):
@@ -109,6 +117,7 @@ async def look(location):
 
 if __name__ == "__main__":
     try:
-        asyncio.run(globals()[sys.argv[1]](*sys.argv[2:]))
+        if work := globals()[sys.argv[1]](*sys.argv[2:]):
+            asyncio.run(work)
     except ForkpointError as error:
         print(type(error).__name__, error)
