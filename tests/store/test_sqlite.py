@@ -47,7 +47,8 @@ async def test_an_upgrade_survives_a_kill_after_any_statement(kind, tmp_path):
     assert agents if kind == "agent" else {run.status for run in runs} >= {"paused", "interrupted"}
     with worker.started("upgrade", original, tmp_path) as killer:
         assert killer.wait() == 0
-    assert len(copies := [*tmp_path.glob("killed-*.db")]) > 18
+    copies = [*tmp_path.glob("killed-*.db")]
+    assert len(copies) > 18
     for path in copies:
         assert await everything(path) == expected
         assert sql(path, "SELECT count(*) FROM states WHERE state = 'unknown'") == [(0,)]
