@@ -58,11 +58,24 @@ def _program(source: Source) -> Program:
     return Program(compiler().engine, modules, "guest", engine["control"], "memory", _answers(source))
 
 
-def _answers(source: Source) -> Callable[[str], str]:
-    """What the guest can ask for: a file of `js/on-demand`, by its name."""
+def _answers(source: Source) -> Callable[[str], str] | None:
+    """What the guest can ask for: a file of `js/on-demand` by its name, or data by a JSON array."""
+    if "locales" not in source.rules:
+        return None
+    module = source.module("data")
+    data = module.Data(source.rules, source.files)
 
     def answer(question: str) -> str:
-        return source.files[f"js/on-demand/{question}.js"].decode()
+        if file := source.files.get(f"js/on-demand/{question}.js"):
+            return file.decode()
+        try:
+            return str(data.answer(question))
+        except module.WrongPackage as package:
+            # The script must not hear of this, or it would do something else where the package is right.
+            raise ForkpointError(
+                "A script needs data on locales or time zones, and the installed package is missing, or is not "
+                f"the release that forkpoint's journals replay on. Install it with: pip install {package}"
+            ) from package
 
     return answer
 

@@ -1,9 +1,9 @@
-// Intl.Collator and localeCompare, for en-US.
+// Intl.Collator and localeCompare.
 //
 // As in the Unicode Collation Algorithm, strings differ first by their letters, then by accents, then by case. A sort
 // key spells out those levels, so that comparing keys with `<` compares the strings.
 (host) => {
-  const { Boolean, Map, String, TypeError } = host.load("intrinsics");
+  const { Boolean, Map, Promise, String, TypeError } = host.load("intrinsics");
   const { checkLocale, oneOf, readOptions, cached, intlClass } = host.load("locale");
   const unit = String.fromCharCode;
 
@@ -49,7 +49,7 @@
   };
   const STROKED = "đħłø"; // Accented letters that Unicode does not decompose; they are not variant spellings.
   const IGNORED = /[\0-\x08\x0e-\x1f\x7f-\x84\x86-\x9f\p{Cf}\u034f\ufe00-\ufe0f]/u;
-  const CACHED_KEY_CHARACTERS = 2 ** 19;
+  const CACHED_KEY_CHARACTERS = 2 ** 22;
 
   /** The elements of one character: {primary, secondary, upper, variant, group}. An accent has no primary weight. */
   function elementsOf(character) {
@@ -93,13 +93,18 @@
 
   const BEFORE_DIGITS = unit(weigh("0").primary.charCodeAt(0) - 1);
 
-  function sortKey(text, { numeric, sensitivity, caseFirst, ignorePunctuation }) {
+  function tokensOf(text, numeric, alphabet) {
+    if (alphabet?.pair) return text.match(alphabet.tokens(numeric)) ?? [];
+    return numeric ? (text.match(/\d+|[^]/gu) ?? []) : text;
+  }
+
+  function sortKey(text, { numeric, sensitivity, caseFirst, ignorePunctuation }, alphabet) {
     let letters = "";
     let accents = "";
     let cases = "";
     let isSkipping = false;
     const normal = text.normalize("NFC");
-    for (const token of numeric ? (normal.match(/\d+|[^]/gu) ?? []) : normal) {
+    for (const token of tokensOf(normal, numeric, alphabet)) {
       if (numeric && token[0] >= "0" && token[0] <= "9") {
         const digits = token[0] === "0" ? token.replace(/^0+/, "") : token;
         letters += BEFORE_DIGITS + unit(1 + (digits.length >> 12), 1 + (digits.length & 0xfff)) + digits;
@@ -108,7 +113,7 @@
         isSkipping = false;
         continue;
       }
-      const found = elements(token);
+      const found = alphabet ? alphabet.elements(token) : elements(token);
       for (let index = 0; index < found.length; index++) {
         const { primary, secondary, upper, variant, group } = found[index];
         if (primary) isSkipping = ignorePunctuation && group < PUNCTUATION_GROUPS;
@@ -120,6 +125,7 @@
         else if (primary) cases += isLater ? "\x03" : "\x01";
       }
     }
+    if (alphabet?.lastAccentFirst) accents = [...accents].reverse().join("");
     if (sensitivity === "base") return letters;
     if (sensitivity === "variant") return `${letters}\0${accents}\0${cases}`;
     return `${letters}\0${sensitivity === "accent" ? accents : cases}`;
@@ -143,38 +149,44 @@
     collation: oneOf("default"),
   };
 
-  // A sort asks for each string's key many times. The ASCII keys and one collator's full keys are kept, up to a size.
+  // A sort asks for each string's key many times. Keys are kept, up to a size, until the script next waits or ends.
   const asciiKeys = new Map();
-  const fullKeys = new Map();
-  let fullKeysOwner;
+  let filled = [];
   let keysSize = 0;
 
+  function forget() {
+    for (const keys of filled) keys.clear();
+    filled = [];
+    keysSize = 0;
+  }
+
   function remember(keys, text, key) {
-    if (keysSize > CACHED_KEY_CHARACTERS) {
-      asciiKeys.clear();
-      fullKeys.clear();
-      keysSize = 0;
-    }
+    if (keysSize === 0) Promise.resolve().then(forget);
+    if (keysSize > CACHED_KEY_CHARACTERS) forget();
+    if (keys.size === 0) filled.push(keys);
     keysSize += text.length + 16;
     keys.set(text, key);
     return key;
   }
 
   function create(locales, options) {
+    const locale = checkLocale(locales);
+    const alphabet = locale.startsWith("en") ? undefined : host.load("alphabets").alphabetOf(locale, elements);
+    const fullKeys = new Map();
     const resolved = {
-      locale: checkLocale(locales),
+      locale,
       usage: "sort",
       sensitivity: "variant",
       ignorePunctuation: false,
       collation: "default",
       numeric: false,
-      caseFirst: "false",
+      caseFirst: alphabet?.caseFirst ?? "false",
       ...readOptions("Intl.Collator", options, READERS),
     };
     const seesCase = resolved.sensitivity === "variant" || resolved.sensitivity === "case";
     // The result for "a" against "A".
     const lowerCaseOrder = seesCase ? (resolved.caseFirst === "upper" ? 1 : -1) : 0;
-    const hasFastPath = !resolved.numeric && !resolved.ignorePunctuation;
+    const hasFastPath = !resolved.numeric && !resolved.ignorePunctuation && !alphabet?.changesAscii;
 
     function compare(left, right) {
       if (typeof left !== "string") left = `${left}`;
@@ -188,10 +200,8 @@
           return left > right ? lowerCaseOrder : 0 - lowerCaseOrder;
         }
       }
-      if (fullKeysOwner !== resolved) fullKeys.clear();
-      fullKeysOwner = resolved;
-      const first = fullKeys.get(left) ?? remember(fullKeys, left, sortKey(left, resolved));
-      const second = fullKeys.get(right) ?? remember(fullKeys, right, sortKey(right, resolved));
+      const first = fullKeys.get(left) ?? remember(fullKeys, left, sortKey(left, resolved, alphabet));
+      const second = fullKeys.get(right) ?? remember(fullKeys, right, sortKey(right, resolved, alphabet));
       return first < second ? -1 : first > second ? 1 : 0;
     }
     return { resolved, compare };

@@ -1,25 +1,43 @@
-// What the Intl classes share: the one locale we have, and reading options so that none is ever ignored.
+// What the Intl classes share: finding a locale and its data, and reading options so that none is ever ignored.
 (host) => {
   const { Array, JSON, Map, Math, Number, Object, RangeError, String, Symbol, TypeError, WeakMap } =
     host.load("intrinsics");
 
-  const OURS = /^(?:en|en-US|default)$/i;
   const CACHED_FORMATS = 64;
 
   const quote = (value) => (typeof value === "string" ? JSON.stringify(value) : String(value));
 
   function localeList(locales) {
-    if (locales === null) throw new TypeError('null is not a locale. Use "en-US" or undefined.');
+    if (locales === null) throw new TypeError('null is not a locale. Use one such as "en-US", or undefined.');
     if (locales === undefined) return [];
     return typeof locales === "string" ? [locales] : Array.from(locales, String);
   }
 
-  /** Returns the name that resolvedOptions reports. */
-  function checkLocale(locales) {
-    const [first = "en-US"] = localeList(locales);
-    if (OURS.test(first)) return first.length === 2 ? "en" : "en-US";
-    throw new RangeError(`The locale ${quote(first)} is not supported. Use "en-US", or build the text by hand.`);
+  const ask = (...question) => JSON.parse(host.ask(JSON.stringify(question)));
+
+  /** Branches of a locale's CLDR data, each named by a path such as "days format". `data/locales.py` finds them. */
+  const branchesOf = (locale, ...paths) => ask("locale", locale, ...paths.map((path) => path.split(" ")));
+
+  /** Remembers `create(key)` for ever, for keys of which there are few. */
+  function remembered(create) {
+    const known = new Map();
+    return (key) => (known.has(key) ? known : known.set(key, create(key))).get(key);
   }
+
+  let tags;
+  const supported = (tag) => (tags ??= ask("locales")).find((each) => each.toLowerCase() === tag.toLowerCase());
+
+  /** Returns the name that resolvedOptions reports. Only the first of a list counts, since Node would have that one. */
+  function checkLocale(locales) {
+    const [first = "default"] = localeList(locales);
+    const found = first === "default" || first === "en-US" ? "en-US" : supported(first);
+    if (found) return found;
+    throw new RangeError(`The locale ${quote(first)} is not supported. Use one of: ${tags.join(" ")}.`);
+  }
+
+  /** Splits a pattern such as "{0} km", and puts lists of parts in its places. */
+  const fillParts = (pattern, fillings, partsOfText = (value) => [{ type: "literal", value }]) =>
+    pattern.split(/\{(\d)\}/).flatMap((piece, index) => (index % 2 ? fillings[piece] : piece ? partsOfText(piece) : []));
 
   const oneOf =
     (...allowed) =>
@@ -92,7 +110,7 @@
     const { prototype } = constructor;
     const define = (key, property) => Object.defineProperty(prototype, key, { ...property, configurable: true });
     Object.defineProperty(constructor, "name", { value: name });
-    constructor.supportedLocalesOf = (locales) => localeList(locales).filter((locale) => OURS.test(locale));
+    constructor.supportedLocalesOf = (locales) => localeList(locales).map(supported).filter((tag) => tag);
     define(Symbol.toStringTag, { value: `Intl.${name}` });
     define("resolvedOptions", {
       writable: true,
@@ -117,23 +135,40 @@
     return constructor;
   }
 
+  /** Copies that a script may change, with neighbouring literals joined. */
+  function ownParts(parts) {
+    const copies = [];
+    for (const part of parts) {
+      if (part.type === "literal" && copies.at(-1)?.type === "literal") copies.at(-1).value += part.value;
+      else copies.push({ ...part });
+    }
+    return copies;
+  }
+
+  const isTurkish = (locales) => checkLocale(locales).startsWith("tr");
+
   return {
+    ask,
+    branchesOf,
+    remembered,
+    fillParts,
     checkLocale,
     oneOf,
     between,
     readOptions,
     cached,
     intlClass,
+    ownParts,
     joinParts: (parts) => parts.reduce((text, part) => text + part.value, ""),
 
     // Methods of String and Array. The engine's own ignore their arguments.
     toLocaleLowerCase(locales) {
-      checkLocale(locales);
-      return String.prototype.toLowerCase.call(this);
+      const text = isTurkish(locales) ? String.prototype.replace.call(this, /İ|I\u0307/g, "i").replaceAll("I", "ı") : this;
+      return String.prototype.toLowerCase.call(text);
     },
     toLocaleUpperCase(locales) {
-      checkLocale(locales);
-      return String.prototype.toUpperCase.call(this);
+      const text = isTurkish(locales) ? String.prototype.replaceAll.call(this, "i", "İ") : this;
+      return String.prototype.toUpperCase.call(text);
     },
     toLocaleString(locales, options) {
       return Array.from(this, (item) => item?.toLocaleString(locales, options)).join(",");
