@@ -53,11 +53,21 @@ async def test_formats_with_possible_and_impossible_fields(rng: Random) -> None:
     await assert_like_node(PARSE, [text() for _ in range(4000)])
 
 
+async def test_the_formats_that_the_engine_reads(rng: Random) -> None:
+    def text() -> str:
+        date = f"{rng.randint(1000, 2999)}-{rng.randint(1, 12):02}-{rng.randint(1, 31):02}"
+        seconds = f":{rng.randrange(60):02}.{rng.randrange(10**6):06}"[: rng.choice([0, 3, 7, 8, 10])]
+        time = f"{rng.randrange(24):02}:{rng.randrange(60):02}{seconds}"
+        return date + rng.choice("T ") + time + rng.choice(["", "Z", "+19:59", "-00:30", "+00:00"])
+
+    await assert_like_node(PARSE, [text() for _ in range(500)])
+
+
 async def test_noise(rng: Random) -> None:
     await assert_like_node(PARSE, ["".join(rng.choices(PIECES, k=rng.randint(0, 9))) for _ in range(3000)])
 
 
-async def test_date_is_still_an_ordinary_class() -> None:
+async def test_other_arguments_and_subclasses() -> None:
     await assert_expressions_like_node("""
         [Date.name, Date.length, Date.parse.length, typeof Date(), new Date(0).constructor === Date]
         [null, undefined, true, [], ["12/32/2024"], Object("1/2/2024"), new Date(5)].map((v) => +new Date(v))

@@ -5,7 +5,7 @@ from tests.globals.reference import evaluate, evaluate_in_node
 
 
 async def test_digests_and_their_errors_are_nodes(rng: Random) -> None:
-    lengths = [0, 1, 55, 56, 63, 64, 111, 112, 127, 128, 1000]
+    lengths = [0, 1, 55, 56, 63, 64, 111, 112, 127, 128, 600, 601, 20000]
     code = f"""Promise.all([
         ...{json.dumps([list(rng.randbytes(length)) for length in lengths])}.flatMap((bytes) =>
             ["SHA-1", "sha-256", {{name: "SHA-384"}}, "SHA-512"].map((name) => [name, Buffer.from(bytes)])),

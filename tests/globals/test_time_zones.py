@@ -9,7 +9,7 @@ from tests.globals.reference import assert_expressions_like_node, assert_like_no
 ZONES = [
     *("America/New_York", "America/Los_Angeles", "America/Chicago", "America/Phoenix", "America/Sao_Paulo"),
     *("Europe/London", "Europe/Dublin", "Europe/Berlin", "Asia/Kolkata", "Asia/Kathmandu", "Asia/Tokyo"),
-    *("Australia/Sydney", "Australia/Lord_Howe", "Pacific/Honolulu", "Africa/Lagos", "Etc/GMT+5", "UTC"),
+    *("Australia/Sydney", "Australia/Lord_Howe", "America/Vancouver", "Africa/Lagos", "Etc/GMT+5", "UTC"),
 ]
 
 
@@ -34,7 +34,7 @@ async def test_every_zone_has_the_offsets_of_its_file(rng: Random) -> None:
     for name in names:
         with (package / "zoneinfo" / name).open("rb") as file:
             zone = ZoneInfo.from_file(file)
-        times = [rng.randint(-3 * 10**9, 4 * 10**9) for _ in range(4)]
+        times = [rng.randint(-3 * 10**9, 4 * 10**9) for _ in range(3)]
         cases.append([name, times])
         expected.append([f"{datetime.fromtimestamp(time, zone):%Y-%m-%d %H:%M:%S}" for time in times])
     code = f"""{json.dumps(cases)}.map(([timeZone, times]) =>

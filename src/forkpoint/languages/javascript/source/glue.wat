@@ -9,14 +9,14 @@
 ;;   40 undefined           44 accept()           48 pump()            52 rejected()    handles
 ;;   56 two arguments       64 result             68 native result     72 rejected()'s result
 ;;   76 two borrowed handles                      84 how many bytes of output the inbox holds
-;;   88 preparePattern()    92 a question for the host, in four fields: see $ask
+;;   88 preparePattern()    92 a question for the host, in four fields: see $ask                    108 parseDate()
 ;;  128 the inbox, for inputs of up to 16 KiB, and then for a copy of the step's output
 ;;
 ;; Stored heaps hold this layout, and what this module allocates decides where a script runs out of
 ;; memory: it is part of the stored format.
 (module
   (import "guest" "memory" (memory 0))
-  (import "guest" "functions" (table $functions 611 funcref))
+  (import "guest" "functions" (table $functions 612 funcref))
   (import "guest" "__stack_pointer" (global $stack (mut i32)))
   (import "guest" "call" (func $call (param i32 i64 i64 i64 i32 i32 i32) (result i64)))
   (import "guest" "regexp" (func $regexp (param i32 i64 i64) (result i64)))
@@ -42,7 +42,7 @@
 
   (global $control i32 (i32.const 1177312))
   (elem (table $forwarded) (i32.const 0) func $clock $environ_sizes $native)
-  (elem (table $functions) (i32.const 609) func $track_rejection $call_on_second_stack)
+  (elem (table $functions) (i32.const 609) func $track_rejection $call_on_second_stack $parse_date)
   (elem (table $functions) (i32.const 136) func $compile_regexp)
 
   (func $at (param $offset i32) (result i32) (i32.add (global.get $control) (local.get $offset)))
@@ -122,17 +122,24 @@
     (call $free (local.get $block) (local.get $room))
     (local.get $answer))
 
-  ;; Every regular expression is compiled from preparePattern(pattern, flags), and keeps its own source. The high
-  ;; half of a JSValue is its tag: 3 for undefined, 6 for an exception.
+  ;; Calls the function whose handle is at $slot, on JSValues and not handles. The high half of a JSValue is its
+  ;; tag: 3 for undefined, 6 for an exception.
+  (func $call_back (param $context i32) (param $slot i32) (param $count i32) (param $arguments i32) (result i64)
+    (call $call
+      (local.get $context) (i64.load (call $get (local.get $slot))) (i64.const 0x3_0000_0000) (i64.const 0x3_0000_0000)
+      (local.get $count) (local.get $arguments) (i32.const 0)))
+
+  (func $parse_date (param $context i32) (param i64 i32) (param $arguments i32) (result i64)
+    (call $call_back (local.get $context) (i32.const 108) (i32.const 1) (local.get $arguments)))
+
+  ;; Every regular expression is compiled from preparePattern(pattern, flags), and keeps its own source.
   (func $compile_regexp (param $context i32) (param $pattern i64) (param $flags i64) (result i64)
     (local $arguments i32) (local $handle i32)
     (local.set $arguments (i32.sub (global.get $stack) (i32.const 16)))
     (global.set $stack (local.get $arguments))
     (i64.store (local.get $arguments) (local.get $pattern))
     (i64.store offset=8 (local.get $arguments) (local.get $flags))
-    (local.set $pattern (call $call
-      (local.get $context) (i64.load (call $get (i32.const 88))) (i64.const 0x3_0000_0000) (i64.const 0x3_0000_0000)
-      (i32.const 2) (local.get $arguments) (i32.const 0)))
+    (local.set $pattern (call $call_back (local.get $context) (i32.const 88) (i32.const 2) (local.get $arguments)))
     (global.set $stack (i32.add (local.get $arguments) (i32.const 16)))
     (if (i64.eq (local.get $pattern) (i64.const 0x6_0000_0000)) (then (return (local.get $pattern))))
     (call $regexp (local.get $context) (local.get $pattern) (local.get $flags))
@@ -198,7 +205,8 @@
     (memory.fill (global.get $control) (i32.const 0) (i32.const 16512))
     (call $finish (i32.const 0)))
 
-  ;; The input is source whose value is a function from `native` to [accept, pump, rejected, preparePattern].
+  ;; The input is source whose value is a function from `native` to [accept, pump, rejected, preparePattern,
+  ;; parseDate].
   (func (export "boot")
     (call $set (i32.const 40) (call $new_undefined))
     (call $set (i32.const 76) (call $new_undefined))
@@ -211,6 +219,7 @@
     (call $keep (i32.const 1) (i32.const 48))
     (call $keep (i32.const 2) (i32.const 52))
     (call $keep (i32.const 3) (i32.const 88))
+    (call $keep (i32.const 4) (i32.const 108))
     ;; The guest does not export JS_SetHostPromiseRejectionTracker, so do what it does. A handle holds
     ;; its JSRuntime at 16, and that holds the tracker at 180.
     (i32.store offset=180 (i32.load offset=16 (call $get (i32.const 40))) (i32.const 609))

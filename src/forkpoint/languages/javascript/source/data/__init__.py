@@ -1,10 +1,12 @@
-"""Time zones and locales, for a script that asks for them.
+"""What the host answers in the middle of a script: time zones, locales, and the digests of long data.
 
 The data is in two pinned packages, whose files are checked against hashes in `runtime.toml`. So a question has
 the same answer on every host, or none, and nothing needs recording in the journal. Nothing is read until the
 first question.
 """
 
+import base64
+import hashlib
 import json
 from typing import Any
 
@@ -34,6 +36,8 @@ class Data:
                 return self._locales.tags
             case ["locale", tag, *paths]:
                 return [self._locales.find(tag, path) for path in paths]
+            case ["digest", "SHA-1" | "SHA-256" | "SHA-384" | "SHA-512" as name, data]:
+                return hashlib.new(name.replace("SHA-", "sha"), base64.b64decode(data)).hexdigest()
             case ["zones"]:
                 return sorted({self._locales.zone(name)["id"] for name in self._zones.names.values()})
             case ["zone", asked]:

@@ -381,8 +381,10 @@
     return lines;
   }
 
+  // Two things that the engine does otherwise than Node. glue.wat hands them to us.
+  const parseDate = (text) => (modules["date-parser"] ?? host.load("date-parser")).parse(text);
   const preparePattern = (pattern, flags) =>
     typeof flags === "string" && includes(flags, "v") ? host.load("unicode-sets").translate(pattern, flags) : pattern;
 
-  return [guarded(accept), guarded(pump), rejected, preparePattern];
+  return [guarded(accept), guarded(pump), rejected, preparePattern, parseDate];
 }

@@ -30,7 +30,7 @@
   }
 
   // A pattern with the flag v has the engine's bit for the flag u too: see runtime.toml.
-  const { getOwnPropertyDescriptor, construct, ownKeys } = Reflect;
+  const { getOwnPropertyDescriptor } = Reflect;
   const [hasU, hasV] = ["unicode", "unicodeSets"].map((name) => getOwnPropertyDescriptor(RegExp.prototype, name).get);
   const flags = {
     get unicode() {
@@ -39,21 +39,9 @@
   };
   defineProperty(RegExp.prototype, "unicode", { get: getOwnPropertyDescriptor(flags, "unicode").get });
 
-  // The engine makes a date out of almost any text, so it is only ever given numbers.
-  const EngineDate = Date;
-  const { getTime, toString: dateText } = Date.prototype;
-  const parser = () => host.load("date-parser");
-  const OurDate = function Date(value) {
-    if (new.target === undefined) return apply(dateText, new EngineDate(), []);
-    if (arguments.length !== 1) return construct(EngineDate, arguments, new.target);
-    if (typeof value === "string") value = parser().parse(value);
-    else if (typeof value !== "number") value = parser().timeOf(value, getTime);
-    return new.target === OurDate ? new EngineDate(value) : construct(EngineDate, [value], new.target);
-  };
-  for (const key of ownKeys(EngineDate)) defineProperty(OurDate, key, getOwnPropertyDescriptor(EngineDate, key));
-  define(OurDate, "parse", { parse: (text) => parser().parse(`${text}`) }.parse);
-  define(Date.prototype, "constructor", OurDate);
-  define(globalThis, "Date", OurDate);
+  // The engine makes a date out of almost any text. For the constructor, see parseDate in bridge.js.
+  const parseInEngine = Date.parse;
+  define(Date, "parse", { parse: (text) => host.load("date-parser").parse(`${text}`) }.parse);
 
   for (const name of ["$1", "$2", "$3", "$4", "$5", "$6", "$7", "$8", "$9", "lastMatch"]) {
     const get = () => {
@@ -103,5 +91,5 @@
     },
   };
   define(Promise, "any", promises.any);
-  return {};
+  return { parseInEngine };
 }

@@ -4,13 +4,16 @@
 // offset, according to the punctuation around them, and checks the ranges at the end. A word that it does not know is
 // skipped if it comes before any number, and spoils the date otherwise. Any month may have a day 31, which runs over.
 (host) => {
-  const { Date, Function, Math, Object, RegExp, Symbol, TypeError } = host.load("intrinsics");
-  const { UTC, parse: parseInEngine } = Date;
+  const { Date, Function, Map, Math, Object, RegExp, queueMicrotask } = host.load("intrinsics");
+  const { parseInEngine } = host.load("corrections");
+  const { UTC } = Date;
   const exec = Function.prototype.call.bind(RegExp.prototype.exec);
 
   // What the engine reads as Node does, and much faster than the rest of this file.
-  const USUAL =
-    /^\d{4}-(?:0[1-9]|1[0-2])-(?:0[1-9]|[12]\d|3[01])(?:T(?:[01]\d|2[0-3]):[0-5]\d(?::[0-5]\d(?:\.\d{3})?)?Z?)?$/;
+  const USUAL = new RegExp(
+    /^[12]\d\d\d-(?:0[1-9]|1[0-2])-(?:0[1-9]|[12]\d|3[01])/.source +
+      /(?:[T ](?:[01]\d|2[0-3]):[0-5]\d(?::[0-5]\d(?:\.\d\d\d\d?\d?\d?)?)?(?:Z|[+-][01]\d:[0-5]\d)?)?$/.source,
+  );
   const ISO_TIME = /^[Tt](\d\d):(\d\d)(?::(\d\d)(?:\.(\d+))?)?(?:[Zz]|([+-])(\d\d):?(\d\d))?$/;
   const ISO_DATE = /^(\d{4}|\+\d{6}|-(?!0{6})\d{6})(?!\d)(?:-(0[1-9]|1[0-2])(?!\d)(?:-(0[1-9]|[12]\d|3[01])(?!\d))?)?/;
   const TOKEN = /\d+|(?:[^\0-@\s]|[\u2028\u2029])+|[^]/g;
@@ -51,12 +54,11 @@
     if (!isEndOfDay && (hour > 23 || minute > 59 || second > 59 || millisecond > 999)) return NaN;
     if (month < 1 || month > 12 || !isDay(day) || Math.abs(offset) * 60 >= 2 ** 31) return NaN;
     // Date.UTC takes 0 to 99 for 1900 to 1999. The calendar repeats every 400 years, which have 146,097 days.
-    const isEarly = year >= 0 && year <= 99;
-    return UTC(isEarly ? year + 400 : year, month - 1, isEarly ? day - 146097 : day, hour, minute - offset, second, millisecond);
+    if (year >= 0 && year <= 99) [year, day] = [year + 400, day - 146097];
+    return UTC(year, month - 1, day, hour, minute - offset, second, millisecond);
   }
 
-  function parse(text) {
-    if (exec(USUAL, text) !== null) return parseInEngine(text);
+  function parseAnyText(text) {
     if (text.includes("\0")) text = text.slice(0, text.indexOf("\0"));
     const iso = exec(ISO_DATE, text);
     if (iso === null) {
@@ -154,18 +156,18 @@
     return compose(year, month, day, time, (sign ?? 0) * ((zoneHours ?? 0) * 60 + (zoneMinutes ?? 0)));
   }
 
-  /** The argument of `new Date(value)`, with no text left in it. */
-  function timeOf(value, getTime) {
-    if (Object(value) !== value) return value;
-    try {
-      return getTime.call(value);
-    } catch {
-      const convert = value[Symbol.toPrimitive];
-      const primitive = convert ? convert.call(value, "default") : Date.prototype[Symbol.toPrimitive].call(value, "number");
-      if (Object(primitive) === primitive) throw new TypeError("Cannot convert object to primitive value");
-      return typeof primitive === "string" ? parse(primitive) : primitive;
-    }
+  // A sort reads each date many times. Times are kept, up to a number, until the script next waits or ends.
+  const MOST_KEPT = 2 ** 17;
+  const known = new Map();
+
+  function parse(text) {
+    let time = known.get(text);
+    if (time !== undefined) return time;
+    if (known.size === 0) queueMicrotask(() => known.clear());
+    time = exec(USUAL, text) === null ? parseAnyText(text) : parseInEngine(text[10] === " " ? text.replace(" ", "T") : text);
+    if (known.size < MOST_KEPT) known.set(text, time);
+    return time;
   }
 
-  return { parse, timeOf };
+  return { parse };
 }

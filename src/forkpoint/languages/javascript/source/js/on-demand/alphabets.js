@@ -1,7 +1,6 @@
 // How a language's order of letters differs from the common one in collator.js. Babel has no data on this.
 (host) => {
   const { Map, RangeError, RegExp, String } = host.load("intrinsics");
-  const { remembered } = host.load("locale");
   const unit = String.fromCharCode;
 
   // Each of `letters` is a chain, where "a<b" makes b a letter of its own, right after a, and "a=b" makes b an
@@ -50,7 +49,7 @@
       }
     }
 
-    const elements = remembered((token) => {
+    function elements(token) {
       if (unknown?.test(token)) {
         throw new RangeError(`Sorting "${token}" for the locale ${locale} is not supported. Use "en", or sort with <.`);
       }
@@ -59,8 +58,8 @@
       if (own.has(lower)) found = [{ ...own.get(lower), upper: lower !== token }];
       if (!first?.test(token)) return found;
       return found.map((each) => ({ ...each, primary: each.primary && AFTER_DIGITS + each.primary }));
-    });
-    const tokens = remembered((numeric) => new RegExp(`${numeric ? "\\d+|" : ""}${pair}|[^]`, "gu"));
+    }
+    const tokens = pair && new RegExp(`${pair}|[^]`, "gu");
     return { ...language, elements, tokens, changesAscii: isTurkish || pair !== undefined };
   }
 

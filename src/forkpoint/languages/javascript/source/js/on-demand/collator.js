@@ -3,7 +3,7 @@
 // As in the Unicode Collation Algorithm, strings differ first by their letters, then by accents, then by case. A sort
 // key spells out those levels, so that comparing keys with `<` compares the strings.
 (host) => {
-  const { Boolean, Map, Promise, String, TypeError } = host.load("intrinsics");
+  const { Boolean, Map, String, TypeError, queueMicrotask } = host.load("intrinsics");
   const { checkLocale, oneOf, readOptions, cached, intlClass } = host.load("locale");
   const unit = String.fromCharCode;
 
@@ -81,54 +81,70 @@
     return { primary: unit(256 * (group + 1) + 127, 1 + (point >> 12), 1 + (point & 0xfff)), secondary: "\x01", group };
   }
 
-  const knownElements = new Map();
-  function elements(character) {
-    let found = knownElements.get(character);
-    if (!found) {
-      if (knownElements.size >= 4096) knownElements.clear();
-      knownElements.set(character, (found = elementsOf(character)));
-    }
-    return found;
-  }
-
   const BEFORE_DIGITS = unit(weigh("0").primary.charCodeAt(0) - 1);
 
-  function tokensOf(text, numeric, alphabet) {
-    if (alphabet?.pair) return text.match(alphabet.tokens(numeric)) ?? [];
-    return numeric ? (text.match(/\d+|[^]/gu) ?? []) : text;
+  /** What one character adds to each level of a key. `hides` says whether accents after it are passed over. */
+  function levelsOf(elements, { sensitivity, caseFirst, ignorePunctuation }) {
+    const levels = { letters: "", accents: "", cases: "", hides: undefined };
+    for (const { primary, secondary, upper, variant, group } of elements) {
+      if (primary) levels.hides = ignorePunctuation && group < PUNCTUATION_GROUPS;
+      if (levels.hides) continue;
+      levels.letters += primary;
+      levels.accents += secondary;
+      const isLater = (upper && primary !== "") !== (caseFirst === "upper");
+      if (sensitivity === "variant") levels.cases += unit((isLater ? 3 : 1) + (variant ? 1 : 0));
+      else if (primary) levels.cases += isLater ? "\x03" : "\x01";
+    }
+    return levels;
   }
 
-  function sortKey(text, { numeric, sensitivity, caseFirst, ignorePunctuation }, alphabet) {
-    let letters = "";
-    let accents = "";
-    let cases = "";
-    let isSkipping = false;
-    const normal = text.normalize("NFC");
-    for (const token of tokensOf(normal, numeric, alphabet)) {
-      if (numeric && token[0] >= "0" && token[0] <= "9") {
-        const digits = token[0] === "0" ? token.replace(/^0+/, "") : token;
-        letters += BEFORE_DIGITS + unit(1 + (digits.length >> 12), 1 + (digits.length & 0xfff)) + digits;
-        accents += "\x01";
-        cases += caseFirst === "upper" ? "\x03" : "\x01";
-        isSkipping = false;
-        continue;
-      }
-      const found = alphabet ? alphabet.elements(token) : elements(token);
-      for (let index = 0; index < found.length; index++) {
-        const { primary, secondary, upper, variant, group } = found[index];
-        if (primary) isSkipping = ignorePunctuation && group < PUNCTUATION_GROUPS;
-        if (isSkipping) continue;
-        letters += primary;
-        accents += secondary;
-        const isLater = (upper && primary !== "") !== (caseFirst === "upper");
-        if (sensitivity === "variant") cases += variant ? (isLater ? "\x04" : "\x02") : isLater ? "\x03" : "\x01";
-        else if (primary) cases += isLater ? "\x03" : "\x01";
-      }
+  /** A function from a string to its key. */
+  function keyMaker(options, alphabet) {
+    const { numeric, sensitivity } = options;
+    const numberCase = options.caseFirst === "upper" ? "\x03" : "\x01";
+    const known = new Map();
+
+    function learn(token) {
+      if (known.size >= 8192) known.clear();
+      const isDigit = numeric && token >= "0" && token <= "9" && token.length === 1;
+      const levels = isDigit ? null : levelsOf((alphabet?.elements ?? elementsOf)(token), options);
+      known.set(token, levels);
+      return levels;
     }
-    if (alphabet?.lastAccentFirst) accents = [...accents].reverse().join("");
-    if (sensitivity === "base") return letters;
-    if (sensitivity === "variant") return `${letters}\0${accents}\0${cases}`;
-    return `${letters}\0${sensitivity === "accent" ? accents : cases}`;
+
+    return (text) => {
+      let letters = "";
+      let accents = "";
+      let cases = "";
+      let digits;
+      let isHiding = false;
+      // The control character at the end has no weight, and ends a number.
+      const normal = text.normalize("NFC") + "\0";
+      const tokens = alphabet?.tokens ? normal.match(alphabet.tokens) : normal;
+      for (const token of tokens) {
+        let levels = known.get(token);
+        if (levels === undefined) levels = learn(token);
+        if (levels === null) {
+          digits = digits ? digits + token : token === "0" ? "" : token;
+          continue;
+        }
+        if (digits !== undefined) {
+          letters += BEFORE_DIGITS + unit(1 + (digits.length >> 12), 1 + (digits.length & 0xfff)) + digits;
+          accents += "\x01";
+          cases += numberCase;
+          digits = undefined;
+          isHiding = false;
+        }
+        if ((isHiding = levels.hides ?? isHiding) && !levels.letters) continue;
+        letters += levels.letters;
+        accents += levels.accents;
+        cases += levels.cases;
+      }
+      if (alphabet?.lastAccentFirst) accents = [...accents].reverse().join("");
+      if (sensitivity === "base") return letters;
+      if (sensitivity === "variant") return `${letters}\0${accents}\0${cases}`;
+      return `${letters}\0${sensitivity === "accent" ? accents : cases}`;
+    };
   }
 
   // Letters and digits are in order as they are, and there are enough codes below "0" for the rest of ASCII.
@@ -161,7 +177,7 @@
   }
 
   function remember(keys, text, key) {
-    if (keysSize === 0) Promise.resolve().then(forget);
+    if (keysSize === 0) queueMicrotask(forget);
     if (keysSize > CACHED_KEY_CHARACTERS) forget();
     if (keys.size === 0) filled.push(keys);
     keysSize += text.length + 16;
@@ -171,7 +187,7 @@
 
   function create(locales, options) {
     const locale = checkLocale(locales);
-    const alphabet = locale.startsWith("en") ? undefined : host.load("alphabets").alphabetOf(locale, elements);
+    const alphabet = locale.startsWith("en") ? undefined : host.load("alphabets").alphabetOf(locale, elementsOf);
     const fullKeys = new Map();
     const resolved = {
       locale,
@@ -183,6 +199,7 @@
       caseFirst: alphabet?.caseFirst ?? "false",
       ...readOptions("Intl.Collator", options, READERS),
     };
+    const sortKey = keyMaker(resolved, alphabet);
     const seesCase = resolved.sensitivity === "variant" || resolved.sensitivity === "case";
     // The result for "a" against "A".
     const lowerCaseOrder = seesCase ? (resolved.caseFirst === "upper" ? 1 : -1) : 0;
@@ -200,8 +217,8 @@
           return left > right ? lowerCaseOrder : 0 - lowerCaseOrder;
         }
       }
-      const first = fullKeys.get(left) ?? remember(fullKeys, left, sortKey(left, resolved, alphabet));
-      const second = fullKeys.get(right) ?? remember(fullKeys, right, sortKey(right, resolved, alphabet));
+      const first = fullKeys.get(left) ?? remember(fullKeys, left, sortKey(left));
+      const second = fullKeys.get(right) ?? remember(fullKeys, right, sortKey(right));
       return first < second ? -1 : first > second ? 1 : 0;
     }
     return { resolved, compare };

@@ -3,6 +3,9 @@
   const { ArrayBuffer, BigInt, DOMException, DataView, Int32Array, Math, Number, TypeError, Uint8Array } =
     host.load("intrinsics");
 
+  // A question to the host costs as much fuel as hashing this many bytes here, however long the data is.
+  const LONGEST_HASHED_HERE = 600;
+
   const PRIMES = [];
   for (let n = 2; PRIMES.length < 80; n++) if (PRIMES.every((prime) => n % prime)) PRIMES.push(n);
 
@@ -126,8 +129,13 @@
       const message = `Unrecognized algorithm name: ${name}. Use SHA-1, SHA-256, SHA-384 or SHA-512.`;
       throw new DOMException(message, "NotSupportedError");
     }
+    const bytes = new Uint8Array(data.buffer ?? data, data.byteOffset, data.byteLength);
+    if (bytes.length > LONGEST_HASHED_HERE) {
+      const hex = host.ask(`["digest","${`${name}`.toUpperCase()}","${bytes.toBase64()}"]`);
+      return Uint8Array.fromHex(hex.slice(1, -1)).buffer;
+    }
     const [mix, start, blockWords, digestWords] = found;
-    const message = padded(new Uint8Array(data.buffer ?? data, data.byteOffset, data.byteLength), blockWords * 4);
+    const message = padded(bytes, blockWords * 4);
     const state = new Int32Array(start);
     const schedule = new Int32Array(160);
     for (let at = 0; at < message.byteLength; ) {

@@ -70,7 +70,9 @@
   function namer(zone, locale, style) {
     const width = style.startsWith("long") ? "long" : "short";
     const paths = [`time_zones ${zone.id} ${width}`, `meta_zones ${zone.group} ${width}`, "zone_formats"];
-    const [own, shared, { gmt, marks }] = branchesOf(locale, ...paths);
+    paths.push(`group_offsets ${zone.group}`, `meta_zones GMT ${width} standard`);
+    const [own, shared, { gmt, marks }, groupOffset, greenwich] = branchesOf(locale, ...paths);
+    const standard = groupOffset ?? zone.standard;
     const [minus, separator] = marks;
     const pad = (number) => String(number).padStart(2, "0");
 
@@ -85,10 +87,11 @@
 
     return (time, [offset, isSummer]) => {
       if (style.endsWith("Offset")) return offsetText(offset);
-      const kind = isSummer ? "daylight" : "standard";
+      const ahead = offset - standard;
+      const kind = isSummer || (ahead > 0 && offset === zone.standard) ? "daylight" : "standard";
       // The data has only the group that a zone is in today. At another offset, it was in another.
-      const isAsToday = time >= 0 && (isSummer ? offset - zone.standard > 0 && offset - zone.standard <= 3600 : offset === zone.standard);
-      const name = own?.[kind] ?? (isAsToday ? shared?.[kind] : undefined);
+      const isInGroup = time >= 0 && (kind === "daylight" ? ahead > 0 && ahead <= 3600 : ahead === 0);
+      const name = own?.[kind] ?? (isInGroup && (shared?.[kind] ?? (offset === 0 && greenwich)));
       return name && name !== NO_NAME ? name : offsetText(offset);
     };
   }
