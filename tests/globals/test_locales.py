@@ -17,15 +17,15 @@ DISTINCT += ["de-AT", "de-CH", "fr-CA", "pt-PT", "zh-TW"]
 def options_in(lines: str) -> list[dict[str, str]]:
     """A word is an option and its value, or a field in digits, which may have a 2 for two of them."""
 
-    def option(word: str) -> tuple[str, str]:
-        name, _, value = word.rstrip("2").partition("=")
-        return name, value + "2" * word.endswith("12") if value else "2-digit" if word != name else "numeric"
+    def option(word: str) -> list[str]:
+        return word.split("=") if "=" in word else [word.rstrip("2"), "2-digit" if "2" in word else "numeric"]
 
     return [dict(map(option, each.split())) for each in lines.replace("\n", "|").strip("| ").split("|")]
 
 
 async def test_the_defaults_of_every_tag() -> None:
-    function = """(locale) => [new Date(17e11).toLocaleDateString(locale), (-12345678.9).toLocaleString(locale),
+    function = """(locale) => [new Date(17e11).toLocaleDateString(locale),
+        (-1234567.8).toLocaleString(locale),
         Intl.NumberFormat(locale.toUpperCase()).resolvedOptions().locale.replace("nb-NO", "nb")]"""
     await assert_like_node(function, TAGS)
 
@@ -37,7 +37,7 @@ async def test_dates() -> None:
         year month2 day2 | year month=long day | year month=short day hour2 minute2 | month=long year
         weekday=long year month=long day | weekday=short month=short day | weekday=long month=long day
         month=short day | month day | month=long | weekday=long | hour | hour minute2 hourCycle=h12""")
-    # The CLDR of some releases of Node has AM and PM for Korean. Earlier and later ones have the Korean words.
+    # Some releases of Node have AM and PM for Korean. Earlier and later ones have the Korean words.
     function = f"""(locale) => [{{}}, ...{json.dumps(formats)}].map((options) => new Date(1721001845000)
         .toLocaleString(locale, {{...options, timeZone: "America/St_Johns"}}).replace("오후", "PM"))"""
     await assert_like_node(function, DISTINCT)
@@ -68,7 +68,9 @@ async def test_plurals_relative_times_and_lists() -> None:
 
 
 async def test_alphabets() -> None:
-    words = "aa Aa ab å ä æ ø ö z Z y ü u ñ nz o ó ch h i I ı İ c č ć ç côte coté ł lz я Яб ґ гя ї ія й 1 가 ا क"
+    words = (
+        "aa Aa ab å ä æ ø ö z Z y ü u ñ nz o ó ch h i I ı İ c č ć ç côte coté ł lz я Яб ґ гя ї ія й 1 가 ا क"
+    )
     function = f"(locale) => {json.dumps(words.split())}.sort(new Intl.Collator(locale).compare).join()"
     await assert_like_node(function, [tag for tag in DISTINCT if tag[:2] not in ("vi", "zh")])
 
@@ -84,7 +86,7 @@ async def test_everyday_uses() -> None:
         new Intl.NumberFormat("fr", {style: "currency", currency: "EUR"}).formatToParts(-1234.5)
         new Intl.NumberFormat("de", {style: "unit", unit: "megabyte", notation: "compact"}).formatToParts(2e6)
         new Intl.RelativeTimeFormat("en", {style: "narrow"}).formatToParts(-1000, "hours")
-        [[], ["a"], ["a", "b", "c"]].map((list) => new Intl.ListFormat("en", {type: "unit"}).formatToParts(list))
+        ["", "a", "abc"].map((list) => new Intl.ListFormat("en", {type: "unit"}).formatToParts([...list]))
         ["Iİi".toLocaleLowerCase("tr"), "ıi".toLocaleUpperCase("tr-TR"), "I".toLocaleLowerCase("de")]
         Intl.DateTimeFormat.supportedLocalesOf(["de-de", "xx"])
         Intl.supportedValuesOf("unit")
@@ -93,7 +95,7 @@ async def test_everyday_uses() -> None:
 
 async def test_sorting_20_000_strings_within_the_default_limits() -> None:
     code = """
-        const names = Array.from({length: 20000}, (_, i) => `Étude ${i * 7919 % 20000} of the yearly report.pdf`);
+        const names = [...Array(2e4).keys()].map(i => `Étude ${i * 7919 % 20000} of the yearly report.pdf`);
         names.sort((a, b) => a.localeCompare(b, undefined, {numeric: true}));
         names.every((name, i) => name.startsWith(`Étude ${i} `))"""
     async with Interpreter() as js:

@@ -44,7 +44,10 @@ async def test_every_zone_has_the_offsets_of_its_file(rng: Random) -> None:
 
 async def test_the_moments_at_which_clocks_change() -> None:
     changes = [
-        *(["America/New_York", each] for each in ("2024-03-10T07:00Z", "2024-11-03T06:00Z", "2006-04-02T07:00Z")),
+        *(
+            ["America/New_York", each]
+            for each in ("2024-03-10T07:00Z", "2024-11-03T06:00Z", "2006-04-02T07:00Z")
+        ),
         *(["Europe/Dublin", each] for each in ("2030-03-31T01:00Z", "2030-10-27T01:00Z")),
         *(["Australia/Sydney", each] for each in ("2030-04-06T16:00Z", "2030-10-05T16:00Z")),
         ["America/Nuuk", "2025-03-30T01:00Z"],

@@ -121,3 +121,25 @@ async def test_a_script_can_offer_branches(host):
     [offer] = [call for call in paused.pending if call.reason == "branch"]
     assert offer.args == {"values": ["bus", "train"]}
     assert (await host.resume(results={offer.id: "train"}, approve=[paused.id_of(1)])).done == ["train", 10]
+
+
+@scenario()
+async def test_a_time_zone_is_there_in_mid_script_and_in_its_replay(host):
+    script = Script(
+        js="""const local = (timeZone) => new Date(17e11).toLocaleString("sv-SE", {timeZone});
+        const before = local("America/New_York");
+        await tools.gated({n: 1});
+        [before, local("Asia/Kolkata")]""",
+        py="""
+        from datetime import datetime
+        from zoneinfo import ZoneInfo
+        local = lambda zone: f"{datetime.fromtimestamp(17e8, ZoneInfo(zone)):%Y-%m-%d %H:%M:%S}"
+        before = local("America/New_York")
+        await tools.gated(n=1)
+        [before, local("Asia/Kolkata")]
+        """,
+    )
+    paused = await host.run(script)
+    await host.restart()
+    reply = await host.resume(approve=[paused.call.id])
+    assert reply.done == ["2023-11-14 17:13:20", "2023-11-15 03:43:20"]

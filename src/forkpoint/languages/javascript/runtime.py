@@ -73,8 +73,8 @@ def _answers(source: Source) -> Callable[[str], str] | None:
         except module.WrongPackage as package:
             # The script must not hear of this, or it would do something else where the package is right.
             raise ForkpointError(
-                "A script needs data on locales or time zones, and the installed package is missing, or is not "
-                f"the release that forkpoint's journals replay on. Install it with: pip install {package}"
+                "A script needs data on locales or time zones, and the package is missing, or is not the "
+                f"release that forkpoint's journals replay on. Install it with: pip install {package}"
             ) from package
 
     return answer

@@ -1,8 +1,8 @@
 """What the host answers in the middle of a script: time zones, locales, and the digests of long data.
 
-The data is in two pinned packages, whose files are checked against hashes in `runtime.toml`. So a question has
-the same answer on every host, or none, and nothing needs recording in the journal. Nothing is read until the
-first question.
+The data is in two pinned packages, whose files are checked against hashes in `runtime.toml`. So a question
+has the same answer on every host, or none, and nothing needs recording in the journal. Nothing is read until
+the first question.
 """
 
 import base64

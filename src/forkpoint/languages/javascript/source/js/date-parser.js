@@ -65,7 +65,10 @@
       // A sign promises a year of six digits. If those are all zeros, they are passed over.
       return parseLoosely(tokensOf(text.replace(/^-0{6}(?!\d)/, "-")), []);
     }
-    const date = iso.slice(1).filter((part) => part !== undefined).map((part) => +part);
+    const date = iso
+      .slice(1)
+      .filter((part) => part !== undefined)
+      .map((part) => +part);
     let rest = text.slice(iso[0].length);
     if (rest === "") return compose(date[0], date[1] ?? 1, date[2] ?? 1, [], 0);
     if (date.length < 3 && rest[0] === "-") rest = rest.slice(1);
@@ -90,7 +93,8 @@
     let hasNumber = date.length > 0;
     let at = 0;
     const skip = (symbol) => tokens[at] === symbol && ++at;
-    const fitsTime = (number) => (time.length === 3 ? number <= 999 : time.length > 0 && time.length < 3 && number <= 59);
+    const fitsTime = (number) =>
+      time.length === 3 ? number <= 999 : time.length > 0 && time.length < 3 && number <= 59;
     const endTime = (...numbers) => {
       for (const number of [...numbers, 0, 0]) if (time.length < 4) time.push(number);
     };
@@ -164,7 +168,8 @@
     let time = known.get(text);
     if (time !== undefined) return time;
     if (known.size === 0) queueMicrotask(() => known.clear());
-    time = exec(USUAL, text) === null ? parseAnyText(text) : parseInEngine(text[10] === " " ? text.replace(" ", "T") : text);
+    time =
+      exec(USUAL, text) === null ? parseAnyText(text) : parseInEngine(text[10] === " " ? text.replace(" ", "T") : text);
     if (known.size < MOST_KEPT) known.set(text, time);
     return time;
   }

@@ -45,7 +45,12 @@
         // A weight above all others puts it after every word that begins with the base.
         const primary = base.primary + (rank ? unit(0xf000 + rank) : "");
         const isSpelling = letter === "aa";
-        own.set(letter, { ...base, primary, secondary: unit(accent && !isSpelling ? 0x400 + accent : 1), variant: isSpelling });
+        own.set(letter, {
+          ...base,
+          primary,
+          secondary: unit(accent && !isSpelling ? 0x400 + accent : 1),
+          variant: isSpelling,
+        });
       }
     }
 

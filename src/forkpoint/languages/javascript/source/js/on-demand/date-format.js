@@ -45,7 +45,7 @@
     formatMatcher: oneOf("best fit"),
   };
 
-  /** A method has the fields that it `needs` one of, the `defaults` that it adds otherwise, and a style it `refuses`. */
+  /** A method `needs` one of some fields, adds its `defaults` otherwise, and `refuses` a style. */
   function patternFor(locale, options, hourLetter, { needs, defaults, refuses }) {
     const { dateStyle, timeStyle } = options;
     if (options[refuses]) throw new TypeError(`Invalid option: ${refuses}. Use toLocaleString for a date with a time.`);
@@ -60,7 +60,14 @@
   }
 
   const namesOf = remembered((locale) => {
-    const [months, days, eras, periods, rules] = branchesOf(locale, "months", "days", "eras", "day_periods format", "day_period_rules");
+    const [months, days, eras, periods, rules] = branchesOf(
+      locale,
+      "months",
+      "days",
+      "eras",
+      "day_periods format",
+      "day_period_rules",
+    );
     return { months, days, eras, periods, rules: rules?.None ?? {} };
   });
 
@@ -70,9 +77,11 @@
   function dayPeriodWriter(names, rules, fields) {
     return (date) => {
       const hour = date.getUTCHours() * 3600;
-      const past = (fields.includes("minute") && date.getUTCMinutes()) || (fields.includes("second") && date.getUTCSeconds());
+      const past =
+        (fields.includes("minute") && date.getUTCMinutes()) || (fields.includes("second") && date.getUTCSeconds());
       if (hour === 43200 && !past && rules.noon && names.noon) return names.noon;
-      const holds = ({ from, before }) => (from < before ? hour >= from && hour < before : hour >= from || hour < before);
+      const holds = ({ from, before }) =>
+        from < before ? hour >= from && hour < before : hour >= from || hour < before;
       return names[Object.keys(rules).find((key) => rules[key].some(holds))] ?? names[hour < 43200 ? "am" : "pm"];
     };
   }
@@ -122,9 +131,14 @@
   function shownFields(runs) {
     const shown = {};
     for (const [name, table] of Object.entries(RUNS)) {
-      const run = runs.find((each) => name.replace("Digits", "") === FIELD_OF[each[0]] && (name !== "dayPeriod" || each[0] === "B"));
+      const run = runs.find(
+        (each) => name.replace("Digits", "") === FIELD_OF[each[0]] && (name !== "dayPeriod" || each[0] === "B"),
+      );
       if (!run) continue;
-      const usual = run.replaceAll("L", "M").replaceAll("c", "E").replace(/[hKHk]/g, "j");
+      const usual = run
+        .replaceAll("L", "M")
+        .replaceAll("c", "E")
+        .replace(/[hKHk]/g, "j");
       shown[name] = name === "fractionalSecondDigits" ? run.length : (keyOf(table, usual) ?? "short");
     }
     return shown;
@@ -169,7 +183,11 @@
       ...(dateStyle || timeStyle ? { dateStyle, timeStyle } : shownFields(runs)),
     };
     const partOf = (value, index) => ({ type: isField(pieces[index]) ? FIELD_OF[pieces[index][0]] : "literal", value });
-    return { resolved, format: (value) => texts(value).join(""), formatToParts: (value) => ownParts(texts(value).map(partOf)) };
+    return {
+      resolved,
+      format: (value) => texts(value).join(""),
+      formatToParts: (value) => ownParts(texts(value).map(partOf)),
+    };
   }
 
   const formatsOf = (method) => cached((locales, options) => create(locales, options, method));
@@ -185,7 +203,12 @@
   const needs = [...DATE_FIELDS, ...TIME_FIELDS];
   const formatFor = formatsOf({ needs, defaults: NUMERIC_DATE });
   return {
-    DateTimeFormat: intlClass("DateTimeFormat", formatFor, ["format", "formatToParts"], ["formatRange", "formatRangeToParts"]),
+    DateTimeFormat: intlClass(
+      "DateTimeFormat",
+      formatFor,
+      ["format", "formatToParts"],
+      ["formatRange", "formatRangeToParts"],
+    ),
     toLocaleString: dateMethod({ needs, defaults: { ...NUMERIC_DATE, ...NUMERIC_TIME } }),
     toLocaleDateString: dateMethod({ needs: DATE_FIELDS, defaults: NUMERIC_DATE, refuses: "timeStyle" }),
     toLocaleTimeString: dateMethod({ needs: TIME_FIELDS, defaults: NUMERIC_TIME, refuses: "dateStyle" }),

@@ -1,7 +1,8 @@
 // Finds a locale's pattern for the fields that a script wants, by the method of UTS #35, "Matching Skeletons".
 //
 // A *pattern* is text such as "E, d. MMM y", where a run of one letter is a field and its length is the width. A
-// *skeleton* is only the fields. A locale has patterns for some skeletons. The nearest is taken, and its widths changed.
+// *skeleton* is only the fields. A locale has patterns for some skeletons. The nearest one is taken, and its widths
+// are changed.
 (host) => {
   const { Map, Math, Object, RangeError } = host.load("intrinsics");
   const { branchesOf, remembered } = host.load("locale");
@@ -36,7 +37,11 @@
 
   /** Each field's run of letters, by the field's name. A field that scripts cannot ask for is under "undefined". */
   function skeletonOf(text) {
-    const fields = Object.fromEntries(piecesOf(text).filter(isField).map((run) => [FIELD_OF[run[0]], run]));
+    const fields = Object.fromEntries(
+      piecesOf(text)
+        .filter(isField)
+        .map((run) => [FIELD_OF[run[0]], run]),
+    );
     if (/[hK]/.test(fields.hour ?? "")) fields.dayPeriod ??= "a";
     else if (fields.hour) delete fields.dayPeriod;
     return fields;
@@ -49,8 +54,19 @@
   }
 
   const patternsOf = remembered((locale) => {
-    const paths = ["date_formats", "time_formats", "datetime_skeletons", "datetime_formats", "datetime_formats_relative"];
-    const [dates, times, listed, plain, atTime, amended, added] = branchesOf(locale, ...paths, "joiners", "added_fields");
+    const paths = [
+      "date_formats",
+      "time_formats",
+      "datetime_skeletons",
+      "datetime_formats",
+      "datetime_formats_relative",
+    ];
+    const [dates, times, listed, plain, atTime, amended, added] = branchesOf(
+      locale,
+      ...paths,
+      "joiners",
+      "added_fields",
+    );
     const known = new Map();
     function add(pattern, text) {
       const fields = skeletonOf(text ?? pattern);
@@ -104,10 +120,12 @@
     const { candidates, added } = patternsOf(locale);
     let best = nearest(candidates, wanted, names);
     let pattern = adjusted(best, wanted);
-    for (let { missing } = best; missing.length > 0; ) {
+    for (let { missing } = best; missing.length > 0;) {
       if (missing.includes("fractionalSecond") && wanted.second && !missing.includes("second")) {
         const point = branchesOf(locale, "number_symbols latn decimal")[0];
-        pattern = piecesOf(pattern).map((run) => (run[0] === "s" ? run + point + wanted.fractionalSecond : run)).join("");
+        pattern = piecesOf(pattern)
+          .map((run) => (run[0] === "s" ? run + point + wanted.fractionalSecond : run))
+          .join("");
         missing = missing.filter((name) => name !== "fractionalSecond");
         continue;
       }

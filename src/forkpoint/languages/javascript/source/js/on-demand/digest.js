@@ -15,7 +15,7 @@
       const scaled = BigInt(prime) << (64n * degree);
       const improve = (guess) => ((degree - 1n) * guess + scaled / guess ** (degree - 1n)) / degree;
       let root = BigInt(Math.ceil(prime ** (1 / Number(degree)))) << 64n;
-      for (let next; (next = improve(root)) < root; ) root = next;
+      for (let next; (next = improve(root)) < root;) root = next;
       return [Number((root >> 32n) & 0xffffffffn), Number(root & 0xffffffffn)];
     });
     return new Int32Array(words);
@@ -39,7 +39,7 @@
       if (t < 20) sum += ((b & c) | (~b & d)) + 0x5a827999;
       else if (t >= 40 && t < 60) sum += ((b & c) | (b & d) | (c & d)) + 0x8f1bbcdc;
       else sum += (b ^ c ^ d) + (t < 40 ? 0x6ed9eba1 : 0xca62c1d6);
-      (e = d), (d = c), (c = (b << 30) | (b >>> 2)), (b = a), (a = sum | 0);
+      ((e = d), (d = c), (c = (b << 30) | (b >>> 2)), (b = a), (a = sum | 0));
     }
     [a, b, c, d, e].forEach((word, index) => (state[index] += word));
   }
@@ -58,7 +58,7 @@
       const big1 = (e >>> 6) ^ (e << 26) ^ (e >>> 11) ^ (e << 21) ^ (e >>> 25) ^ (e << 7);
       const first = h + big1 + ((e & f) ^ (~e & g)) + ROUNDS_256[t] + w[t];
       const second = big0 + ((a & b) ^ (a & c) ^ (b & c));
-      (h = g), (g = f), (f = e), (e = (d + first) | 0), (d = c), (c = b), (b = a), (a = (first + second) | 0);
+      ((h = g), (g = f), (f = e), (e = (d + first) | 0), (d = c), (c = b), (b = a), (a = (first + second) | 0));
     }
     [a, b, c, d, e, f, g, h].forEach((word, index) => (state[index] += word));
   }
@@ -82,12 +82,18 @@
     v.set(state, 160);
     for (let t = 0, at = 160; t < 160; t += 2, at -= 2) {
       if (t >= 32) {
-        const x = w[t - 30], xLow = w[t - 29], y = w[t - 4], yLow = w[t - 3];
+        const x = w[t - 30],
+          xLow = w[t - 29],
+          y = w[t - 4],
+          yLow = w[t - 3];
         const sigmas = ((smallSigma0(xLow, x) ^ (x << 25)) >>> 0) + ((smallSigma1(yLow, y) ^ (y << 26)) >>> 0);
         const high = w[t - 32] + w[t - 14] + smallSigma0(x, xLow) + smallSigma1(y, yLow);
         store(w, t, high, (w[t - 31] >>> 0) + (w[t - 13] >>> 0) + sigmas);
       }
-      const a = v[at], aLow = v[at + 1], e = v[at + 8], eLow = v[at + 9];
+      const a = v[at],
+        aLow = v[at + 1],
+        e = v[at + 8],
+        eLow = v[at + 9];
       const high = v[at + 14] + bigSigma1(e, eLow) + ((e & v[at + 10]) ^ (~e & v[at + 12])) + ROUNDS_512[t] + w[t];
       let low = (v[at + 15] >>> 0) + (bigSigma1(eLow, e) >>> 0) + (ROUNDS_512[t + 1] >>> 0) + (w[t + 1] >>> 0);
       low += ((eLow & v[at + 11]) ^ (~eLow & v[at + 13])) >>> 0;
@@ -138,7 +144,7 @@
     const message = padded(bytes, blockWords * 4);
     const state = new Int32Array(start);
     const schedule = new Int32Array(160);
-    for (let at = 0; at < message.byteLength; ) {
+    for (let at = 0; at < message.byteLength;) {
       for (let word = 0; word < blockWords; word++, at += 4) schedule[word] = message.getInt32(at);
       mix(state, schedule);
     }

@@ -37,7 +37,9 @@
 
   /** Splits a pattern such as "{0} km", and puts lists of parts in its places. */
   const fillParts = (pattern, fillings, partsOfText = (value) => [{ type: "literal", value }]) =>
-    pattern.split(/\{(\d)\}/).flatMap((piece, index) => (index % 2 ? fillings[piece] : piece ? partsOfText(piece) : []));
+    pattern
+      .split(/\{(\d)\}/)
+      .flatMap((piece, index) => (index % 2 ? fillings[piece] : piece ? partsOfText(piece) : []));
 
   const oneOf =
     (...allowed) =>
@@ -110,7 +112,10 @@
     const { prototype } = constructor;
     const define = (key, property) => Object.defineProperty(prototype, key, { ...property, configurable: true });
     Object.defineProperty(constructor, "name", { value: name });
-    constructor.supportedLocalesOf = (locales) => localeList(locales).map(supported).filter((tag) => tag);
+    constructor.supportedLocalesOf = (locales) =>
+      localeList(locales)
+        .map(supported)
+        .filter((tag) => tag);
     define(Symbol.toStringTag, { value: `Intl.${name}` });
     define("resolvedOptions", {
       writable: true,
@@ -163,7 +168,9 @@
 
     // Methods of String and Array. The engine's own ignore their arguments.
     toLocaleLowerCase(locales) {
-      const text = isTurkish(locales) ? String.prototype.replace.call(this, /İ|I\u0307/g, "i").replaceAll("I", "ı") : this;
+      const text = isTurkish(locales)
+        ? String.prototype.replace.call(this, /İ|I\u0307/g, "i").replaceAll("I", "ı")
+        : this;
       return String.prototype.toLowerCase.call(text);
     },
     toLocaleUpperCase(locales) {

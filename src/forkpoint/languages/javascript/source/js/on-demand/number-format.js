@@ -84,16 +84,17 @@
     const sides = (usesNegative ? negative : sign ? "-" + positive : positive).split(/[#0][#0,.]*/);
     const partsOf = (side = "") =>
       (side.match(/[¤%-]|[\s()\u200e\u200f]+|[^¤%\s()\u200e\u200f-]+(?:\s[^¤%\s()-]+)*/g) ?? []).flatMap(
-        (text) => marks[text] ?? part(/^[\s()\u200e\u200f]/.test(text) ? "literal" : "compact", text.replaceAll("'", "")),
+        (text) =>
+          marks[text] ?? part(/^[\s()\u200e\u200f]/.test(text) ? "literal" : "compact", text.replaceAll("'", "")),
       );
     return [partsOf(sides[0]), partsOf(sides[1]), sides.length > 1];
   }
 
   /** A mark of direction beside a symbol is no part of it. */
   const symbolParts = (type, text) =>
-    text.match(/[\u061c\u200e\u200f]+|[^\u061c\u200e\u200f]+/g).map((each) =>
-      part(/[\u061c\u200e\u200f]/.test(each) ? "literal" : type, each),
-    );
+    text
+      .match(/[\u061c\u200e\u200f]+|[^\u061c\u200e\u200f]+/g)
+      .map((each) => part(/[\u061c\u200e\u200f]/.test(each) ? "literal" : type, each));
 
   function signOf(negative, isZero, display) {
     if (display === "never" || (isZero && (display === "exceptZero" || display === "negative"))) return "";
@@ -107,13 +108,16 @@
     const { symbols, patterns, plurals, groupedFrom } = basicsOf(locale);
     const hasSymbol = style === "currency" && options.currencyDisplay !== "name";
     const isPercentUnit = style === "percent" && notation === "compact";
-    const pattern = patterns[hasSymbol ? options.currencySign : style === "percent" && !isPercentUnit ? style : "decimal"];
+    const pattern =
+      patterns[hasSymbol ? options.currencySign : style === "percent" && !isPercentUnit ? style : "decimal"];
     const symbol = hasSymbol && currencyOf(`${locale}:${options.currency}`)[options.currencyDisplay];
     const wrap =
       style === "unit" || isPercentUnit || (style === "currency" && !hasSymbol)
         ? host.load("units").wrapper(isPercentUnit ? { locale, unit: "percent", unitDisplay: "short" } : options)
         : undefined;
-    const compactPath = hasSymbol ? "compact_currency_formats short" : `compact_decimal_formats ${options.compactDisplay}`;
+    const compactPath = hasSymbol
+      ? "compact_currency_formats short"
+      : `compact_decimal_formats ${options.compactDisplay}`;
     const compact = notation === "compact" && compactPatterns(`${locale}:${compactPath}`);
     const category = (digits, exponent) => host.load("plural-rules").categoryOf(plurals, digits, exponent);
 
@@ -126,7 +130,8 @@
       const sign = key[0].trim();
       const marks = { __proto__: null, "%": symbolParts("percentSign", symbols.percentSign) };
       if (hasSymbol) marks["¤"] = symbolParts("currency", symbol);
-      marks["-"] = sign === "+" ? symbolParts("plusSign", symbols.plusSign) : symbolParts("minusSign", symbols.minusSign);
+      marks["-"] =
+        sign === "+" ? symbolParts("plusSign", symbols.plusSign) : symbolParts("minusSign", symbols.minusSign);
       return affixes(key.slice(1), sign, marks);
     });
 
@@ -211,7 +216,12 @@
 
   return {
     formatFor,
-    NumberFormat: intlClass("NumberFormat", formatFor, ["format", "formatToParts"], ["formatRange", "formatRangeToParts"]),
+    NumberFormat: intlClass(
+      "NumberFormat",
+      formatFor,
+      ["format", "formatToParts"],
+      ["formatRange", "formatRangeToParts"],
+    ),
     toLocaleString(locales, options) {
       const { valueOf } = (typeof this === "bigint" || this instanceof BigInt ? BigInt : Number).prototype;
       return formatFor(locales, options).format(valueOf.call(this));

@@ -58,7 +58,8 @@
 
     return formatter(resolved, (list = []) => {
       const items = [...list];
-      if (items.some((item) => typeof item !== "string")) throw new TypeError("Every item of the list must be a string.");
+      if (items.some((item) => typeof item !== "string"))
+        throw new TypeError("Every item of the list must be a string.");
       return items.flatMap((value, index) => {
         const element = { type: "element", value };
         if (index === 0) return [element];

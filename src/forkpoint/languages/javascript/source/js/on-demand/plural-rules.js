@@ -4,7 +4,7 @@
   const { branchesOf, checkLocale, oneOf, readOptions, cached, intlClass } = host.load("locale");
   const { DIGIT_READERS, decimalOf, resolveDigits, round, written } = host.load("decimals");
 
-  /** A rule is a tree of [operator, operands]. Its leaves are the letters of UTS #35, such as `i` for the whole part. */
+  /** A rule is a tree of [operator, operands]. Its leaves are letters of UTS #35, such as `i`, the whole part. */
   function evaluate([operator, operands], letters) {
     const value = (index) => evaluate(operands[index], letters);
     if (operator === "value") return operands[0];
@@ -34,7 +34,13 @@
     const { type = "cardinal", minimumIntegerDigits = 1 } = options;
     const [rules] = branchesOf(locale, type === "cardinal" ? "plural_form" : "ordinal_form");
     const pluralCategories = [...(rules ?? []).map(([category]) => category), "other"].sort();
-    const resolved = { locale, type, minimumIntegerDigits, ...resolveDigits(options, "standard", 0, 3), pluralCategories };
+    const resolved = {
+      locale,
+      type,
+      minimumIntegerDigits,
+      ...resolveDigits(options, "standard", 0, 3),
+      pluralCategories,
+    };
     const digits = { roundingMode: "halfExpand", trailingZeroDisplay: "auto", ...options, ...resolved };
     function select(value) {
       const number = Number(value);

@@ -49,7 +49,7 @@
     function stateAt(seconds) {
       if (!(seconds < changes.at(-1))) return rule.stateAt(seconds);
       let low = 0;
-      for (let high = changes.length; low < high; ) {
+      for (let high = changes.length; low < high;) {
         const middle = (low + high) >> 1;
         if (changes[middle] <= seconds) low = middle + 1;
         else high = middle;
@@ -63,7 +63,9 @@
   function findZone(value) {
     const zone = zoneNamed(String(value).toLowerCase());
     if (zone) return zone;
-    throw new RangeError(`Invalid time zone specified: ${value}. Use an IANA name, such as "America/New_York" or "UTC".`);
+    throw new RangeError(
+      `Invalid time zone specified: ${value}. Use an IANA name, such as "America/New_York" or "UTC".`,
+    );
   }
 
   /** A function from a time and the zone's state to text. `style` is the option timeZoneName. */

@@ -1,7 +1,7 @@
 // Regular expressions with the flag v, respelled so that they need only the flag u, which the engine has.
 //
 // A set is {one, strings}. `one` is a pattern that matches a single character, and lookahead does the set operations:
-// [A--B] becomes (?:(?!B)A), and [A&&B] becomes (?:(?=B)A). `strings` are the members of any other length, from \q{…}.
+// [A--B] becomes (?:(?!B)A), and [A&&B] becomes (?:(?=B)A). `strings` are members of other lengths, from \q{…}.
 (host) => {
   const { String, SyntaxError, parseInt } = host.load("intrinsics");
 
@@ -131,10 +131,12 @@
     }
 
     let translated = "";
-    for (let depth = 0; at < pattern.length; ) {
+    for (let depth = 0; at < pattern.length;) {
       if (pattern[at] === "(") depth++;
       if (pattern[at] === ")" && depth-- === 0) fail("Unmatched ')'");
-      translated += skip("[") ? asPattern(set()) : (property() ?? take(/\\[^]|[^\\]/y)?.[0] ?? fail("\\ at end of pattern"));
+      translated += skip("[")
+        ? asPattern(set())
+        : (property() ?? take(/\\[^]|[^\\]/y)?.[0] ?? fail("\\ at end of pattern"));
     }
     return `${NOT_INSIDE_A_PAIR}(?:${translated})`;
   }

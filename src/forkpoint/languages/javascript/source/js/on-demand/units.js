@@ -29,11 +29,15 @@
   function unitPatterns({ locale, unit, unitDisplay }) {
     const [counted, per] = unit.split("-per-");
     const ids = [IDS[counted], IDS[per], `speed-${unit}`, `consumption-${unit}`];
-    const paths = [...ids.map((id) => `unit_patterns ${id} ${unitDisplay}`), `compound_unit_patterns per ${unitDisplay}`];
+    const paths = [
+      ...ids.map((id) => `unit_patterns ${id} ${unitDisplay}`),
+      `compound_unit_patterns per ${unitDisplay}`,
+    ];
     const [forms, divisor, speed, consumption, joined] = branchesOf(locale, ...paths);
     const whole = per ? (speed ?? consumption) : forms;
     if (whole) return (form) => whole[form] ?? whole.other;
-    const outer = divisor.per ?? joined.compound.replace("{1}", (divisor.one ?? divisor.other).replace("{0}", "").trim());
+    const outer =
+      divisor.per ?? joined.compound.replace("{1}", (divisor.one ?? divisor.other).replace("{0}", "").trim());
     return (form) => outer.replace("{0}", forms[form] ?? forms.other);
   }
 
