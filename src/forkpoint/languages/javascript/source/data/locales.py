@@ -92,7 +92,7 @@ def _merged(trees: list[Any], path: list[Any]) -> Any:
 
 def _branches(trees: list[Any], path: list[Any]) -> list[Any]:
     """What each file has at a path, and then what aliases lead to, with the one that counts most first."""
-    found = []
+    found: list[Any] = []
     for node in trees:
         for depth in range(len(path) + 1):
             if isinstance(node, _Stored) and node.alias:
