@@ -24,7 +24,14 @@ WORKERS = min((os.cpu_count() or 1) + 1, 8)
 TASKS = {
     "example": [["python", str(ROOT / "examples" / name)] for name in ("refunds.py", "survey.py")],
     "test": [["pytest", "-q", "-n", str(WORKERS), "--dist", "loadfile"]],
-    "check": [["ruff", "check"], ["ruff", "format", "--check"], ["lint-imports"], ["mypy"]],
+    "check": [
+        ["ruff", "check"],
+        ["ruff", "format", "--check"],
+        ["zensical", "build", "--strict", "--clean"],
+        ["lint-imports"],
+        ["mypy"],
+    ],
+    "docs": [["zensical", "serve"]],
     "bench": [["python", "-m", "benchmarks"]],
     "soak": [["python", "-m", "benchmarks.soak"]],
     "installs": [["python", "-m", "tests.installs.matrix"]],

@@ -4,6 +4,7 @@ import asyncio
 import os
 import re
 import sys
+import tomllib
 
 import pytest
 
@@ -72,3 +73,8 @@ def test_links(page):
 def test_the_readme_lists_every_page():
     readme = (ROOT / "README.md").read_text(encoding="utf-8")
     assert [page.name for page in PAGES if f"(docs/{page.name})" not in readme] == ["README.md"]
+
+
+def test_the_site_s_menu_lists_every_page():
+    menu = str(tomllib.loads((ROOT / "zensical.toml").read_text(encoding="utf-8"))["project"]["nav"])
+    assert [page.name for page in PAGES if repr(page.name) not in menu] == ["README.md"]

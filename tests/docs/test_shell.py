@@ -23,6 +23,7 @@ RUN_BY = {
     "mcp.md": "tests/mcp/test_real_servers.py",
     "sandbox-agents.md": "tests/sandbox_agents/test_example.py",
     "temporal.md": __file__,
+    "tutorial.md": "tests/docs/test_tutorial.py",
 }
 
 
