@@ -9,6 +9,7 @@ This is a stored format. A new field needs a default, and anything else needs a 
 
 import functools
 import json
+import zlib
 from typing import TYPE_CHECKING, Any, NamedTuple, get_args
 
 from forkpoint.errors import StoreError
@@ -261,6 +262,8 @@ class Calls(NamedTuple):
     started: list[int]
     held: list[Hold]
     diverted: tuple[Divert, ...] = ()
+    deferrable: bool = False
+    """The calls that start are reads, which may run before this is stored. See `key_of_read`."""
 
 
 class Results(NamedTuple):
@@ -387,6 +390,11 @@ def load(text: str | bytes, position: int) -> Entry:
         why = "its entry cannot be read (if a newer release wrote it, upgrade forkpoint)"
         raise damaged(position, why) from error
     return entry
+
+
+def key_of_read(uid: str, id: int, tool: str, args: str) -> str:
+    """The idempotency key of a deferrable call. If a crash loses the call, another may get its id."""
+    return f"{uid}-{id}-{zlib.crc32(f'{tool} {args}'.encode('utf-8', 'surrogatepass')):08x}"
 
 
 def parse(cls: type, fields: Any) -> Any:

@@ -57,7 +57,7 @@ async def test_a_pause_that_has_lost_any_row_or_record_runs_nothing(forked):
     if forked:
         config = (await fork_agent(agent, config, ["branch"]))["branch"]
     damaged = list(losses(saver, config["configurable"]["thread_id"]))
-    assert len(damaged) == 12
+    assert len(damaged) == 8
     for twin in damaged:
         assert_stopped(await resume(plain_agent(twin, ran), APPROVE, config))
     assert ran == []

@@ -150,3 +150,46 @@ async def test_a_stalled_worker_that_wakes_repeats_nothing(host):
     assert {tuple(reply.done) for reply in (await first, second) if reply} == {(1, 2)}
     assert host.ran("charge") == [2]
     assert len(set(host.keys("stamp"))) == 1
+
+
+@scenario("kill", tools=["effects"])
+async def test_the_reads_before_an_effect_are_stored_before_it_runs(host):
+    script = Script(
+        js="""let total = 0;
+        for (let n = 0; n < 5; n++) total += (await tools.count({n})).length;
+        await tools.stamp({n: total, until: "go"})""",
+        py="""
+        total = 0
+        for n in range(5):
+            total += len(await tools.count(n=n))
+        await tools.stamp(n=total, until="go")
+        """,
+    )
+    await host.crash(host.run(script), during=("stamp", 10))
+    host.release("go")
+    assert (await host.resume()).done == 10
+    assert host.ran("count") == [0, 1, 2, 3, 4]
+    assert host.ran("stamp") == [10, 10] and len(set(host.keys("stamp"))) == 1
+
+
+@scenario("kill", tools=["effects", "reads"])
+async def test_a_kill_among_reads_may_repeat_reads_but_no_effect(host):
+    script = Script(
+        js="""let total = await tools.charge({n: 100});
+        for (let n = 0; n < 5; n++) total += (await tools.count({n})).length;
+        total += await tools.stare({n: 1, until: "go"});
+        await tools.charge({n: total})""",
+        py="""
+        total = await tools.charge(n=100)
+        for n in range(5):
+            total += len(await tools.count(n=n))
+        total += await tools.stare(n=1, until="go")
+        await tools.charge(n=total)
+        """,
+    )
+    await host.crash(host.run(script), during=("stare", 1))
+    host.release("go")
+    assert (await host.resume()).done == 111
+    assert host.ran("charge") == [100, 111]
+    assert set(host.ran("count")) == {0, 1, 2, 3, 4}
+    assert len(set(host.keys("count"))) == 5 and len(set(host.keys("stare"))) == 1

@@ -2,10 +2,9 @@
 
 import asyncio
 
-from forkpoint.driver import expiry
+from forkpoint.driver import batching, expiry
 from forkpoint.driver.dispatcher import Dispatcher
 from forkpoint.driver.endings import Wording, ending, stopped_ending
-from forkpoint.driver.ledger import Ledger
 from forkpoint.driver.mailbox import Mailbox
 from forkpoint.driver.replica import Replica
 from forkpoint.driver.wakings import Wakings
@@ -26,15 +25,18 @@ class Cuts:
         self.dispatcher: Dispatcher | None = None
         """Set while a script advances."""
 
-    async def await_quiet(self, timeout: float | None, ledger: Ledger) -> None:
+    async def await_quiet(self, timeout: float | None, replica: Replica) -> None:
         """The caller holds `access`."""
+
+        def is_quiet() -> bool:
+            return self.dispatcher is None or (self.dispatcher.quiet and not replica.has_deferred)
+
         try:
             async with asyncio.timeout(timeout):
-                await self.access.wait_for(lambda: self.dispatcher is None or self.dispatcher.quiet)
+                await self.access.wait_for(is_quiet)
         except TimeoutError:
-            running = ", ".join(
-                sorted({call.tool for call in ledger.calls.values() if call.state == "running"})
-            )
+            calls = replica.ledger.calls.values()
+            running = ", ".join(sorted({call.tool for call in calls if call.state == "running"}))
             raise BusyError(
                 f"Cannot fork: calls were still running after {timeout:g} s ({running}). "
                 "Try again, or fork at an earlier position."
@@ -98,6 +100,10 @@ async def advance(
         wake = replica.next_wake
         due = replica.due if ledger.expires and expires_calls else wake
         news = dispatcher.has_news or bool(mailbox and mailbox.has_mail)
+        if not news and replica.has_deferred:
+            patience = 0 if cuts.wanted or due is not None else batching.PATIENCE
+            if not (news := await wait(dispatcher, cuts, patience)):
+                await replica.flush()
         if not news:
             news = await wait(dispatcher, cuts, None if due is None else max(due - world.now(), 0) / 1000)
         if not await dispatcher.collect() and not news and timer is not None and due == wake:

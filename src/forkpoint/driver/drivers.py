@@ -5,6 +5,7 @@ from typing import Any
 
 from forkpoint.driver import scripts
 from forkpoint.driver.advance import Cuts, advance
+from forkpoint.driver.batching import Batcher
 from forkpoint.driver.dispatcher import Dispatcher
 from forkpoint.driver.mailbox import Mailbox
 from forkpoint.driver.replica import Replica
@@ -45,6 +46,8 @@ async def driver_for(
         reverter = Dispatcher(toolbox=reversal.toolbox, **common)
         return reverter, lambda cuts, mailbox: reversal.advance(replica, reverter, cuts, world, mailbox)
 
+    if getattr(store, "can_defer", False):
+        common["commit"] = Batcher(replica, toolbox).commit
     records, past, latest = await scripts.records_of(store, ledger, toolbox, redo), None, ledger.latest
     # Without a record of its own, what the ledger keeps is that of the failed scripts before it.
     if records is None and latest and latest.record and latest.record[0].after >= first_position(store):

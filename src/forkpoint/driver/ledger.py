@@ -352,6 +352,10 @@ class Ledger:
             # Retrying an uncertain call is another attempt at the same act, in whichever branch.
             if call.owner is None or (call.state == "released" and call.reason != "uncertain"):
                 call.owner = self.uid
+                if call.how is None and (entry.deferrable or call.key):
+                    call.key = (
+                        journal.key_of_read(self.uid, id, call.tool, call.args) if entry.deferrable else None
+                    )
             call.state, self.started_at = "running", self.position + 1
 
     def _apply_decisions(self, entry: Decided) -> None:

@@ -38,7 +38,7 @@ class OpenCall:
     owner: str | None = None
     """The uid of the branch that started it."""
     key: str | None = None
-    """Its idempotency key, if it takes over an earlier call's."""
+    """Its idempotency key, if it takes over an earlier call's or is a `journal.key_of_read`."""
     how: str | None = None
     """See `journal.Divert`."""
     repeats: int | None = None

@@ -8,6 +8,7 @@ the record. The events after that are live: they run under the script's budget a
 
 from collections import deque
 from collections.abc import Awaitable, Callable, Sequence
+from typing import cast
 
 from forkpoint import journal
 from forkpoint.driver import checkpoints
@@ -17,7 +18,7 @@ from forkpoint.driver.world import World
 from forkpoint.errors import ConflictError, ReplayError
 from forkpoint.journal import Calls, Commit, Decided, End, Entry, Paused, Results, Script, Stopped
 from forkpoint.languages.protocol import LimitHit, Machine, Reply, Settle, Start
-from forkpoint.store.base import Journal, Snapshot
+from forkpoint.store.base import DeferringJournal, Journal, Snapshot
 
 # Another release of wasmtime may count fuel differently. This only stops a journal that lies.
 _REPLAY_SLACK = 100
@@ -40,6 +41,8 @@ class Replica:
         self.listener: Callable[[int, Entry], None] | None = None
         self._chain: Chain | None = None
         self.trace: Trace | None = None
+        self.has_deferred = False
+        """The latest entries may not be stored yet."""
         self._reopened = False
         self._debt = 0
         """What replaying from the last snapshot would cost."""
@@ -77,13 +80,23 @@ class Replica:
                 untouched = False
             await self._world.breathe(checkpoints.ENTRY_COST)
 
-    async def commit(self, entry: Entry) -> None:
+    async def commit(self, entry: Entry, *, defer: bool = False) -> None:
+        """Only a `DeferringJournal` can `defer`."""
         if self._world.deterministic:
             entry = await self._world.as_recorded(entry)
-        await self.journal.append(self.ledger.position + 1, entry)
+        if defer:
+            await cast(DeferringJournal, self.journal).defer(self.ledger.position + 1, entry)
+        else:
+            await self.journal.append(self.ledger.position + 1, entry)
+        self.has_deferred = defer
         self._observe(entry)
         if self.listener:
             self.listener(self.ledger.position, entry)
+
+    async def flush(self) -> None:
+        if self.has_deferred:
+            await cast(DeferringJournal, self.journal).flush()
+            self.has_deferred = False
 
     async def begin(self, entry: Script | Commit) -> None:
         """Commits an entry that may go back to earlier variables, once it is sure that it can."""
@@ -143,6 +156,7 @@ class Replica:
         return machine is not None and checkpoints.is_due(debt, machine, mid_script) and self._at_rest()
 
     async def snapshot(self) -> None:
+        await self.flush()
         machine = await self.ready()
         self._chain = await checkpoints.save(self.journal, self._world, self.ledger, machine, self._chain)
         self._debt = 0

@@ -232,7 +232,7 @@ class Run:
         try:
             async with self._reading() as replica:
                 if cuts.dispatcher:
-                    await cuts.await_quiet(timeout, replica.ledger)
+                    await cuts.await_quiet(timeout, replica)
                     replica = await self._current()
                 yield replica
         finally:
@@ -361,6 +361,8 @@ class Run:
             self.forget()  # a step may have been cut off half-way
             if not isinstance(error, GeneratorExit):
                 await dispatcher.abandon()
+                with contextlib.suppress(Exception):  # the store may be the very thing that failed
+                    await replica.flush()
             raise
         finally:
             if mailbox:

@@ -21,6 +21,7 @@ from forkpoint.journal import (
     Span,
     Stopped,
     Surface,
+    key_of_read,
 )
 from forkpoint.store.base import Journal
 
@@ -189,7 +190,12 @@ class Timeline:
                 # As in the ledger: only retrying an uncertain call is the same act in another branch.
                 anew = started.state == "waiting" and self._released.get(id, "uncertain") != "uncertain"
                 if started.key is None or (anew and started.how is None):
-                    started.key = f"{self._uid}-{id}"
+                    is_read = entry.deferrable and started.how is None
+                    started.key = (
+                        key_of_read(self._uid, id, started.tool, started.args)
+                        if is_read
+                        else f"{self._uid}-{id}"
+                    )
                 started.state, started.started, started.start_position = "running", entry.time, self.position
                 started.attempts += 1
 

@@ -84,6 +84,18 @@ class Journal(Protocol):
         """All or nothing: a journal with this one's entries up to `at`, and then `entries`."""
 
 
+class DeferringJournal(Journal, Protocol):
+    """One whose writes are so dear that some entries wait for the next. See `driver/batching.py`."""
+
+    can_defer: bool
+
+    async def defer(self, position: int, entry: Entry) -> None:
+        """`read` has it from now on. It is stored by the next `append`, in the same write, or by `flush`."""
+
+    async def flush(self) -> None:
+        """Returns once every entry is durable."""
+
+
 class RunInfo(NamedTuple):
     id: int
     """Grows with each new run, and is never reused."""

@@ -186,6 +186,8 @@ class Tool:
     timeout: float | None = None
     read_only: bool = False
     """It has no effect, so it is free to run in a preview, in a staged branch, or again."""
+    delegates: bool = False
+    """It runs a sub-agent, whose effects are recorded under this call's key. So the call is stored first."""
     external: bool = False
     """The application makes the call. `invoke` is not used: the call waits for its result."""
     revert: Callable[[dict[str, Any], Any, Attempt], Awaitable[Any]] | None = None

@@ -35,10 +35,11 @@ from forkpoint.langchain.internals.layout import (
     task_id,
     task_path_str,
 )
-from forkpoint.langchain.journal import listing
+from forkpoint.langchain.journal import copies, listing
 from forkpoint.langchain.journal.savers import Agent as Agent
 from forkpoint.langchain.journal.savers import Saver as Saver
 from forkpoint.langchain.journal.savers import address, listed, namespace_of
+from forkpoint.langchain.scripts.standing import HEAD
 
 ADOPTED = "forkpoint_adopted"
 """In the metadata of a checkpoint that was adopted: the id of the fork that it came from."""
@@ -83,7 +84,8 @@ class Moment:
     def packed(self) -> "Moment":
         """For a new thread: the same, in as few writes as can be."""
         live = [task for stored in (self.head, *self.nested) for task, _ in _sent_tasks(stored)]
-        return replace(self, records=listing.packed(self.records, live))
+        latest = copies.namespace_at(self.head.checkpoint["channel_values"].get(HEAD))
+        return replace(self, records=listing.packed(self.records, live, latest))
 
     def messages(self) -> list[BaseMessage]:
         """The conversation, with what the finished tasks of an unfinished step have added."""

@@ -52,6 +52,12 @@ def is_entries(namespace: str) -> bool:
     return is_record(namespace) and namespace.rpartition(":")[2].isdigit()
 
 
+def namespace_at(head: object) -> str | None:
+    """The first record of the script that a `Head`'s text points into."""
+    parts = str(head).split(":")
+    return f"{PREFIX}{parts[1]}:0" if len(parts) > 1 else None
+
+
 def first_namespaces(task_id: str) -> list[str]:
     """A tool call has begun a script or a sub-agent if one of these has a checkpoint."""
     return [PREFIX + first_record(task_id), f"tools:{task_id}"]

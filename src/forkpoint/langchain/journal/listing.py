@@ -5,8 +5,8 @@ from collections.abc import Collection, Iterable, Iterator
 from langgraph.checkpoint.base import CheckpointTuple
 
 from forkpoint.errors import ConflictError
-from forkpoint.langchain.journal import copies
-from forkpoint.langchain.journal.records import CHANNEL, MAX_WRITE_BYTES, PACK, rows_in, unpack
+from forkpoint.langchain.journal import copies, packs
+from forkpoint.langchain.journal.records import CHANNEL, MAX_WRITE_BYTES, PACK, VERSION, row_id, rows_in
 from forkpoint.langchain.journal.savers import Saver, address, listed, namespace_of
 
 
@@ -27,19 +27,29 @@ async def read_all(saver: Saver, thread: str, *, without: Collection[str] = ()) 
     return [stored for namespace, stored in records.items() if not _of_any(namespace, without)]
 
 
-def packed(records: list[CheckpointTuple], live: Collection[str]) -> list[CheckpointTuple]:
-    """With all entries in one record, for one write, but for those of the tasks that may run again."""
+def packed(
+    records: list[CheckpointTuple], live: Collection[str], latest: str | None
+) -> list[CheckpointTuple]:
+    """With all entries in one record, for one write, but for those of the tasks that may run again.
+
+    `latest` is the namespace that a reader of the thread's variables comes to first.
+    """
     apart: list[CheckpointTuple] = []
-    together: list[CheckpointTuple] = []
+    together: dict[str, packs.Rows] = {}
     for stored in records:
-        namespace = namespace_of(stored)
-        done = stored.pending_writes and copies.is_entries(namespace) and not _of_any(namespace, live)
-        (together if done and _size(stored) <= MAX_WRITE_BYTES else apart).append(stored)
+        namespace, rows = namespace_of(stored), rows_in(stored)
+        is_done = rows and copies.is_entries(namespace) and not _of_any(namespace, live)
+        if is_done and packs.size(rows) <= MAX_WRITE_BYTES:
+            together[namespace], model = rows, stored
+        else:
+            apart.append(stored)
     if not together:
         return records
-    task = (together[0].pending_writes or [])[0][0]
-    writes = [(task, CHANNEL, [namespace_of(stored), rows_in(stored)]) for stored in together]
-    return [_moved(together[0], PACK)._replace(pending_writes=writes), *apart]
+    contents: list[object] = [*packs.frames(together, MAX_WRITE_BYTES)]
+    if latest in together:  # a release that knows no frames finds only this, and asks for an upgrade
+        contents.append([latest, {row_id(0): bytes([VERSION])}])
+    writes = [(row_id(0), CHANNEL, each) for each in contents]
+    return [_moved(model, PACK)._replace(pending_writes=writes), *apart]
 
 
 async def missing_from(
@@ -62,7 +72,7 @@ async def missing_from(
 
 
 def _unpacked(pack: CheckpointTuple) -> Iterator[CheckpointTuple]:
-    for namespace, rows in unpack(pack).items():
+    for namespace, rows in packs.unpack(pack).items():
         yield _moved(pack, namespace)._replace(pending_writes=[(row, CHANNEL, rows[row]) for row in rows])
 
 
@@ -73,7 +83,3 @@ def _moved(stored: CheckpointTuple, namespace: str) -> CheckpointTuple:
 
 def _of_any(namespace: str, tasks: Collection[str]) -> bool:
     return any(copies.belongs_to(namespace, task) for task in tasks)
-
-
-def _size(stored: CheckpointTuple) -> int:
-    return sum(len(row) for row in rows_in(stored).values() if isinstance(row, bytes))

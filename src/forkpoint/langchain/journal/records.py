@@ -30,6 +30,7 @@ from langgraph.checkpoint.base import Checkpoint, CheckpointMetadata, Checkpoint
 from forkpoint.driver.world import current_world
 from forkpoint.errors import StoreError
 from forkpoint.langchain.internals.checkpointer import Checkpointer as Checkpointer
+from forkpoint.langchain.journal.packs import unpack
 
 PREFIX = "forkpoint:"
 PACK = f"{PREFIX}pack"
@@ -88,7 +89,7 @@ class Records:
         return bool((await self._rows(name)).get(row_id(0)) == row)
 
     async def append(self, name: str, index: int, payload: bytes, *, contested: bool) -> bool:
-        """Adds an entry's row. False if it is `contested` and another writer had taken its place."""
+        """Adds a row of entries. False if it is `contested` and another writer had taken its place."""
         sealed = self._sealed(name, index, payload)
         row = sealed if len(sealed) <= MAX_WRITE_BYTES else await self._in_pieces(name, sealed)
         await self._store(name, index, [(CHANNEL, row), _STUB])
@@ -145,16 +146,6 @@ def rows_in(record: CheckpointTuple | None) -> dict[str, Any]:
     """By id. A row of which only the stub is left is None."""
     writes = record.pending_writes or () if record else ()
     return {id: None for id, _, _ in writes} | {id: row for id, channel, row in writes if channel == CHANNEL}
-
-
-def unpack(pack: CheckpointTuple | None) -> dict[str, dict[str, Any]]:
-    """By namespace, each record's rows. They are checked as they are read, like any others."""
-    records = {}
-    for write in pack.pending_writes or () if pack else ():
-        match write[2]:
-            case [str(namespace), dict(rows)]:
-                records[namespace] = rows
-    return records
 
 
 def copy_proof(text: str, thread: str) -> str:

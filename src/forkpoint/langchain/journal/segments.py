@@ -1,5 +1,6 @@
 """A `Journal` over a checkpointer, for the length of one script. `records` explains the layout."""
 
+import itertools
 import json
 import re
 from collections.abc import Awaitable, Callable, Sequence
@@ -13,7 +14,10 @@ from forkpoint.langchain.journal.records import Records, copy_proof, damaged, ne
 from forkpoint.store.base import Journal, Snapshot
 from forkpoint.store.leases import Lease
 
-_ROWS_PER_RECORD = 16
+_FEW_ROWS, _MANY_ROWS = 16, 64
+"""In a record. A new one costs two more writes, but some savers copy all its rows to add one."""
+_SMALL_ENTRY_CHARS = 2000
+_BATCH_CHARS = 100_000
 _HEAD_VERSION = 1
 _NOTE = re.compile(r"(\d{1,9}):(\d{1,15})", re.ASCII)
 _HEAD = re.compile(r"1:([\w.-]+):(\d{1,15}):(?:([\w.-]+):(\d{1,15}))?", re.ASCII)
@@ -54,7 +58,7 @@ class Origin(NamedTuple):
 
 
 class _Margin(NamedTuple):
-    """What a row holds besides its entry."""
+    """What a row holds besides each of its entries."""
 
     writer: str
     """Makes rows differ even when two writers have the same entry to add."""
@@ -62,11 +66,28 @@ class _Margin(NamedTuple):
     effects: list[str]
     """What the calls that finish in this entry wrote to the graph's state."""
     origin: Origin | None
+    rows: int = _FEW_ROWS
+    """In a record's first entry: how many rows the record takes."""
+
+
+class _Slot(NamedTuple):
+    """The place of a row in a segment."""
+
+    record: int = 0
+    row: int = 0
+    rows: int = _FEW_ROWS
+
+    def following(self) -> "_Slot":
+        is_last = self.row + 1 >= self.rows
+        return _Slot(self.record + 1) if is_last else _Slot(self.record, self.row + 1, self.rows)
 
 
 class _Row(NamedTuple):
+    """An entry as it is in its row, which may have others too."""
+
     margin: _Margin
     entry: Entry
+    slot: _Slot
 
 
 class _Link(NamedTuple):
@@ -86,7 +107,15 @@ class SegmentJournal:
     ) -> None:
         self.lease = lease
         self._noted = _reached(lease)
-        """The generation and position that the stored lease is known to vouch for."""
+        """The generation and position that the lease vouched for when it was taken."""
+        self._vouched: int | None = None
+        """The record that the stored lease is known to vouch for."""
+        self.can_defer = lease is not None
+        self._slot = _Slot()
+        """Of the next write."""
+        self._deferred: list[str] = []
+        """The texts of the latest entries, if they are not stored yet."""
+        self._deferred_chars = 0
         self._contested = lease is None or lease.previous is not None
         """Whether the next row's place may be taken, as by a last write of an owner that had stalled."""
         self._records, self._task, self._writer = records, task, writer
@@ -143,6 +172,9 @@ class SegmentJournal:
         self._generation, self.origin = generation - 1, origin
         self._rows = await self._rows_until(self.segment, None, _position(start))
         self.snapshot = self._rows[-1].margin.snapshot
+        self._slot = self._rows[-1].slot.following()
+        if self._noted == (self._generation, self.position):
+            self._vouched = self._rows[-1].slot.record
         if self._noted and self._noted > (self._generation, self.position):
             raise damaged(
                 f"its part {self.segment} is cut short, at entry {self.position} of at least {self._noted[1]}"
@@ -162,7 +194,7 @@ class SegmentJournal:
         self.snapshot = self._rows[-1].margin.snapshot
         thread = self._records.checkpointer.thread
         self.origin = self.origin._replace(thread=thread, parent=Place(self.segment, position))
-        self._generation += 1
+        self._generation, self._slot, self._vouched = self._generation + 1, _Slot(), None
 
     def take_over(self, other: Self, position: int) -> None:
         """Goes on with another task's script from a position. The next entry, our first, is a `Fork`."""
@@ -186,37 +218,65 @@ class SegmentJournal:
         return [row.entry for row in rows[: None if upto is None else max(upto - after, 0)]]
 
     async def append(self, position: int, entry: Entry) -> None:
+        row, text = await self._prepare(position, entry)
+        await self._write([*self._deferred, text], position, has_calls=isinstance(entry, Calls))
+        self._rows.append(row)
+
+    async def defer(self, position: int, entry: Entry) -> None:
+        row, text = await self._prepare(position, entry)
+        self._rows.append(row)
+        self._deferred.append(text)
+        self._deferred_chars += len(text)
+        if self._deferred_chars > _BATCH_CHARS:
+            await self._write(self._deferred, position)
+
+    async def flush(self) -> None:
+        if self._deferred:
+            if self.lease:
+                await self.lease.confirm()
+            await self._write(self._deferred, self.position)
+
+    async def _prepare(self, position: int, entry: Entry) -> tuple[_Row, str]:
+        """Raises BusyError if the lease was lost."""
+        assert position == self.position + 1, "entries are added in order"
         if self.before_first_call and isinstance(entry, Calls):
             await self.before_first_call()
             self.before_first_call = None
-        finished = [outcome.id for outcome in entry.outcomes] if isinstance(entry, Results) else []
-        effects = [self._staged.pop(id) for id in finished if id in self._staged]
-        record, index = divmod(position - _position(self.origin.parent) - 1, _ROWS_PER_RECORD)
-        margin = _Margin(self._writer, self.snapshot, effects, None if record or index else self.origin)
-        text = f"{values.dump_json(margin)}\n{journal.dump(entry)}"
-        payload = copy_proof(text, self._records.checkpointer.thread).encode()
+        finished = entry.outcomes if self._staged and isinstance(entry, Results) else []
+        effects = [self._staged.pop(each.id) for each in finished if each.id in self._staged]
+        text, slot, origin = journal.dump(entry), self._slot, None
+        if slot.row == 0 and not self._deferred:
+            if slot.record == 0:
+                origin = self.origin
+            elif self.lease and len(text) < _SMALL_ENTRY_CHARS:  # with no lease, each write reads its record
+                slot = self._slot = slot._replace(rows=_MANY_ROWS)
+        margin = _Margin(self._writer, self.snapshot, effects, origin, slot.rows)
         if self.lease:
             await self.lease.confirm()
+        return _Row(margin, entry, slot), f"{values.dump_json(margin)}\n{text}"
+
+    async def _write(self, texts: list[str], position: int, *, has_calls: bool = True) -> None:
+        """Stores the entries up to a position as one row.
+
+        Raises BusyError if the lease was lost meanwhile, so that no call starts on the strength of this row.
+        """
+        thread, (record, row, _) = self._records.checkpointer.thread, self._slot
+        payload = copy_proof("\n".join(texts), thread).encode()
         contested, self._contested = self._contested, True  # a write that raises may have been stored
-        if not await self._records.append(f"{self.segment}:{record}", index, payload, contested=contested):
+        if not await self._records.append(f"{self.segment}:{record}", row, payload, contested=contested):
             raise BusyError(
-                f"Another writer is running this script in thread {self._records.checkpointer.thread!r}, "
+                f"Another writer is running this script in thread {thread!r}, "
                 "so this one has stopped. Run a thread in one place at a time."
             )
         if lease := self.lease:
-            self._contested = False
+            await lease.confirm()
+            lease.note = f"{self._generation}:{position}"
             # Stubs go with their record, so the lease has to vouch for each record that tells of a call.
-            unknown = self._noted is None or self._noted < (self._generation, position - index)
-            await self._vouch(lease, position, now=unknown and (record > 0 or isinstance(entry, Calls)))
-        self._rows.append(_Row(margin, entry))
-
-    async def _vouch(self, lease: Lease, position: int, *, now: bool) -> None:
-        """Raises BusyError if the lease was lost, so that no call starts on the strength of this row."""
-        await lease.confirm()
-        lease.note = f"{self._generation}:{position}"
-        if now:
-            await lease.renew()
-            self._noted = (self._generation, position)
+            if self._vouched != record and (record > 0 or has_calls or len(texts) > 1):
+                await lease.renew()
+                self._vouched = record
+        self._contested = lease is None
+        self._slot, self._deferred, self._deferred_chars = self._slot.following(), [], 0
 
     async def writer_at(self, place: Place) -> str:
         """Who wrote an entry. Copies of a checkpointer can hold different entries at one place."""
@@ -274,8 +334,8 @@ class SegmentJournal:
                 raise damaged(f"its part {segment} is missing")
             parent = _origin(rows).parent
             start = _position(parent)
-            while len(rows) % _ROWS_PER_RECORD == 0 and (last is None or start + len(rows) < last):
-                if not (more := await self._record(segment, len(rows) // _ROWS_PER_RECORD)):
+            while (slot := rows[-1].slot.following()).row == 0 and (last is None or start + len(rows) < last):
+                if not (more := await self._record(segment, slot.record, len(rows))):
                     break
                 rows += more
             if last is not None and start + len(rows) < last:
@@ -288,15 +348,20 @@ class SegmentJournal:
             segment, last = parent.segment, start if last is None else min(start, last)
             seen.add(segment)
 
-    async def _record(self, segment: str, number: int, *, or_packed: bool = True) -> list[_Row]:
-        rows = []
+    async def _record(
+        self, segment: str, number: int, after: int = 0, *, or_packed: bool = True
+    ) -> list[_Row]:
+        """`after` is how many entries of the segment come before it."""
+        rows: list[_Row] = []
         for index, payload in enumerate(await self._records.read(f"{segment}:{number}", or_packed=or_packed)):
-            text, _, entry = payload.partition(b"\n")
-            try:
-                margin = journal.parse(_Margin, json.loads(text))
-            except values.UNREADABLE:
-                raise damaged(f"a row of its part {segment} cannot be read") from None
-            rows.append(_Row(margin, journal.load(entry, number * _ROWS_PER_RECORD + index + 1)))
+            lines = payload.split(b"\n")
+            for text, entry in itertools.zip_longest(lines[::2], lines[1::2], fillvalue=b""):
+                try:
+                    margin = journal.parse(_Margin, json.loads(text))
+                except values.UNREADABLE:
+                    raise damaged(f"a row of its part {segment} cannot be read") from None
+                slot = _Slot(number, index, rows[0].slot.rows if rows else margin.rows)
+                rows.append(_Row(margin, journal.load(entry, after + len(rows) + 1), slot))
         return rows
 
 

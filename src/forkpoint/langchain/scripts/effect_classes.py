@@ -28,7 +28,7 @@ def classified(described: Tool, tool: BaseTool, middleware: Sequence[object]) ->
     A guarded tool is not retried unasked. A sub-agent is, since each of its calls has its own journal.
     """
     if is_task_tool(tool) or _changes_only_state(tool, middleware):
-        return dataclasses.replace(described, read_only=True)
+        return dataclasses.replace(described, read_only=True, delegates=is_task_tool(tool))
     if described.read_only or Exposed(tool).options.once is not None:
         return described
     return dataclasses.replace(described, once=described.once or guards.is_once(middleware, tool))

@@ -94,6 +94,7 @@ class Visit:
                 toolbox.tools[name],
                 invoke=functools.partial(_delegate, toolbox.tools[name], calls),
                 read_only=not self._failed.get("delegated"),
+                delegates=True,
             )
         self.phase.hand_down(toolbox)
         return Setup(
