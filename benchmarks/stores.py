@@ -123,13 +123,15 @@ async def pages(kind, locations):
 
 
 async def disk_use(folder):
-    row = "({id, name: 'row ' + Math.random(), tags: [id]})"
+    row = "({id, note: Array.from({length: 12}, () => Math.random().toString(36)).join(' ')})"
     code = f"var rows = Array.from({{length: {ROWS}}}, (_, id) => {row});"
+    sizes = []
     for turn in range(TURNS):
         async with Interpreter("turns", store=folder / "turns.db") as js:
             assert (await js.run(f"{code} rows.length + {turn}")).value == ROWS + turn
-    size = sum(file.stat().st_size for file in folder.glob("turns.db*")) / 2**20
-    return Row(f"The SQLite store after {TURNS} scripts that each replace {ROWS:,} rows", size, "MiB")
+        sizes.append(sum(file.stat().st_size for file in folder.glob("turns.db*")) / 2**20)
+    work = f"An SQLite store over {TURNS} scripts that each replace {ROWS:,} rows"
+    return [Row(f"{work}: at the end", sizes[-1], "MiB"), Row(f"{work}: at most", max(sizes), "MiB")]
 
 
 async def rows():
@@ -139,7 +141,7 @@ async def rows():
             *await beside_dbos(server),
             await pages("SQLite", [folder / "small.db", folder / "large.db"]),
             await pages("Postgres", [servers.address_of(server), servers.address_of(server)]),
-            await disk_use(folder),
+            *await disk_use(folder),
         ]
 
 

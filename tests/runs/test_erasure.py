@@ -246,7 +246,7 @@ _DIES = """
 import os, sys
 from forkpoint.cli import main
 from forkpoint.store.sqlite.connection import Connection
-setattr(Connection, sys.argv.pop(1), lambda _: os.kill(os.getpid(), 9))
+setattr(Connection, sys.argv.pop(1), lambda *_: os.kill(os.getpid(), 9))
 main()
 """
 

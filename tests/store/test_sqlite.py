@@ -223,3 +223,4 @@ async def test_old_snapshots_are_kept_within_a_budget_unless_they_are_needed(pat
         assert await turn(run, end(), None) == [3, 5]
         await turn(branch, end(), None)
         assert await turn(run, end(), None) == [6]
+    assert path.stat().st_size < 2.5 * len(large)  # the run's and the branch's

@@ -114,7 +114,7 @@ class PostgresDatabase:
         sql = "SELECT pg_current_snapshot()::text"
         return await self._call(lambda connection, _: connection.execute(sql).fetchone())
 
-    async def shrink(self) -> None:
+    async def shrink(self, spare: float = 0) -> None:
         """That is for autovacuum."""
 
     async def scrub(self) -> None:

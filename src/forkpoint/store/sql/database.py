@@ -65,8 +65,8 @@ class Database(Protocol):
 
     async def revision(self) -> object: ...
 
-    async def shrink(self) -> None:
-        """Gives free space back, if that is cheap."""
+    async def shrink(self, spare: float = 0) -> None:
+        """Gives free space back, if that is cheap and it is more than the `spare` part of the whole."""
 
     async def scrub(self) -> None: ...
 

@@ -126,11 +126,14 @@ class SqlJournal:
 
     async def save_snapshot(self, snapshot: Snapshot) -> bool:
         try:
-            return await self._database.write(
+            kept = await self._database.write(
                 lambda query: snapshots.save(query, self.lineage, snapshot), fsync=False, alone=False
             )
         except (StoreError, BusyError, TypeError):
             return False
+        if snapshot.base is None:  # older ones may have gone. A large store soon reuses their space.
+            await self._database.shrink(spare=0.25)
+        return kept
 
     async def fork(self, name: str | None, at: int, entries: Sequence[Entry]) -> "SqlJournal":
         assert name is not None, "a stored run has a name"

@@ -77,8 +77,11 @@ class Connection:
         """A write that is one statement, with its parameters."""
         self._writing(self.query, statement, fsync)
 
-    def shrink(self) -> None:
+    def shrink(self, spare: float) -> None:
         """Gives free pages back to the file system."""
+        sql = "SELECT freelist_count > ? * page_count FROM pragma_freelist_count, pragma_page_count"
+        if self.read(lambda query: query(sql, (spare,))) == [(0,)]:
+            return
         with contextlib.suppress(sqlite3.Error):  # `execute` would free only one page
             self._writing(self._sqlite.executescript, ("PRAGMA incremental_vacuum",), False)
 

@@ -112,9 +112,9 @@ class SqliteDatabase:
         sql = "SELECT data_version, total_changes() FROM pragma_data_version"
         return await self.read(lambda query: (self._connections, query(sql)))
 
-    async def shrink(self) -> None:
+    async def shrink(self, spare: float = 0) -> None:
         with contextlib.suppress(StoreError, BusyError):
-            await self.use(Connection.shrink)
+            await self.use(lambda connection: connection.shrink(spare))
 
     async def scrub(self) -> None:
         # Deleted rows are zeroed, but copies that SQLite left behind when it moved them earlier are not.
