@@ -1,5 +1,7 @@
 import asyncio
 import contextlib
+import subprocess
+import sys
 import traceback
 from pathlib import Path
 
@@ -141,3 +143,11 @@ async def test_no_message_shows_a_password(address, tmp_path):
 def test_an_address_is_printed_whole_but_for_its_password():
     address = "postgresql://me:secret@db:5433/app?password=secret&schema=runs"
     assert without_password(address) == "postgresql://me@db:5433/app?schema=runs"
+
+
+@pytest.mark.usefixtures("pgbouncer")  # so that it is skipped if the servers are not installed
+def test_a_short_soak():
+    command = [sys.executable, "-m", "benchmarks.soak", "--kills", "4", "--lease", "3", "postgres"]
+    soak = subprocess.run(command, capture_output=True, text=True, timeout=170)
+    assert soak.returncode == 0, soak.stderr
+    assert "'kills': 4" in soak.stdout and "'drops': 4" in soak.stdout
