@@ -64,7 +64,8 @@ def run_path(name: str) -> str:
 
 
 class Server:
-    def __init__(self, folder: Path, *options: str, token: str = TOKEN, tools: Path = TOOLS) -> None:
+    def __init__(self, folder: Path, *options: str, token: str = TOKEN, tools: Path = TOOLS, named: str = "") -> None:
+        self._named = named
         self.folder, self.store = folder, folder / "runs.db"
         self._options, self.token, self._port = ["--tools", str(tools), *options], token, "0"
 
@@ -80,7 +81,7 @@ class Server:
             self.process = subprocess.Popen(
                 [*_FEW_FILES, *COMMAND, "--store", str(self.store), "--port", self._port, *self._options],
                 cwd=self.folder,
-                env=environment(FORKPOINT_TOKEN=self.token),
+                env=environment(FORKPOINT_TOKEN=self.token, FORKPOINT_NAMED_TOKENS=self._named),
                 stdout=log,
                 stderr=log,
             )

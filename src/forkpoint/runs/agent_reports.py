@@ -47,11 +47,17 @@ def are_alike(one: PendingCall, other: PendingCall) -> bool:
     return (one.tool, one.reason, repr(one.args)) == (other.tool, other.reason, repr(other.args))
 
 
+def verbs_allowed(call: PendingCall) -> list[str] | None:
+    """None if an agent takes every verb that fits the call's reason."""
+    if call.tool == PLAN_TOOL:
+        return ["approve", "reject", "edit"]
+    return ["results"] if call.reason == "branch" else None
+
+
 def check_decision(call: PendingCall, decision: Decision) -> None:
     """Refuses now what LangGraph would refuse later, when the person who decided has gone."""
     is_plan = call.tool == PLAN_TOOL
-    allowed = ["results"] if call.reason == "branch" else ["approve", "reject", "edit"] if is_plan else None
-    require_fit(decision.verb, call.id, call.reason, allowed)
+    require_fit(decision.verb, call.id, call.reason, verbs_allowed(call))
     if decision.verb == "edit" and not isinstance(decision.value, dict):
         raise UsageError(
             f"The new arguments of call {call.id} must be a mapping, not {decision.value!r:.80}."

@@ -18,9 +18,25 @@ _DECODED_FOR_PREVIEW = 20_000
 def exact(text: str) -> str:
     """A stored value, indented. It is JSON unless it holds bytes, NaN or an infinity, or had to be cut."""
     try:
-        shown = _joined(_pieces(values.decode(text), ""), MAX_CHARS)
+        return exact_value(values.decode(text))
     except values.UNREADABLE:
-        shown = text
+        return _cut(text)
+
+
+def exact_value(value: Any) -> str:
+    """The same, of a value that has been decoded."""
+    return _cut(_joined(_pieces(value, ""), MAX_CHARS))
+
+
+def whole_line(text: str) -> str:
+    """A stored value on one line. Two values give one line only if they are the same."""
+    if len(text) <= _DECODED_FOR_PREVIEW:
+        with contextlib.suppress(*values.UNREADABLE):
+            return "".join(_pieces(values.decode(text), None))
+    return text
+
+
+def _cut(shown: str) -> str:
     if len(shown) > MAX_CHARS:
         return f"{shown[:MAX_CHARS]}\n… cut after {MAX_CHARS:,} characters"
     return shown

@@ -109,6 +109,11 @@ class View:
                 return Attachment._of(next(each for each in end.attachments if each.id == id))
         raise NotFoundError(f"There is no attachment with the id {id!r:.80} in this run.")
 
+    def likeness(self, id: int) -> tuple[str | None, ...] | None:
+        """Equal in two runs if their calls with this id went the same way."""
+        call = self.timeline.calls.get(id)
+        return call and (call.tool, call.state, (self._previews.get(id) or _previews(call))["digest"])
+
     async def end_of(self, script: ScriptRecord) -> End | None:
         """With its value, which the timeline lacks."""
         if script.end_position is None:

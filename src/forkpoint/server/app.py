@@ -13,11 +13,15 @@ from starlette.requests import ClientDisconnect
 
 from forkpoint.driver.limits import Limits
 from forkpoint.errors import ForkpointError, NotFoundError
+from forkpoint.runs.families import Portraits
+from forkpoint.runs.overview import Overview
 from forkpoint.runs.stored import StoredRuns
 from forkpoint.runs.work import Work
 from forkpoint.server import (
     effect_routes,
     erasure_routes,
+    inbox_routes,
+    page_routes,
     recovery_routes,
     run_routes,
     sandbox_routes,
@@ -81,6 +85,7 @@ def create_app(
     app.state.runs, app.state.sandboxes, app.state.work = runs, sandboxes, work
     app.state.limits, app.state.language = limits, language
     app.state.watcher = Watcher(runs, work)
+    app.state.overview, app.state.portraits = Overview(runs, work), Portraits(runs)
     app.state.run_receipts = Receipts(runs.store, work)
     # A sandbox ends with the process, and so must the memory of what was done to it.
     app.state.sandbox_receipts = Receipts(MemoryStore(), work)
@@ -89,12 +94,14 @@ def create_app(
     described_token = Depends(HTTPBearer(auto_error=False))
     for router in (
         run_routes.router,
+        inbox_routes.router,
         recovery_routes.router,
         effect_routes.router,
         erasure_routes.router,
         sandbox_routes.router,
     ):
         app.include_router(router, dependencies=[described_token], responses=_ERRORS)
+    app.include_router(page_routes.router)
     for failure in (ForkpointError, RequestValidationError, HTTPException, ClientDisconnect, Exception):
         app.add_exception_handler(failure, _explain)
     return app

@@ -1,48 +1,62 @@
 // The HTTP API. The token travels only in a header, and is kept only for this tab.
 
 const TOKEN = "forkpoint.token";
+const READ_TIMEOUT_MS = 60_000;
+const KEEPALIVE_CHARS = 4000; // a browser allows 64 kB for all such requests together
 
-export const hasToken = () => sessionStorage.getItem(TOKEN) !== null;
-export const setToken = (token) => sessionStorage.setItem(TOKEN, token);
+export const session = {
+  refused: false,
+  get token() {
+    return sessionStorage.getItem(TOKEN);
+  },
+  set token(token) {
+    if (token === null) sessionStorage.removeItem(TOKEN);
+    else sessionStorage.setItem(TOKEN, token);
+  },
+};
 
-export class Refused extends Error {
-  constructor(status, { type, message = `The server answered ${status}.` } = {}) {
+/** With no `status`, the server gave no answer. */
+export class Failed extends Error {
+  constructor(message, status) {
     super(message);
-    Object.assign(this, { status, type });
+    this.status = status;
   }
 }
 
-async function send(path, options = {}) {
-  const headers = { Authorization: `Bearer ${sessionStorage.getItem(TOKEN)}` };
-  const response = await fetch(`v1/${path}`, { ...options, headers }).catch(() => {
-    throw new Error("The server cannot be reached.");
-  });
-  if (response.ok) return response;
-  if (response.status === 401) sessionStorage.removeItem(TOKEN);
-  const body = await response.json().catch(() => null);
-  throw new Refused(response.status, body?.error);
-}
-
-// A browser would resolve the names "." and ".." away.
-const runPath = (name, rest) => `runs/${/^\.\.?$/.test(name) ? `=${name}` : encodeURIComponent(name)}${rest}`;
-
-export const get = async (name, rest) => (await send(runPath(name, rest))).json();
-export const remove = (name) => send(runPath(name, ""), { method: "DELETE" });
-
-/** A string is sent as it is, so that the numbers in JSON that a person typed are not rounded. */
-export async function post(name, rest, data = {}) {
-  const body = typeof data === "string" ? data : JSON.stringify(data);
-  return (await send(runPath(name, rest), { method: "POST", body })).json();
-}
-
-/** Yields the store's events, as many at a time as have arrived. `EventSource` cannot send a header. */
-export async function* events(signal) {
-  const reader = (await send("events", { signal })).body.pipeThrough(new TextDecoderStream()).getReader();
-  let rest = "";
-  for (let chunk = await reader.read(); !chunk.done; chunk = await reader.read()) {
-    const blocks = (rest + chunk.value).split("\n\n");
-    rest = blocks.pop();
-    const found = blocks.map((text) => /^event: (.*)\ndata: (.*)$/.exec(text)).filter(Boolean);
-    yield found.map(([, kind, data]) => ({ kind, data: JSON.parse(data) }));
+export async function send(path, { method = "GET", body } = {}) {
+  const { token } = session;
+  const options = { method, body, headers: { Authorization: `Bearer ${token}` } };
+  // A decision that has been sent outlives a reload of the page.
+  if (method === "GET") options.signal = AbortSignal.timeout(READ_TIMEOUT_MS);
+  else options.keepalive = (body?.length ?? 0) < KEEPALIVE_CHARS;
+  let response, content;
+  try {
+    response = await fetch(`v1/${path}`, options);
+    content = await response.blob();
+  } catch {
+    throw new Failed("The server did not answer.");
   }
+  if (response.ok) return content;
+  if (response.status === 401 && token === session.token) Object.assign(session, { token: null, refused: true });
+  const problem = await content.text().then(JSON.parse).catch(() => null);
+  throw new Failed(problem?.error?.message ?? `The server answered ${response.status}.`, response.status);
+}
+
+/** Leaves out empty values, and repeats a name for a list. */
+export function query(fields) {
+  const pairs = Object.entries(fields).flatMap(([name, value]) => [value].flat().map((each) => [name, each]));
+  return String(new URLSearchParams(pairs.filter(([, value]) => value || value === 0)));
+}
+
+export function runPath(name, rest = "", fields = {}) {
+  // A browser would resolve the names "." and ".." away.
+  return `runs/${/^\.\.?$/.test(name) ? `=${name}` : encodeURIComponent(name)}${rest}?${query(fields)}`;
+}
+
+export const pagePath = (...parts) => `page/${runPath(...parts)}`;
+
+export async function download(path, filename) {
+  const href = URL.createObjectURL(await send(path));
+  Object.assign(document.createElement("a"), { href, download: filename }).click();
+  setTimeout(() => URL.revokeObjectURL(href), 60_000);
 }

@@ -1,103 +1,108 @@
-// A run's family: its ancestors and all their branches, each drawn from where it split off.
+// A run's family as a tree: what sets each branch apart, what came of it, and what can be done with it.
 
-import * as api from "./api.js";
-import { arrange, button, fill, h, region, svg } from "./dom.js";
-import { badge, visible } from "./format.js";
-import { family, link } from "./model.js";
+import { act, action, button } from "./acting.js";
+import { pagePath } from "./api.js";
+import { askToRevert } from "./changing.js";
+import { ask } from "./dialogs.js";
+import { h } from "./dom.js";
+import { badge, count, tally } from "./format.js";
+import { empty, loaded, pager, planSummary } from "./parts.js";
+import { go, link, load, mayDecide, mayDoAll, remember } from "./state.js";
 
-const ROW_HEIGHT = 48;
-const WIDTH = 200;
+const PAGE = 100;
+const DEEPEST = 6;
 
-export function branchesView({ name }) {
-  const chosen = new Set();
-  const compare = button("", "Compare", () => (location.hash = link(name, "compare", [...chosen])));
-  const graph = region(".graph");
-  const list = h("ul");
-  const about = h("span.muted");
-  const element = h(".card.branches", h("header", h("h2", "Branches"), about, compare), h(".tree", graph.element, list));
-  let rows = new Map();
-  // Only rows in view ask for their latest moment.
-  const inView = new IntersectionObserver((entries) => {
-    for (const { target, isIntersecting } of entries) rows.get(target.dataset.name)?.setInView(isIntersecting);
+export function branchesView(run) {
+  const place = remember(`branches ${run.name}`, { start: 0, chosen: new Set() });
+  const family = load(pagePath(run.name, "/family", { start: place.start, limit: PAGE }), { slot: `family ${run.name}`, live: true });
+  return loaded(family, ({ runs, total }) => {
+    // A deleted branch keeps its row, so that the others' buttons stay where they are.
+    const { rows } = remember(`tree ${run.name} ${place.start}`, { rows: [] });
+    if (family.current) keepRows(rows, runs);
+    if (total < 2 && rows.length < 2) return empty("This run has no branches", h("p", "Fork it now, or from any call or moment of its history."));
+    const chosen = runs.filter((each) => place.chosen.has(each.name));
+    const compare = () => go({ run: run.name, view: "compare", with: chosen.map((each) => each.name) });
+    return h(
+      "section.card",
+      { "aria-label": "Branches", tabindex: -1 },
+      h(
+        ".bar",
+        h("h2", `${count(total, "run")} in this family`),
+        h(
+          ".actions",
+          h("span.muted", chosen.length > 0 && `${chosen.length} selected`),
+          button("", "Compare", compare, { off: chosen.length < 2 }),
+          mayDoAll() && action("", "Drop…", () => askToDrop(chosen), { off: !chosen.length }),
+        ),
+      ),
+      h("ul.tree", rows[0]?.is_branch && rows[0].parent === null && !place.start && h("li.lost.muted", "Their parent has been deleted."), rows.map((each) => row(each, run, runs, place))),
+      pager(place, PAGE, total),
+    );
   });
-
-  function choose(run, checked) {
-    if (checked) chosen.add(run.name);
-    else chosen.delete(run.name);
-    fill(compare, chosen.size > 1 ? `Compare ${chosen.size}` : "Compare");
-  }
-
-  function update(current) {
-    const members = family(current);
-    rows = new Map(members.map(({ run }) => [run.name, rows.get(run.name) ?? branchRow(run, run.name === name, choose)]));
-    arrange(list, [...rows.values()].map((row) => row.element));
-    for (const { run } of members) {
-      rows.get(run.name).update(run);
-      inView.observe(rows.get(run.name).element);
-    }
-    const runs = members.map(({ run }) => run);
-    graph.show(runs.map((run) => [run.name, run.position, run.status]), () => lanes(runs));
-    compare.hidden = runs.length < 2;
-    fill(about, runs.length < 2 ? "This run has not been forked." : "Tick the ones to see side by side.");
-  }
-
-  return { element, update };
 }
 
-function branchRow(run, isCurrent, choose) {
-  const onchange = (event) => choose(run, event.target.checked);
-  const origin = h("span.muted");
-  const status = region("span");
-  const latest = h("code.latest");
-  const element = h(
+function keepRows(rows, runs) {
+  const keyOf = (run) => `${run.created} ${run.name}`;
+  const known = new Map(rows.map((row) => [keyOf(row), Object.assign(row, { gone: true })]));
+  let previous;
+  for (const run of runs) {
+    if (!known.has(keyOf(run))) rows.splice(rows.indexOf(previous) + 1, 0, known.set(keyOf(run), { depth: run.depth }).get(keyOf(run)));
+    previous = known.get(keyOf(run));
+    Object.assign(previous, run, { gone: false, depth: previous.depth });
+  }
+}
+
+function row(branch, current, runs, { chosen }) {
+  const { name, cause, plan, effects, gone } = branch;
+  const onchange = (event) => (event.target.checked ? chosen.add(name) : chosen.delete(name));
+  const short = branch.parent !== null && name.startsWith(`${branch.parent}.`) ? name.slice(branch.parent.length + 1) : name;
+  const happened = Object.keys(effects).length > 0;
+  const winner = runs.find((each) => (each.committed || each.adopted) && each.parent === branch.parent && each.forked_at === branch.forked_at);
+  const verdict = branch.committed ? "committed" : branch.adopted ? "adopted" : plan && "staged";
+  const planLink = h("a.button.small", { href: link({ run: name, view: "plan" }) }, winner || !mayDecide() ? "See plan" : "Review and commit");
+  return h(
     "li",
-    { "data-name": run.name, "aria-current": isCurrent && "true" },
-    h("input", { type: "checkbox", "aria-label": `Compare ${run.name}`, onchange }),
-    h("span.name", h("a", { href: link(run.name) }, run.name), origin),
-    status.element,
-    latest,
+    { key: `${branch.created} ${name}`, "aria-label": name, "aria-current": name === current.name && "true", "data-gone": gone, tabindex: -1, style: { "--depth": Math.min(branch.depth, DEEPEST) } },
+    h("input", { type: "checkbox", "aria-label": `Select ${name}`, checked: chosen.has(name) && !gone, disabled: gone, onchange }),
+    h(
+      ".who",
+      branch.depth > 0 && h("span.elbow"),
+      h(".lines", h("a.name", { href: link({ run: name }), title: name }, short), h("p.cause", { title: cause?.text }, cause ? [h("span.muted", `${cause.kind} `), h("code", cause.text)] : h("span.muted", branch.is_branch ? "an unchanged copy" : "the original"))),
+    ),
+    h(".state", gone ? badge("new", "dropped") : [badge(branch.status), verdict && badge(verdict === "staged" ? "staged" : "done", verdict)]),
+    h(
+      ".lines.came",
+      h("code", { title: branch.outcome }, branch.outcome),
+      h("p.muted", plan ? [`Plans ${planSummary(plan.summary)}`, plan.incomplete && ". It may be incomplete."] : happened ? `Effects: ${tally(effects)}` : "No effects of its own"),
+    ),
+    h(
+      ".actions",
+      !gone && [
+        plan && planLink,
+        mayDoAll() && branch.kind === "agent" && branch.parent !== null && !winner && action(".small", "Adopt…", () => askToAdopt({ ...branch }), { off: branch.status !== "done" }),
+        mayDoAll() && branch.kind === "script" && happened && action(".small", "Revert…", () => askToRevert({ ...branch }, effects, 0)),
+      ],
+    ),
   );
-  let inView = false;
-  let asked = 0;
-
-  async function update(newer = run) {
-    run = newer;
-    status.show(run.status, () => badge(run.status));
-    fill(origin, run.forked_at === null ? "original" : `from position ${run.forked_at}`);
-    if (!inView || asked === run.position || run.status === "running") return;
-    const position = (asked = run.position);
-    const page = await api.get(run.name, `/history?after=${position - 1}&limit=1`).catch(() => null);
-    if (asked === position) fill(latest, visible(page?.moments[0]?.summary ?? ""));
-  }
-
-  function setInView(now) {
-    inView = now;
-    update();
-  }
-
-  return { element, update, setInView };
 }
 
-function lanes(runs) {
-  // Positions are spaced by rank, so that a short branch of a long run can still be seen.
-  const marks = [...new Set([0, ...runs.flatMap((run) => [run.forked_at ?? 0, run.position])])].sort((a, b) => a - b);
-  const ranks = new Map(marks.map((position, rank) => [position, rank]));
-  const x = (position) => 24 + (ranks.get(position) / Math.max(marks.length - 1, 1)) * (WIDTH - 44);
-  const places = new Map(runs.map((run, index) => [run.name, { run, y: (index + 0.5) * ROW_HEIGHT }]));
-  const lines = [];
-  const points = [];
-  for (const { run, y } of places.values()) {
-    let parent = places.get(run.parent);
-    // A branch may start from a position that its parent had itself inherited.
-    while (parent && run.forked_at <= parent.run.forked_at && places.has(parent.run.parent)) {
-      parent = places.get(parent.run.parent);
-    }
-    const [from, to] = [x(parent ? run.forked_at : 0), x(run.position)];
-    const bend = Math.min(14, to - from);
-    const start = parent ? `M${from} ${parent.y}V${y - bend}q0 ${bend} ${bend} ${bend}` : `M${from} ${y}`;
-    lines.push(svg("path", { d: `${start}H${to}` }));
-    points.unshift(svg("circle", { cx: from, cy: parent?.y ?? y, r: 3.5, class: "joint" }));
-    points.push(svg("circle", { cx: to, cy: y, r: 6, "data-state": run.status }));
-  }
-  return svg("svg", { width: WIDTH, height: runs.length * ROW_HEIGHT, "aria-hidden": "true" }, lines, points);
+function askToAdopt(branch) {
+  ask({
+    title: `Adopt ${branch.name}`,
+    about: `${branch.parent} takes on this branch's conversation and variables, and goes on from there. Other branches stay, with any effects that they have had.`,
+    confirm: "Adopt",
+    submit: (_, options) => act(`Adopt ${branch.name}.`, branch, "/adopt", undefined, options),
+  });
+}
+
+function askToDrop(branches) {
+  const effects = ({ effects: own }) => Object.keys(own).length > 0 && h("p.warning", `Its effects stay, and can no longer be reverted: ${tally(own)}`);
+  ask({
+    title: `Drop ${count(branches.length, "run")}`,
+    about: "Their records go for good. Branches of them keep what they inherited.",
+    content: () => h("ol.listed", { tabindex: 0 }, branches.map((each) => h("li", h("b", each.name), effects(each)))),
+    confirm: "Drop",
+    danger: true,
+    submit: () => Promise.all(branches.map((each) => act(`Drop ${each.name}.`, each, "", undefined, { method: "DELETE" }))),
+  });
 }

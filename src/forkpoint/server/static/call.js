@@ -1,77 +1,51 @@
-// The side panel that shows one call in full.
+// One call in full.
 
-import * as api from "./api.js";
-import { askToFork } from "./dialogs.js";
-import { button, fill, h } from "./dom.js";
-import { badge, block, clock, coloured, duration, visible } from "./format.js";
+import { action, button } from "./acting.js";
+import { pagePath } from "./api.js";
+import { askToFork } from "./changing.js";
+import { closeDialog, show } from "./dialogs.js";
+import { h } from "./dom.js";
+import { badge, decision, duration, when } from "./format.js";
+import { block, fields, loaded } from "./parts.js";
+import { load, mayDoAll } from "./state.js";
 
-const DECISIONS = { approve: "Approved", edit: "Edited", reject: "Rejected", results: "Answered", retry: "Retried" };
+const STATES = {
+  cut_off: "It started, and its script ended before its result came. It may have taken effect.",
+  withdrawn: "Its script ended before it started, so it had no effect.",
+  staged: "It was only planned, and its result is made up.",
+};
 
-export function callPanel() {
-  const content = h(".content");
-  const closer = h("button.close", { type: "button", "aria-label": "Close", onclick: close }, "×");
-  const element = h("aside.panel", { "aria-label": "Call", tabindex: -1, hidden: true }, closer, content);
-  let shown = null;
-  let opener = null;
-
-  async function update() {
-    if (!shown || shown.version === JSON.stringify(shown.call)) return;
-    const wanted = (shown = { ...shown, version: JSON.stringify(shown.call) });
-    const drawn = await api.get(wanted.name, `/calls/${wanted.call.id}`).then(
-      (whole) => details(wanted.name, whole),
-      (error) => h("p.problem", error.message),
-    );
-    if (shown === wanted) fill(content, drawn);
-  }
-
-  function close() {
-    if (element.contains(document.activeElement)) opener?.focus();
-    [shown, element.hidden] = [null, true];
-    fill(content);
-  }
-
-  /** The handlers for a list of one run's calls. */
-  function of(name) {
-    function follow(call) {
-      if (element.hidden) return;
-      shown = { name, call };
-      update();
-    }
-    function open(call) {
-      [opener, element.hidden] = [document.activeElement, false];
-      follow(call);
-      if (!matchMedia("(hover: hover)").matches || opener.matches(":focus-visible")) element.focus();
-    }
-    return { open, follow };
-  }
-
-  return { element, update, close, of };
+export function showCall(run, id) {
+  const content = () => loaded(load(pagePath(run.name, `/calls/${id}`, { seen: run.version }), { live: true }), (call) => details(run, call));
+  show(`Call ${id} of ${run.name}`, () => [button(".close", "×", () => closeDialog(), { "aria-label": "Close" }), h(".body", content())], ".drawer");
 }
 
-function details(name, call) {
+function details(run, call) {
   const facts = [
-    ["Asked", clock(call.asked)],
-    call.started > call.asked && ["Waited", duration(call.started - call.asked)],
-    call.started && call.ended && ["Ran for", duration(call.ended - call.started)],
-    !call.started && call.ended && ["Settled", `${clock(call.ended)}, without running the tool`],
-    call.attempts > 1 && ["Attempts", String(call.attempts)],
-    call.line && ["Line", String(call.line)],
-    call.decision && ["Decision", DECISIONS[call.decision] + (call.decided_by ? ` by ${visible(call.decided_by)}` : "")],
-    call.source === "record" && ["Answered", `from the record of call #${call.earlier}`],
-    call.reverted && ["Reverted", "Its effect has been taken back"],
+    ["Asked", when(call.asked) + (call.line ? `, on line ${call.line}` : "")],
+    ["Decision", decision(call) && decision(call) + (call.decided ? `, ${when(call.decided)}` : "")],
+    ["Waited", call.started > call.asked && duration(call.started - call.asked)],
+    ["Ran for", call.started && call.ended && duration(call.ended - call.started)],
+    ["Settled", !call.started && call.ended && `${when(call.ended)}, without running the tool`],
+    ["Attempts", call.attempts > 1 && call.attempts],
+    ["Answered", call.source === "record" && `from the record of call #${call.earlier}`],
+    ["Reverted", call.reverted && "Its effect has been taken back"],
+    ["Key", call.idempotency_key && h("code", call.idempotency_key)],
   ];
   const outcome = call.state === "failed" ? "Error" : call.state === "staged" ? "Made-up result" : "Result";
   return [
-    h("h2", h("code", visible(call.tool)), h("span.muted", `#${call.id}`), badge(call.state)),
-    h("dl", facts.map((fact) => fact && [h("dt", fact[0]), h("dd", fact[1])])),
-    h("h3", "Arguments"),
-    block(".value", "Arguments", coloured(call.args_text)),
-    call.decision === "edit" && [h("h3", "Before the edit"), block(".value", "Before the edit", coloured(call.original_args_text))],
-    call.result_text !== null && [h("h3", outcome), block(".value", outcome, coloured(call.result_text))],
-    h(
-      ".actions",
-      button("", "Fork where it was asked…", () => askToFork(name, call.position)),
-      call.end_position && button("", "Fork after it…", () => askToFork(name, call.end_position)),
-    ),
+    h("p.title", h("code.tool-name", call.tool), badge(call.state), call.read_only && h("span.chip", "read only")),
+    STATES[call.state] && h("p", STATES[call.state]),
+    h("dl.results", facts.map(([name, text]) => text && [h("dt", name), h("dd", text)])),
+    h("h3", call.decision === "edit" ? "Arguments, before and after the edit" : "Arguments"),
+    fields(call.fields),
+    call.result_text !== null && [h("h3", outcome), block(".value.sunken", outcome, call.result_text)],
+    mayDoAll() &&
+      run.kind === "script" &&
+      h(
+        ".actions",
+        call.fork_before && action("", "Fork before it…", () => askToFork(run, call.fork_before, call)),
+        call.end_position && action("", "Fork after it…", () => askToFork(run, call.end_position)),
+      ),
   ];
 }

@@ -1,107 +1,68 @@
-// Branches side by side, from where they part.
+// Runs side by side, from where they part. The server compares whole values, and sends the places that differ.
 
-import { fill, h, region } from "./dom.js";
-import { badge, count, dot, visible } from "./format.js";
-import { virtualList } from "./list.js";
-import { family, link, route, sharedPosition, store, Timeline } from "./model.js";
-import { code, ending, output } from "./scripts.js";
+import { button } from "./acting.js";
+import { pagePath, query } from "./api.js";
+import { showCall } from "./call.js";
+import { tick } from "./dialogs.js";
+import { h } from "./dom.js";
+import { badge, count, dot, label, number } from "./format.js";
+import { empty, loaded, runLink } from "./parts.js";
+import { link, load, remember } from "./state.js";
 
-const BY_DEFAULT = 3;
+const MOST = 50;
+const CALLS = 50;
 
-function defaultNames(run) {
-  const runs = family(run).map((row) => row.run);
-  const children = runs.filter((each) => each.parent === run.name);
-  const siblings = runs.filter((each) => each !== run && each.parent === run.parent);
-  // A run that waits while its branches go on has nothing of its own to show.
-  if (children.length > 1 && run.status === "paused") return children.slice(0, BY_DEFAULT).map((each) => each.name);
-  const parent = runs.filter((each) => each.name === run.parent);
-  return [run, ...children, ...siblings, ...parent].slice(0, BY_DEFAULT).map((each) => each.name);
+/** A run's branches, or else its siblings. A run that waits while its branches go on has nothing to show. */
+function relatives(run, family) {
+  const children = family.filter((each) => each.parent === run.name);
+  if (children.length) return children.length > 1 && run.status === "paused" ? children : [run, ...children];
+  const siblings = family.filter((each) => each.parent === run.parent);
+  return siblings.length > 1 ? siblings : family.filter((each) => each.name === run.parent || each.name === run.name);
 }
 
-export function compareView({ name, panel }) {
-  const asked = route().compared;
-  const about = h("span.muted");
-  const table = h("table");
-  const choose = h("a.facts", { href: link(name, "branches") }, "Choose branches");
-  const element = h(".card.compare", h("header", h("h2", "Side by side"), about, choose), h(".scroller", table));
-  let columns = [];
-
-  function update(run) {
-    const wanted = asked.length > 1 ? asked : asked.length && asked[0] !== name ? [name, ...asked] : defaultNames(run);
-    const names = wanted.filter((each) => store.runs.has(each));
-    if (names.join("\n") !== columns.map((column) => column.name).join("\n")) {
-      columns = names.map((each) => newColumn(each, panel, draw));
-      const row = (label, part) =>
-        h("tr", { "data-part": part }, h("th", { scope: "row" }, label), columns.map((column) => column[part].element));
-      const head = h("thead", h("tr", h("td"), columns.map((column) => column.title.element)));
-      const body = h("tbody", row("Result", "result"), row("Output", "printed"), row("Calls", "calls"), row("Latest script", "source"));
-      table.style.setProperty("--columns", columns.length);
-      fill(table, head, body);
-    }
-    for (const column of columns) column.timeline.sync();
-    draw();
-  }
-
-  function draw() {
-    const runs = columns.map((column) => store.runs.get(column.name));
-    table.hidden = runs.length < 2 || runs.includes(undefined);
-    if (table.hidden) return fill(about, "Fork this run to have something to compare it with.");
-    const shared = sharedPosition(runs);
-    fill(about, shared ? `The same up to position ${shared}. What differs since is marked.` : "These runs share no history.");
-    const scripts = columns.map((column) => column.timeline.scripts.at(-1));
-    const facets = {
-      result: (script) => [script?.result_text, script?.error],
-      printed: (script) => script?.stdout,
-      source: (script) => script?.code,
-    };
-    for (const [part, facet] of Object.entries(facets)) {
-      table.querySelector(`[data-part=${part}]`).classList.toggle("differs", differ(scripts.map(facet)));
-    }
-    table.querySelector("[data-part=printed]").hidden = !scripts.some((script) => script?.stdout);
-    const others = (call) => columns.map((column) => column.timeline.calls.get(call.id));
-    const facet = (call) => call && [call.tool, call.state, call.digest];
-    columns.forEach((column, index) => column.draw(runs[index], shared, (call) => differ(others(call).map(facet))));
-  }
-
-  return { element, update };
-}
-
-const differ = (values) => new Set(values.map((value) => JSON.stringify(value))).size > 1;
-
-function newColumn(name, panel, changed) {
-  const timeline = new Timeline(name, changed);
-  const [title, result, printed, source] = ["th", "td", "td", "td"].map(region);
-  const { open, follow } = panel.of(name);
-  let differs;
-  const list = virtualList({
-    label: `Calls of ${name}`,
-    rowHeight: 46,
-    open,
-    moved: follow,
-    draw: (call) => [
-      dot(call.state),
-      h(
-        differs(call) ? "span.pair.differs" : "span.pair",
-        h("span.call", h("b", visible(call.tool)), " ", h("span.muted", visible(call.args_preview))),
-        h("span.outcome", { "data-state": call.state }, call.result_preview === null ? "no result yet" : `→ ${visible(call.result_preview)}`),
-      ),
-    ],
+export function compareView(run, place) {
+  if (place.with.length > 1) return comparison(run, place.with);
+  return loaded(load(pagePath(run.name, "/family", { limit: 200 }), { live: true }), ({ runs }) => {
+    const names = relatives(run, runs).map((each) => each.name);
+    return names.length > 1 ? comparison(run, names) : empty("There is nothing to compare it with", h("p", "Fork this run, and its branches appear here side by side."));
   });
-  const tally = h("p.muted");
+}
 
-  function draw(run, shared, callDiffers) {
-    const script = timeline.scripts.at(-1);
-    const none = h("span.muted", timeline.error ?? (timeline.loaded ? "None" : "Loading…"));
-    const version = [script?.seen, timeline.loaded, timeline.error];
-    title.show(run.status, () => h(".title", h("a", { href: link(name) }, name), badge(run.status)));
-    result.show(version, () => (script && ending(script)) || none);
-    printed.show(version, () => (script && output(script)) || none.cloneNode(true));
-    source.show(script?.position, () => script && code(script.code));
-    const own = [...timeline.calls.values()].filter((call) => (call.end_position ?? Infinity) > shared);
-    differs = callDiffers;
-    fill(tally, `${count(own.length, "call")} since they parted`);
-    list.show(own);
-  }
+function comparison(run, names) {
+  const state = remember(`compare ${run.name}`, { limit: CALLS, only: false });
+  const path = `page/compare?${query({ run: names.slice(0, MOST), limit: state.limit, only_differences: state.only })}`;
+  return loaded(load(path, { slot: `compare ${run.name}`, live: true }), ({ runs, shared, rows, calls, more, differing }) => {
+    const excerpt = (cell) => cell && h("code", cell[0], cell[1] && h("mark", cell[1]), cell[2]);
+    const heading = (name, differs) => h("th", { scope: "row" }, name, differs && h("span.differs", "differs"));
+    const part = ({ name, differs, cells }) => h("tr", { key: name, "data-differs": differs }, heading(name, differs), cells.map((cell) => h("td", excerpt(cell) || h("span.muted", "None"))));
 
-  return { name, timeline, title, result, printed, source, calls: { element: h("td", tally, list.element) }, draw };
+    function callRow({ id, states, asked, result }) {
+      const differs = asked.differs || result.differs || new Set(states).size > 1;
+      const cell = (each, index) =>
+        h("td", states[index] ? button(".pair", [dot(states[index]), h("span", excerpt(asked.cells[index]), h("span.muted", "→ ", excerpt(result.cells[index]) || label(states[index])))], () => showCall(each, id)) : h("span.muted", "No such call"));
+      return h("tr", { key: id, "data-differs": differs }, heading(`Call ${id}`, differs), runs.map(cell));
+    }
+
+    const about = `${shared ? `The same up to position ${shared}` : "They share no history"} · ${count(differing, "call differs", "calls differ")}`;
+    return h(
+      "section.card.compare",
+      { "aria-label": "Side by side" },
+      h(
+        ".bar",
+        h(".summary", h("h2", names.length > MOST ? `The first ${MOST} of ${number(names.length)} runs` : `${count(runs.length, "run")} side by side`), h("p.muted", about)),
+        h(".actions", tick("Only calls that differ", state, "only"), h("a.button", { href: link({ run: run.name, view: "branches" }) }, "Choose branches")),
+      ),
+      h(
+        ".scroller",
+        { tabindex: 0, role: "group", "aria-label": "Comparison" },
+        h(
+          "table",
+          { style: { "--columns": runs.length } },
+          h("thead", h("tr", h("td"), runs.map((each) => h("th", { scope: "col" }, runLink(each.name), " ", badge(each.status))))),
+          h("tbody", rows.filter((row) => row.name !== "Script").map(part), calls.map(callRow), rows.filter((row) => row.name === "Script").map(part)),
+        ),
+      ),
+      more > 0 && h(".pager", h("span.muted", `${count(more, "more call")}`), button("", "Show more", () => (state.limit += CALLS), { off: state.limit >= 1000 })),
+    );
+  });
 }

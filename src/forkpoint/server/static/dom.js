@@ -1,80 +1,94 @@
-// Builds elements. Strings only ever become text nodes, and the page's policy forbids the other ways in.
+// Draws the page from a description of it, and changes only the elements that differ from the last one.
+// Strings only ever become text nodes, and the page's policy forbids the other ways in.
 
-/** `h("button.primary", {onclick}, "Approve")`. The attributes may be left out. */
+const PROPERTIES = new Set(["value", "checked", "indeterminate"]);
+
+const HIDDEN = /[\0-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff\p{Default_Ignorable_Code_Point}]/gu;
+// One of these after a visible character outside ASCII is part of an emoji or a word.
+const JOINED = /(?<=[^\0-\x7f\p{Default_Ignorable_Code_Point}])(?:\ufe0f\u200d|[\u200c\u200d\ufe0e\ufe0f])/u;
+const JOINED_OR_HIDDEN = new RegExp(`(${JOINED.source})|${HIDDEN.source}`, "gu");
+
+/** Shows characters that would be invisible, or would make text read in another order than it runs. */
+function visible(text) {
+  const escape = (unit) => `\\u${unit.charCodeAt(0).toString(16).padStart(4, "0")}`;
+  return text.replaceAll("\r\n", "\n").replace(JOINED_OR_HIDDEN, (found, joined) => joined ?? found.replace(/[^]/g, escape));
+}
+
+/**
+ * `h("button.primary", {onclick}, "Approve")`. The attributes may be left out.
+ * An element with a `key` is never used for anything with another key. `onmount` is given it once it is in the page.
+ */
 export function h(selector, ...children) {
-  const [tag, ...classes] = selector.split(".");
-  const element = document.createElement(tag || "div");
-  element.classList.add(...classes);
-  if (children[0]?.constructor === Object) setAttributes(element, children.shift());
-  return fill(element, children);
+  const attributes = children[0]?.constructor === Object ? children.shift() : {};
+  return new Described(selector, attributes, placed(children, "", new Map()));
 }
 
-export function svg(tag, attributes, ...children) {
-  const element = document.createElementNS("http://www.w3.org/2000/svg", tag);
-  setAttributes(element, attributes);
-  return fill(element, children);
-}
-
-export function fill(element, ...children) {
-  const content = document.createDocumentFragment();
-  for (const child of children.flat(Infinity)) if (child || child === 0) content.append(child);
-  element.replaceChildren(content);
-  return element;
-}
-
-function setAttributes(element, attributes) {
-  for (const [name, value] of Object.entries(attributes)) {
-    if (name.startsWith("on")) element.addEventListener(name.slice(2), value);
-    else if (name === "style") Object.assign(element.style, value);
-    else if (value !== false && value != null) element.setAttribute(name, value === true ? "" : value);
+class Described {
+  constructor(selector, attributes, children) {
+    Object.assign(this, { selector, attributes, children });
   }
 }
 
-/** A part of the page that is redrawn only when its key changes, so that focus and selections survive. */
-export function region(selector) {
-  const element = h(selector);
-  let shown;
-  return {
-    element,
-    show(key, draw) {
-      const text = JSON.stringify(key);
-      if (text !== shown) fill(element, draw());
-      shown = text;
-    },
-  };
+/** By their keys, or else by their places, so that a child which comes or goes does not displace the others. */
+function placed(children, path, found) {
+  children.forEach((child, index) => {
+    if (Array.isArray(child)) placed(child, `${path}${index}.`, found);
+    else if (child instanceof Described) found.set(`${path}${child.attributes.key ?? index} ${child.selector}`, child);
+    else if (child || child === 0) found.set(`${path}${index}`, String(child));
+  });
+  return found;
 }
 
-/** Makes these the children of `parent`, without moving those that are already in place. */
-export function arrange(parent, children) {
-  const wanted = new Set(children);
-  for (const child of [...parent.children]) if (!wanted.has(child)) child.remove();
-  let next = parent.firstElementChild;
-  for (const child of children) {
-    if (child === next) next = next.nextElementSibling;
-    else parent.insertBefore(child, next);
-  }
-}
+const drawn = new WeakMap();
 
-export function toast(message) {
-  const element = h(".toast", { onclick: () => element.remove() }, message);
-  document.getElementById("toasts").append(element);
-  setTimeout(() => element.remove(), 10_000);
-}
+/** Makes `root` hold `content`. `handled` is called after each event that the content listens to. */
+export function render(root, content, handled) {
+  const mounted = [];
+  const holders = [];
+  for (let each = document.activeElement; each; each = each.parentElement) holders.push(each);
 
-/** A button whose action runs once at a time, and whose failure is shown. */
-export function button(selector, label, action) {
-  const element = h(`button${selector}`, { type: "button", onclick }, label);
-  async function onclick(event) {
-    // The second half of a double click may land on another call's button, which has moved into place.
-    if (event.detail > 1 || element.ariaDisabled === "true") return;
-    element.ariaDisabled = "true";
-    try {
-      await action();
-    } catch (error) {
-      toast(error.message);
-    } finally {
-      element.ariaDisabled = null;
+  function patch(element, { attributes, children }) {
+    const before = drawn.get(element) ?? { attributes: {}, nodes: new Map() };
+    const nodes = new Map();
+    for (const [key, { node }] of before.nodes) if (!children.has(key)) node.remove();
+    let next = element.firstChild;
+    for (const [key, child] of children) {
+      const old = before.nodes.get(key);
+      const node = old?.node ?? create(child);
+      if (typeof child !== "string") patch(node, child);
+      else if (old?.text !== child) node.data = visible(child);
+      if (node === next) next = next.nextSibling;
+      else element.insertBefore(node, next);
+      nodes.set(key, { node, text: typeof child === "string" && child });
     }
+    for (const name of Object.keys({ ...before.attributes, ...attributes })) {
+      if (PROPERTIES.has(name) || attributes[name] !== before.attributes[name]) set(element, name, attributes[name]);
+    }
+    drawn.set(element, { attributes, nodes });
   }
-  return element;
+
+  function create(child) {
+    if (typeof child === "string") return document.createTextNode("");
+    const [tag, ...classes] = child.selector.split(".");
+    const element = document.createElement(tag || "div");
+    if (classes.length) element.className = classes.join(" ");
+    if (child.attributes.onmount) mounted.push(() => child.attributes.onmount(element));
+    return element;
+  }
+
+  function set(element, name, value) {
+    if (name === "key" || name === "onmount") return;
+    if (name.startsWith("on")) element[name] = value ? (event) => void (value(event), handled()) : null;
+    else if (name === "style") for (const [property, text] of Object.entries(value)) element.style.setProperty(property, text);
+    else if (PROPERTIES.has(name)) element[name] !== value && (element[name] = value);
+    else if (value === false || value == null) element.removeAttribute(name);
+    else element.setAttribute(name, value === true && !name.startsWith("aria-") ? "" : value);
+  }
+
+  patch(root, h("", content));
+  // To what held the lost control and never to another control, so that a second Enter decides nothing.
+  if (holders[0] && !holders[0].isConnected) {
+    holders.find((each) => each.isConnected && each.matches("[tabindex]"))?.focus({ preventScroll: true });
+  }
+  for (const mount of mounted) mount();
 }

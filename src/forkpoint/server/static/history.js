@@ -1,32 +1,32 @@
 // Every position of a run, as a place to fork.
 
-import { askToFork } from "./dialogs.js";
+import { runPath } from "./api.js";
+import { askToFork } from "./changing.js";
 import { h } from "./dom.js";
-import { clock, visible } from "./format.js";
+import { clock } from "./format.js";
 import { virtualList } from "./list.js";
-import { History } from "./model.js";
+import { loaded, pager } from "./parts.js";
+import { load, mayDoAll, remember } from "./state.js";
 
-export function historyView({ name }) {
-  let forkedAt = 0;
-  const list = virtualList({
-    label: "History",
-    rowHeight: 32,
-    open: (moment) => askToFork(name, moment.position),
-    draw: (moment) => [
-      h("span.end.muted", String(moment.position)),
-      h("span.kind", { "data-kind": moment.kind }, moment.kind),
-      h(moment.position <= forkedAt ? "span.summary.muted" : "span.summary", visible(moment.summary)),
-      h("span.offer", { "aria-hidden": "true" }, "Fork here"),
-      h("span.muted", clock(moment.time)),
-    ],
-  });
-  const history = new History(name, () => list.show(history.moments));
-  const about = h("header", h("h2", "History"), h("span.muted", "Choose any moment to fork the run from just after it."));
+const PAGE = 1000;
 
-  function update(run) {
-    forkedAt = run.forked_at ?? 0;
-    history.sync();
-  }
-
-  return { element: h(".card.history", about, list.element), update };
+export function historyView(run) {
+  const place = remember(`history ${run.name}`, { start: 0 });
+  const version = Math.min(run.upto, place.start + PAGE);
+  const history = load(runPath(run.name, "/history", { after: place.start, limit: PAGE }), { slot: `history ${run.name}`, version });
+  const forks = mayDoAll() && run.kind === "script";
+  const draw = (moment) => [
+    h("span.end.muted", moment.position),
+    h("span.kind", { "data-kind": moment.kind }, moment.kind),
+    h(moment.position < run.own_from ? "span.muted" : "span", moment.summary),
+    h("span.offer", { "aria-hidden": "true" }, forks && "Fork here"),
+    h("span.muted.clock", clock(moment.time)),
+  ];
+  const open = (moment) => forks && askToFork(run, moment.position);
+  return h(
+    "section.card.history",
+    h("header", h("h2", "History"), forks && h("span.muted", "Choose any moment to fork the run from just after it.")),
+    loaded(history, ({ moments }) => virtualList({ id: `history-${place.start}`, label: "History", items: moments, rowHeight: 32, rowsShown: 17, draw, open })),
+    pager(place, PAGE, run.upto),
+  );
 }

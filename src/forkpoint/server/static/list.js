@@ -1,80 +1,41 @@
 // A list box that draws only the rows in view, so that its length does not matter.
 
-import { arrange, fill, h } from "./dom.js";
+import { h } from "./dom.js";
+import { remember } from "./state.js";
 
-const SPARE_ROWS = 6;
-let lists = 0;
+const SPARE_ROWS = 8;
 
-/** Arrow keys move, and Enter or a click opens. `options.moved` is told of each move. */
-export function virtualList({ label, rowHeight, draw, open, moved, key = (item) => item }) {
-  const id = `list-${lists++}`;
-  const space = h(".rows");
-  const attributes = { role: "listbox", tabindex: 0, "aria-label": label };
-  const element = h(".list", { ...attributes, onscroll: () => paint(false), onkeydown }, space);
-  let rows = new Map();
-  let items = [];
-  let active = -1;
-  const resizing = new ResizeObserver(() => paint(false));
-  resizing.observe(element);
-
-  function paint(redraw) {
-    const first = Math.max(Math.floor(element.scrollTop / rowHeight) - SPARE_ROWS, 0);
-    const last = Math.min(Math.ceil((element.scrollTop + element.clientHeight) / rowHeight) + SPARE_ROWS, items.length);
-    const shown = new Map();
-    for (let index = first; index < last; index++) {
-      // A row outlasts its content, so that a click is not lost to an update in the middle of it.
-      const row = rows.get(index) ?? newRow(index);
-      if (redraw || !rows.has(index)) fill(row, draw(items[index]));
-      row.ariaSelected = String(index === active);
-      row.ariaSetSize = items.length;
-      shown.set(index, row);
-    }
-    rows = shown;
-    arrange(space, [...rows.values()]);
-    if (rows.has(active)) element.setAttribute("aria-activedescendant", `${id}-${active}`);
-    else element.removeAttribute("aria-activedescendant");
-  }
-
-  function newRow(index) {
-    const style = { top: `${index * rowHeight}px`, height: `${rowHeight}px` };
-    const onclick = () => {
-      moveTo(index);
-      open(items[index]);
-    };
-    return h(".row", { id: `${id}-${index}`, role: "option", "aria-posinset": index + 1, style, onclick });
-  }
-
-  function moveTo(index) {
-    active = Math.max(Math.min(index, items.length - 1), 0);
-    const top = active * rowHeight;
-    element.scrollTop = Math.min(Math.max(element.scrollTop, top + rowHeight - element.clientHeight), top);
-    paint(false);
-  }
+/** Arrow keys move, and Enter or a click opens. `id` is unique in the page. */
+export function virtualList({ id, label, items, rowHeight, rowsShown, draw, open }) {
+  const place = remember(id, { top: 0, active: -1 });
+  const top = Math.min(place.top, Math.max(items.length - rowsShown, 0) * rowHeight);
+  const first = Math.max(Math.floor(top / rowHeight) - SPARE_ROWS, 0);
+  const shown = items.slice(first, first + rowsShown + 2 * SPARE_ROWS);
 
   function onkeydown(event) {
-    if (!items.length || event.ctrlKey || event.metaKey || event.altKey) return;
-    const page = Math.floor(element.clientHeight / rowHeight);
-    const steps = { ArrowDown: 1, ArrowUp: -1, PageDown: page, PageUp: -page, Home: -Infinity, End: Infinity };
-    if (Object.hasOwn(steps, event.key)) {
-      moveTo(active + steps[event.key]);
-      moved?.(items[active]);
-    } else if (event.key === "Enter" || event.key === " ") {
-      moveTo(active);
-      open(items[active]);
-    } else return;
+    const steps = { ArrowDown: 1, ArrowUp: -1, PageDown: rowsShown, PageUp: -rowsShown, Home: -Infinity, End: Infinity, Enter: 0 };
+    if (!items.length || !Object.hasOwn(steps, event.key) || event.ctrlKey || event.metaKey || event.altKey) return;
     event.preventDefault();
+    place.active = Math.max(Math.min(place.active + steps[event.key], items.length - 1), 0);
+    const [list, at] = [event.currentTarget, place.active * rowHeight];
+    place.top = list.scrollTop = Math.min(Math.max(list.scrollTop, at + rowHeight - list.clientHeight), at);
+    if (event.key === "Enter") open(items[place.active]);
   }
 
-  return {
-    element,
-    /** The active row stays with its item, unless `wantedKey` names another, which is scrolled into view. */
-    show(newItems, wantedKey) {
-      const activeKey = wantedKey ?? (active in items ? key(items[active]) : undefined);
-      items = newItems;
-      active = activeKey === undefined ? -1 : items.findIndex((item) => key(item) === activeKey);
-      space.style.height = `${items.length * rowHeight}px`;
-      paint(true);
-      if (wantedKey != null && active >= 0) moveTo(active);
-    },
-  };
+  function row(item, offset) {
+    const index = first + offset;
+    const onclick = () => open(items[(place.active = index)]);
+    const aria = { role: "option", "aria-selected": String(index === place.active), "aria-posinset": index + 1, "aria-setsize": items.length };
+    const style = { top: `${index * rowHeight}px`, height: `${rowHeight}px` };
+    return h(".row", { key: index, id: `${id}-${index}`, ...aria, style, onclick }, draw(item));
+  }
+
+  const isDrawn = place.active >= first && place.active < first + shown.length;
+  const aria = { role: "listbox", "aria-label": label, "aria-activedescendant": isDrawn && `${id}-${place.active}` };
+  const onscroll = (event) => (place.top = event.target.scrollTop);
+  return h(
+    ".list",
+    { key: id, ...aria, tabindex: 0, style: { "max-height": `${rowsShown * rowHeight}px` }, onscroll, onkeydown },
+    h(".rows", { style: { height: `${items.length * rowHeight}px` } }, shown.map(row)),
+  );
 }

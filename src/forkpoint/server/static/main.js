@@ -1,94 +1,92 @@
-// Signs in, lays the page out, and redraws it when the store or the address changes.
+// Signs in, lays the page out, and keeps it up to date.
 
-import * as api from "./api.js";
-import { callPanel } from "./call.js";
-import { fill, h } from "./dom.js";
-import { follow, inTreeOrder, link, route, store } from "./model.js";
-import { runPage } from "./run.js";
-import { brand, sidebar } from "./sidebar.js";
+import { button, guardingPointer, noticesView, typedName } from "./acting.js";
+import { session } from "./api.js";
+import { closeDialog, dialogView } from "./dialogs.js";
+import { h, render } from "./dom.js";
+import { dot, number } from "./format.js";
+import { inboxView } from "./inbox.js";
+import { loaded } from "./parts.js";
+import { runView } from "./run.js";
+import { runsView } from "./runs.js";
+import { amend, drawWith, link, load, mayDecide, me, redraw, refresh, route } from "./state.js";
 
-const TICK_MS = 250;
-const app = document.getElementById("app");
+const POLL_MS = 1000;
+const CLOCK_MS = 20_000;
+const MAY = { read: "may read", decide: "may decide" };
+
+const brand = () => h("span.brand", h("img", { src: "static/icon.svg", alt: "" }), h("span", "forkpoint"));
 
 /** Takes a token out of the address, so that it is not copied or bookmarked with it. */
 function takeTokenFromAddress() {
-  const fields = new URLSearchParams(location.hash.slice(1));
-  if (!fields.has("token")) return false;
-  api.setToken(fields.get("token"));
-  fields.delete("token");
-  history.replaceState(null, "", `#${fields}`);
-  return true;
+  if (!route().token) return;
+  session.token = route().token;
+  amend({ token: null });
 }
 
-function signIn(refused) {
-  const input = h("input", { type: "password", required: true, pattern: "\\s*[!-~]+\\s*", autocomplete: "off" });
-  return new Promise((resolve) => {
-    function onsubmit(event) {
-      event.preventDefault();
-      resolve(api.setToken(input.value.trim()));
-    }
-    onhashchange = () => takeTokenFromAddress() && resolve();
-    const about = h("p.muted", "It is the value of ", h("code", "FORKPOINT_TOKEN"), ", or else ", h("code", "forkpoint serve"), " printed it when it started.");
-    const problem = h("p.problem", { role: "alert" }, refused && "The server did not accept that token.");
-    fill(app, h("form.card.sign-in", { onsubmit }, brand(), h("label", "Token", input), about, problem, h("button.primary", "Open the inspector")));
-    input.focus();
-  });
-}
-
-function placeholder(name) {
-  if (store.connection !== "live") return h(".blank", h("p.muted", "Connecting…"));
-  if (name !== null) return h(".blank", h("h1", "No such run"), h("p.muted", `There is no run named “${name}” in this store.`));
-  const example = h("pre.value", "forkpoint run script.js --store FILE");
-  return h(".blank", h("h1", "No runs yet"), h("p.muted", "They appear here as soon as any process writes to this store."), example);
-}
-
-async function inspect() {
-  const runs = sidebar();
-  const panel = callPanel();
-  const main = h("main", { tabindex: -1 });
-  let page, pageKey;
-
-  function draw() {
-    takeTokenFromAddress();
-    if (route().name === null && store.runs.size) {
-      const all = inTreeOrder([...store.runs.values()]).map((row) => row.run);
-      history.replaceState(null, "", link((all.find((run) => run.status === "paused") ?? all[0]).name));
-    }
-    const { name } = route();
-    const run = store.runs.get(name);
-    const key = JSON.stringify([name, run ? run.created : store.connection]);
-    if (key !== pageKey) {
-      [pageKey, page] = [key, run && runPage(name, panel)];
-      panel.close();
-      const hadFocus = main.contains(document.activeElement);
-      fill(main, page?.element ?? placeholder(name));
-      if (hadFocus) main.focus();
-      main.scrollTop = 0;
-    }
-    runs.update();
-    page?.update();
+function signIn() {
+  function onsubmit(event) {
+    event.preventDefault();
+    session.token = event.target.querySelector("input").value.trim();
   }
-
-  onhashchange = draw;
-  onkeydown = (event) => {
-    if (document.querySelector("dialog")) return;
-    if (event.key === "Escape") panel.close();
-    if (event.key === "/" && !event.target.matches("input, textarea")) {
-      event.preventDefault();
-      runs.search.focus();
-    }
-  };
-  fill(app, h(".shell", runs.element, main, panel.element));
-  draw();
-  // The bars of running calls grow while nothing is being recorded.
-  const ticking = setInterval(() => store.runs.get(route().name)?.status === "running" && page?.update(), TICK_MS);
-  await follow(draw);
-  clearInterval(ticking);
-  Object.assign(store, { runs: new Map(), connection: "connecting" });
+  const input = h("input", { type: "password", required: true, pattern: "\\s*[!-~]+\\s*", autocomplete: "off", onmount: (element) => element.focus() });
+  return h(
+    "form.card.sign-in",
+    { onsubmit },
+    brand(),
+    h("label", "Token", input),
+    h("p.muted", "Use the one that you were given, or the one that ", h("code", "forkpoint serve"), " printed when it started."),
+    session.refused && h("p.problem", { role: "alert" }, "The server did not accept that token."),
+    h("button.primary", "Open the inspector"),
+  );
 }
+
+function shell() {
+  const place = route();
+  const who = load("page/me", { slot: `me ${session.token}`, live: true });
+  Object.assign(me, who.data);
+  const section = place.run || place.view === "runs" ? "runs" : "inbox";
+  const tab = (key, ...label) => h("a", { href: link({ view: key }), "aria-current": key === section && "page" }, label);
+  const oninput = (event) => typedName.set(event.target.value);
+  const name = h("input.by", { "aria-label": "Your name, for the record", placeholder: "Your name", maxlength: 200, value: typedName.get(), oninput });
+  const connection = who.error ? "Reconnecting…" : who.data ? "Live" : "Connecting…";
+  document.title = `${place.run ?? (section === "runs" ? "Runs" : "Inbox")} · forkpoint`;
+  return h(
+    ".shell",
+    h(
+      "header.masthead",
+      brand(),
+      h("nav", { "aria-label": "Sections" }, tab("inbox", "Inbox", h("span.count", { "data-any": me.waiting > 0 }, number(me.waiting ?? 0))), tab("runs", "Runs")),
+      h("span.connection", { role: "status", "aria-label": "Connection", "data-live": connection === "Live" }, dot(who.error ? "error" : who.data ? "done" : "new"), h("span", connection)),
+      who.data && (me.name ? h("span.me", h("b", me.name), h("span.muted", ` ${MAY[me.may]}`)) : mayDecide() && name),
+      button(".quiet", "Sign out", () => Object.assign(session, { token: null, refused: false })),
+    ),
+    h("main", { tabindex: -1 }, who.data ? (place.run ? runView : section === "runs" ? runsView : inboxView)(place) : h(".page", loaded(who))),
+    dialogView(),
+    noticesView(),
+  );
+}
+
+addEventListener("hashchange", () => {
+  takeTokenFromAddress();
+  closeDialog();
+  document.querySelector("main")?.scrollTo(0, 0);
+  redraw();
+});
+addEventListener("keydown", (event) => {
+  const search = document.querySelector("main .search");
+  if (event.key !== "/" || !search || event.target.closest("input, textarea, select, dialog")) return;
+  event.preventDefault();
+  search.focus();
+});
+document.addEventListener("visibilitychange", () => document.hidden || refresh());
+setInterval(() => {
+  if (document.hidden) return;
+  refresh();
+  // The bars of running calls grow while nothing is being recorded.
+  if (document.querySelector(".span[data-state=running]")) redraw();
+}, POLL_MS);
+setInterval(redraw, CLOCK_MS);
 
 takeTokenFromAddress();
-for (let refused = false; ; refused = true) {
-  if (!api.hasToken()) await signIn(refused);
-  await inspect();
-}
+drawWith(() => guardingPointer(() => render(document.getElementById("app"), session.token === null ? signIn() : shell(), redraw)));

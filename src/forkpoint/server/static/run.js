@@ -1,99 +1,84 @@
-// The page of one run: its heading, what waits for a decision, and the chosen view.
+// The page of one run: its heading, and the chosen view.
 
-import * as api from "./api.js";
+import { action } from "./acting.js";
+import { pagePath } from "./api.js";
 import { branchesView } from "./branches.js";
+import { askToCancel, askToDelete, askToFork } from "./changing.js";
 import { compareView } from "./compare.js";
-import { decisionsPanel, resume } from "./decisions.js";
-import { ask, askToFork } from "./dialogs.js";
-import { button, fill, h, region } from "./dom.js";
+import { h } from "./dom.js";
 import { badge, count, when } from "./format.js";
 import { historyView } from "./history.js";
-import { link, route, store, Timeline } from "./model.js";
+import { empty, labelChips, loaded, runLink } from "./parts.js";
+import { planView } from "./plan.js";
+import { recordView } from "./record.js";
 import { scriptsView } from "./scripts.js";
+import { link, load, mayDoAll } from "./state.js";
 
 const VIEWS = new Map([
   ["scripts", ["Scripts", scriptsView]],
-  ["history", ["History", historyView]],
+  ["plan", ["Plan", planView]],
   ["branches", ["Branches", branchesView]],
   ["compare", ["Compare", compareView]],
+  ["record", ["Record", recordView]],
+  ["history", ["History", historyView]],
 ]);
+const LANGUAGES = { javascript: "JavaScript", python: "Python" };
 
-export function runPage(name, panel) {
-  const timeline = new Timeline(name, update);
-  const [status, origin, notice] = ["span", "span", ".notice"].map(region);
-  const facts = h("span");
-  const cancel = button("", "Cancel script…", () => askToCancel(name));
-  const actions = h(".actions", cancel, button("", "Fork…", () => askToFork(name)), button("", "Delete…", () => askToDelete(name)));
-  const tabs = new Map([...VIEWS].map(([key, [label]]) => [key, h("a", { href: link(name, key) }, label)]));
-  const decisions = decisionsPanel(name, timeline);
-  const content = h(".view");
-  const element = h(
-    ".run",
-    h(
-      "header.top",
-      h(".title", h("h1", name), status.element, actions),
-      h("p.muted", origin.element, facts),
-      h("nav.tabs", { "aria-label": "Views" }, [...tabs.values()]),
-    ),
-    h(".page", notice.element, decisions.element, content),
-  );
-  let view, viewKey;
-
-  function update() {
-    const run = store.runs.get(name);
-    if (!run || !element.isConnected) return;
-    timeline.sync();
-    status.show(run.status, () => badge(run.status));
-    origin.show([run.parent, run.forked_at], () =>
-      run.parent !== null && ["Forked from ", h("a", { href: link(run.parent) }, run.parent), ` at position ${run.forked_at} · `],
-    );
-    const sizes = timeline.loaded ? `${count(timeline.scripts.length, "script")} · ${count(timeline.calls.size, "call")} · ` : "";
-    fill(facts, `${sizes}updated ${when(run.updated)}`);
-    cancel.hidden = !["running", "paused", "interrupted"].includes(run.status);
-    notice.show([run.status === "interrupted", timeline.error], () => {
-      if (timeline.error) return h("p.problem", timeline.error);
-      const about = h("p", "This run stands in the middle of a script, and nothing is advancing it.");
-      return run.status === "interrupted" && [about, button("", "Resume with this server's tools", () => resume(name))];
-    });
-
-    const asked = route();
-    const key = VIEWS.has(asked.view) ? asked.view : "scripts";
-    if (viewKey !== JSON.stringify([key, asked.compared])) {
-      viewKey = JSON.stringify([key, asked.compared]);
-      panel.close();
-      view = VIEWS.get(key)[1]({ name, timeline, panel, inspector: panel.of(name) });
-      fill(content, view.element);
-      for (const [each, tab] of tabs) tab.ariaCurrent = each === key ? "page" : null;
+/** The server sends only the scripts and calls that have changed. */
+function merge(before, { scripts: changed, ...run }) {
+  const { scripts, calls } = run.after ? before : { scripts: [], calls: new Map() };
+  for (const { calls: news, ...fields } of changed) {
+    if ((scripts.at(-1)?.position ?? 0) < fields.position) scripts.push({ position: fields.position, calls: [], number: scripts.length + 1 });
+    const script = Object.assign(scripts.findLast((each) => each.position === fields.position), fields, { upto: run.upto });
+    for (const call of news) {
+      if (calls.has(call.id)) Object.assign(calls.get(call.id), call);
+      else script.calls.push(calls.set(call.id, call).get(call.id));
     }
-    decisions.update();
-    decisions.element.hidden ||= key !== "scripts";
-    view.update(run);
-    panel.update();
   }
-
-  return { element, update };
+  return { ...run, scripts, calls };
 }
 
-function askToCancel(name) {
-  ask({
-    title: "Cancel the script",
-    about: "Variables go back to how they were before it. Calls that have run keep their effects.",
-    action: "Cancel script",
-    danger: true,
-    submit: () => api.post(name, "/cancel"),
-  });
+export function runView(place) {
+  const resume = (known) => pagePath(place.run, "", { after: known.upto, seen: known.version });
+  const resource = load(pagePath(place.run), { live: true, resume, merge });
+  if (resource.error?.status === 404) return h(".page", empty("No such run", h("p", resource.error.message), h("a", { href: link({ view: "runs" }) }, "See all runs")));
+  const key = VIEWS.has(place.view) ? place.view : "scripts";
+  const run = resource.data;
+  return h(
+    ".run",
+    { key: `${place.run} ${run?.created}` },
+    run && heading(run, key),
+    h(".page", { key }, loaded(resource, () => VIEWS.get(key)[1](run, place))),
+  );
 }
 
-function askToDelete(name) {
-  ask({
-    title: `Delete ${name}`,
-    about: "This cannot be undone. Its branches keep what they inherited.",
-    action: "Delete",
-    danger: true,
-    async submit() {
-      await api.remove(name);
-      store.runs.delete(name);
-      location.hash = "";
-    },
-  });
+function heading(run, view) {
+  const tab = ([key, [label]]) => h("a", { href: link({ run: run.name, view: key }), "aria-current": key === view && "page" }, label);
+  const unfinished = ["running", "paused", "interrupted"].includes(run.status) || run.committing;
+  const facts = [LANGUAGES[run.language], count(run.scripts.length, "script"), count(run.calls.size, "call"), `updated ${when(run.updated)}`];
+  return h(
+    "header.top",
+    h(
+      ".title",
+      h("h1", run.name),
+      h("span.state", badge(run.status)),
+      mayDoAll() &&
+        h(
+          ".actions",
+          run.kind === "script" && action("", "Cancel script…", () => askToCancel(run), { off: !unfinished }),
+          run.kind === "script" && action("", "Fork…", () => askToFork(run), { off: !run.position }),
+          action("", "Delete…", () => askToDelete(run)),
+        ),
+    ),
+    h(
+      "p.meta",
+      run.kind === "agent" && h("span.chip", "agent"),
+      run.staged && badge("staged", "staged"),
+      run.committed && badge("done", "committed"),
+      labelChips(run.labels),
+      run.parent !== null && h("span", "Branch of ", runLink(run.parent, "branches")),
+      h("span.facts", facts.filter(Boolean).join(" · ")),
+    ),
+    h("nav.tabs", { "aria-label": "Views" }, [...VIEWS].map(tab)),
+  );
 }

@@ -1,89 +1,94 @@
-// A run's scripts: the code, the calls and what came of each.
+// A run's scripts: what waits, and each script's code, calls and outcome. An agent's conversation is beside them.
 
-import { arrange, button, h, region } from "./dom.js";
-import { badge, block, coloured, count, duration, visible, when } from "./format.js";
+import { act, action, button } from "./acting.js";
+import { showCall } from "./call.js";
+import { askToRevert } from "./changing.js";
+import { conversation } from "./conversation.js";
+import { h } from "./dom.js";
+import { badge, count, tally, when } from "./format.js";
+import { block, code, empty, failure, runLink } from "./parts.js";
+import { previewButton } from "./plan.js";
+import { repairEditor } from "./repair.js";
+import { link, mayDoAll, remember } from "./state.js";
+import { waitingCalls, waitingList } from "./waiting.js";
 import { waterfall } from "./waterfall.js";
 
-const PAGE = 20;
+const PAGE = 10;
 
-export function scriptState(script, run) {
-  if (script.ended) return script.error ? "error" : "done";
-  return ["paused", "interrupted"].includes(run.status) ? run.status : "running";
+export function scriptsView(run) {
+  const waiting = waitingCalls({ run: run.name });
+  const place = remember(`scripts ${run.name}`, { limit: PAGE });
+  const scripts = h(
+    ".cards",
+    run.scripts.slice(-place.limit).reverse().map((script) => scriptCard(run, script)),
+    run.scripts.length > place.limit && button("", "Show earlier scripts", () => (place.limit += PAGE)),
+    !run.scripts.length && empty("This run has had no script yet"),
+  );
+  const extra = run.kind === "script" && !run.staged && previewButton(run, "");
+  return [
+    waiting.rows.length > 0 && waitingList(waiting, { extra }),
+    waiting.resource.error && failure(waiting.resource),
+    standing(run),
+    run.kind === "agent" ? h(".beside", conversation(run), scripts) : scripts,
+  ];
 }
 
-export function code(source) {
-  const text = source.replace(/^\s*\n/, "").trimEnd();
-  const numbers = text.split("\n").map((_, index) => index + source.match(/^\s*/)[0].split("\n").length);
-  const gutter = h("span.gutter", { "aria-hidden": "true" }, numbers.join("\n"));
-  return block(".code", "Code", [gutter, h("code", coloured(text))]);
-}
-
-export const output = (script) => script.stdout && block(".value", "Output", visible(script.stdout.trimEnd()));
-
-export function ending(script) {
-  const { error, result_text: text } = script;
-  if (!error) return text !== null && block(".value", "Result", visible(text));
-  return block(".value.problem", "Error", visible(`${error.type}: ${error.message}\n${error.stack}`.trimEnd()));
-}
-
-export function scriptsView({ timeline, inspector }) {
-  const element = h(".cards");
-  const cards = new Map();
-  const empty = h("p.empty", "This run has had no script yet.");
-  let limit = PAGE;
-  let run;
-  const earlier = button("", "Show earlier scripts", () => {
-    limit += PAGE;
-    update(run);
-  });
-
-  function update(latest) {
-    run = latest;
-    const shown = timeline.scripts.slice(-limit).reverse();
-    shown.forEach((script, index) => {
-      if (!cards.has(script)) cards.set(script, scriptCard(script, timeline.scripts.length - index, inspector));
-    });
-    const rest = timeline.scripts.length > limit ? [earlier] : timeline.loaded && !shown.length ? [empty] : [];
-    arrange(element, [...shown.map((script) => cards.get(script).element), ...rest]);
-    for (const script of shown) cards.get(script).update(run);
+/** Why nothing is happening, and what will change that. */
+function standing(run) {
+  const notice = (text, ...more) => h(".notice", h("p", text), more);
+  if (run.kind === "agent") return ["paused", "interrupted"].includes(run.status) && notice(`This server has no model, so it only stores decisions. ${run.next_step}`);
+  if (run.taken_by) return notice(["The branch ", runLink(run.taken_by), " has committed this script. Go on there."]);
+  if (run.status === "interrupted") {
+    const resume = () => act(`Resume ${run.name}.`, run, "/resume");
+    return notice("This run stands in the middle of a script, and nothing is advancing it.", mayDoAll() && action("", "Resume with this server's tools", resume));
   }
-
-  return { element, update };
+  return run.staged && notice("This branch only plans its effects.", h("a.button", { href: link({ run: run.name, view: "plan" }) }, "See its plan"));
 }
 
-function scriptCard(script, number, inspector) {
-  const header = region("header");
-  const calls = waterfall(script, inspector);
-  const footer = region("dl.results");
-  const parts = [header.element, code(script.code), calls.element, footer.element];
-  const element = h("article.card", { "aria-label": `Script ${number}` }, parts);
-  let drawn;
-
-  function update(run) {
-    const state = scriptState(script, run);
-    const inherited = script.end_position !== null && script.end_position <= run.forked_at;
-    header.show([state, script.calls.length], () => [
-      h("h2", `Script ${number}`),
-      badge(state),
-      script.kind && badge(script.kind),
-      inherited && badge("inherited"),
-      // An id that forkpoint made up says nothing.
-      !/^[0-9a-f]{32}\b/.test(script.id) && h("code.muted.id", visible(script.id)),
-      h(
-        "span.muted.facts",
-        [count(script.calls.length, "call"), script.ended && duration(script.ended - script.started), when(script.started)]
-          .filter(Boolean)
-          .join(" · "),
-      ),
-    ]);
-    footer.show([script.ended, script.stdout.length], () => {
-      const notes = script.notes.map((note) => ["Note", h("p", visible(note))]);
-      const rows = [["Output", output(script)], [script.error ? "Error" : "Result", ending(script)], ...notes];
-      return rows.map(([label, content]) => content && [h("dt", label), h("dd", content)]);
-    });
-    if (state === "running" || drawn !== `${script.seen} ${state}`) calls.update(state === "running");
-    drawn = `${script.seen} ${state}`;
+/** By tool: the script's calls that changed something outside it, or may have. */
+function effectsOf(script, states) {
+  const counts = Object.create(null);
+  for (const call of script.calls) {
+    const ran = call.source === "record" || (call.attempts > 0 && call.source !== "decision");
+    if (ran && !call.read_only && !call.reverted && states.includes(call.state)) counts[call.tool] = (counts[call.tool] ?? 0) + 1;
   }
+  return Object.keys(counts).length > 0 && counts;
+}
 
-  return { element, update };
+function scriptCard(run, script) {
+  const isLatest = script === run.scripts.at(-1);
+  const cancelled = script.error?.type === "Cancelled";
+  const state = script.ended ? (script.error ? "error" : "done") : ["paused", "interrupted"].includes(run.status) ? run.status : "running";
+  const happened = script.ended && script.kind !== "revert" && effectsOf(script, ["done"]);
+  const unsure = script.ended && effectsOf(script, ["cut_off"]);
+  const failed = run.calls.get(script.failed_call);
+  const changes = isLatest && run.kind === "script" && mayDoAll();
+  const draft = remember(`repair ${run.name} ${script.position}`, { code: null });
+  const rows = [
+    ["Output", script.stdout && block(".value", "Output", script.stdout.trimEnd())],
+    ["Result", script.result_text !== null && block(".value", "Result", script.result_text)],
+    ["Error", script.error && block(".value.problem", "Error", `${script.error.type}: ${script.error.message}\n${script.error.stack}`.trimEnd())],
+    ["Cancelled", script.cancelled_by && h("p", `by ${script.cancelled_by}, ${when(script.ended)}`)],
+    ["Failed call", failed && button(".link", `${failed.tool} #${failed.id} ${failed.args_preview}`, () => showCall(run, failed.id))],
+    ["Effects", script.error && h("p", happened ? `These had happened: ${tally(happened)}.` : "None had happened.", unsure && ` These had started, and may have: ${tally(unsure)}.`)],
+    // Those notes on effects that are written for a model are told above.
+    ...script.notes.filter((note) => !(script.error && note.startsWith("These effects happened"))).map((note) => ["Note", h("p.muted", note)]),
+  ].filter(([, content]) => content);
+  return h(
+    "article.card",
+    { key: script.position, tabindex: -1, "aria-label": `Script ${script.number}` },
+    h(
+      "header",
+      h("h2", `Script ${script.number}`),
+      cancelled ? badge("new", "cancelled") : badge(state),
+      script.kind && badge("kind", script.kind),
+      script.end_position !== null && script.end_position < run.own_from && badge("kind", "inherited"),
+      h("span.muted.facts", `${count(script.calls.length, "call")} · ${when(script.started)}`),
+      changes && happened && action("", "Revert…", () => askToRevert(run, happened)),
+      changes && run.repairable && script.kind !== "revert" && button(".primary", "Repair…", () => (draft.code = script.code), { off: draft.code !== null }),
+    ),
+    draft.code !== null && changes && run.repairable ? repairEditor(run, script, draft) : script.kind !== "revert" && code(script.pieces, script.failed_line),
+    rows.length > 0 && h("dl.results", rows.map(([label, content]) => [h("dt", label), h("dd", content)])),
+    script.calls.length > 0 && waterfall(run, script, state === "running"),
+  );
 }

@@ -1,11 +1,16 @@
 // A script's calls along a time axis.
 
-import { fill, h } from "./dom.js";
-import { count, dot, duration, label, visible } from "./format.js";
+import { pagePath } from "./api.js";
+import { showCall } from "./call.js";
+import { h } from "./dom.js";
+import { count, decision, dot, duration, label, number } from "./format.js";
 import { virtualList } from "./list.js";
+import { failure, search, toggles } from "./parts.js";
+import { load, remember } from "./state.js";
 
 const LONG_GAP_MS = 2000;
-const FILTER_FROM = 12;
+const FILTER_FROM = 8;
+const KINDS = { "": () => true, effects: (call) => !call.read_only, failed: (call) => call.state === "failed" };
 
 /** From time to a fraction of the width. Long waits with nothing running are folded, or they would be all of it. */
 function timeScale(script, now) {
@@ -42,67 +47,50 @@ function stretch(selector, scale, from, to, attributes = {}) {
 
 /** A stand-in is no result, so it is not shown as one. */
 function outcome(call, state) {
-  if (state === "staged" || call.result_preview === null) return label(state);
-  const mark = call.reverted ? "reverted · " : call.source === "record" ? "recorded · " : "";
-  return mark + call.result_preview;
+  const mark = call.reverted ? "reverted" : call.source === "record" ? "from the record" : call.decision !== "approve" && decision(call);
+  const result = state === "staged" || call.result_preview === null ? label(state) : call.result_preview;
+  return [mark && h("span.mark", mark), result];
 }
 
-export function waterfall(script, inspector) {
-  let scale, now;
-  let failedOnly = false;
-  const list = virtualList({ label: "Calls", rowHeight: 28, draw, open: inspector.open, moved: inspector.follow });
-  const axis = h(".axis");
-  const tally = h("span.muted");
-  const search = h("input", { type: "search", placeholder: "Filter calls", "aria-label": "Filter calls", oninput: filter });
-  const failed = h("button.toggle", { type: "button", "aria-pressed": "false", onclick: toggleFailed }, "Failed");
-  const tools = h(".filters", search, failed, tally);
-  const head = h(".head", { "aria-hidden": "true" }, h("span"), h("span", "Call"), h("span", "Result"), h("span.end", "Took"), axis);
-  const element = h(".waterfall", tools, head, list.element);
-
-  function toggleFailed() {
-    failedOnly = !failedOnly;
-    failed.ariaPressed = String(failedOnly);
-    filter();
-  }
-
-  function filter() {
-    const wanted = search.value.trim().toLowerCase();
-    const text = (call) => `#${call.id} ${call.tool} ${call.args_preview} ${call.result_preview ?? call.state}`;
-    const matches = (call) => (!failedOnly || call.state === "failed") && (!wanted || text(call).toLowerCase().includes(wanted));
-    const shown = script.calls.filter(matches);
-    fill(tally, (wanted || failedOnly) && `${shown.length.toLocaleString("en")} of ${count(script.calls.length, "call")}`);
-    list.show(shown);
-  }
+export function waterfall(run, script, running) {
+  const id = `calls-${script.position}`;
+  const filter = remember(`${run.name} ${id}`, { text: "", kind: "" });
+  const now = running ? Date.now() : null;
+  if (running || filter.scaled !== script.upto) [filter.scale, filter.scaled] = [timeScale(script, now), !running && script.upto];
+  const { scale } = filter;
+  // The server searches, since it has the whole arguments and results.
+  const text = filter.text.trim();
+  const found = text && load(pagePath(run.name, "/search", { text }), { slot: `search ${id}`, version: script.upto });
+  const ids = found?.data && new Set(found.data.ids);
+  const items = script.calls.filter((call) => KINDS[filter.kind](call) && (!ids || ids.has(call.id)));
 
   function draw(call) {
-    const state = call.state === "running" && !now ? "cut off" : call.state;
+    const state = call.state === "running" && !now ? "cut_off" : call.state;
     const end = call.ended ?? (state === "running" ? now : call.started);
     const began = call.started ?? call.ended;
     const waited = began ?? (state === "withdrawn" ? script.ended : Infinity);
     return [
       dot(state),
-      h("span.call", h("b", visible(call.tool)), " ", h("span.muted", visible(call.args_preview))),
-      h("span.outcome", { "data-state": state }, visible(outcome(call, state))),
-      h("span.end.muted", call.started && (call.ended || state === "running") && duration(Math.max(end - call.started, 0))),
-      h(
-        "span.track",
-        waited > call.asked && stretch(".wait", scale, call.asked, waited),
-        stretch(".bar", scale, began ?? call.asked, end ?? call.asked, { "data-state": state }),
-      ),
+      h("span.asked", h("b", call.tool), " ", h("span.muted", call.args_preview)),
+      h("span.outcome", { "data-state": state }, outcome(call, state)),
+      h("span.end.muted.took", call.started && (call.ended || state === "running") && duration(Math.max(end - call.started, 0))),
+      h("span.track", waited > call.asked && stretch(".wait", scale, call.asked, waited), stretch(".span", scale, began ?? call.asked, end ?? call.asked, { "data-state": state })),
     ];
   }
 
-  function update(running) {
-    element.hidden = !script.calls.length;
-    tools.hidden = script.calls.length < FILTER_FROM;
-    now = running && !script.ended ? Date.now() : null;
-    scale = timeScale(script, now);
-    const folds = scale.gaps.slice(0, 50).map((gap) =>
-      stretch(".fold", scale, gap.from, gap.from + gap.length, { title: `${duration(gap.length)} with nothing running` }),
-    );
-    fill(axis, folds, h("span", "0"), h("span", duration(scale.total)));
-    filter();
-  }
-
-  return { element, update };
+  const folds = scale.gaps.slice(0, 50).map((gap) => stretch(".fold", scale, gap.from, gap.from + gap.length, { title: `${duration(gap.length)} with nothing running` }));
+  const axis = h(".axis", folds, h("span", "0"), h("span", duration(scale.total)));
+  return h(
+    ".waterfall",
+    script.calls.length >= FILTER_FROM &&
+      h(
+        ".filters",
+        search("Filter calls", filter.text, (typed) => (filter.text = typed)),
+        toggles("Kind of call", filter.kind, [["", "All"], ["effects", "Effects"], ["failed", "Failed"]], (kind) => (filter.kind = kind)),
+        (text || filter.kind) && h("span.muted", found && !found.current ? "Searching…" : `${number(items.length)} of ${count(script.calls.length, "call")}`),
+      ),
+    found?.error && failure(found),
+    h(".head", { "aria-hidden": "true" }, h("span"), h("span", "Call"), h("span.outcome", "Result"), h("span.end", "Took"), axis),
+    virtualList({ id, label: "Calls", items, rowHeight: 30, rowsShown: 13, draw, open: (call) => showCall(run, call.id) }),
+  );
 }

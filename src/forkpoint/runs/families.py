@@ -1,0 +1,121 @@
+"""A run's family as a tree, with what sets each branch apart and what came of it."""
+
+import json
+from collections import Counter, OrderedDict, defaultdict
+from collections.abc import Sequence
+from typing import Any
+
+from forkpoint.driver.record import source_of
+from forkpoint.errors import ForkpointError
+from forkpoint.journal import BRANCH_TOOL
+from forkpoint.runs import adoption, plans, printing
+from forkpoint.runs.agents import AgentRun
+from forkpoint.runs.kinds import Handle, RunRecord
+from forkpoint.runs.stored import StoredRuns
+from forkpoint.runs.versions import version_of
+from forkpoint.runs.views import View
+
+_KEPT = 4096
+_CHARS = 200
+_DECIDED = {"edit": "edited", "reject": "rejected", "results": "answered", "approve": "approved"}
+
+
+def in_tree_order(family: Sequence[RunRecord]) -> list[tuple[RunRecord, int]]:
+    """Each run with its depth, after its parent. Runs with no living ancestor are at the top."""
+    names, children = {run.name for run in family}, defaultdict[str | None, list[RunRecord]](list)
+    for run in family:
+        children[run.parent if run.parent in names else None].append(run)
+    found, stack = [], [(run, 0) for run in reversed(children[None])]
+    while stack:
+        run, depth = stack.pop()
+        found.append((run, depth))
+        stack += [(child, depth + 1) for child in reversed(children[run.name])]
+    return found
+
+
+class Portraits:
+    """Keeps what it has worked out about each run until that run changes."""
+
+    def __init__(self, runs: StoredRuns) -> None:
+        self._runs = runs
+        self._kept: OrderedDict[tuple[str, ...], dict[str, Any]] = OrderedDict()
+
+    async def of(self, record: RunRecord) -> dict[str, Any]:
+        key = (record.kind, record.name, version_of(record), record.status)
+        if (portrait := self._kept.pop(key, None)) is None:
+            try:
+                kind = self._runs.agents if record.kind == "agent" else self._runs.scripts
+                portrait = await _portrait(await kind.find(record.name), record)
+            except ForkpointError as error:  # one damaged branch must not hide the rest
+                return {"cause": None, "outcome": str(error), "effects": {}, "plan": None}
+        self._kept[key] = portrait
+        if len(self._kept) > _KEPT:
+            self._kept.popitem(last=False)
+        if record.kind == "agent":
+            return portrait | {"adopted": await adoption.was_adopted(self._runs.agents, record.name)}
+        return portrait
+
+
+async def _portrait(run: Handle, record: RunRecord) -> dict[str, Any]:
+    view = await run.view()
+    origin = run.origin if isinstance(run, AgentRun) else None
+    is_branch = record.forked_at is not None or origin is not None
+    start = view.forks[-1][0] if is_branch and view.forks else 0
+    hint = origin and json.loads(origin)[2]
+    effects = Counter(
+        call.tool
+        for call in view.timeline.calls.values()
+        if call.start_position > start
+        and call.state == "done"
+        and source_of(call) == "tool"
+        and not (call.read_only or call.reverted or call.how == "revert")
+    )
+    plan = await run.plan() if view.ledger.stage and record.status != "running" else None
+    return {
+        "is_branch": is_branch,
+        "cause": {"kind": "hint", "text": hint[:_CHARS]}
+        if hint
+        else await _cause(view, start)
+        if is_branch
+        else None,
+        "outcome": await _outcome(run, record, view),
+        "effects": effects,
+        "committed": view.ledger.committed,
+        "plan": plan
+        and {"incomplete": plan.incomplete, "summary": [each._asdict() for each in plans.summary(plan)]},
+    }
+
+
+async def _cause(view: View, start: int) -> dict[str, str] | None:
+    """The first thing that the branch was given and its parent was not."""
+    script = next((each for each in view.timeline.scripts if each.position > start), None)
+    until = script.position if script else view.ledger.position + 1
+    for call in view.timeline.calls.values():
+        if call.decision and call.position < start < (call.end_position or until) <= until:
+            whole = await view.whole(call)
+            if call.tool == BRANCH_TOOL and whole.outcome and whole.outcome.ok:
+                return {"kind": "value", "text": printing.preview(whole.outcome.value)}
+            answer = whole.outcome.value if call.decision == "results" and whole.outcome else whole.args
+            text = f"{call.tool} {printing.preview(answer)}"
+            return {"kind": _DECIDED.get(call.decision, "retried"), "text": text}
+    return script and {
+        "kind": "script",
+        "text": " ".join(script.script.source[: 4 * _CHARS].split())[:_CHARS],
+    }
+
+
+async def _outcome(run: Handle, record: RunRecord, view: View) -> str | None:
+    if record.pending:
+        tools = Counter(call.tool for call in record.pending)
+        return "Waits at " + ", ".join(
+            tool if n == 1 else f"{tool} ({n:,})" for tool, n in tools.most_common(3)
+        )
+    if record.kind == "agent":
+        result = await run.result()
+        return result and str(result.value or "")[:_CHARS]
+    end = await view.end_of(view.timeline.scripts[-1]) if view.timeline.scripts else None
+    if end is None:
+        return None
+    if end.failure:
+        return f"{end.failure.type}: {end.failure.message}"[:_CHARS]
+    return end.text[:_CHARS] if end.value is None else printing.preview(end.value)
