@@ -19,7 +19,9 @@ README_PICTURE = Path(__file__).parents[2] / "docs" / "inspector.png"
 TOKEN = "a-token-for-finance"
 
 REFUND = "tools.refund({order_id: order.id, customer: order.customer.name, amount: order.total, reason: order.problem})"
-REFUNDS = f"for (const order of await tools.lateOrders({{limit: %d}})) {{\n  await {REFUND}.catch(() => {{}});\n}}"
+REFUNDS = (
+    f"for (const order of await tools.lateOrders({{limit: %d}})) {{\n  await {REFUND}.catch(() => {{}});\n}}"
+)
 AT_ONCE = f"const orders = await tools.lateOrders({{limit: 40}});\nawait Promise.allSettled(orders.map((order) =>\n  {REFUND}));"
 APOLOGIES = """# Tell everyone whose order is late.
 for order in await tools.late_orders(limit=20):
@@ -62,22 +64,35 @@ def run_agent(server):
         endpoint.respond = scripted_model
         command = [sys.executable, "-m", "forkpoint", "agent", "Refund this week's late orders."]
         command += [*endpoint.options, "--tools", str(SHOP), "--store", "runs.db", "--name", "support-agent"]
-        command += ["--after-step", "0", "--fork", "count=Only count them", "--fork", "check=Check them first"]
+        command += [
+            "--after-step",
+            "0",
+            "--fork",
+            "count=Only count them",
+            "--fork",
+            "check=Check them first",
+        ]
         variables = environment(no_proxy="127.0.0.1")
-        subprocess.run(command, cwd=server.folder, env=variables, stdin=subprocess.DEVNULL, capture_output=True)
+        subprocess.run(
+            command, cwd=server.folder, env=variables, stdin=subprocess.DEVNULL, capture_output=True
+        )
 
 
 def views(server):
     """By name: where each is, what shows that it has loaded, and what to do there first."""
     invoice = {"memo": MEMO, "payee": {"name": "Depot North", "account": "0042-7731"}, "amount": "18400.00"}
-    start(server, "invoice-2291", f"await tools.payInvoice({json.dumps(invoice)})", labels={"tenant": "globex"})
+    start(
+        server, "invoice-2291", f"await tools.payInvoice({json.dumps(invoice)})", labels={"tenant": "globex"}
+    )
     run_agent(server)
     batch = start(server, "refund-batch", AT_ONCE, labels={"tenant": "acme"})
     edit = {"order_id": 1044, "customer": "Northside Bikes", "amount": "20.00", "reason": "parcel was lost"}
     decisions = {"approve": ["2"], "edit": {"3": edit}, "reject": {"4": "already refunded"}, "by": "finance"}
     server.post(f"{batch}/resume", decisions | {"results": {"5": "paid in cash"}})
     start(server, "apologies", APOLOGIES, language="python")
-    offers = server.post(f"{start(server, 'offers', OFFERS)}/branches", {"effects": "stage"}).json()["branches"]
+    offers = server.post(f"{start(server, 'offers', OFFERS)}/branches", {"effects": "stage"}).json()[
+        "branches"
+    ]
     server.post(f"{run_path(offers[1]['name'])}/commit")
     plan = amended_plan(server, "late-orders", 500)
 
@@ -118,7 +133,9 @@ def main(folder=None, *wanted):
         page = browser.new_page(viewport={"width": 1200, "height": 720}, locale="en-GB")
         page.on("pageerror", lambda error: print(error.stack, file=sys.stderr))
         if folder is None:
-            visit(page, server, "late-orders", TOKEN, view="plan", plan=amended_plan(server, "late-orders", 50))
+            visit(
+                page, server, "late-orders", TOKEN, view="plan", plan=amended_plan(server, "late-orders", 50)
+            )
             page.wait_for_selector(".grid")
             page.screenshot(path=README_PICTURE)
             return

@@ -17,6 +17,8 @@ import httpx
 import pytest
 
 TOKEN = "a-token-for-tests"
+DECIDER, READER = "a-token-that-decides", "a-token-that-reads"
+NAMED_TOKENS = f"Accounts payable:decide:{DECIDER}, auditor:read:{READER}"
 TOOLS = Path(__file__).with_name("tools.py")
 COMMAND = [sys.executable, "-m", "forkpoint", "serve"]
 # No proxy, and no time spent loading certificates for a server that has none.
@@ -64,7 +66,9 @@ def run_path(name: str) -> str:
 
 
 class Server:
-    def __init__(self, folder: Path, *options: str, token: str = TOKEN, tools: Path = TOOLS, named: str = "") -> None:
+    def __init__(
+        self, folder: Path, *options: str, token: str = TOKEN, tools: Path = TOOLS, named: str = ""
+    ) -> None:
         self._named = named
         self.folder, self.store = folder, folder / "runs.db"
         self._options, self.token, self._port = ["--tools", str(tools), *options], token, "0"

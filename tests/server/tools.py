@@ -59,6 +59,21 @@ async def pretend_to_be_on(machine: str) -> None:
     os.uname = lambda: other
 
 
+@tool(approval=True)
+async def pay(memo: str, amount: float) -> str:
+    _log("pay", amount=amount)
+    return "paid"
+
+
+@tool(external=True)
+def locate(parcel: int) -> str:
+    raise AssertionError("An external tool never runs.")
+
+
+async def interview() -> Any:
+    return current_call().ask("Which address?")
+
+
 async def _unbook(args: dict[str, Any], result: int) -> None:
     if args.get("gate"):
         await gate(args["gate"])

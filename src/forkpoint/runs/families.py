@@ -5,7 +5,6 @@ from collections import Counter, OrderedDict, defaultdict
 from collections.abc import Sequence
 from typing import Any
 
-from forkpoint.driver.record import source_of
 from forkpoint.errors import ForkpointError
 from forkpoint.journal import BRANCH_TOOL
 from forkpoint.runs import adoption, plans, printing
@@ -66,8 +65,7 @@ async def _portrait(run: Handle, record: RunRecord) -> dict[str, Any]:
         call.tool
         for call in view.timeline.calls.values()
         if call.start_position > start
-        and call.state == "done"
-        and source_of(call) == "tool"
+        and call.state in ("done", "running", "uncertain", "cut_off")
         and not (call.read_only or call.reverted or call.how == "revert")
     )
     plan = await run.plan() if view.ledger.stage and record.status != "running" else None
@@ -80,6 +78,10 @@ async def _portrait(run: Handle, record: RunRecord) -> dict[str, Any]:
         else None,
         "outcome": await _outcome(run, record, view),
         "effects": effects,
+        # Of the branches that share this, one may be committed or adopted.
+        "fork": f"{view.stage.uid} {view.stage.position}"
+        if view.stage
+        else origin and repr(json.loads(origin)[:2]),
         "committed": view.ledger.committed,
         "plan": plan
         and {"incomplete": plan.incomplete, "summary": [each._asdict() for each in plans.summary(plan)]},
@@ -118,4 +120,4 @@ async def _outcome(run: Handle, record: RunRecord, view: View) -> str | None:
         return None
     if end.failure:
         return f"{end.failure.type}: {end.failure.message}"[:_CHARS]
-    return end.text[:_CHARS] if end.value is None else printing.preview(end.value)
+    return (end.shown or end.text)[:_CHARS] if end.value is None or end.shown else printing.preview(end.value)

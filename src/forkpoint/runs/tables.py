@@ -72,6 +72,7 @@ def plan_tables(plan: Plan) -> dict[str, Any]:
         "calls": len(plan.calls),
         "left_out": len(left_out),
         "notes": plan.notes,
+        "summary": [each._asdict() for each in summaries.values()],
         "tables": tables,
     }
 
@@ -86,6 +87,15 @@ def _line(call: PlannedCall, number: int) -> dict[str, Any]:
         "repeats": call.repeats,
         "uses_stand_in": call.uses_stand_in,
     }
+
+
+def result_of(call: Call) -> str | None:
+    match call.state, call.result:
+        case "failed", {"name": str(name), "message": str(message)}:
+            return f"{name}: {message}"
+        case "done" | "staged" | "failed", result:
+            return printing.exact_value(result)
+    return None
 
 
 def mentions(wanted: str, *parts: Any) -> bool:

@@ -16,7 +16,19 @@ from forkpoint.driver.record import source_of
 from forkpoint.driver.results import pending_json
 from forkpoint.driver.timeline import CallRecord, ScriptRecord, Timeline
 from forkpoint.errors import NotFoundError
-from forkpoint.journal import BRANCH_TOOL, Calls, Decided, End, Entry, Failure, Fork, Open, Results, Stopped
+from forkpoint.journal import (
+    BRANCH_TOOL,
+    Calls,
+    Decided,
+    End,
+    Entry,
+    Failure,
+    Fork,
+    Open,
+    Results,
+    Stage,
+    Stopped,
+)
 from forkpoint.runs import failures, printing
 
 _KEPT_VIEWS = 32
@@ -42,6 +54,8 @@ class View:
         """By a script's position, the last position at which one of its calls was taken back."""
         self.forks: list[tuple[int, str]] = []
         """The position and uid of the run's first entry, and of each fork on the way to it."""
+        self.stage: Stage | None = None
+        """As the ledger's, but it outlasts the commit."""
         self._cancelled_by: dict[int, str | None] = {}
         self._previews: dict[int, dict[str, str | None]] = {}
         """What is left of the calls whose arguments and results were let go."""
@@ -128,6 +142,7 @@ class View:
         self._moments.append((journal.KINDS[type(entry)], entry.time, summary(entry, self.timeline)))
         if isinstance(entry, Open | Fork):
             self.forks.append((self.ledger.position, entry.uid))
+        self.stage = self.ledger.stage or (None if isinstance(entry, Fork) else self.stage)
         if isinstance(entry, Stopped):
             self._cancelled_by[self.ledger.script_position] = entry.by
         for id in {*unfinished, *_calls_in(entry)}:

@@ -12,7 +12,7 @@ from fastapi import APIRouter, Query, Request, Response
 from forkpoint import values
 from forkpoint.driver.seen import StaleError
 from forkpoint.errors import NotFoundError
-from forkpoint.runs import comparing, cuts, printing, tables, versions
+from forkpoint.runs import comparing, cuts, tables, versions
 from forkpoint.runs.agents import AgentRun
 from forkpoint.runs.families import Portraits, in_tree_order
 from forkpoint.server.access import access_of
@@ -128,7 +128,7 @@ async def show_record(
         {name: value for name, value in call_record_json(call).items() if not name.endswith("args")}
         | {
             "fields": tables.listed(call.args, call.original_args if call.decision == "edit" else None),
-            "result": call.source and printing.exact_value(call.result),
+            "result": tables.result_of(call),
         }
         for call in wanted[start : start + limit]
     ]

@@ -30,8 +30,7 @@ export function branchesView(run) {
         h("h2", `${count(total, "run")} in this family`),
         h(
           ".actions",
-          h("span.muted", chosen.length > 0 && `${chosen.length} selected`),
-          button("", "Compare", compare, { off: chosen.length < 2 }),
+          button("", chosen.length > 1 ? `Compare ${chosen.length}` : "Compare", compare, { off: chosen.length < 2 }),
           mayDoAll() && action("", "Drop…", () => askToDrop(chosen), { off: !chosen.length }),
         ),
       ),
@@ -57,9 +56,9 @@ function row(branch, current, runs, { chosen }) {
   const onchange = (event) => (event.target.checked ? chosen.add(name) : chosen.delete(name));
   const short = branch.parent !== null && name.startsWith(`${branch.parent}.`) ? name.slice(branch.parent.length + 1) : name;
   const happened = Object.keys(effects).length > 0;
-  const winner = runs.find((each) => (each.committed || each.adopted) && each.parent === branch.parent && each.forked_at === branch.forked_at);
+  const winner = runs.find((each) => (each.committed || each.adopted) && each.fork === branch.fork);
   const verdict = branch.committed ? "committed" : branch.adopted ? "adopted" : plan && "staged";
-  const planLink = h("a.button.small", { href: link({ run: name, view: "plan" }) }, winner || !mayDecide() ? "See plan" : "Review and commit");
+  const planLink = h("a.button.small", { href: link({ run: name, view: "plan" }) }, winner || !mayDecide() || !["done", "error"].includes(branch.status) ? "See plan" : "Review and commit");
   return h(
     "li",
     { key: `${branch.created} ${name}`, "aria-label": name, "aria-current": name === current.name && "true", "data-gone": gone, tabindex: -1, style: { "--depth": Math.min(branch.depth, DEEPEST) } },

@@ -39,7 +39,7 @@ function comparison(run, names) {
     function callRow({ id, states, asked, result }) {
       const differs = asked.differs || result.differs || new Set(states).size > 1;
       const cell = (each, index) =>
-        h("td", states[index] ? button(".pair", [dot(states[index]), h("span", excerpt(asked.cells[index]), h("span.muted", "→ ", excerpt(result.cells[index]) || label(states[index])))], () => showCall(each, id)) : h("span.muted", "No such call"));
+        h("td", states[index] ? button(".pair", [dot(states[index]), h("span", excerpt(asked.cells[index]), h("span.muted", "→ ", (states[index] !== "staged" && excerpt(result.cells[index])) || label(states[index])))], () => showCall(each, id)) : h("span.muted", "No such call"));
       return h("tr", { key: id, "data-differs": differs }, heading(`Call ${id}`, differs), runs.map(cell));
     }
 
@@ -59,7 +59,7 @@ function comparison(run, names) {
           "table",
           { style: { "--columns": runs.length } },
           h("thead", h("tr", h("td"), runs.map((each) => h("th", { scope: "col" }, runLink(each.name), " ", badge(each.status))))),
-          h("tbody", rows.filter((row) => row.name !== "Script").map(part), calls.map(callRow), rows.filter((row) => row.name === "Script").map(part)),
+          h("tbody", rows.filter((row) => row.name !== "Script").map(part), calls.map(callRow), rows.filter((row) => row.name === "Script" && row.differs).map(part)),
         ),
       ),
       more > 0 && h(".pager", h("span.muted", `${count(more, "more call")}`), button("", "Show more", () => (state.limit += CALLS), { off: state.limit >= 1000 })),

@@ -18,7 +18,8 @@ export const isNumber = (text) => /^-?\d/.test(text);
 /** Exact text from the server. A long one scrolls in a box of its own, so that it cannot push others from view. */
 export function value(text, label) {
   if (text == null) return h("span.muted", "not given");
-  if (text.length <= BOXED_CHARS) return h(text.startsWith('"') ? "code.string" : isNumber(text) ? "code.literal" : "code", text);
+  const quote = () => h("span.quote", '"');
+  if (text.length <= BOXED_CHARS) return h("code", text.startsWith('"') ? [quote(), text.slice(1, -1), quote()] : text);
   return h(".boxed", block(".value", label, text), h("small.muted", count(text.length, "character")));
 }
 
@@ -60,6 +61,9 @@ export function code(pieces, marked) {
       : index >= first && index <= last && h("span.line", { "data-line": index + 1 }, line);
   return block(".code", "Code", lines.map(draw));
 }
+
+/** A message from the server, which puts commands between backticks. */
+export const prose = (text) => text.split("`").map((part, index) => (index % 2 ? h("code", part) : part));
 
 export const runLink = (name, view) => h("a.name", { href: link({ run: name, view }) }, name);
 

@@ -7,7 +7,7 @@ import { jsonEditor } from "./deciding.js";
 import { ask, isJson } from "./dialogs.js";
 import { h } from "./dom.js";
 import { badge, count, grouped, number } from "./format.js";
-import { code, empty, fieldValue, isLong, isNumber, loaded, search } from "./parts.js";
+import { code, empty, fieldValue, isLong, isNumber, loaded, planSummary, prose, search } from "./parts.js";
 import { amend, go, load, mayDecide, redraw, remember, route } from "./state.js";
 
 const LINES = 500;
@@ -29,7 +29,7 @@ export function planView(run, place) {
   // An agent has its plan itself, and asks about it as one waiting call.
   const inbox = run.kind === "agent" && load(`inbox?${query({ run: run.name, tool: "plan()" })}`, { live: true });
   const asking = inbox?.data?.calls.find((call) => !place.plan || call.shown.plan.id === place.plan);
-  if (inbox && !asking) return loaded(inbox, () => empty("The agent is not waiting at this plan", h("p", run.status === "interrupted" && run.next_step)));
+  if (inbox && !asking) return loaded(inbox, () => empty("The agent is not waiting at this plan", h("p", run.status === "interrupted" && prose(run.next_step))));
   const id = place.plan ?? asking?.shown.plan.id;
   if (!id && !run.staged) {
     if (run.status !== "paused") return empty("There is no plan", h("p", "A paused script has one, and so has a staged branch or a repair that is previewed."));
@@ -94,7 +94,7 @@ function planCard(run, plan, resource, asking) {
 
   const verb = plan.staged ? "Commit" : "Approve";
   const amendable = mayDecide() && !plan.staged;
-  const status = stale ? "Out of date" : state.busy || !resource.current ? "Waiting for the server…" : "Nothing in it has run";
+  const status = stale ? "Out of date" : state.busy || !resource.current ? "Waiting for the server…" : planSummary(plan.summary);
   const hidden = plan.calls - included.length;
   const warnings = [
     plan.notes.length > 0 && h("p", h("b", "This plan may be incomplete: "), plan.notes.join(" Also, "), " A call that is not listed and needs approval will ask for it."),
@@ -107,13 +107,14 @@ function planCard(run, plan, resource, asking) {
       { "aria-label": "Plan", tabindex: -1 },
       h(
         ".bar.sticky",
-        h(".summary", h("h2", `${plan.repair ? "A repair" : "A plan"} of ${count(plan.calls, "call")}`), h("p.muted", { role: "status" }, status, plan.left_out > 0 && ` · ${number(plan.left_out)} left out`, hidden > 0 && ` · the filter hides ${number(hidden)}, which the button covers too`)),
+        h(".summary", h("h2", plan.repair ? "The repair's plan" : "The plan", plan.left_out > 0 && h("span.muted", ` · ${number(plan.left_out)} left out`)), h("p.muted", { role: "status" }, status)),
         mayDecide() && action(".primary.large", `${verb} ${count(plan.calls, "call")}`, approve, { key: plan.id, off }),
       ),
       h(
         ".filters",
         search("Filter the plan", state.text, (typed) => (state.text = typed)),
         amendable && wanted && action("", `Leave out these ${number(included.length)}`, () => changeLines("Leave out", "reject", included), { off: off || !included.length }),
+        hidden > 0 && h("p.warning", `The filter hides ${count(hidden, "call")}. The button covers those too.`),
         stale && h("p.warning", "The run has changed since this plan was made, so it cannot be approved."),
         stale && run.status === "paused" && previewButton(run, "", "Preview again"),
         asking && h("p.muted", "After a change, the agent makes a new plan and asks again."),
@@ -127,12 +128,12 @@ function planCard(run, plan, resource, asking) {
 
 function tableView({ tool, calls, columns, totals, lines }, whole, state, lineActions) {
   const cellsOf = (line) => new Map(line.fields.map((field) => [field.name, field]));
-  const kind = (name) => {
+  const kind = (name, total) => {
     const texts = whole.lines.flatMap((line) => line.fields.filter((field) => field.name === name).map((field) => field.text));
-    return texts.some(isLong) ? ".long" : texts.every(isNumber) ? ".number" : "";
+    return texts.some(isLong) ? ".long" : total !== null || texts.every(isNumber) ? ".number" : "";
   };
   // Long texts go last, where they cannot push an amount out of view.
-  whole.order ??= columns.map((name, index) => ({ name, total: totals[index], kind: kind(name) })).sort((a, b) => (a.kind === ".long") - (b.kind === ".long"));
+  whole.order ??= columns.map((name, index) => ({ name, total: totals[index], kind: kind(name, totals[index]) })).sort((a, b) => (a.kind === ".long") - (b.kind === ".long"));
   const { order } = whole;
 
   function row(line) {

@@ -1,7 +1,7 @@
 // The record: every call, who decided on it and when, and edits as before and after.
 
-import { button, notify } from "./acting.js";
-import { download, pagePath, runPath } from "./api.js";
+import { pagePath, runPath } from "./api.js";
+import { saveButton } from "./attachments.js";
 import { h } from "./dom.js";
 import { badge, count, decision, number, when } from "./format.js";
 import { fields, loaded, pager, search, toggles, value } from "./parts.js";
@@ -14,7 +14,7 @@ export function recordView(run) {
   const path = pagePath(run.name, "/record", { ...filter, text: filter.text.trim(), limit: PAGE });
   const record = load(path, { slot: `record ${run.name}`, version: run.version });
   const set = (name) => (chosen) => Object.assign(filter, { [name]: chosen, start: 0 });
-  const save = (label, from, ending) => button("", label, () => download(from, run.name + ending).catch((error) => notify(`${label}.`, "error", error.message)));
+  const save = (label, from, ending) => saveButton("", label, from, run.name + ending);
   const cancels = run.scripts.filter((script) => script.error?.type === "Cancelled");
   return h(
     "section.card.record",
@@ -37,7 +37,7 @@ function entry(call) {
   const source = { record: `From the record of call #${call.earlier}`, stand_in: "Made-up result", decision: "Given in its place" }[call.source] ?? "Result";
   return h(
     "li",
-    h(".what", h("p", h("code.tool-name", call.tool), h("span.muted", ` #${call.id}`)), h("p", badge(call.state), call.reverted && badge("new", "reverted"))),
+    h(".what", h("p", h("code.tool-name", call.tool), h("span.muted", ` #${call.id}`)), h("p", badge(call.state, call.decision === "reject" ? "rejected" : undefined), call.reverted && badge("new", "reverted"))),
     h(".body", fields(call.fields), call.result !== null && h("dl.fields", h(".field.long", h("dt", call.state === "failed" ? "Error" : source), h("dd", value(call.result, "Result"))))),
     h(".who", h("p", decision(call) || h("span.muted", call.ended ? "Needed no decision" : "No decision")), h("p.muted", when(call.decided ?? call.asked))),
   );

@@ -1,12 +1,13 @@
 // A run's scripts: what waits, and each script's code, calls and outcome. An agent's conversation is beside them.
 
 import { act, action, button } from "./acting.js";
+import { attachment } from "./attachments.js";
 import { showCall } from "./call.js";
 import { askToRevert } from "./changing.js";
 import { conversation } from "./conversation.js";
 import { h } from "./dom.js";
 import { badge, count, tally, when } from "./format.js";
-import { block, code, empty, failure, runLink } from "./parts.js";
+import { block, code, empty, failure, prose, runLink } from "./parts.js";
 import { previewButton } from "./plan.js";
 import { repairEditor } from "./repair.js";
 import { link, mayDoAll, remember } from "./state.js";
@@ -24,7 +25,7 @@ export function scriptsView(run) {
     run.scripts.length > place.limit && button("", "Show earlier scripts", () => (place.limit += PAGE)),
     !run.scripts.length && empty("This run has had no script yet"),
   );
-  const extra = run.kind === "script" && !run.staged && previewButton(run, "");
+  const extra = run.kind === "script" && !run.staged && previewButton(run, ".preview");
   return [
     waiting.rows.length > 0 && waitingList(waiting, { extra }),
     waiting.resource.error && failure(waiting.resource),
@@ -36,7 +37,7 @@ export function scriptsView(run) {
 /** Why nothing is happening, and what will change that. */
 function standing(run) {
   const notice = (text, ...more) => h(".notice", h("p", text), more);
-  if (run.kind === "agent") return ["paused", "interrupted"].includes(run.status) && notice(`This server has no model, so it only stores decisions. ${run.next_step}`);
+  if (run.kind === "agent") return ["paused", "interrupted"].includes(run.status) && notice(["This server has no model, so it only stores decisions. ", prose(run.next_step)]);
   if (run.taken_by) return notice(["The branch ", runLink(run.taken_by), " has committed this script. Go on there."]);
   if (run.status === "interrupted") {
     const resume = () => act(`Resume ${run.name}.`, run, "/resume");
@@ -71,8 +72,8 @@ function scriptCard(run, script) {
     ["Cancelled", script.cancelled_by && h("p", `by ${script.cancelled_by}, ${when(script.ended)}`)],
     ["Failed call", failed && button(".link", `${failed.tool} #${failed.id} ${failed.args_preview}`, () => showCall(run, failed.id))],
     ["Effects", script.error && h("p", happened ? `These had happened: ${tally(happened)}.` : "None had happened.", unsure && ` These had started, and may have: ${tally(unsure)}.`)],
-    // Those notes on effects that are written for a model are told above.
-    ...script.notes.filter((note) => !(script.error && note.startsWith("These effects happened"))).map((note) => ["Note", h("p.muted", note)]),
+    ["Files", script.attachments.length > 0 && h(".attachments", script.attachments.map((file) => attachment(run, file)))],
+    ["Notes", script.notes.length > 0 && h("details", h("summary", "What the script's author is told"), script.notes.map((note) => h("p", note)))],
   ].filter(([, content]) => content);
   return h(
     "article.card",

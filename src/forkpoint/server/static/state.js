@@ -74,13 +74,12 @@ class Resource {
     this.busy = false;
   }
 
-  async #fetchOnce(path, { resume, merge, parse = async (blob) => JSON.parse(await blob.text()) }) {
+  async #fetchOnce(path, { resume, merge, parse }) {
     try {
       const blob = await send(this.data && resume ? resume(this.data) : path);
       const text = await blob.text();
       if (path !== this.#path || (text === this.#text && this.current && !this.error)) return;
-      const data = await parse(blob);
-      if (path !== this.#path) return;
+      const data = parse ? parse(blob) : JSON.parse(text);
       [this.#text, this.data, this.current, this.error] = [text, merge ? merge(this.data, data) : data, true, null];
     } catch (error) {
       if (path !== this.#path) return;

@@ -34,6 +34,7 @@ export function waitingList({ resource, place, kept, rows }, { withRuns, extra }
   const open = rows.filter(isOpen);
   const chosen = open.filter((row) => row.chosen);
   const settled = rows.filter((row) => row.gone);
+  const clear = () => settled.forEach((row) => kept.rows.delete(row.key));
   const onchange = (event) => open.forEach((row) => (row.chosen = event.target.checked));
   const all = { checked: open.length > 0 && chosen.length === open.length, indeterminate: chosen.length > 0 && chosen.length < open.length };
   const bar = h(
@@ -42,7 +43,7 @@ export function waitingList({ resource, place, kept, rows }, { withRuns, extra }
       h("label.tick", h("input", { type: "checkbox", "aria-label": "Select all", ...all, onchange }), h("span.selected", chosen.length ? `${number(chosen.length)} selected` : "Select all")),
       askAboutAll(chosen),
     ],
-    h(".actions", extra, button("", "Clear decided", () => settled.forEach((row) => kept.rows.delete(row.key)), { off: !settled.length })),
+    h(".actions", extra, button(".clear", ["Clear", h("span", " decided")], clear, { off: !settled.length, "aria-label": "Clear decided" })),
   );
   return h("section.card.waiting", { "aria-label": "Waiting for a decision", tabindex: -1 }, bar, rows.map((row) => rowView(row, withRuns)), cursorPager(place, resource));
 }
