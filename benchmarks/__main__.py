@@ -25,6 +25,7 @@ TITLES = {
     "temporal": "Temporal",
     "sandbox": "The Linux sandbox",
     "search": "Finding tools",
+    "inbox": "The inspector with 100,000 runs",
     "scaling": "Ten times the size",
 }
 PEERS = ["dbos", "langchain-quickjs", "quickjs-rs", "pydantic-monty", "temporalio"]

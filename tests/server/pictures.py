@@ -1,7 +1,7 @@
 """Takes pictures of the inspector, on a real server with a made-up shop.
 
-`python -m tests.server.pictures` rewrites docs/inspector.png. Given a folder, it instead fills that with every
-view, at two widths and in both colour schemes, or with the views that are named after the folder.
+`python -m tests.server.pictures` rewrites docs/inspector.png. Given a folder, it instead fills that with
+every view, at two widths and in both colour schemes, or with the views that are named after the folder.
 """
 
 import json
@@ -18,11 +18,15 @@ SHOP = Path(__file__).with_name("shop.py")
 README_PICTURE = Path(__file__).parents[2] / "docs" / "inspector.png"
 TOKEN = "a-token-for-finance"
 
-REFUND = "tools.refund({order_id: order.id, customer: order.customer.name, amount: order.total, reason: order.problem})"
+REFUND = """tools.refund({
+    order_id: order.id, customer: order.customer.name, amount: order.total, reason: order.problem,
+  })"""
 REFUNDS = (
     f"for (const order of await tools.lateOrders({{limit: %d}})) {{\n  await {REFUND}.catch(() => {{}});\n}}"
 )
-AT_ONCE = f"const orders = await tools.lateOrders({{limit: 40}});\nawait Promise.allSettled(orders.map((order) =>\n  {REFUND}));"
+AT_ONCE = f"""const orders = await tools.lateOrders({{limit: 40}});
+await Promise.allSettled(orders.map((order) =>
+  {REFUND}));"""
 APOLOGIES = """# Tell everyone whose order is late.
 for order in await tools.late_orders(limit=20):
     name = order["customer"]["name"]

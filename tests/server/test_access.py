@@ -87,7 +87,9 @@ def test_every_action_is_refused_once_the_run_has_moved_on(server):
 
 
 def test_a_decision_stands_while_other_calls_move_but_not_for_a_call_that_was_never_shown(server):
-    code = "await Promise.all([tools.refund({order: 1}).then(() => tools.refund({order: 3})), tools.refund({order: 2})])"
+    code = (
+        "const pay = order => tools.refund({order}); await Promise.all([pay(1).then(() => pay(3)), pay(2)])"
+    )
     run = server.new_run(code)
     seen = server.get(run)["version"]
     for id in ("1", "2"):

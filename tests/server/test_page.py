@@ -93,7 +93,8 @@ def test_runs_are_filtered_by_status_and_name_and_none_is_missed(page, server):
 
 
 def test_a_plan_of_500_calls_is_amended_on_the_server_and_approved_with_one_button(page, server):
-    code = "for (let n = 0; n < 500; n++) await tools.pay({memo: `bill ${n}.`, amount: 1000.1 + n}).catch(() => {})"
+    code = """for (let n = 0; n < 500; n++)
+        await tools.pay({memo: `bill ${n}.`, amount: 1000.1 + n}).catch(() => {})"""
     run = server.new_run(code)
     visit(page, server, run, DECIDER)
     press(page, "Preview the plan")
@@ -129,7 +130,7 @@ def test_a_plan_of_500_calls_is_amended_on_the_server_and_approved_with_one_butt
 def test_a_plan_says_what_it_repeats_when_it_is_incomplete_and_when_it_is_stale(page, server):
     run = server.new_run("await tools.refund({order: 20301}); null.name")
     server.post(f"{run}/approve", {"calls": ["1"]})
-    code = "const receipt = await tools.refund({order: 20301}); await tools.refund({order: 20302, note: receipt})"
+    code = "const note = await tools.refund({order: 20301}); await tools.refund({order: 20302, note})"
     server.post(f"{run}/scripts", {"code": code})
     visit(page, server, run)
     expect(call(page, 2)).to_contain_text("It repeats call #1")
@@ -144,7 +145,9 @@ def test_a_plan_says_what_it_repeats_when_it_is_incomplete_and_when_it_is_stale(
 
 
 def test_a_failed_script_shows_its_line_call_and_effects_and_is_repaired_there(page, server):
-    code = "for (const seat of [20401, 20402, 20403]) {\n  if (seat > 20402) await tools.fail({message: 'full'})\n  await tools.book({seat})\n}"
+    code = """for (const seat of [20401, 20402, 20403]) {
+        if (seat > 20402) await tools.fail({message: 'full'})
+        await tools.book({seat}) }"""
     run = server.new_run(code)
     visit(page, server, run)
     expect(page.get_by_label("The failing line")).to_contain_text("tools.fail")
@@ -322,7 +325,8 @@ def test_five_siblings_stay_together_and_are_compared_whole_once_their_parent_is
 
 
 def test_questions_external_calls_choices_and_images(page, server):
-    code = f"""const answers = [await tools.interview(), await tools.locate({{parcel: 7}}), await branch([1, "1"])];
+    code = f"""const answers = [await tools.interview(), await tools.locate({{parcel: 7}})];
+        answers.push(await branch([1, "1"]));
         attach(Uint8Array.from(atob("{PIXEL}"), each => each.charCodeAt(0)), "dot.png"); answers"""
     visit(page, server, server.new_run(code))
     waiting = page.locator("article.call[data-open]")
@@ -341,7 +345,8 @@ def test_questions_external_calls_choices_and_images(page, server):
 
 
 def test_everything_works_by_keyboard(page, server):
-    code = "await tools.count({n: 1}); for (const order of [901, 902, 903]) await tools.refund({order}).catch(() => {})"
+    code = """await tools.count({n: 1});
+        for (const order of [901, 902, 903]) await tools.refund({order}).catch(() => {})"""
     run = server.new_run(code, name="keyboard")
     keys = page.keyboard
 

@@ -29,7 +29,7 @@ def test_an_agent_is_read_decided_on_and_adopted(page, cli, tmp_path, monkeypatc
         expect(page.locator("article.call")).to_contain_text("3 × refund")
         page.get_by_role("link", name="Review the plan").click()
         press(page, "Leave out line 2")
-        expect(notices(page)).to_contain_text("Stored. The agent goes on when")
+        expect(notices(page)).to_contain_text(re.compile("Stored.*The agent goes on when"))
         conversation = page.get_by_role("region", name="Conversation")
         expect(conversation.get_by_role("listitem")).to_contain_text([TASK, "Wrote script 1"])
         expect(page.locator(".notice")).to_contain_text("--name 'clerk'")

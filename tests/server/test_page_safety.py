@@ -28,7 +28,8 @@ from tests.server.process import DECIDER, READER, TOKEN, Server, run_path, until
 
 
 def refunds(first, count):
-    return f"await Promise.allSettled(Array.from({{length: {count}}}, (_, n) => tools.refund({{order: {first} + n}})))"
+    orders = [*range(first, first + count)]
+    return f"await Promise.allSettled({orders}.map(order => tools.refund({{order}})))"
 
 
 def refunded(server, first, count=100):
