@@ -1,8 +1,9 @@
 """Takes calls from asked to finished: validation, approval, concurrency, timeouts and recovery.
 
-It knows nothing of JavaScript, so the sandbox uses it too. Its owner alternates `start` and `collect`
-from one task, and `wait`s when neither has anything to do. `steering.py` extends it for scripts whose calls
-may be answered without their tools.
+It runs no script and needs no machine. So it also makes the calls of a sandbox's programs, and those that
+a LangChain model asks for with no script. Its owner alternates `start` and `collect` from one task, and
+`wait`s when neither has anything to do. `steering.py` extends it for scripts whose calls may be answered
+without their tools.
 """
 
 import asyncio

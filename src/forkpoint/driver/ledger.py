@@ -1,4 +1,4 @@
-"""What a journal says about its run, without running any JavaScript: a fold over its entries."""
+"""What a journal says about its run, without running any script: a fold over its entries."""
 
 import copy
 from dataclasses import dataclass, field

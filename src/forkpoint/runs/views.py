@@ -1,4 +1,4 @@
-"""Runs as their journals describe them, kept up to date without running any JavaScript."""
+"""Runs as their journals describe them, kept up to date without running any script."""
 
 import asyncio
 import bisect

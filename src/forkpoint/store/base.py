@@ -2,7 +2,8 @@
 
 A *journal* is one run's entries. It is all that the driver needs, so a host that keeps entries in a place
 of its own, such as a LangGraph checkpointer, supplies only that. A *store* keeps many journals by name.
-Nothing here waits on the event loop's thread. Times are milliseconds since the epoch.
+Nothing here waits for a lock or a server on the event loop's thread, though SQLite reads and writes its file
+there. Times are milliseconds since the epoch.
 """
 
 from collections.abc import Mapping, Sequence
