@@ -10,15 +10,16 @@ import sys
 from pathlib import Path
 
 from benchmarks import plot
-from benchmarks.measure import Row, table
+from benchmarks.measure import Row, report, table
 
 DOCS = Path(__file__).parents[1] / "docs"
 START, END = "<!-- measured: written by `python -m benchmarks` -->", "<!-- end of measured -->"
 TITLES = {
-    "calls": "Calls",
+    "checkpointers": "Through an agent, on real storage",
     "stores": "Stores",
+    "calls": "Calls",
     "effects": "Previews and repairs",
-    "agent": "Through an agent",
+    "agent": "Through an agent, in memory",
     "branches": "Branches and pauses",
     "python": "Python",
     "agent_fork": "Forking an agent",
@@ -35,7 +36,7 @@ def measure(name):
     command = [sys.executable, "-m", f"benchmarks.{name}", "--json"]
     output = subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True, timeout=1800).stdout
     rows = [Row(**fields) for fields in json.loads(output.splitlines()[-1])]
-    print(f"{TITLES[name]}\n{table(rows)}\n", flush=True)
+    print(f"{TITLES[name]}\n{report(rows)}\n", flush=True)
     return rows
 
 
@@ -49,7 +50,7 @@ def publish(found):
     page = DOCS / "benchmarks.md"
     before, _, rest = page.read_text(encoding="utf-8").partition(START)
     page.write_text("\n\n".join([before + START, *sections, END + rest.partition(END)[2]]), encoding="utf-8")
-    beside_peers = [row for name in ("calls", "agent", "branches") for row in found[name]]
+    beside_peers = [row for name in ("checkpointers", "calls", "agent", "branches") for row in found[name]]
     plot.draw(beside_peers, DOCS / "benchmarks.png")
 
 

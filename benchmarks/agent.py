@@ -1,29 +1,28 @@
 """The same agent and scripts with our middleware and with langchain-quickjs's.
 
-The model is scripted, and the checkpointer is in memory unless a row says otherwise.
+The model is scripted, and the checkpointer is in memory. `checkpointers.py` has those on a disk.
 """
 
 import asyncio
-import itertools
 import json
 import os
 import shutil
 import subprocess
 import sys
-import tempfile
 import time
+import uuid
 import warnings
 
 from langchain.agents import create_agent
 from langchain_core.tools import tool
 from langgraph.checkpoint.memory import InMemorySaver
-from langgraph.checkpoint.sqlite.aio import AsyncSqliteSaver
 
 from benchmarks.measure import Row, main, race
 from tests.langchain.scripted import ScriptedModel, run, thread
 
 PEER = "langchain-quickjs"
 CALLS = 500
+IN_SEQUENCE = f"let total = 0; for (let n = 0; n < {CALLS}; n++) total += await tools.%s({{n}}); total"
 ROWS = (
     "Array.from({length: %d}, (_, id) => ({id, name: `customer ${id}`, total: id * 1.5, tags: ['a', 'b']}))"
 )
@@ -45,7 +44,7 @@ WORK = [
     (
         f"{CALLS} calls through an agent, in sequence",
         "0",
-        f"let total = 0; for (let n = 0; n < {CALLS}; n++) total += await tools.echo({{n}}); total",
+        IN_SEQUENCE % "echo",
         sum(range(CALLS)),
         1 / 3,
     ),
@@ -82,6 +81,15 @@ async def echo(n: int) -> int:
 
 
 @tool
+async def look(n: int) -> int:
+    """Returns n."""
+    return n
+
+
+look.metadata = {"read_only": True}
+
+
+@tool
 async def keep(rows: list[dict]) -> list[dict]:
     """Returns the rows."""
     return rows
@@ -93,17 +101,19 @@ def new_agent(package, checkpointer=None):
     else:
         from forkpoint.langchain import CodeInterpreterMiddleware
     with warnings.catch_warnings(action="ignore"):  # the peer says that it is in beta
-        middleware = CodeInterpreterMiddleware(ptc=["echo", "keep"], max_ptc_calls=None, timeout=60)
+        middleware = CodeInterpreterMiddleware(ptc=["echo", "look", "keep"], max_ptc_calls=None, timeout=60)
     checkpointer = checkpointer or InMemorySaver()
-    return create_agent(ScriptedModel(), [echo, keep], middleware=[middleware], checkpointer=checkpointer)
+    return create_agent(
+        ScriptedModel(), [echo, look, keep], middleware=[middleware], checkpointer=checkpointer
+    )
 
 
 def turn(package, prepare, code, expected, checkpointer=None):
     """Times one whole turn, the second of its thread."""
-    agent, names = new_agent(package, checkpointer), itertools.count()
+    agent = new_agent(package, checkpointer)
 
     async def timed():
-        config = thread(f"{package}-{next(names)}")
+        config = thread(uuid.uuid4().hex)
         await run(agent, prepare, config=config)
         start = time.perf_counter()
         reply = await run(agent, code, config=config)
@@ -142,20 +152,13 @@ def in_process(expected, *command):
 async def rows():
     found = []
     for work, *script, target in WORK:
-        ours, theirs = await race(turn("forkpoint", *script), turn(PEER, *script), rounds=5)
+        ours, theirs = await race(turn("forkpoint", *script), turn(PEER, *script), rounds=3)
         found.append(Row(work, ours, "ms", PEER, theirs, target))
     if node := shutil.which("node"):
         program = f"const start = performance.now(), n = {COMPUTING};"
         program += "console.log(JSON.stringify([(performance.now() - start) / 1000, n]))"
         [theirs] = await race(in_process(COMPUTED, node, "-e", program), rounds=5)
         found.append(Row(found[-1].work, found[-1].ours, "ms", "Node", theirs))
-
-    # We store every call, and the peer none.
-    work, *script, _ = WORK[0]
-    with tempfile.TemporaryDirectory() as folder:
-        async with AsyncSqliteSaver.from_conn_string(f"{folder}/agent.db") as saver:
-            ours, theirs = await race(turn("forkpoint", *script, saver), turn(PEER, *script, saver), rounds=3)
-    found.append(Row(f"{work}, on LangGraph's SQLite checkpointer", ours, "ms", PEER, theirs))
 
     command = sys.executable, "-m", "benchmarks.agent", "--first-script"
     ours, theirs = await race(*(in_process(42, *command, each) for each in ("forkpoint", PEER)), rounds=3)

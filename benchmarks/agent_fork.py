@@ -4,6 +4,7 @@ The model is scripted. The parent is forked while it waits for the model, so the
 running call.
 """
 
+import argparse
 import asyncio
 import statistics
 import tempfile
@@ -22,11 +23,18 @@ from forkpoint.langchain import CodeInterpreterMiddleware, HintMiddleware, fork_
 BRANCHES = 100
 ROUNDS = 3
 PAGE_CHARS = 1000
+MOST_KIB = 473 / 5
+"""For each branch of 100 scripts: a fifth of what this benchmark measured for release 0.1.0."""
+SOURCE = Path(argparse.__file__).read_text() + Path(statistics.__file__).read_text()
 
 
-async def read(page: int) -> str:
-    """Reads a page."""
-    return f"Page {page}. ".ljust(PAGE_CHARS, "x")
+def reader_of(*, is_real):
+    async def read(page: int) -> str:
+        """Reads a page."""
+        text = SOURCE[page * PAGE_CHARS :] if is_real else f"Page {page}. ".ljust(PAGE_CHARS, "x")
+        return text[:PAGE_CHARS]
+
+    return read
 
 
 class Reader(BaseChatModel):
@@ -66,7 +74,8 @@ async def used_bytes(saver):
     return size
 
 
-async def measure(saver, steps, scripts):
+async def measure(saver, steps, scripts, is_real):
+    read = reader_of(is_real=is_real)
     model = Reader(steps=steps, scripts=scripts, waiting=asyncio.Event(), released=asyncio.Event())
     middleware = CodeInterpreterMiddleware(ptc=["read"]) if scripts else HintMiddleware()
     agent = create_agent(model, [read], middleware=[middleware], checkpointer=saver)
@@ -91,22 +100,31 @@ async def measure(saver, steps, scripts):
 
     took, pause, stored = map(statistics.median, zip(*samples, strict=True))
     work = f"Agent of {steps} {'scripts' if scripts else 'steps'} into {BRANCHES} branches"
+    each = stored / BRANCHES / 1024
+    if is_real:
+        return [Row(f"{work}: stored for each, if the pages are real text", each, "KiB")]
+    most = MOST_KIB * 1024 / parent_bytes if scripts and steps == 100 else None
     return [
         Row(f"{work}: time", took, "ms"),
         Row(f"{work}: the parent's pause", pause, "ms", "the copy", took - pause, at_most=1 / 10),
-        Row(f"{work}: stored for each", stored / BRANCHES / 1024, "KiB", "the parent", parent_bytes / 1024),
+        Row(f"{work}: stored for each", each, "KiB", "the parent", parent_bytes / 1024, most),
     ]
 
 
 async def rows():
     found = []
-    for scripts in (False, True):
-        for steps in (10, 100):
-            with tempfile.TemporaryDirectory() as folder:
-                async with AsyncSqliteSaver.from_conn_string(str(Path(folder, "agent.db"))) as saver:
-                    await saver.setup()
-                    await saver.conn.execute("PRAGMA synchronous = NORMAL")
-                    found += await measure(saver, steps, scripts)
+    for case in [
+        (10, False, False),
+        (100, False, False),
+        (10, True, False),
+        (100, True, False),
+        (100, True, True),
+    ]:
+        with tempfile.TemporaryDirectory() as folder:
+            async with AsyncSqliteSaver.from_conn_string(str(Path(folder, "agent.db"))) as saver:
+                await saver.setup()
+                await saver.conn.execute("PRAGMA synchronous = NORMAL")
+                found += await measure(saver, *case)
     return found
 
 

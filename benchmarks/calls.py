@@ -11,6 +11,7 @@ from forkpoint import Interpreter
 
 COUNT = 1000
 TOTAL = sum(range(COUNT))
+STREAMING = "pydantic-monty, `stream_async_calls`"
 
 # The work, our script, Monty's, and the target for ours / Monty's.
 WAYS = [
@@ -66,9 +67,9 @@ async def rows():
                 memory, sqlite, theirs, streamed = await race(*rivals, rounds=15)
             work = f"{COUNT:,} calls {way}"
             found += [
-                Row(f"{work}, no store", memory, "ms", "pydantic-monty", theirs, target),
-                Row(f"{work}, no store", memory, "ms", "pydantic-monty, `stream_async_calls`", streamed),
                 Row(f"{work}, on SQLite", sqlite, "ms", "no store", memory, 2),
+                Row(f"{work}, no store", memory, "ms", "pydantic-monty", theirs, target),
+                Row(f"{work}, no store", memory, "ms", STREAMING, streamed, 1 / 1.1),
             ]
     return found
 

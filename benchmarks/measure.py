@@ -34,13 +34,12 @@ class Row:
     def cells(self):
         beside = f"{self.peer}: {figure(self.theirs)} {self.unit}" if self.theirs else ""
         ratio = compare(self.ours / self.theirs, self.unit) if self.theirs else ""
-        target = ""
-        if self.at_most is not None:
-            target = (
-                compare(self.at_most, self.unit) if self.theirs else f"{figure(self.at_most)} {self.unit}"
-            )
-            target += ": met" if self.met else ": **missed**"
-        return [self.work, f"{figure(self.ours)} {self.unit}", beside, ratio, target]
+        return [self.work, f"{figure(self.ours)} {self.unit}", beside, ratio]
+
+    def verdict(self):
+        target = compare(self.at_most, self.unit) if self.theirs else f"{figure(self.at_most)} {self.unit}"
+        beside = f", beside {self.peer}" if self.theirs else ""
+        return f"{'Met' if self.met else 'MISSED'}: {target}. {self.work}{beside}"
 
 
 def figure(number):
@@ -53,8 +52,13 @@ def compare(ratio, unit):
 
 
 def table(rows):
-    lines = [["Work", "forkpoint", "Beside", "Ratio", "Target"], ["---"] * 5, *(row.cells() for row in rows)]
+    lines = [["Work", "forkpoint", "Beside", "Ratio"], ["---"] * 4, *(row.cells() for row in rows)]
     return "\n".join(f"| {' | '.join(line)} |" for line in lines)
+
+
+def report(rows):
+    """For the terminal. Targets are for those who work on forkpoint, so the docs have only the table."""
+    return "\n".join([table(rows), *(row.verdict() for row in rows if row.at_most is not None)])
 
 
 async def race(*rivals, rounds=7):
@@ -80,4 +84,4 @@ def proportional_mib(pid="self", field="Pss"):
 
 def main(rows):
     found = asyncio.run(rows())
-    print(json.dumps([dataclasses.asdict(row) for row in found]) if "--json" in sys.argv else table(found))
+    print(json.dumps([dataclasses.asdict(row) for row in found]) if "--json" in sys.argv else report(found))

@@ -18,13 +18,11 @@ def draw(rows, path):
     axes.set_yticks(range(len(rows)), labels, fontsize=9)
     for at, (row, gain) in enumerate(zip(rows, gains, strict=True)):
         axes.text(max(gain, 1) * 1.15, at, compare(1 / gain, row.unit), va="center", fontsize=9)
-        if row.at_most:
-            axes.plot([1 / row.at_most] * 2, [at - 0.4, at + 0.4], color="black", linewidth=1.5)
     axes.axvline(1, color="grey", linewidth=0.8)
     axes.set_xscale("log")
     axes.set_xlim(min(*gains, 1) / 2, max(gains) * 12)
     axes.xaxis.set_major_formatter(lambda value, _: f"{value:g}×")
-    axes.set_xlabel("forkpoint's speed relative to the peer. A black mark is the target.")
+    axes.set_xlabel("forkpoint's speed relative to the peer")
     axes.spines[["top", "right", "left"]].set_visible(False)
     axes.tick_params(axis="y", length=0)
     figure.savefig(path, dpi=100, metadata={"Software": None})
