@@ -33,3 +33,12 @@ def echo(config: dict, data: bytes) -> str:
 @tool(timeout=0.01)
 async def slow() -> None:
     await asyncio.sleep(60)
+
+
+async def _unbook(args, result):
+    await _log(f"unbook {args['n']}")
+
+
+@tool(revert=_unbook)
+async def book(n: int) -> None:
+    await _log(f"book {n}")

@@ -20,6 +20,8 @@ from forkpoint.driver.effects.staging import Effects
 from forkpoint.driver.results import Result, result_json
 from forkpoint.errors import ForkpointError
 from forkpoint.runs.advancing import ScriptRun
+from forkpoint.runs.agent_effects import trunk_of
+from forkpoint.runs.agents import AgentRun
 from forkpoint.runs.kinds import BranchEnd, Handle, Progress, Unfinished
 from forkpoint.runs.stored import StoredRuns
 from forkpoint.store import open_store
@@ -56,6 +58,8 @@ class _Job:
                         await self._keep(run)
                     raise
                 if isinstance(self.progress, Result):
+                    if isinstance(runs, StoredRuns) and isinstance(run, AgentRun) and self.progress.pending:
+                        self.name = (await trunk_of(runs.agents, run)).name  # where a commit waits
                     await self._follow_up(run, self.progress, branches)
 
     async def _follow_up(self, run: Handle, result: Result, branches: Effects | None) -> None:
@@ -118,10 +122,7 @@ def drive(
         elif job.resumable and report.invites_repair(result):
             report.say_repair(each, result, script, job.settings)
         elif job.staged:
-            line = report.command_line(
-                Settings(store=settings.store, temporal=settings.temporal), "plan", each
-            )
-            say(f"{each} is staged, so its effects have not happened. To see its plan:\n  {line}")
+            report.say_staged(each, settings)
     statuses = [Exit.of(result.status) for _, result in job.results()]
     raise click.exceptions.Exit(max(statuses, default=Exit.DONE))
 

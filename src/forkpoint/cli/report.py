@@ -139,6 +139,11 @@ def say_recorded(name: str, kind: str, progress: Unfinished, settings: Settings)
         say(f"Recorded. To carry on, add the run's --tools, --mcp and --ask to:\n  {again}")
 
 
+def say_staged(name: str, settings: Settings) -> None:
+    line = command_line(Settings(store=settings.store, temporal=settings.temporal), "plan", name)
+    say(f"{name} is staged, so its effects have not happened. To see its plan:\n  {line}")
+
+
 def naming(name: str) -> tuple[str, ...]:
     return (f"--name={name}",) if name.startswith("-") else ("--name", name)
 

@@ -2,14 +2,18 @@
 
 import hashlib
 
+from forkpoint.journal import Script
 from forkpoint.runs.kinds import Handle
 
 
 async def script_id(run: Handle, code: str) -> str:
-    """A hash of its text, unless that text has just been run as a repair, an approved plan or a commit."""
-    if (latest := await run.latest_script()) and latest[0].redo and latest[0].source == code:
+    """A hash of its text, unless that text has been run as a repair, an approved plan or a commit."""
+    if (latest := await run.latest_script()) is None:
+        return _hash(code)
+    if latest[0].source == code and (latest[0].redo or latest[0].id == _hash(code)):
         return latest[0].id
-    return _hash(code)
+    scripts = [entry for entry in await run.read(0) if isinstance(entry, Script) and entry.source == code]
+    return next((each.id for each in reversed(scripts) if each.redo or each.id == _hash(code)), _hash(code))
 
 
 async def repair_id(run: Handle, code: str, *, allow_changed: bool) -> str:

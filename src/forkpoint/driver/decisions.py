@@ -136,7 +136,7 @@ class Decisions:
         if self.plan and (self.reject or self.edit or self.results or self.retry or self.answers):
             raise UsageError(
                 "A plan is approved as it was shown, with no other decision. To leave out or edit calls, "
-                "preview again with reject= or edit=, and approve the new plan."
+                "make those changes in another preview, and approve the new plan."
             )
 
     @property

@@ -108,7 +108,7 @@ async def record(
         grant, terms = grant_of(plan, ledger, decisions.by), terms_of(plan)
         needed = [step.tool for step in terms.steps]
         if terms.clock is None:
-            raise UsageError("This is the plan of a staged branch. Give it to commit().")
+            raise UsageError("This is the plan of a staged branch. Give it when you commit that branch.")
         if terms.code is not None:
             if missing := [name for name in needed if toolbox.get(name) is None]:
                 raise NotFoundError(f"The plan needs the tool {missing[0]!r}. Provide it; nothing was done.")

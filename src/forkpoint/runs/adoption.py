@@ -21,11 +21,14 @@ async def adopt(runs: AgentRuns, branch: Handle, version: str | None) -> AgentRu
         if record.status != "done":  # or else both would go on to make its remaining calls
             raise ConflictError(f"{branch.name!r} has not finished. Run it to its answer first.")
         async with (await runs.find(record.parent)).own() as parent:
+            if branch.staged and not parent.staged:
+                raise ConflictError(
+                    f"{branch.name!r} is staged, so its effects have not happened. Commit it."
+                )
             threads = await runs.threads("adopt")
             await threads.adopt(parent.thread, branch.thread)
             await parent.report(await threads.standing(parent.thread))
-            if stored := await runs.names.get(branch.name):
-                await runs.names.update(stored._replace(fields={**stored.fields, "adopted": True}))
+            await branch.mark(adopted=True)
             return parent
 
 

@@ -13,6 +13,8 @@ from forkpoint.driver.results import PendingCall
 from forkpoint.errors import UsageError
 
 PLAN_TOOL = "plan()"
+REST_TOOL = "rest_of_plan()"
+"""Where a commit waits after one of its calls has failed. Approving it goes on without that call."""
 AMENDMENT = '{"reject": [LINE, ...], "edit": {LINE: ARGS}, "restore": [LINE, ...]}'
 
 
@@ -37,6 +39,14 @@ def check_amendment(call: PendingCall, amendment: dict[str, Any]) -> None:
     for id, _ in changes.each():
         if id not in lines:
             raise UsageError(f"The plan has no line {id!r:.80}. `forkpoint preview` lists its lines.")
+
+
+def check_going_on(call: PendingCall, decision: Decision) -> None:
+    if call.tool == REST_TOOL and decision.verb != "approve":
+        raise UsageError(
+            f"Call {call.id} stands for the rest of a plan, which waits since one of its calls failed. "
+            "Approve it to go on, or give the agent another task to give up the rest."
+        )
 
 
 def answer_to_plan(decision: Decision) -> dict[str, Any]:

@@ -9,14 +9,13 @@ never act twice. What only the thread knows, such as the scripts, comes from `Th
 import asyncio
 import contextlib
 import os
-from collections.abc import AsyncIterator, Callable, Collection, Iterable, Mapping, Sequence
-from contextlib import AbstractAsyncContextManager
-from typing import Any, NamedTuple, NoReturn, Protocol
+from collections.abc import AsyncIterator, Collection, Iterable, Mapping, Sequence
+from typing import Any, NoReturn
 
 from forkpoint import values
 from forkpoint.driver.decisions import Decision, Decisions
 from forkpoint.driver.ledger import Ledger
-from forkpoint.driver.plans import Plan
+from forkpoint.driver.plans import Plan, stale
 from forkpoint.driver.record import Call
 from forkpoint.driver.results import PendingCall, Result
 from forkpoint.driver.seen import require_same_wait
@@ -29,56 +28,24 @@ from forkpoint.errors import (
     UsageError,
 )
 from forkpoint.journal import Entry
-from forkpoint.runs.agent_plans import AMENDMENT, PLAN_TOOL, AskedPlan
+from forkpoint.runs import agent_effects
+from forkpoint.runs.agent_plans import AMENDMENT, PLAN_TOOL, AskedPlan, check_going_on
+from forkpoint.runs.agent_protocol import Manner as Manner
+from forkpoint.runs.agent_protocol import NewRun as NewRun
+from forkpoint.runs.agent_protocol import OpenThreads as OpenThreads
+from forkpoint.runs.agent_protocol import Threads as Threads
 from forkpoint.runs.agent_reports import Standing as Standing
 from forkpoint.runs.agent_reports import are_alike, check_decision, pending_in, report_of
 from forkpoint.runs.agent_threads import LooseThreads, ancestors_in
 from forkpoint.runs.kinds import ALL, Handle, Kind, Progress, RunRecord, Selection, Unfinished, moment_of
+from forkpoint.runs.work import Work
 from forkpoint.store.base import AGENT_DECISIONS, AGENT_RUNS, Record, Store
 from forkpoint.store.names import check_name
+from forkpoint.tools.toolbox import Toolbox
 
 _FORMAT = 1
 _IDS_SHOWN = 20
-_NO_STAGING = "The branches of `forkpoint agent` are not staged. Use --plans to approve their effects first."
-_ADVICE = {
-    "repair a script of": "Its model is told of a failure, and repairs the script itself.",
-    "show the plan of": "`forkpoint preview` shows a plan at which it is waiting.",
-    "commit": _NO_STAGING,
-    "revert": "`forkpoint calls` lists its effects. Give it another TASK that takes them back.",
-}
-
-
-class Threads(Protocol):
-    """The LangGraph threads in a store. The command line supplies this, since it may import LangChain."""
-
-    async def standing(self, thread: str) -> Standing: ...
-    async def entries(self, thread: str) -> list[Entry]: ...
-    async def calls(self, thread: str) -> Sequence[Call]: ...
-    async def conversation(self, thread: str) -> list[dict[str, Any]]: ...
-    async def adopt(self, thread: str, branch: str) -> None: ...
-
-
-OpenThreads = Callable[[], AbstractAsyncContextManager[Threads]]
-
-
-class Manner(NamedTuple):
-    """What a run keeps from the command that began it, and hands down to its branches."""
-
-    language: str = "javascript"
-    plans: bool = False
-    """Whether it asks once about a script's whole plan, in place of each call."""
-    labels: Mapping[str, str] | None = None
-
-
-class NewRun(NamedTuple):
-    name: str
-    thread: str
-    parent: "AgentRun | None" = None
-    origin: str | None = None
-    """Of a branch: where it was forked, and with what hint."""
-    shared: int = 0
-    """How many of a branch's messages are from before the cut."""
-    manner: Manner = Manner()
+_ADVICE = {"repair a script of": "Its model is told of a failure, and repairs the script itself."}
 
 
 def new_thread() -> str:
@@ -91,9 +58,15 @@ def _family_of(record: Record) -> str:
 
 
 class AgentRuns(Kind):
-    def __init__(self, store: Store, threads: OpenThreads | None = None) -> None:
+    def __init__(
+        self,
+        store: Store,
+        threads: OpenThreads | None = None,
+        toolbox: Toolbox | None = None,
+        work: Work | None = None,
+    ) -> None:
         """`threads` is opened only when it is needed. Without it, what needs it is refused."""
-        self.store = store
+        self.store, self.toolbox, self.work = store, toolbox or Toolbox(()), work or Work()
         self.names, self.decisions = store.records(AGENT_RUNS), store.records(AGENT_DECISIONS)
         self.loose_threads = LooseThreads(store)
         self._open_threads, self._opening = threads, asyncio.Lock()
@@ -122,6 +95,7 @@ class AgentRuns(Kind):
             check_name(run.name)
             fields = {"format": _FORMAT, "thread": run.thread, "origin": run.origin, "shared": run.shared}
             fields |= (run.parent.manner if run.parent else run.manner)._asdict()
+            fields["staged"] = run.staged or bool(run.parent and run.parent.staged)
             fields["family"] = run.parent.family_id if run.parent else run.thread
             report = report_of(Standing("interrupted" if run.parent else "new"), {}, 0)
             parent = run.parent and [run.parent.name, run.parent.thread]
@@ -190,6 +164,7 @@ class AgentRun(Handle):
         self.origin: str | None = record.fields.get("origin")
         self.ancestors = ancestors_in(record)
         self.shared: int = record.fields.get("shared", 0)
+        self.staged: bool = record.fields.get("staged", False)
         self.manner = Manner(
             **{name: record.fields[name] for name in Manner._fields if name in record.fields}
         )
@@ -280,9 +255,41 @@ class AgentRun(Handle):
         return AskedPlan(call, record.position)
 
     async def kept_plan(self, id: str) -> Plan:
-        return AskedPlan(await self._asking_about(id), (await self.record()).position)
+        if not self.staged:
+            return AskedPlan(await self._asking_about(id), (await self.record()).position)
+        if (plan := await self.plan()).id != id:
+            raise stale()
+        return plan
+
+    async def is_staged(self) -> bool:
+        return self.staged and not (await self._stored()).fields.get("adopted")
+
+    async def plan(self) -> Plan:
+        return await agent_effects.plan(self._runs, self)
+
+    async def commit(
+        self, *, approve: Plan | None = None, by: str | None = None, wait: float | None = None
+    ) -> Progress:
+        job = agent_effects.commit(self._runs, self, approve, by)
+        return await agent_effects.within(self._runs.work, job, wait)
+
+    async def revert(
+        self, *, since: int | None = None, by: str | None = None, wait: float | None = None
+    ) -> Progress:
+        if since != 0:
+            raise ConflictError(
+                f"{self.name!r} is an agent run, which takes back the effects of all its turns or none. "
+                "For all of them, revert since position 0. Nothing was done."
+            )
+        return await self._revert(Decisions(by=by), wait)
+
+    async def _revert(self, decisions: Decisions, wait: float | None) -> Progress:
+        job = agent_effects.revert(self._runs, self, decisions)
+        return await agent_effects.within(self._runs.work, job, wait)
 
     async def decide(self, decisions: Decisions, *, wait: float | None = None) -> Progress:
+        if (await self._stored()).fields.get("reverting") and (await self.record()).status == "done":
+            return await self._revert(decisions, wait)
         if decisions.plan:
             decisions = Decisions(approve=[(await self._asking_about(decisions.plan.id)).id], by=decisions.by)
         report = await self._runs.report_in(await self._stored())
@@ -297,6 +304,7 @@ class AgentRun(Handle):
             if call.id in records:
                 raise UsageError(f"Call {id} was given more than one decision.")
             require_same_wait(call.id, report["pending"][call.id]["asked_in"], decisions.seen)
+            check_going_on(call, decision)
             check_decision(call, decision)
             fields = {"verb": decision.verb, "value": values.encode(decision.value), "by": decisions.by}
             records[call.id] = Record(self._key(report, call.id), fields, about=self.name)
@@ -345,6 +353,11 @@ class AgentRun(Handle):
                 standing._replace(pending=[*pending.values()]), old["pending"], old["number"] + 1
             )
             await self._runs.names.update(stored._replace(fields={**stored.fields, "report": report}))
+
+    async def mark(self, **fields: bool) -> None:
+        async with self._reporting:
+            stored = await self._stored()
+            await self._runs.names.update(stored._replace(fields={**stored.fields, **fields}))
 
     async def take(self, ids: Collection[str]) -> dict[str, tuple[Decision, str | None]]:
         """The stored decisions about these calls, each with who made it. None is given twice."""

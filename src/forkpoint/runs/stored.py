@@ -31,7 +31,7 @@ class StoredRuns(Kind):
         """Closing this closes the store. The other arguments are those of `ScriptRuns` and `AgentRuns`."""
         self.store = store
         self.scripts = ScriptRuns(store, setup, work=work, serving=serving)
-        self.agents = AgentRuns(store, threads)
+        self.agents = AgentRuns(store, threads, setup and setup.toolbox, self.scripts.host.work)
 
     async def find(self, name: str) -> Handle:
         try:

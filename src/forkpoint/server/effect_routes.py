@@ -148,7 +148,7 @@ async def commit(
 
     async def make(receipt: Receipt) -> Response:
         source = await find(request, name)
-        if any(isinstance(entry, Commit) for entry in await since(source, receipt)):
+        if source.kind != "agent" and any(isinstance(each, Commit) for each in await since(source, receipt)):
             return await reply(source.decide(Decisions(), wait=wait))
         await versions.require_current(source, seen)
         plan = None if asked.plan is None else await source.kept_plan(asked.plan)
@@ -171,6 +171,11 @@ async def revert(
 
     async def make(receipt: Receipt) -> Response:
         source = await find(request, name)
+        if (
+            source.kind == "agent"
+        ):  # it reverts no call twice, so a cut-off attempt is just repeated
+            await versions.require_current(source, None if receipt.cut_off_at is not None else seen)
+            return progress_reply(await source.revert(since=asked.since, by=asked.by, wait=wait))
         entries = await since(source, receipt)
         for entry in entries:
             if isinstance(entry, Script) and entry.redo and entry.redo.kind == "revert":

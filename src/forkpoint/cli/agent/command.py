@@ -18,6 +18,7 @@ from forkpoint.cli.loading import ToolSources
 from forkpoint.cli.terminal import reserved_stdout, say, write_json
 from forkpoint.driver import names
 from forkpoint.driver.decisions import Decisions
+from forkpoint.driver.effects.staging import Effects
 from forkpoint.driver.world import World
 from forkpoint.errors import UsageError
 from forkpoint.langchain.branching.runner import Budget
@@ -54,6 +55,7 @@ _COUNT = click.IntRange(1)
     "--after-step", type=click.IntRange(0), metavar="N", help="Fork after the run's Nth model call."
 )
 @click.option("--branches", is_flag=True, help="If a script calls branch([...]), run every branch.")
+@options.effects
 @click.option("--max-steps", type=_COUNT, default=100, show_default=True, metavar="N", help="Model calls.")
 @click.option("--max-tokens", type=_COUNT, metavar="N", help="Input and output tokens.")
 @results_option
@@ -76,6 +78,7 @@ def command(
     fork: tuple[str, ...],
     after_step: int | None,
     branches: bool,
+    effects: Effects,
     max_steps: int,
     max_tokens: int | None,
     results: Path,
@@ -104,6 +107,13 @@ def command(
         raise UsageError("Give a TASK, or the --name of a run to carry on with.")
     if after_step is not None and not forks:
         raise UsageError("--after-step says where to --fork. Give at least one --fork NAME=HINT.")
+    if effects == "stage" and not (forks or branches):
+        raise UsageError("--effects stage goes with --fork or --branches. For one run's plan, use --plans.")
+    if effects == "stage" and task and after_step:
+        raise UsageError(
+            "With a TASK, staged branches start from its beginning, so that none of its effects happens. "
+            "To have its first steps run in earnest, give it with --max-steps, and then fork with no TASK."
+        )
     if note and forks:
         raise UsageError("Give each branch its hint with --fork NAME=HINT, and set the run's --hint apart.")
     if choice is None:
@@ -127,6 +137,7 @@ def command(
         forks=forks,
         after_step=after_step,
         branches=branches,
+        effects=effects,
         budget=Budget(max_steps=max_steps, max_tokens=max_tokens),
         results=results,
         as_json=as_json,
@@ -136,6 +147,7 @@ def command(
             status = asyncio.run(job.perform(out))
         except KeyboardInterrupt:
             again = [word for each in fork for word in ("--fork", each)] + ["--branches"] * branches
+            again += ["--effects", "stage"] * (effects == "stage")
             again += [] if after_step is None else ["--after-step", str(after_step)]
             say(f"Interrupted. To carry on:\n  {job.command(job.name, *again, task=task if fork else None)}")
             status = Exit.INTERRUPTED

@@ -73,13 +73,14 @@ class NamedBranches(Explorer):
         place = await cut.stored_at(
             parent.saver, parent.thread, parent.config["configurable"].get("checkpoint_id")
         )
-        places = {name: json.dumps([parent.thread, place.checkpoint["id"], hints[name]]) for name in hints}
+        moment, how = [parent.thread, place.checkpoint["id"]], ["stage"] * parent.stages
+        places = {name: json.dumps([*moment, hints[name], *how]) for name in hints}
         branches = {name: run for name in hints if (run := await self._runs.look_up(self.run_name(name)))}
         for name, run in branches.items():
             if run.origin != places[name]:
                 raise ConflictError(
-                    f"There is already a run named {run.name!r}, from another moment or with another hint. "
-                    "Carry on with it by that --name, or call this branch something else."
+                    f"There is already a run named {run.name!r}, from another moment or with another hint "
+                    "or --effects. Carry on with it by that --name, or call this branch something else."
                 )
 
         pause_ms = 0.0
@@ -89,7 +90,8 @@ class NamedBranches(Explorer):
             made = await fork.fork(parent, hints, targets, timeout)
             shared = len(made._history)
             new = [
-                NewRun(self.run_name(name), targets[name], source, places[name], shared) for name in targets
+                NewRun(self.run_name(name), targets[name], source, places[name], shared, staged=parent.stages)
+                for name in targets
             ]
             if not await self._runs.add(*new):
                 raise ConflictError(

@@ -27,15 +27,19 @@ from forkpoint.cli.backend import Settings
 from forkpoint.cli.exits import Exit
 from forkpoint.cli.terminal import inert, inert_line, say, write_json
 from forkpoint.driver.decisions import Decisions
+from forkpoint.driver.effects.staging import Effects
 from forkpoint.errors import ConflictError, ForkpointError, NotFoundError, UsageError
 from forkpoint.langchain.branching import cut
 from forkpoint.langchain.branching.offers import offer_in
 from forkpoint.langchain.branching.record import claim_folder
+from forkpoint.langchain.branching.reverting import is_notice
 from forkpoint.langchain.branching.runner import BranchResult, Budget, Runner
 from forkpoint.langchain.hints import notes
 from forkpoint.langchain.scripts import scope
+from forkpoint.langchain.staging.replies import is_opening
 from forkpoint.languages import registry
 from forkpoint.runs.agents import AgentRun, AgentRuns, Manner, NewRun, new_thread
+from forkpoint.runs.plans import summed_json
 from forkpoint.store import open_store
 from forkpoint.store.names import require_labels
 
@@ -57,6 +61,7 @@ class Job:
     forks: dict[str, str | None]
     after_step: int | None
     branches: bool
+    effects: Effects
     budget: Budget
     results: Path
     as_json: bool
@@ -101,7 +106,14 @@ class Job:
         run = await runs.find(self.name)
         if self.forks or self.branches:
             claim_folder(self.results)
+        if run.staged and (self.forks or self.branches):
+            raise ConflictError(
+                f"{run.name!r} is staged. Fork the run that it was forked from, or commit it."
+            )
         only_forks = self.forks and self.task is None and not self.decisions
+        if self.forks and self.task and self.effects == "stage" and not self.decisions:
+            await self._set_task(threads, run)
+            only_forks = True
         result = None if only_forks else await self._advance(threads, run)
         data: dict[str, Any] = _as_json(self.name, result) if result else {"name": self.name}
         endings = {self.name: result} if result else {}
@@ -112,6 +124,8 @@ class Job:
             data |= {"branches": [_as_json(*each) for each in endings.items()], "record": str(folder)}
         if self.as_json:
             write_json(data, out)
+        if self.effects == "stage" or run.staged:
+            await self._say_staged(runs, [name for name, each in endings.items() if each.status == "done"])
         return max([self._conclude(*each) for each in endings.items()], default=Exit.DONE)
 
     async def _advance(self, threads: Threads, run: AgentRun) -> BranchResult:
@@ -132,10 +146,18 @@ class Job:
             raise self.choice.explain(result.error)
         return result
 
+    async def _set_task(self, threads: Threads, run: AgentRun) -> None:
+        """Leaves the task to the branches. If the run did it as well, its effects would happen twice."""
+        async with run.own():
+            if given := await self._input(threads, run):
+                await threads.agent.ainvoke(given, config_of(run.thread), interrupt_before=["model"])
+                await run.report(await threads.standing(run.thread))
+
     async def _input(self, threads: Threads, run: AgentRun) -> Any:
         """A run knows its task by its text, so the same command carries on and repeats nothing."""
         state = await threads.agent.aget_state(config_of(run.thread))
-        asked = [each.text for each in state.values.get("messages", ()) if isinstance(each, HumanMessage)]
+        said = [each for each in state.values.get("messages", ()) if isinstance(each, HumanMessage)]
+        asked = [each.text for each in said if not (is_opening(each) or is_notice(each))]
         if self.task is None and not asked and not state.next:
             raise NotFoundError(f"The run {run.name!r} has no task yet. Give it one.")
         if self.task is None or [self.task] == asked[-1:]:
@@ -161,7 +183,7 @@ class Job:
         async with contextlib.AsyncExitStack() as owning:
             explorer = NamedBranches(threads, runs, run, self.budget, columns, self.choice, owning)
             with dated_folder(self.results) as folder, columns.live():
-                found = await explorer.explore(place, self.forks or None)
+                found = await explorer.explore(place, self.forks or None, effects=self.effects)
                 explorer.write(found, folder, f"The model is {self.choice.name}.")
         names = {explorer.run_name(name): explorer.explained(each) for name, each in found.items()}
         say(inert_line(f"The branches are the runs {', '.join(names)}. The record is in {folder}."))
@@ -170,6 +192,11 @@ class Job:
             explorer.run_name(name) for name in found if name in parents and offer_in(found[name].interrupts)
         }
         return {name: each for name, each in names.items() if name not in split}, folder
+
+    async def _say_staged(self, runs: AgentRuns, names: list[str]) -> None:
+        for name in names:
+            if await (await runs.find(name)).is_staged():
+                report.say_staged(name, self.settings)
 
     def _conclude(self, name: str, result: BranchResult) -> Exit:
         if result.error:
@@ -189,5 +216,6 @@ def _as_json(name: str, result: BranchResult) -> dict[str, Any]:
         "answer": result.answer,
         "error": result.error and str(result.error),
         "pending": questions.as_json(result.interrupts),
+        **({"plan": summed_json(result.plan)} if result.plan else {}),
         "usage": dataclasses.asdict(result.usage),
     }

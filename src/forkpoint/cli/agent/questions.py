@@ -16,7 +16,7 @@ from forkpoint.driver.results import PendingCall, pending_json
 from forkpoint.errors import ConflictError
 from forkpoint.langchain.branching.offers import offered_values
 from forkpoint.langchain.scripts.pauses import REASONS
-from forkpoint.runs.agent_plans import PLAN_TOOL, answer_to_plan
+from forkpoint.runs.agent_plans import PLAN_TOOL, REST_TOOL, answer_to_plan
 from forkpoint.runs.agents import AgentRun
 
 _ID_CHARS = 8
@@ -30,6 +30,9 @@ def pending_call(question: Interrupt) -> PendingCall:
     if about["type"] == "plan":
         plan = {name: value for name, value in about.items() if name not in ("type", "description")}
         return PendingCall(id=id, tool=PLAN_TOOL, args=plan, reason="approval")
+    if about["type"] == "plan_halted":
+        halt = {"failed": about["name"], "reason": about["reason"], "waiting": about["waiting"]}
+        return PendingCall(id=id, tool=REST_TOOL, args=halt, reason="approval")
     reason = REASONS.get(about["type"], "approval")
     return PendingCall(
         id=id, tool=about["name"], args=about["args"], reason=reason, repeats=about.get("repeats")
@@ -47,7 +50,7 @@ def answer_to(question: Interrupt, decision: Decision, by: str | None) -> Any:
 async def ask(run: AgentRun, by: str | None) -> None:
     """Asks about each approval, if there is a person to ask. What they leave undecided keeps waiting."""
     for call in (await run.record()).pending if sys.stdin and sys.stdin.isatty() else ():
-        if call.reason != "approval":
+        if call.reason != "approval" or call.tool == REST_TOOL:
             continue
         say("\n".join(report.call_lines(call, report.compact)))
         while (word := await _typed("Approve? [y]es, [n]o, [l]ater: ")) not in ("y", "yes", "n", "no"):
@@ -69,7 +72,8 @@ def say_next_steps(name: str, questions: Iterable[Interrupt], command: Callable[
     for call in shown:
         if call.reason == "approval":
             steps.setdefault("To approve", []).extend(["--approve", call.id])
-            steps.setdefault("To reject", []).extend(["--reject", call.id])
+            if call.tool != REST_TOOL:
+                steps.setdefault("To reject", []).extend(["--reject", call.id])
         elif call.reason == "uncertain":
             steps.setdefault("If it had no effect", ["--retry", call.id])
             steps.setdefault("If it had, give its result", ["--result", f"{call.id}=null"])

@@ -1,27 +1,34 @@
 """Agents' threads: LangGraph's checkpoints, kept in the store's own file."""
 
 import contextlib
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Iterator, Sequence
 from typing import Any
 
 from langchain_core.language_models import FakeListChatModel
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.sqlite.aio import AsyncSqliteSaver
 
-from forkpoint.cli.agent.build import build_agent
+from forkpoint.cli.agent.build import build_agent, check_tools
 from forkpoint.cli.agent.questions import pending_call
+from forkpoint.driver.decisions import Decisions
+from forkpoint.driver.plans import Plan
 from forkpoint.driver.record import Call
+from forkpoint.driver.results import Result
 from forkpoint.errors import ConflictError
 from forkpoint.journal import Entry
-from forkpoint.langchain.branching.fork import branches_of
+from forkpoint.langchain.branching.fork import Forks, branches_of
+from forkpoint.langchain.branching.planning import planned
+from forkpoint.langchain.branching.reverting import revert_and_tell
 from forkpoint.langchain.branching.threads import Agent
 from forkpoint.langchain.journal.records import Checkpointer, Records
 from forkpoint.langchain.journal.segments import Head, SegmentJournal
 from forkpoint.langchain.record import thread_calls
+from forkpoint.langchain.scripts import scope
 from forkpoint.langchain.scripts.middleware import HEAD
 from forkpoint.runs.agent_saver import open_saver
-from forkpoint.runs.agents import Standing
+from forkpoint.runs.agents import AgentRun, Standing
 from forkpoint.store.base import Store
+from forkpoint.tools.toolbox import Toolbox
 
 
 class Threads:
@@ -58,11 +65,33 @@ class Threads:
         ]
 
     async def adopt(self, thread: str, branch: str) -> None:
-        forks = await branches_of(self.agent, config_of(thread))
-        name = next((name for name in forks if forks[name]["configurable"]["thread_id"] == branch), None)
-        if name is None:
-            raise ConflictError("This branch was made by a release that kept no record of where it began.")
+        forks, name = await _among_branches(self.agent, thread, branch)
         await forks.adopt(name)
+
+    async def plan(self, thread: str) -> Plan:
+        return (await planned(self.agent, self.saver, thread)).plan
+
+    async def commit(
+        self, run: AgentRun, branch: str, toolbox: Toolbox, approve: Plan | None, by: str | None
+    ) -> None:
+        with self._acting(run, toolbox) as agent:
+            forks, name = await _among_branches(agent, run.thread, branch)
+            await forks.adopt(name, approve=approve, by=by)
+
+    async def revert(self, run: AgentRun, toolbox: Toolbox, decisions: Decisions) -> Result:
+        with self._acting(run, toolbox) as agent:
+            return await revert_and_tell(agent, self.saver, run.thread, decisions)
+
+    @contextlib.contextmanager
+    def _acting(self, run: AgentRun, toolbox: Toolbox) -> Iterator[Agent]:
+        """The run's agent with its tools, for what calls no model."""
+        check_tools(tools := [*toolbox.tools.values()])
+        token = scope.labels.set(run.manner.labels)
+        try:
+            agent = build_agent(FakeListChatModel(responses=[]), tools, manner=run.manner)
+            yield agent.copy({"checkpointer": self.saver})
+        finally:
+            scope.labels.reset(token)
 
     async def _journal(self, thread: str) -> SegmentJournal:
         """Only for reading. A script that has not ended is not in the state yet, but under its task's id."""
@@ -75,6 +104,14 @@ class Threads:
             if journal.entries:
                 break
         return journal
+
+
+async def _among_branches(agent: Agent, thread: str, branch: str) -> tuple[Forks, str]:
+    forks = await branches_of(agent, config_of(thread))
+    name = next((name for name in forks if forks[name]["configurable"]["thread_id"] == branch), None)
+    if name is None:
+        raise ConflictError("This branch was made by a release that kept no record of where it began.")
+    return forks, name
 
 
 def config_of(thread: str) -> RunnableConfig:

@@ -60,7 +60,9 @@ async def preview(
     if not isinstance(code, str | None):
         raise UsageError("A script is a string.")
     if (repair and code is None) or (allow_changed and not repair):
-        raise UsageError("To preview a repair, give the corrected script. allow_changed goes with repair.")
+        raise UsageError(
+            "To preview a repair, give the corrected script. Only a repair can allow changed calls."
+        )
     amendments = Decisions.of(Decisions(reject=reject, edit=edit).each())
     async with run.quiet() as replica:
         _require_previewable(replica.ledger, code, repairing=repair)

@@ -128,7 +128,7 @@ class Adoption:
                 if not self._force and (news := await self._news()):
                     raise ConflictError(
                         f"Cannot adopt {self._name!r}: since the fork, thread {parent.thread!r} {news}, "
-                        "which it would forget. Fork it again, or pass force=True to adopt all the same."
+                        "which it would forget. Fork it again. From Python, force=True adopts all the same."
                     )
                 if changes:
                     await origins.claim(saver, self._origin, self._name, self._thread)

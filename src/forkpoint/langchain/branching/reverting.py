@@ -8,10 +8,13 @@ import contextlib
 import dataclasses
 import json
 import re
+from collections import Counter
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+from langchain_core.messages import BaseMessage, HumanMessage
 from langchain_core.runnables import RunnableConfig
+from langgraph.constants import END
 
 from forkpoint import journal, values
 from forkpoint.driver.advance import Cuts
@@ -23,6 +26,7 @@ from forkpoint.driver.results import Result
 from forkpoint.driver.reverting import Reversal
 from forkpoint.driver.timeline import CallRecord, Timeline
 from forkpoint.driver.world import World
+from forkpoint.errors import ConflictError
 from forkpoint.journal import Open, Outcome
 from forkpoint.langchain.branching import parts, threads
 from forkpoint.langchain.branching.adoption import require_idle
@@ -37,6 +41,8 @@ from forkpoint.tools.tool import Caller, Tool
 from forkpoint.tools.toolbox import Toolbox
 
 _RUNTIME = "revert"
+_NOTICE = "forkpoint-reverted-"
+_TOOLS_SHOWN = 12
 _NUMBER = re.compile(r"\b9\d{14}\b")
 
 
@@ -51,13 +57,47 @@ async def revert_thread(
 ) -> Result:
     """Takes back a thread's own effects, newest first, with the `revert` functions of their tools.
 
+    A message in the conversation then tells the model.
     Its value lists what was `reverted` and `not_reverted`. If a revert was cut off by a crash, the result is
     paused at that call: decide on it with `retry`, `reject` or `results`, as for `Interpreter.resume`.
     """
     thread = thread_of(config)
     agent, saver = await with_saver(agent, thread)
     await require_idle(saver, thread, "revert")
-    return await revert(agent, saver, thread, Decisions(retry=retry, reject=reject, results=results, by=by))
+    decisions = Decisions(retry=retry, reject=reject, results=results, by=by)
+    return await revert_and_tell(agent, saver, thread, decisions)
+
+
+async def revert_and_tell(agent: Agent, saver: Saver, thread: str, decisions: Decisions) -> Result:
+    """Ends the conversation with a message that says what has been taken back, unless it has that one."""
+    config = address(thread)
+    if (before := await agent.aget_state(config)).next:
+        raise ConflictError(
+            f"Thread {thread!r} is in the middle of a turn, which would go on as if its effects still held. "
+            "Finish the turn, or leave it by sending a new message, and then revert. Nothing was done."
+        )
+    result = await revert(agent, saver, thread, decisions)
+    calls = await thread_calls(saver, thread, key=parts.signing_key_of(agent), begun_here=True)
+    undone = Counter(call.tool for call in calls if call.reverted)
+    id = f"{_NOTICE}{digest(thread):.8}-{undone.total()}"
+    if undone and all(each.id != id for each in before.values["messages"]):
+        await agent.aupdate_state(config, {"messages": [HumanMessage(_notice(undone), id=id)]})
+        if (await agent.aget_state(config)).next:  # as when a tool had ended the last turn
+            await agent.aupdate_state(config, None, as_node=END)
+    return result
+
+
+def is_notice(message: BaseMessage) -> bool:
+    return (message.id or "").startswith(_NOTICE)
+
+
+def _notice(undone: Counter[str]) -> str:
+    counts = ", ".join(f"{tool} ({count:,})" for tool, count in undone.most_common(_TOOLS_SHOWN))
+    return (
+        f"Of the calls in this conversation so far, these have been reverted, and their results no longer "
+        f"hold: {counts}{', and more' * (len(undone) > _TOOLS_SHOWN)}. Any other effects remain. If you are "
+        "asked to make a reverted call again, do not use a repair, which would take it for done."
+    )
 
 
 async def revert(agent: Agent, saver: Saver, thread: str, decisions: Decisions, parent: str = "") -> Result:

@@ -75,7 +75,7 @@ async def thread_calls(
         for script in timeline.scripts if begun_here in (None, is_own) else ():
             calls = _calls_in(script, entries, saver.serde)
             found += [_Found(entries[-1].time, script.script.id, call) for call in calls]
-    return _with_distinct_ids(_latest(found))
+    return _with_reverts(_with_distinct_ids(_latest(found)))
 
 
 def _calls_in(
@@ -129,6 +129,19 @@ def _latest(found: list[_Found]) -> list[AgentCall]:
             known[act] = call
     calls = (call for known in versions.values() for call in known.values())
     return sorted(calls, key=lambda call: (call.asked, call.position, len(call.id), call.id))
+
+
+def _with_reverts(calls: list[AgentCall]) -> list[AgentCall]:
+    """Reverts have a journal of their own, so only their keys say which calls they took back."""
+    ids = {f"{call.idempotency_key}-revert": call.id for call in calls if call.attempts}
+    undoes = {call.id: ids[key] for call in calls if (key := call.idempotency_key) and key in ids}
+    undone = {undoes[call.id] for call in calls if call.id in undoes and call.state == "done"}
+    return [
+        dataclasses.replace(call, reverted=call.id in undone, earlier=undoes.get(call.id, call.earlier))
+        if call.id in undone or call.id in undoes
+        else call
+        for call in calls
+    ]
 
 
 def _with_distinct_ids(calls: list[AgentCall]) -> list[AgentCall]:

@@ -35,6 +35,10 @@ def opening(commit: Commit, messages: int) -> HumanMessage:
     return HumanMessage(_OPENING, id=f"{commit['id']}_opening{messages}")
 
 
+def is_opening(message: AnyMessage) -> bool:
+    return message.text == _OPENING
+
+
 def is_open(state: Mapping[str, Any], thread: str) -> bool:
     """Whether the thread has a commit that has neither ended nor been given up by a new message."""
     commit: Commit | None = state.get(COMMIT)
