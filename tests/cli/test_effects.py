@@ -39,6 +39,12 @@ def printed(outcome, label):
     return words[words.index("forkpoint") + 1 :]
 
 
+def test_a_file_whose_plan_was_approved_is_not_run_again_after_another_script(cli, job):
+    assert cli(*printed(job(MAILS, "--dry-run"), "To approve it")).out == "all\n"
+    assert job("6 * 7").out == "42\n"
+    assert "recorded result" in job(MAILS).err and executions() == THREE_MAILS
+
+
 def test_a_run_with_no_name_is_kept_when_it_fails_and_the_printed_command_repairs_it(cli, job):
     Path("my job.js").write_text(BROKEN)
     failed = cli("run", "my job.js", *TOOLS, "--max-calls", "7")
