@@ -171,9 +171,7 @@ async def revert(
 
     async def make(receipt: Receipt) -> Response:
         source = await find(request, name)
-        if (
-            source.kind == "agent"
-        ):  # it reverts no call twice, so a cut-off attempt is just repeated
+        if source.kind == "agent":  # it reverts no call twice, so a cut-off attempt is just repeated
             await versions.require_current(source, None if receipt.cut_off_at is not None else seen)
             return progress_reply(await source.revert(since=asked.since, by=asked.by, wait=wait))
         entries = await since(source, receipt)
