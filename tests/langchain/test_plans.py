@@ -185,6 +185,18 @@ async def test_a_plan_that_is_still_the_same_can_be_approved_after(how):
     assert ran == [("gated", 1), ("gated", 3)]
 
 
+@pytest.mark.parametrize("approvals", ["plan", "each"])
+async def test_an_update_as_the_model_does_not_start_a_paused_script_again(approvals):
+    ran, config = [], thread()
+    agent = deep_agent(InMemorySaver(), ran, approvals=approvals)
+    paused = await agent.ainvoke(asking("await tools.stamp({n: 9}); await tools.gated({n: 1})"), config)
+    for _ in range(2):
+        await agent.aupdate_state(config, {"messages": paused["messages"][-1:]}, as_node="model")
+        assert (await agent.ainvoke(None, config))["__interrupt__"]
+    assert answer(await resume(agent, APPROVE, config)) == "<result>10</result>"
+    assert ran == [("stamp", 9), ("gated", 1)]
+
+
 async def test_a_plan_that_has_changed_in_a_fork_is_shown_again():
     ran, late = [], [2]
 

@@ -206,9 +206,21 @@ class GraphTask:
         node = own.partition(keys.NS_END)[0]
         found = []
         source, parent = self._loop.checkpoint_metadata.get("source"), self._loop.prev_checkpoint_config
-        while source in ("update", "fork") and parent and self.checkpointer:
+        # After an update `as_node="model"`, the hooks that follow the model take steps of their own.
+        hooks = [f"branch:to:{name}" for name in self._loop.nodes if name.endswith(".after_model")]
+        steps_taken = self._loop.step - (self._loop.stop - self._loop.config["recursion_limit"] - 1)
+        renaming = ["update", "fork"]
+        if hooks and self.checkpointer and steps_taken <= len(hooks) + 1:
+            renaming.append("loop")
+            await self.checkpoint_stored()
+        while source in renaming and parent and self.checkpointer:
             if not (stored := await self.checkpointer.get(graph, parent[keys.CONF]["checkpoint_id"])):
                 break
+            if source == "loop":
+                if stored.checkpoint["channel_values"].keys().isdisjoint(hooks):
+                    break
+                source, parent = stored.metadata.get("source"), stored.parent_config
+                continue
             calls = _tool_calls(stored, node)
             if calls and _is_complete(stored, calls):
                 break
