@@ -138,10 +138,10 @@ async def rows():
     with tempfile.TemporaryDirectory() as name, servers.own_postgres(fsync=True) as server:
         folder = Path(name)
         return [
-            *await beside_dbos(server),
             await pages("SQLite", [folder / "small.db", folder / "large.db"]),
             await pages("Postgres", [servers.address_of(server), servers.address_of(server)]),
             *await disk_use(folder),
+            *await beside_dbos(server),  # last, since DBOS shuts the event loop's threads down when it ends
         ]
 
 
