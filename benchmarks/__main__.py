@@ -20,6 +20,7 @@ TITLES = {
     "calls": "Calls",
     "effects": "Previews and repairs",
     "agent": "Through an agent, in memory",
+    "frameworks": "Pydantic AI and OpenAI Agents",
     "branches": "Branches and pauses",
     "python": "Python",
     "agent_fork": "Forking an agent",
@@ -29,7 +30,7 @@ TITLES = {
     "inbox": "The inspector with 100,000 runs",
     "scaling": "Ten times the size",
 }
-PEERS = ["dbos", "langchain-quickjs", "quickjs-rs", "pydantic-monty", "temporalio"]
+PEERS = ["dbos", "langchain-quickjs", "quickjs-rs", "pydantic-ai-harness", "pydantic-monty", "temporalio"]
 
 
 def measure(name):

@@ -32,6 +32,9 @@ BRANCH_TOOL = "branch()"
 QUESTION = "question"
 """The reason of a call that waits because its tool has asked something."""
 
+GUARD = "guard"
+"""The one field of a `Hold.detail` that says how a host's guard came to ask. See `Hold.is_at_guard`."""
+
 EXTERNAL = "external"
 """The reason of a call that the application makes, and whose result it gives."""
 
@@ -118,6 +121,11 @@ class Hold(NamedTuple):
     expires: int | None = None
     """When it is rejected, unless it has been decided."""
     question: Question | None = None
+
+    @property
+    def is_at_guard(self) -> bool:
+        """The call was started, and a guard of the host's asked for approval before the tool did anything."""
+        return self.detail is not None and self.detail.startswith(f'{{"{GUARD}":')
 
 
 class Divert(NamedTuple):

@@ -12,7 +12,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).parents[2]
 SMOKE = Path(__file__).with_name("smoke.py")
-EXTRAS = ["", "python", "langchain", "temporal", "mcp", "server", "all"]
+EXTRAS = ["", "python", "langchain", "temporal", "mcp", "server", "pydantic-ai", "openai-agents", "all"]
 
 
 def run(*command, **options):

@@ -39,9 +39,9 @@ async def sandbox():
 
 def missing_extras():
     assert "[server]" in subprocess.run([COMMAND, "serve"], capture_output=True, text=True, timeout=60).stderr
-    for extra in ("langchain", "temporal", "mcp"):
+    for extra in ("langchain", "temporal", "mcp", "pydantic-ai", "openai-agents"):
         try:
-            importlib.import_module(f"forkpoint.{extra}")
+            importlib.import_module(f"forkpoint.{extra.replace('-', '_')}")
         except forkpoint.MissingExtraError as error:
             assert f"[{extra}]" in str(error)
         else:
@@ -86,6 +86,37 @@ def mcp():
     assert "42" in str(asyncio.run(call_our_own_server()))
 
 
+def double(n: int) -> int:
+    return 2 * n
+
+
+def pydantic_ai():
+    from pydantic_ai import Agent, ModelResponse, TextPart, ToolCallPart
+    from pydantic_ai.models.function import FunctionModel
+
+    from forkpoint.pydantic_ai import CodeMode
+
+    def scripted(messages, info):
+        call = ToolCallPart("run_code", {"code": "await double(n=21)"})
+        return ModelResponse([TextPart(messages[-1].parts[0].content) if len(messages) > 1 else call])
+
+    agent = Agent(FunctionModel(scripted), tools=[double], capabilities=[CodeMode(store="runs.db")])
+    assert agent.run_sync("Double 21.").output == "<result>42</result>"
+
+
+def openai_agents():
+    from agents import Agent, Runner, function_tool, set_trace_processors
+    from agents.testing import ScriptedModel, assistant_message, function_call
+
+    from forkpoint.openai_agents import code_mode
+
+    set_trace_processors([])
+    call = function_call("run_code", {"code": "await tools.double({n: 21})"}, call_id="1")
+    scripted = ScriptedModel([[call], [assistant_message("Done.")]])
+    agent = code_mode(Agent("doubler", model=scripted, tools=[function_tool(double)]), store="runs.db")
+    assert Runner.run_sync(agent, "Double 21.").new_items[1].output.startswith("<result>42</result>")
+
+
 def server():
     serve = [COMMAND, "serve", "--port", "0", "--store", "served.db"]
     options = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
@@ -103,6 +134,7 @@ def server():
 if __name__ == "__main__":
     assert ROOT not in Path(forkpoint.__file__).parents, "this is the checkout, not an install"
     extras = {"python": python, "langchain": langchain, "temporal": temporal, "mcp": mcp, "server": server}
+    extras |= {"pydantic-ai": pydantic_ai, "openai-agents": openai_agents}
     core()
     if sys.platform == "linux":
         asyncio.run(sandbox())

@@ -25,7 +25,10 @@ from forkpoint.tools.tool import Tool
 RECORD = Path(__file__).with_name("surface.txt")
 PACKAGES = [
     "forkpoint",
-    *(f"forkpoint.{name}" for name in ("agents", "langchain", "mcp", "sandbox", "temporal")),
+    *(
+        f"forkpoint.{name}"
+        for name in ("agents", "langchain", "mcp", "openai_agents", "pydantic_ai", "sandbox", "temporal")
+    ),
 ]
 OPAQUE = [Tool]
 """Users only pass these on."""

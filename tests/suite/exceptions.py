@@ -37,6 +37,11 @@ TABLE = {
         ("agent_valkey",),
         "That checkpointer cannot list a thread's namespaces, so `revert_thread` is refused.",
     ),
+    "stage": Row(
+        "A branch can be staged, and then committed",
+        ("pydantic_ai", "openai_agents"),
+        "A commit runs tools that no model is asking for. There, a tool runs only within a model's turn.",
+    ),
     "busy": Row(
         "A second worker gets `BusyError` while a script runs",
         ("memory", "temporal"),
@@ -55,7 +60,7 @@ TABLE = {
     ),
     "folder": Row(
         "Reading or copying the store's folder costs no commit and no lock",
-        ("sqlite", "cli", "http", "mcp", "script_tool", "agent_sqlite"),
+        ("sqlite", "cli", "http", "mcp", "script_tool", "pydantic_ai", "openai_agents", "agent_sqlite"),
         "Other hosts keep no file.",
         only=True,
     ),

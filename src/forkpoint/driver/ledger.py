@@ -342,6 +342,9 @@ class Ledger:
             call.question = hold.question or call.question
             call.change_args(hold.args)
             call.expires = hold.expires
+            if hold.is_at_guard:
+                call.owner = None
+                self._uncount(call.tool)
             if hold.expires:
                 self.expires = min(self.expires or hold.expires, hold.expires)
         for id in entry.started:
@@ -382,6 +385,10 @@ class Ledger:
                 self.tally.add("answered" if outcome.ok else "rejected", call.tool)
                 # It got only as far as the application, or as a guard that asked before the tool could run.
                 only_began = call.reason == EXTERNAL or (call.detail and call.reason == "approval")
-                if only_began and (count := self.ran.pop(call.tool, 1) - 1):
-                    self.ran[call.tool] = count
+                if only_began and call.owner is not None:
+                    self._uncount(call.tool)
             self.reseed = False
+
+    def _uncount(self, tool: str) -> None:
+        if count := self.ran.pop(tool, 1) - 1:
+            self.ran[tool] = count

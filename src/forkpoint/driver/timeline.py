@@ -185,6 +185,8 @@ class Timeline:
         for hold in entry.held:
             if held := self.calls.get(hold.id):
                 held.state, held.args = hold.reason, hold.args or held.args
+                if hold.is_at_guard:
+                    held.attempts, held.started, held.key = 0, None, held.key if held.how else None
         for id in entry.started:
             if started := self.calls.get(id):
                 # As in the ledger: only retrying an uncertain call is the same act in another branch.

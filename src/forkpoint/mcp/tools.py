@@ -14,10 +14,10 @@ from forkpoint.checks import check_number
 from forkpoint.errors import UsageError
 from forkpoint.mcp.config import Config, ServerConfig, read_servers
 from forkpoint.mcp.connection import Connection
-from forkpoint.mcp.content import REST, value_of
 from forkpoint.tools.catalog import with_search
 from forkpoint.tools.described import SchemaParameters
 from forkpoint.tools.functions import as_tool
+from forkpoint.tools.mcp_results import REST, value_of
 from forkpoint.tools.options import Options, make_tool
 from forkpoint.tools.patterns import gated, matches, reading, require_matches
 from forkpoint.tools.tool import Attempt, BadArguments, Tool

@@ -1,0 +1,212 @@
+"""Finds the run for a script from its conversation's history, so that variables follow that history.
+
+A framework keeps the messages, and its user may rewind or branch them at will. So each script that a model
+sends has a *key*, which the framework's adapter can tell from the history, and a record says in which run it
+is. A new script goes where the one before it ended. The first to come there goes on in that run. Any other is
+a rewind or a branch, and gets a fork of the run as it was then.
+
+A script that a crash cut off is never left behind like that, since the model has not heard of its effects. A
+new script in its place carries it on if the code is the same, and otherwise only gets its report.
+"""
+
+import contextlib
+import hashlib
+import json
+from collections.abc import Awaitable, Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from forkpoint.driver import names
+from forkpoint.driver.run import Run
+from forkpoint.driver.world import World
+from forkpoint.errors import BusyError, ConflictError, NotFoundError
+from forkpoint.store.base import Record, Store, StoredJournal
+from forkpoint.store.names import MAX_NAME_CHARS, require_labels
+
+KEY_CHARS = 24
+
+# A key may be shown to a model, among its script's output. Without digits it cannot be taken for a result.
+_LETTERS = str.maketrans("0123456789ae", "ghjkmnpqrstv")
+
+
+def key_of(*parts: object) -> str:
+    text = json.dumps(parts, sort_keys=True, default=str)
+    return hashlib.sha256(text.encode()).hexdigest()[:KEY_CHARS].translate(_LETTERS)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Sent:
+    """A call of the script tool, and where it stands in its conversation."""
+
+    key: str
+    conversation: str
+    """It names the run, as far as that name is free."""
+    is_named: bool = True
+    """False if the adapter made `conversation` up. A script then belongs with the one before it."""
+    earlier: Iterable[str] = ()
+    """The keys of the scripts before it, newest first. Those that never ran are passed over."""
+    together: frozenset[str] = frozenset()
+    """Those of them that the model sent in the same message."""
+    copy_of: str | None = None
+    """In a new branch of a conversation that was waiting at this very script: its key in the old one."""
+    copy_at: int | None = None
+    """The position to which the new branch goes back. By default it has the script as that stands."""
+    has_begun: bool = False
+    """It is being answered, so if it is unknown here, it must not be taken for a new script."""
+    labels: Mapping[str, str] = field(default_factory=dict)
+
+
+class Place(NamedTuple):
+    """Where a script is."""
+
+    run: str
+    run_id: int
+    """Another run may take the name of one that was deleted."""
+    script: str
+    conversation: str
+    start: int
+    """The run's position before the script."""
+    reports: bool = False
+    """The script is an unfinished one, whose report the model gets instead of its own being run."""
+
+
+class Lineage:
+    def __init__(self, store: Store, running: Callable[[StoredJournal], Run]) -> None:
+        self._store, self._records, self._running = store, store.records("conversation-scripts"), running
+
+    async def find(self, key: str) -> Place | None:
+        record = await self._records.get(key)
+        return record and Place(**record.fields)
+
+    async def run_at(self, place: Place, labels: Mapping[str, str]) -> Run | None:
+        """None if it has been deleted."""
+        with contextlib.suppress(NotFoundError):
+            if (journal := await self._store.journal(place.run)).id == place.run_id:
+                require_labels(journal.name, journal.labels, labels)
+                return self._running(journal)
+        return None
+
+    async def place(self, sent: Sent, code: str) -> Place | None:
+        """None if it must wait for a script that was sent with it."""
+        if known := await self.find(sent.key):
+            return known
+        source = await self.find(sent.copy_of) if sent.copy_of else None
+        if source and (copy := await self._copy(sent, source)):
+            return copy
+        if sent.has_begun:
+            raise NotFoundError(
+                "These answers are for a script that this store does not have. Give the same store as when "
+                "it paused, and its messages unchanged. Without a store, a script lasts only in its process."
+            )
+        for key in sent.earlier:
+            if before := await self.find(key):
+                return await self._after(sent, code, before, waits=key in sent.together)
+        return await self._beside(sent, code, key_of("first", sent.conversation), sent.conversation)
+
+    async def _after(self, sent: Sent, code: str, before: Place, *, waits: bool) -> Place | None:
+        conversation = sent.conversation if sent.is_named else before.conversation
+        slot = key_of("after", before.run_id, before.script, conversation)
+        if (run := await self.run_at(before, sent.labels)) is None:
+            return await self._beside(sent, code, slot, conversation)
+        ledger = await run.ledger()
+        if ledger.script and ledger.script.id == before.script:
+            return None if waits else await self._keep(sent.key, before._replace(reports=True))
+        ours = Place(before.run, before.run_id, sent.key, conversation, ledger.position)
+        if conversation == before.conversation and await self._add(ours, sent.key, slot):
+            return ours
+        if known := await self.find(sent.key):  # another worker has been given the same script
+            return known
+
+        async def fork(name: str) -> StoredJournal:
+            ended = await run.journal.find(before.script)
+            end = ended[1].span.upto if ended and ended[1].span else before.start  # or it was refused
+            if end == 0:
+                return await self._store.create(name, labels=_stored(run).labels)
+            return _stored(await run.fork(name, None if end == ledger.position else end))
+
+        return await self._beside(sent, code, slot, conversation, fork)
+
+    async def _beside(
+        self,
+        sent: Sent,
+        code: str,
+        slot: str,
+        conversation: str,
+        make: Callable[[str], Awaitable[StoredJournal]] | None = None,
+    ) -> Place:
+        """In a run of its own. The record `slot` is that of the latest script that came to this point."""
+        rival = await self.find(slot)
+        run = rival and await self.run_at(rival, {})
+        source = (
+            await _cut_off_source(run, rival.script) if rival and run and _fits(run, sent.labels) else None
+        )
+        if rival and source is not None:
+            return await self._keep(sent.key, rival._replace(reports=source != code))
+        make = make or (lambda name: self._store.create(name, labels=sent.labels))
+        place = await self._make(sent.key, make, conversation, script=sent.key)
+        if not await self._add(place, slot):
+            await self._records.update(Record(slot, place._asdict(), about=place.run))
+        return place
+
+    async def _copy(self, sent: Sent, source: Place) -> Place | None:
+        """None if there is nothing to copy."""
+        if (run := await self.run_at(source, sent.labels)) is None:
+            return None
+        at = sent.copy_at
+        if at is None and (ended := await run.journal.find(source.script)) and ended[1].span:
+            at = ended[1].span.upto
+        if at is None and await _cut_off_source(run, source.script) is not None:
+            raise ConflictError(
+                "This script was cut off, and a copy would repeat the calls that were running. Carry it on "
+                f"in its own conversation, {source.conversation!r}, and branch after that."
+            )
+
+        async def fork(name: str) -> StoredJournal:
+            return _stored(await run.fork(name, at))
+
+        return await self._make(
+            sent.key, fork, sent.conversation, script=source.script, reports=source.reports
+        )
+
+    async def _make(
+        self, key: str, make: Callable[[str], Awaitable[StoredJournal]], conversation: str, **fields: Any
+    ) -> Place:
+        fits = 0 < len(conversation) <= MAX_NAME_CHARS and conversation.isprintable()
+        name = conversation if fits else key_of(conversation)
+        try:
+            journal = await make(name)
+        except ConflictError:
+            journal = await make(names.new_branch_name(World(), name))
+        fields |= {"conversation": conversation, "start": (await journal.info()).position}
+        place = await self._keep(key, Place(journal.name, journal.id, **fields))
+        if place.run_id != journal.id:
+            await self._store.delete(journal.name)
+        return place
+
+    async def _keep(self, key: str, place: Place) -> Place:
+        """The place that counts, which is another worker's if that was first."""
+        return place if await self._add(place, key) else await self.find(key) or place
+
+    async def _add(self, place: Place, *keys: str) -> bool:
+        return await self._records.add(*(Record(key, place._asdict(), about=place.run) for key in keys))
+
+
+async def _cut_off_source(run: Run, id: str) -> str | None:
+    """The code of a script, if it is neither paused nor ended, and no live process is running it."""
+    ledger = await run.ledger()
+    if ledger.script and ledger.script.id == id and not ledger.paused:
+        with contextlib.suppress(BusyError):
+            async with run.journal.own():  # only this tells a dead owner's lease from a live one's
+                ledger = await run.ledger()
+                if ledger.script and ledger.script.id == id and not ledger.paused:
+                    return ledger.script.source
+    return None
+
+
+def _fits(run: Run, labels: Mapping[str, str]) -> bool:
+    return labels.items() <= _stored(run).labels.items()
+
+
+def _stored(run: Run) -> StoredJournal:
+    assert isinstance(run.journal, StoredJournal)
+    return run.journal

@@ -1,0 +1,90 @@
+"""Where a call of the script tool stands among Pydantic AI's messages."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from pydantic_ai import ModelMessage, ModelRequest, ModelResponse, RunContext, ToolCallPart, ToolReturnPart
+
+from forkpoint.agents.conversations import NAME
+from forkpoint.agents.lineage import Sent, key_of
+from forkpoint.errors import UsageError
+
+_BRANCH = "forkpoint_branch"
+
+
+def sent_in(ctx: RunContext[Any], labels: Mapping[str, str], *, has_begun: bool) -> Sent:
+    """For the call that `ctx` belongs to."""
+    index = last_response(ctx.messages)
+    response = ctx.messages[index] if index is not None else None
+    ids = [call.tool_call_id for call in script_calls(response)]
+    if index is None or not isinstance(response, ModelResponse) or ctx.tool_call_id not in ids:
+        raise UsageError(f"{NAME} runs only as a model's own call, which the message history ends with.")
+    call_id, ours, theirs = ctx.tool_call_id, ctx.conversation_id, _branch_of(response)
+    # A history that names no conversation gets a new id in each run, and that is no branch.
+    branches = response.conversation_id not in (None, ours)
+    together = [
+        _key(response, each, branch)
+        for each in reversed(ids[: ids.index(call_id)])
+        for branch in dict.fromkeys([ours, theirs, None])
+    ]
+
+    def earlier() -> Iterator[str]:
+        yield from together
+        for keys, _ in scripts_in(ctx.messages[:index]):
+            yield from keys
+
+    return Sent(
+        key=_key(response, call_id, ours if branches else theirs),
+        conversation=ours or key_of(ctx.run_id),
+        earlier=earlier(),
+        together=frozenset(together),
+        copy_of=_key(response, call_id, theirs) if branches else None,
+        has_begun=has_begun,
+        labels=labels,
+    )
+
+
+def stay_in_branch(ctx: RunContext[Any]) -> None:
+    """At a pause. A run takes its conversation from the last message, and a pause adds none."""
+    index = last_response(ctx.messages)
+    if index is not None and (last := ctx.messages[index]).conversation_id not in (None, ctx.conversation_id):
+        metadata = (last.metadata or {}) | {_BRANCH: ctx.conversation_id}
+        ctx.messages[index] = replace(last, conversation_id=ctx.conversation_id, metadata=metadata)
+
+
+def scripts_in(messages: Sequence[ModelMessage]) -> Iterator[tuple[list[str], ToolReturnPart | None]]:
+    """Newest first, the keys that each script may have, and what the model was told of it."""
+    answered: dict[str, tuple[str | None, ToolReturnPart]] = {}
+    for message in reversed(messages):
+        if isinstance(message, ModelRequest):
+            returns = (part for part in message.parts if isinstance(part, ToolReturnPart))
+            answered |= {part.tool_call_id: (message.conversation_id, part) for part in returns}
+            continue
+        for call in reversed(script_calls(message)):
+            conversation, part = answered.pop(call.tool_call_id, (None, None))
+            branches = dict.fromkeys([conversation, _branch_of(message), None])
+            yield [_key(message, call.tool_call_id, each) for each in branches], part
+
+
+def last_response(messages: Sequence[ModelMessage]) -> int | None:
+    return next((i for i in reversed(range(len(messages))) if isinstance(messages[i], ModelResponse)), None)
+
+
+def script_calls(message: ModelMessage | None) -> list[ToolCallPart]:
+    calls = message.tool_calls if isinstance(message, ModelResponse) else []
+    return [call for call in calls if call.tool_name == NAME]
+
+
+def _branch_of(response: ModelResponse) -> str | None:
+    branch: str | None = (response.metadata or {}).get(_BRANCH)
+    return branch
+
+
+def _key(response: ModelResponse, call_id: str, branch: str | None) -> str:
+    """`branch` is the conversation that has taken a copy of the script, if it is not the original.
+
+    Some models give every call the same id, so the time counts too: in milliseconds, which a browser keeps.
+    """
+    time = response.timestamp
+    return key_of(response.run_id, int(time.timestamp()), time.microsecond // 1000, call_id, branch)
