@@ -22,6 +22,7 @@ TITLES = {
     "agent": "Through an agent, in memory",
     "frameworks": "Pydantic AI and OpenAI Agents",
     "branches": "Branches and pauses",
+    "javascript": "A new JavaScript interpreter",
     "python": "Python",
     "agent_fork": "Forking an agent",
     "temporal": "Temporal",
