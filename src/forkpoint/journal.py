@@ -1,8 +1,9 @@
 """The entries of a journal, and their stored text.
 
 A journal is a list of entries, numbered from 1. Each is one commit. `Script` and `Results` are events:
-they are fed to the machine. `Calls`, `Paused` and `End` record what came of them, and are what a replay
-is checked against. Times are milliseconds since the epoch; arguments and values are `values` texts.
+they are fed to the machine, as are the outcomes in a `Decided`. `Calls`, `Paused` and `End` record what came
+of them, and are what a replay is checked against. Times are milliseconds since the epoch; arguments and
+values are `values` texts.
 
 This is a stored format. A new field needs a default, and anything else needs a new FORMAT.
 """

@@ -1,4 +1,4 @@
-"""Where the commands find runs: in a store on this machine, or on a Temporal server."""
+"""Where the commands find runs: in a store, or on a Temporal server."""
 
 import asyncio
 import contextlib

@@ -1,4 +1,4 @@
-"""The one way in which a `Tool` is made: from its parameters, its handler and its options.
+"""How a user's tool becomes a `Tool`: from its parameters, its handler and its options.
 
 A function, a JSON Schema and a LangChain tool differ only in their `Parameters`. What an option means is
 decided here, so it means the same on every host.
