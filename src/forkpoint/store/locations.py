@@ -9,8 +9,9 @@ from forkpoint.store.base import Store
 Location = str | os.PathLike[str] | Store
 
 _POSTGRES = ("postgresql://", "postgres://")
-# What is meant for some server: another scheme, an address that became a Path, or libpq's keywords.
-_ADDRESS = re.compile(r"[a-zA-Z][\w+.-]+://|postgres(ql)?:/|(.*\s)?(password|dbname)=")
+# What is meant for some server: another scheme, libpq's keywords, or an address that became a Path or has
+# something before it, such as the quotes that an environment file keeps.
+_ADDRESS = re.compile(r"^\W*[a-z][\w+.-]+://|postgres(ql)?(\+\w+)?:/|(^\W*|\s)(password|dbname)=", re.I)
 
 
 def is_postgres(location: object) -> bool:
@@ -30,9 +31,10 @@ def check_location(location: object) -> None:
                 "In the store's Postgres address, one @ ends the user and password. "
                 "Write any other @ as %40, and a / in the password as %2F."
             )
-    elif _ADDRESS.match(text):
+    elif _ADDRESS.search(text):
         raise UsageError(
-            "A store's address is a string that begins with postgresql://. Or give a file's path."
+            "A store's address is a string that begins with postgresql://, with no space or quote before it. "
+            "Or give a file's path."
         )
     elif text in ("", ":memory:") or "\0" in text:
         raise UsageError(
