@@ -108,6 +108,8 @@ class Question(NamedTuple):
     """The name and the position of the run that belongs to the call."""
     number: int = 1
     """Among the call's questions."""
+    expires: int | None = None
+    """The deadline of the pending call that it passes on."""
 
 
 class Hold(NamedTuple):

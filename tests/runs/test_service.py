@@ -351,3 +351,61 @@ async def test_a_session_of_a_script_tool_that_added_a_search_tool_is_recovered(
         await runs.decide("chat", approve=["1"])
         assert await runs.check(tools=tools) == []
         assert [each.result.value for each in await runs.recover(tools=tools)] == ["refund"]
+
+
+CAUGHT = "await tools.refund({order: 1}).catch(error => error.message)"
+
+
+def delegating(service, way="Interpreter"):
+    async def delegate():
+        if way == "ScriptTool":
+            async with ScriptTool(tools=service.tools, store=service.store) as scripts:
+                return (await scripts.call({"code": CAUGHT}, session=current_call())).text
+        async with service.open(current_call()) as inner:
+            return str(await inner.run(CAUGHT))
+
+    return [delegate]
+
+
+async def test_a_nested_run_is_decided_cancelled_and_deleted_through_its_outer_run(service):
+    tools = delegating(service)
+    await service.leave("outer", "await tools.delegate()", tools=tools)
+    async with Runs(service.store) as runs:
+        outer, nested = await runs.list(status="paused")
+        assert (len(outer.pending), nested.pending) == (1, [])
+        with pytest.raises(ConflictError, match="nested in a call of 'outer'"):
+            await runs.decide(nested.name, approve=["1"])
+        await runs.fork("outer", "branch")
+        await runs.cancel("outer")
+        assert [run.name for run in await runs.list(status="paused")] == ["branch"]
+        await runs.delete("outer")
+        async with service.open("branch", tools=tools) as js:
+            assert (await js.resume(approve=[outer.pending[0].id])).value == "<result>1</result>"
+        await runs.delete("branch")
+        assert await runs.list() == [] and len(service.ran) == 1
+
+
+@pytest.mark.parametrize("way", ["Interpreter", "ScriptTool"])
+async def test_the_deadline_of_a_nested_call_is_kept_by_the_outer_run(service, skip_ahead, way):
+    tools = delegating(service, way)
+    for name in ("timely", "late"):
+        [call] = (await service.leave(name, "await tools.delegate()", tools=tools)).pending
+        assert call.expires
+    async with Runs(service.store) as runs:
+        await runs.decide("timely", approve=[call.id])
+        await runs.fork("timely", "branch")
+        skip_ahead(HOUR)
+        for name in ("late", "branch"):
+            with pytest.raises(ConflictError, match="to refund has expired"):
+                await runs.decide(name, approve=[call.id])
+        timely, late = await runs.recover(tools=tools)
+        assert timely.result.value == "<result>1</result>" and len(service.ran) == 1
+        assert "its approval expired" in late.result.value
+
+
+@pytest.mark.parametrize("form", [" {}", '"{}"', "jdbc:{}", "DATABASE_URL={}", "'password=hunter2 host=db'"])
+async def test_an_address_with_something_before_it_is_refused_without_its_password(form):
+    with pytest.raises(UsageError, match="no space or quote") as refusal:
+        async with Runs(form.format("postgresql://me:hunter2@db/runs"), create=True):
+            pass
+    assert "hunter2" not in str(refusal.value)

@@ -92,7 +92,7 @@ class Sessions:
         run = await self.runs.find(nest.name)
 
         async def resume(decisions: Decisions | None) -> Reply:
-            return await self.reply(run, await run.resume(decisions))
+            return await self.reply(run, await run.pass_down(decisions))
 
         async def position() -> int:
             return (await run.record()).position

@@ -80,6 +80,7 @@ async def advance(
             continue
         if ledger.expires and expires_calls and (expired := expiry.rejections(ledger, world.now())):
             await replica.commit(expired)
+            dispatcher.adopt([ledger.calls[release.id] for release in expired.released])
             continue
         if (timer := machine.next_timer) is not None and dispatcher.is_early(timer):
             await replica.commit(dispatcher.tick(timer))

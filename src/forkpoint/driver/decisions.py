@@ -205,9 +205,9 @@ class Decisions:
             return None
         ledger.require_not_taken()
         late = {id for id in seen if expiry.has_expired(ledger.calls[id], time) and not self.in_time}
-        released = [each for each in released if each.id not in late]
-        outcomes = [each for each in outcomes if each.id not in late]
-        outcomes += [expiry.rejection(ledger.calls[id]) for id in sorted(late)]
+        expired = expiry.rejecting((ledger.calls[id] for id in sorted(late)), time)
+        released = [each for each in released if each.id not in late] + expired.released
+        outcomes = [each for each in outcomes if each.id not in late] + expired.outcomes
         return Decided(time, released, outcomes, expiry.BY if late == seen else self.by)
 
     def require_in_time(self, time: int, ledger: Ledger) -> None:
@@ -215,7 +215,8 @@ class Decisions:
         if ledger.expires is None or self.in_time:
             return
         ids = None if self.plan else {str(id) for id, each in self.each() if each.verb != "reject"}
-        expiry.require_in_time((call for call in ledger.held() if ids is None or str(call.id) in ids), time)
+        meant = (call for call in ledger.held() if ids is None or call.pending_id in ids)
+        expiry.require_in_time(meant, time)
 
 
 def _passed_down(call: OpenCall, decision: Decision, by: str | None) -> str:

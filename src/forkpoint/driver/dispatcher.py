@@ -308,7 +308,8 @@ class Dispatcher:
             self._outcomes.append(outcome)
         except CallPaused as pause:
             detail = None if pause.detail is None else values.encode(pause.detail, "detail")
-            expires = expiry.deadline(tool, self._world) if pause.reason == "approval" else None
+            passed_up = pause.question.expires if pause.question else None
+            expires = expiry.deadline(tool, self._world) if pause.reason == "approval" else passed_up
             args = shown_args(tool, attempt.args) if tool.external else None
             self._hold(Hold(attempt.id, pause.reason, detail, None, args, expires, pause.question))
         except AbortRun as abort:

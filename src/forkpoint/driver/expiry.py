@@ -11,11 +11,14 @@ from forkpoint import values
 from forkpoint.driver.ledger import Ledger, OpenCall
 from forkpoint.driver.world import World
 from forkpoint.errors import ConflictError
-from forkpoint.journal import Decided, Outcome
+from forkpoint.journal import QUESTION, Decided, Outcome, Release
+from forkpoint.tools.questions import answer_text
 from forkpoint.tools.tool import Tool
 
 BY = "expiry"
 """Who the record says has rejected such a call."""
+
+_WHY = "its approval expired before anybody gave it."
 
 
 def deadline(tool: Tool, world: World) -> int | None:
@@ -26,22 +29,29 @@ def has_expired(call: OpenCall, now: int) -> bool:
     return call.state == "held" and call.expires is not None and call.expires <= now
 
 
-def rejection(call: OpenCall) -> Outcome:
-    message = f"The call to {call.tool} was rejected: its approval expired before anybody gave it."
-    return Outcome(call.id, False, values.dump_json({"name": "RejectedError", "message": message}))
+def rejecting(calls: Iterable[OpenCall], now: int) -> Decided:
+    """A tool that passed up a nested run's call goes on, so that the nested script hears of the rejection."""
+    entry = Decided(now, [], [], BY)
+    for call in calls:
+        if call.reason == QUESTION:
+            entry.released.append(Release(call.id, None, answer_text("reject", _WHY, BY)))
+        else:
+            error = {"name": "RejectedError", "message": f"The call to {call.tool} was rejected: {_WHY}"}
+            entry.outcomes.append(Outcome(call.id, False, values.dump_json(error)))
+    return entry
 
 
 def rejections(ledger: Ledger, now: int) -> Decided | None:
     """The entry that rejects every call whose deadline has passed, if there is such a call."""
     if ledger.expires is None or ledger.expires > now or ledger.taken_by:
         return None
-    outcomes = [rejection(call) for call in ledger.held() if has_expired(call, now)]
-    return Decided(now, [], outcomes, BY) if outcomes else None
+    late = [call for call in ledger.held() if has_expired(call, now)]
+    return rejecting(late, now) if late else None
 
 
 def require_in_time(calls: Iterable[OpenCall], now: int) -> None:
     if late := next((call for call in calls if has_expired(call, now)), None):
         raise ConflictError(
-            f"The approval of call {late.id} to {late.tool} has expired, so nothing was decided. "
-            "The call is rejected when the run is next resumed or recovered."
+            f"The approval of call {late.pending_id} to {late.pending().tool} has expired, so nothing was "
+            "decided. The call is rejected when the run is next resumed or recovered."
         )

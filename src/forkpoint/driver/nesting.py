@@ -19,6 +19,7 @@ from forkpoint.driver.setup import Setup
 from forkpoint.driver.world import World
 from forkpoint.errors import ConflictError, NotFoundError, UsageError
 from forkpoint.store.base import NESTED_RUNS, Record, Store
+from forkpoint.tools.questions import decision_about
 from forkpoint.tools.tool import CallFailed, CurrentCall, dialogue_of
 
 
@@ -51,9 +52,19 @@ class Nest:
         if self._dialogue.nested is None:
             return
         earlier, at = self._dialogue.nested
-        with contextlib.suppress(NotFoundError):
+        try:
             await store.journal(self.name)
-            return
+        except NotFoundError:
+            await self._copy(store, setup, earlier, at)
+        last, answer = self._dialogue.last, self._dialogue.answer
+        if last and last.inner and last.expires and answer:
+            # The outer run has kept the deadline. The nested one would reject the call as soon as it went on.
+            decisions = Decisions(**decision_about(last.inner, answer), seen=at, in_time=True)
+            run = Run(await store.journal(self.name), World(), setup)
+            with contextlib.closing(run), contextlib.suppress(UsageError, ConflictError, NotFoundError):
+                await run.decide(decisions)  # unless an attempt that was cut off has done so
+
+    async def _copy(self, store: Store, setup: Setup, earlier: str, at: int) -> None:
         try:
             journal = await store.journal(earlier)
         except NotFoundError:

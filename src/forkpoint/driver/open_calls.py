@@ -74,15 +74,19 @@ class OpenCall:
     def pending(self) -> PendingCall:
         if self.reason != QUESTION or (asked := self.question) is None:
             return self.as_asked()
-        tool, args = asked.tool or self.tool, values.decode(asked.args)
-        return PendingCall(id=self.pending_id, tool=tool, args=args, reason=asked.reason)
+        tool, args, expires = asked.tool or self.tool, values.decode(asked.args), _moment(self.expires)
+        return PendingCall(id=self.pending_id, tool=tool, args=args, reason=asked.reason, expires=expires)
 
     def as_asked(self) -> PendingCall:
         """The call itself, even if what waits is a question of its tool's."""
         tool = "branch" if self.tool == BRANCH_TOOL else self.tool
         args = values.decode(self.args) or {}  # a script may pass null for no arguments
         repeats = None if self.repeats is None else str(self.repeats)
-        expires = None if self.expires is None else datetime.fromtimestamp(self.expires / 1000, UTC)
+        expires = _moment(self.expires)
         return PendingCall(
             id=str(self.id), tool=tool, args=args, reason=self.reason, repeats=repeats, expires=expires
         )
+
+
+def _moment(time: int | None) -> datetime | None:
+    return None if time is None else datetime.fromtimestamp(time / 1000, UTC)

@@ -26,8 +26,9 @@ from forkpoint.driver.timeline import Timeline
 from forkpoint.driver.world import World
 from forkpoint.errors import BusyError, ConflictError, NotFoundError, UsageError
 from forkpoint.journal import Commit, Decided, End, Entry, Failure, Fork, Stopped
-from forkpoint.store.base import Journal, Snapshot, StoredJournal, first_position
+from forkpoint.store.base import NESTED_RUNS, Journal, Snapshot, StoredJournal, first_position
 from forkpoint.tools.tool import Caller
+from forkpoint.tools.toolbox import Toolbox
 
 FORK_TIMEOUT = 30.0
 _POLL_SECONDS = 0.02
@@ -297,6 +298,8 @@ class Run:
                 await scripts.begin_again(replica, self.world)
             if await scripts.prepare(replica, self.world, self.setup):
                 await self._drive(replica)
+                if ledger.script is None and ledger.last_end and ledger.last_end.failure == _CANCELLED:
+                    await self._cancel_nested()
             if replica.snapshot_is_due() and not self._previewing:
                 await replica.snapshot()
             if ledger.script is not None or self._previewing:
@@ -321,6 +324,17 @@ class Run:
         if ledger.stopped is None:
             await replica.stop(Stopped(self.world.now(), _CANCELLED, ledger.stdout, by=by))
         return await self.carry_on(replica)
+
+    async def _cancel_nested(self) -> None:
+        """Only a cancelled script's calls would have carried on the runs that are nested in them."""
+        if not isinstance(self.journal, StoredJournal) or self._previewing:
+            return
+        store, setup = self.journal.store, Setup(toolbox=Toolbox(()), limits=self.setup.limits)
+        for nested in await store.records(NESTED_RUNS).list(about=self.journal.name):
+            with contextlib.suppress(ConflictError, NotFoundError):  # it has just ended, or has gone
+                if (await store.get(nested.key)).status in ("paused", "interrupted"):
+                    with contextlib.closing(Run(await store.journal(nested.key), self.world, setup)) as run:
+                        await run.cancel()
 
     async def _writing_if_free(self, stack: contextlib.AsyncExitStack) -> Replica | None:
         """None if the run has an owner to whom a request can be posted."""

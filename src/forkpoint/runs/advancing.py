@@ -18,6 +18,7 @@ from forkpoint.driver.seen import require_same_script
 from forkpoint.errors import BusyError, ConflictError, ForkpointError, NotFoundError, UsageError
 from forkpoint.journal import End, Entry, Script
 from forkpoint.runs import needs
+from forkpoint.runs.finding import require_decidable
 from forkpoint.runs.kinds import BranchEnd, Handle, Progress, RunRecord, Unfinished
 from forkpoint.runs.latest import Latest
 from forkpoint.runs.needs import ToolMissing as ToolMissing
@@ -165,6 +166,11 @@ class ScriptRun(Handle):
         return await job.result(wait) or _RUNNING
 
     async def resume(self, decisions: Decisions | None = None, *, wait: float | None = None) -> Progress:
+        await require_decidable(self._host.store, self.name, decisions)
+        return await self.pass_down(decisions, wait=wait)
+
+    async def pass_down(self, decisions: Decisions | None, *, wait: float | None = None) -> Progress:
+        """`resume`, also of a nested run, for the call that it belongs to."""
         if decisions is None:
             job = next(reversed(self._jobs), None) or self._start(self._carry_on, self._is_running)
         elif _starts_script(decisions) or self.is_ours or await self._is_running():
@@ -174,6 +180,7 @@ class ScriptRun(Handle):
         return await job.result(wait) or _RUNNING
 
     async def decide(self, decisions: Decisions, *, wait: float | None = None) -> Progress:
+        await require_decidable(self._host.store, self.name, decisions)
         return await self._deciding(decisions).result(wait) or _RUNNING
 
     async def cancel(self, *, seen: int | None = None, by: str | None = None) -> Result:

@@ -3,6 +3,8 @@
 from collections.abc import AsyncIterator, Mapping
 from typing import Any
 
+from forkpoint.driver.decisions import Decisions
+from forkpoint.errors import ConflictError
 from forkpoint.store.base import NESTED_RUNS, RunInfo, Store
 
 UNFINISHED = ("running", "interrupted", "paused")
@@ -37,3 +39,13 @@ async def unfinished(store: Store, labels: Mapping[str, str] | None) -> dict[int
 async def is_nested(store: Store, name: str) -> bool:
     """Whether it belongs to a call of another run. That run advances it, and shows its waiting calls."""
     return await store.records(NESTED_RUNS).get(name) is not None
+
+
+async def require_decidable(store: Store, name: str, decisions: Decisions | None) -> None:
+    """An approval in a nested run would have its effect without the outer run's knowing, or after its end."""
+    is_given = decisions and (decisions.plan or any(decisions.each()))
+    if is_given and (nested := await store.records(NESTED_RUNS).get(name)):
+        raise ConflictError(
+            f"The run {name!r} is nested in a call of {nested.about!r}, which shows what it waits for. "
+            "Decide there. Nothing was decided."
+        )

@@ -11,7 +11,7 @@ from dataclasses import replace
 from forkpoint.driver.ledger import Ledger
 from forkpoint.errors import NotFoundError, StoreError
 from forkpoint.journal import Calls, Decided, End, Script
-from forkpoint.runs.finding import UNFINISHED
+from forkpoint.runs.finding import UNFINISHED, is_nested
 from forkpoint.runs.kinds import RunRecord, moment_of
 from forkpoint.store.base import RunInfo, Store, StoredJournal
 
@@ -54,6 +54,8 @@ class Latest:
         try:
             journal = await self._store.journal(info.name)
             held = (await self._caught_up(journal, info, forks)).held() if journal.id == info.id else []
+            if held and await is_nested(self._store, info.name):
+                return record
         except NotFoundError:  # deleted meanwhile
             return record
         except StoreError:

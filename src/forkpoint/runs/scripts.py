@@ -1,6 +1,7 @@
 """The script runs of a store: finding them, and carrying on those that a crash cut off."""
 
 import asyncio
+import contextlib
 import weakref
 from collections import OrderedDict
 from collections.abc import Mapping, Sequence
@@ -10,13 +11,13 @@ from forkpoint.driver.limits import Limits
 from forkpoint.driver.run import Run, Setup
 from forkpoint.driver.scripts import opening
 from forkpoint.driver.world import World
-from forkpoint.errors import BusyError
+from forkpoint.errors import BusyError, NotFoundError
 from forkpoint.runs.advancing import Host, ScriptRun
 from forkpoint.runs.kinds import ALL, Kind, RunRecord, Selection
 from forkpoint.runs.latest import Latest
 from forkpoint.runs.views import Views
 from forkpoint.runs.work import Work
-from forkpoint.store.base import RunInfo, Store, StoredJournal
+from forkpoint.store.base import NESTED_RUNS, RunInfo, Store, StoredJournal
 from forkpoint.store.names import require_labels
 from forkpoint.tools.toolbox import Toolbox
 
@@ -77,15 +78,40 @@ class ScriptRuns(Kind):
         return await self._host.latest.records(found)
 
     async def delete(self, *runs: str | RunInfo, erase: bool = False) -> None:
-        """The arguments are those of `Store.delete`."""
+        """The arguments are those of `Store.delete`. Whoever erases finds the nested runs themselves."""
         doomed = [await self.find(run.name if isinstance(run, RunInfo) else run) for run in runs]
+        nested = [] if erase else await self._nested_in([run.name for run in doomed])
+        doomed += [await self.find(name) for name in nested]
         for run in doomed:
             if run.is_ours:
                 raise BusyError(f"The run {run.name!r} is running. Cancel its script first.")
-        await self._store.delete(*runs, erase=erase)
+        await self._store.delete(*runs, *nested, erase=erase)
         for run in doomed:
             self._recent.pop(run.id, None)
             run.close()
+
+    async def _nested_in(self, names: Sequence[str]) -> Sequence[str]:
+        """The runs that go with these, since nothing else may carry them on.
+
+        A branch that stays may yet need to copy one, so it takes that over instead.
+        """
+        records, going = self._store.records(NESTED_RUNS), [*names]
+        for name in going:  # which grows, since a nested run may have nested runs
+            if not (nested := await records.list(about=name)):
+                continue
+            family = await self._store.runs(family=(await self._store.get(name)).family)
+            line = {name}
+            for info in family:
+                line |= {info.name} if info.parent in line else set()
+            heir = next((info.name for info in family if info.name in line and info.name not in going), None)
+            for record in nested:
+                with contextlib.suppress(NotFoundError):
+                    await self._store.get(record.key)
+                    if heir:
+                        await records.update(record._replace(about=heir))
+                    elif record.key not in going:
+                        going.append(record.key)
+        return going[len(names) :]
 
     async def wind_down(self, seconds: float) -> None:
         """Starts no more calls, and gives running ones a moment to finish, so that fewer are uncertain."""

@@ -9,13 +9,13 @@ import inspect
 import logging
 import time
 from collections.abc import AsyncIterator, Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 from forkpoint import values
 from forkpoint.driver.results import PendingCall, pending_json
 from forkpoint.errors import BusyError, NotFoundError, StoreError
-from forkpoint.runs.finding import UNFINISHED, is_nested, one, unfinished
+from forkpoint.runs.finding import UNFINISHED, one, unfinished
 from forkpoint.runs.kinds import RunRecord, Selection
 from forkpoint.runs.stored import StoredRuns
 from forkpoint.runs.work import POLL_SECONDS
@@ -63,9 +63,6 @@ class Watch:
             info for id, info in infos.items() if id not in known or known[id].position != info.position
         ]
         fresh = {record._id: record for record in await self._runs.scripts.host.latest.records(changed)}
-        for id, record in fresh.items():
-            if record.pending and await is_nested(self._store, record.name):
-                fresh[id] = replace(record, pending=[], _asked=[])
         self._records = {id: fresh.get(id) or known[id] for id in infos}
         for id in [id for id, record in fresh.items() if record.status == "damaged"]:
             del self._records[id]  # the store may only have been out of reach

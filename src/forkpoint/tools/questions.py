@@ -54,6 +54,12 @@ def answer_text(verb: str, value: Any, by: str | None) -> str:
     return values.encode([verb, value, by], "answer")
 
 
+def decision_about(inner: str, answer: str) -> dict[str, Any]:
+    """An `answer_text` about a nested run's call, as arguments for that run's `resume`."""
+    verb, value, by = values.decode(answer)
+    return {verb: [inner] if verb in ("approve", "retry") else {inner: value}, "by": by}
+
+
 class Dialogue:
     """The questions of one attempt."""
 
@@ -78,12 +84,9 @@ class Dialogue:
         if (answer := self._take(_identity(question))) is None:
             number = self.last.number + 1 if self.last else 1
             raise Asking(question._replace(answered=self._remembered, nested=self.nested, number=number))
-        verb, value, by = values.decode(answer)
         if question.inner is not None:
-            return {
-                verb: [question.inner] if verb in ("approve", "retry") else {question.inner: value},
-                "by": by,
-            }
+            return decision_about(question.inner, answer)
+        verb, value, _ = values.decode(answer)
         if verb == "reject":
             raise Refused(f"The question was rejected{f': {value}' if value else '.'}")
         return value
@@ -92,7 +95,10 @@ class Dialogue:
         try:
             state = values.encode(self.state, "state")
             if isinstance(about, Waiting):
-                return Question(values.encode(about.args), state, about.reason, about.tool, about.id)
+                deadline = getattr(about, "expires", None)
+                expires = deadline and round(deadline.timestamp() * 1000)
+                args = values.encode(about.args)
+                return Question(args, state, about.reason, about.tool, about.id, expires=expires)
             return Question(values.encode({QUESTION: about}, "ask()"), state)
         except values.UnrepresentableError as error:
             raise UsageError(f"{error.path} cannot be stored with a question: {error.reason}.") from None
