@@ -85,6 +85,9 @@ class Worker(agent_memory.Adapter):
                 if "locked" not in str(error):
                     raise
                 counts["times that SQLite was locked"] += 1
+                # LangGraph's saver leaves its transaction open, in which it would see old rows for ever.
+                async with self.agent.checkpointer.lock:
+                    await self.agent.checkpointer.conn.rollback()
             else:
                 if (result := self.result_of(output))["status"] != "paused":
                     return result, counts

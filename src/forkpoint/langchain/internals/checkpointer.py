@@ -6,7 +6,7 @@ from typing import Any
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import BaseCheckpointSaver, Checkpoint, CheckpointMetadata, CheckpointTuple
 
-from forkpoint.langchain.internals import server
+from forkpoint.langchain.internals import server, shortcuts
 
 _PLACE = ("thread_id", "checkpoint_ns", "checkpoint_id", "checkpoint_map")
 
@@ -34,13 +34,16 @@ class Checkpointer:
     async def get(self, namespace: str, id: str | None) -> CheckpointTuple | None:
         """With no id, the namespace's latest."""
         address = self._address(namespace, id)
-        return self.saver.get_tuple(address) if self.sync else await self.saver.aget_tuple(address)
+        if self.sync:
+            return self.saver.get_tuple(address)
+        found: CheckpointTuple | None = await shortcuts.call(self.saver, "get_tuple", address)
+        return found
 
     async def put(self, namespace: str, checkpoint: Checkpoint, metadata: CheckpointMetadata) -> None:
         if self.sync:
             self.saver.put(self._address(namespace, None), checkpoint, metadata, {})
         else:
-            await self.saver.aput(self._address(namespace, None), checkpoint, metadata, {})
+            await shortcuts.call(self.saver, "put", self._address(namespace, None), checkpoint, metadata, {})
 
     async def write(self, namespace: str, id: str, task: str, channel: str, value: object) -> None:
         await self.write_all(namespace, id, task, [(channel, value)])
@@ -49,7 +52,7 @@ class Checkpointer:
         if self.sync:
             self.saver.put_writes(self._address(namespace, id), writes, task)
         else:
-            await self.saver.aput_writes(self._address(namespace, id), writes, task)
+            await shortcuts.call(self.saver, "put_writes", self._address(namespace, id), writes, task)
 
     def _address(self, namespace: str, id: str | None) -> RunnableConfig:
         where = users_own(self._settings) | {"thread_id": self.thread, "checkpoint_ns": namespace}
