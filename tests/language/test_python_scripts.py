@@ -154,6 +154,9 @@ async def test_output_and_exit(shop):
             None,
             "ran on and finished",
         ),
+        ("const n = await tools.add({a: 1});", "SyntaxError", "not JavaScript"),
+        ("add = await add(1)\nawait add(2)", "TypeError", "Write: await tools.add(...)"),
+        ("async def f():\n    add = await add(1)\nawait f()", "UnboundLocalError", "hides the tool"),
         ("x = (1,\n2 3)", "SyntaxError", "line 2\n    2 3)</error>"),
         ("import os\nos.system('ls')", "AttributeError", "cannot start programs"),
         ("import sqlite3\nsqlite3.connect('a.db')", "OperationalError", ":memory:"),
@@ -165,6 +168,20 @@ async def test_a_mistake_gets_a_message_that_fixes_the_script(shop, code, type, 
     assert (result.error and result.error.type, advice in str(result), shop.ran) == (type, True, []), str(
         result
     )
+
+
+@pytest.mark.parametrize(
+    ("forgetful", "corrected"),
+    [
+        ("r = echo(1)", "r = await echo(1)"),
+        ("r = [echo(n) for n in (1, 2)]", "r = [await echo(1)]"),
+        ("async def f():\n    await echo(1)\nr = f()", "r = await f()"),
+        ("await asyncio.wait([echo(1)])", "import gc\ngc.collect()\nawait echo(1)"),
+    ],
+)
+async def test_a_script_that_awaits_a_forgotten_call_is_not_told_to_make_it_again(shop, forgetful, corrected):
+    result = await shop.run(forgetful, corrected)
+    assert (result.status, result.notes, shop.ran) == ("done", [], [1])
 
 
 async def test_a_traceback_has_only_the_scripts_own_lines(shop):

@@ -132,6 +132,18 @@ def test_a_running_agent_shows_a_gated_call_at_once_and_acts_on_the_decision(cli
     assert (outcome.out, executions()) == ("refunded 50,1\n", ["step 1", "refund 50"])
 
 
+def test_a_staged_branch_is_committed_and_reverted_over_http(cli, agent, tmp_path):
+    staged = ("--fork", "a=hint:1", "--fork", "b=hint:2", "--effects", "stage", "--store", "runs.db")
+    agent("await tools.book({n: HINT})", *staged)
+    with Server(tmp_path, "--max-sandboxes", "0", tools=Path("desk.py").resolve()) as web:
+        plan = web.get("/v1/runs/job.b/plan")
+        assert error_of(web.post("/v1/runs/job.b/adopt")) == (409, "conflict")
+        assert web.post("/v1/runs/job.b/commit", {"plan": plan["id"]}).json()["status"] == "done"
+        assert error_of(web.post("/v1/runs/job.a/commit")) == (409, "conflict")
+        assert web.post("/v1/runs/job/revert", {"since": 0}).json()["status"] == "done"
+    assert executions() == ["book 2", "unbook 2"]
+
+
 def test_the_http_api(cli, agent, tmp_path):
     with Server(tmp_path, "--max-sandboxes", "0") as web:
         web.new_run("1", name="before")

@@ -232,6 +232,7 @@
   const note = (text) => (notes += (notes && ",") + stringify(text));
 
   function run(code) {
+    timers.beginScript();
     const earlier = takeUnhandled();
     if (earlier.count) note(`A timer set by an earlier script failed: ${failures.summary(earlier.first)}`);
     try {
@@ -274,6 +275,9 @@
     let fields;
     // A getter, toJSON() or proxy that runs from here on must not start a call that would outlive the script.
     maxCalls = 0;
+    // A failed script must not wake in the next one, which may be making its remaining calls itself.
+    const cleared = state === REJECTED || lost.count ? timers.clearOwn() : 0;
+    if (cleared) note(`${cleared} timer(s) had not fired when the script failed, and were cleared.`);
 
     if (state === REJECTED) {
       fields = `"failure":${failures.describe(value, limit)}`;

@@ -12,6 +12,7 @@
   let active = create(null);
   let count = 0;
   let lastId = 0;
+  let lastOfEarlierScripts = 0;
   let lastOrder = 0;
   let cancel;
 
@@ -146,6 +147,15 @@
     count: () => count,
     nextDue: () => first().due,
     clear: reset,
+    beginScript() {
+      lastOfEarlierScripts = lastId;
+    },
+    // Returns how many of the running script's timers were still set.
+    clearOwn() {
+      const before = count;
+      for (const id in active) if (+id > lastOfEarlierScripts) clear(id);
+      return before - count;
+    },
     fireNext() {
       if (count === 0) return false;
       const timer = first();

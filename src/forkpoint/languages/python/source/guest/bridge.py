@@ -37,6 +37,8 @@ _outcome: tuple[Any, BaseException | None] | None = None
 _number = 0
 _names: tuple[str, ...] = ()
 _value: Any = None
+_unawaited: dict[int, Any] = {}
+"""Coroutines that have had their note. Freeing one would repeat it, in the very script that awaits anew."""
 
 
 def boot() -> None:
@@ -63,6 +65,8 @@ def step(message: bytes) -> bytes:
             drain()
         if ready or timers:
             fire_timers()
+        if _outcome and _outcome[1] and not calls.waiting and not _limit_in(_outcome[1]):
+            _cancel_leftovers()
         return _lines().encode()
     except MemoryError:
         raise
@@ -187,6 +191,15 @@ def _stop(task: asyncio.Task[None]) -> None:
     drain()
 
 
+def _cancel_leftovers() -> None:
+    """A failed script's tasks must not wake in the next one, which may be making their calls itself."""
+    if left := [task for task in tasks if not (task.done() or task.cancelling())]:
+        output.note(f"{len(left)} task(s) had not finished when the script failed, and were cancelled.")
+        for task in left:
+            task.cancel()
+        drain()
+
+
 def _note_leftovers() -> None:
     running = [task for task in tasks if not task.done()]
     unretrieved.extend(
@@ -197,10 +210,13 @@ def _note_leftovers() -> None:
     unretrieved.clear()
     if running:
         output.note(f"{len(running)} task(s) have not finished, and will go on during a later script.")
+    for key in [key for key, each in _unawaited.items() if not _is_unstarted(each)]:
+        del _unawaited[key]
     for name in _names:
-        held = _scope.get(name)
-        if _is_unstarted(first := held[0] if type(held) is list and held else held):
-            library.note_unawaited(first)
+        items = held if type(held := _scope.get(name)) is list and held else [held]
+        if _is_unstarted(items[0]) and id(items[0]) not in _unawaited:
+            library.note_unawaited(items[0])
+            _unawaited.update({id(each): each for each in items})
 
 
 def _take_value(max_chars: int) -> bytes:

@@ -57,7 +57,7 @@ unsent: deque[tuple[int, str]] = deque()
 """Each call's line for the host, after the time before which it must not be sent."""
 waiting: dict[int, tuple[asyncio.Future[Any], str, _Place | None]] = {}
 """By id, the calls that have no outcome yet."""
-_next_id = _end_id = _max_calls = 0
+_next_id = _end_id = _max_calls = _script = 0
 _signatures: dict[str, Any] = {}
 _UNKNOWN = ((), False, None)
 _installed: dict[str, Any] = {}
@@ -68,7 +68,7 @@ def _tool(name: str, parameters: list[str] | None = None) -> _Tool:
     """A function that makes a coroutine. As with any other, nothing happens until that is awaited."""
     fields = f"\t{wire.quote(name)}\t"
 
-    async def perform(arguments: str, place: _Place | None) -> Any:
+    async def perform(arguments: str, place: _Place | None, script: int) -> Any:
         global _next_id
         if not loop.may_wait:
             raise RuntimeError(CANNOT_WAIT)
@@ -90,7 +90,7 @@ def _tool(name: str, parameters: list[str] | None = None) -> _Tool:
         frame: Any = _frame(1)
         while frame and not frame.f_code.co_filename.startswith(SCRIPT_FILE):
             frame = frame.f_back
-        return perform(arguments, frame and (frame.f_code, frame.f_lineno))
+        return perform(arguments, frame and (frame.f_code, frame.f_lineno), _script)
 
     tool.__name__ = perform.__name__ = name
     tool.__qualname__ = perform.__qualname__ = f"tools.{name}"
@@ -171,7 +171,8 @@ class _Tools(types.ModuleType):
 
 
 def begin(settings: dict[str, Any]) -> None:
-    global _next_id, _end_id, _max_calls, _signatures
+    global _next_id, _end_id, _max_calls, _signatures, _script
+    _script += 1
     _next_id, _max_calls, surface = settings["nextCallId"], settings["maxCalls"], settings["surface"]
     _end_id = 2**53 if _max_calls is None else _next_id + _max_calls
     _signatures = surface.get("signatures", {})
@@ -198,6 +199,12 @@ def end() -> None:
     """What runs from here on, such as a `__repr__`, must not start a call that would outlive the script."""
     global _end_id
     _end_id = 0
+
+
+def is_of_earlier_script(coroutine: Any) -> bool:
+    """Whether it is a tool's, and was made before the script that is running."""
+    frame = coroutine.cr_frame
+    return bool(frame and frame.f_globals is globals() and frame.f_locals.get("script", _script) != _script)
 
 
 def is_tool(name: str) -> bool:

@@ -3,6 +3,7 @@
 import errno
 import linecache
 import os
+import re
 import sys
 import traceback
 from collections.abc import Iterator
@@ -16,6 +17,7 @@ NO_FILES = (
 )
 _AWAIT = "A call of a tool or an async function needs `await`, as in `rows = await tools.search(...)`."
 _NO_SYSTEM = "Scripts have no network and cannot start programs. Call a tool for that."
+_JAVASCRIPT = re.compile(r"^\s*(const|let|var|(async )?function) |^\s*for \((const|let) |\) => ")
 _MAX_FRAMES = 10
 
 
@@ -78,6 +80,18 @@ def _stack(error: BaseException) -> str:
     return "\n".join(entries)
 
 
+def _hidden_tool(error: BaseException, message: str) -> str | None:
+    """As after `orders = await orders()`, the second time or in a function."""
+    if not (places := _places(error)) or not (isinstance(error, NameError) or "is not callable" in message):
+        return None
+    called = re.findall(r"(?<![\w.])(\w+)\(", linecache.getline(places[-1][0], places[-1][1] or 0))
+    variables = vars(sys.modules["__main__"])
+    for name in filter(calls.is_bare_tool, called):
+        if f"'{name}'" in message or not callable(variables.get(name, callable)):
+            return str(name)
+    return None
+
+
 def advice(error: BaseException) -> Iterator[str]:
     """Notes that say what else went wrong, and how to fix the script."""
     if isinstance(error, BaseExceptionGroup):
@@ -93,6 +107,10 @@ def advice(error: BaseException) -> Iterator[str]:
         yield _AWAIT
     elif isinstance(error, SyntaxError) and "'await' outside" in message:
         yield "Make that function `async def`, and await it. `await` also works at the top level."
+    elif isinstance(error, SyntaxError) and _JAVASCRIPT.search(error.text or ""):
+        yield "Scripts are in Python here, not JavaScript."
+    elif isinstance(error, TypeError | UnboundLocalError) and (name := _hidden_tool(error, message)):
+        yield f"The script's variable `{name}` hides the tool of that name. Write: await tools.{name}(...)"
     elif isinstance(error, AttributeError) and type(error.obj) is dict and error.name in error.obj:
         yield f"Results of tools are dicts: write [{error.name!r}] in place of .{error.name}"
     elif isinstance(error, AttributeError) and error.obj is os and error.name in ("system", "fork", "execv"):

@@ -78,6 +78,8 @@ def seed(words: list[int]) -> None:
 
 
 def note_unawaited(coroutine: Any) -> None:
+    if calls.is_of_earlier_script(coroutine):  # this script would be taken to have forgotten it
+        return
     name = coroutine.__qualname__
     output.note(f"{name}(...) was never awaited, so it did not run. Write: await {name}(...)")
 
