@@ -50,6 +50,16 @@ def test_a_commit_waits_in_the_parent_for_approval_and_after_a_failure(cli, agen
     assert (cli(*printed(halted, "To approve")).status, executions()) == (0, ["step 1"])
 
 
+def test_a_plan_from_an_earlier_step_does_not_add_to_the_effects_that_followed_it(cli, agent):
+    agent("0 ;; await tools.book({n: HINT + 5})")
+    agent(*STAGED, "--after-step", "1")
+    assert cli("commit", "job.low", *TOOLS).is_refusal("has called book")
+    cli("revert", "job", "--since", "0", *TOOLS)
+    agent("--fork", "new=hint:1", "--effects", "stage", "--after-step", "1")
+    assert cli("commit", "job.new", *TOOLS).status == 0
+    assert executions() == ["book 5", "unbook 5", "book 6"]
+
+
 def test_a_commit_needs_the_same_guards(cli, agent):
     agent("await tools.step({n: HINT})", *STAGED, "--ask", "step")
     assert cli("commit", "job.low", *TOOLS).is_refusal("same --ask") and executions() == []

@@ -20,8 +20,7 @@ from forkpoint.driver.effects.staging import Effects
 from forkpoint.driver.results import Result, result_json
 from forkpoint.errors import ForkpointError
 from forkpoint.runs.advancing import ScriptRun
-from forkpoint.runs.agent_effects import trunk_of
-from forkpoint.runs.agents import AgentRun
+from forkpoint.runs.agent_effects import EquippedRun
 from forkpoint.runs.kinds import BranchEnd, Handle, Progress, Unfinished
 from forkpoint.runs.stored import StoredRuns
 from forkpoint.store import open_store
@@ -58,8 +57,8 @@ class _Job:
                         await self._keep(run)
                     raise
                 if isinstance(self.progress, Result):
-                    if isinstance(runs, StoredRuns) and isinstance(run, AgentRun) and self.progress.pending:
-                        self.name = (await trunk_of(runs.agents, run)).name  # where a commit waits
+                    if isinstance(run, EquippedRun) and self.progress.pending:
+                        self.name = (await run.trunk()).name  # where a commit waits
                     await self._follow_up(run, self.progress, branches)
 
     async def _follow_up(self, run: Handle, result: Result, branches: Effects | None) -> None:

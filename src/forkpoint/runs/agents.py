@@ -10,12 +10,12 @@ import asyncio
 import contextlib
 import os
 from collections.abc import AsyncIterator, Collection, Iterable, Mapping, Sequence
-from typing import Any, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 from forkpoint import values
 from forkpoint.driver.decisions import Decision, Decisions
 from forkpoint.driver.ledger import Ledger
-from forkpoint.driver.plans import Plan, stale
+from forkpoint.driver.plans import Plan
 from forkpoint.driver.record import Call
 from forkpoint.driver.results import PendingCall, Result
 from forkpoint.driver.seen import require_same_wait
@@ -28,24 +28,33 @@ from forkpoint.errors import (
     UsageError,
 )
 from forkpoint.journal import Entry
-from forkpoint.runs import agent_effects
 from forkpoint.runs.agent_plans import AMENDMENT, PLAN_TOOL, AskedPlan, check_going_on
 from forkpoint.runs.agent_protocol import Manner as Manner
-from forkpoint.runs.agent_protocol import NewRun as NewRun
 from forkpoint.runs.agent_protocol import OpenThreads as OpenThreads
 from forkpoint.runs.agent_protocol import Threads as Threads
 from forkpoint.runs.agent_reports import Standing as Standing
 from forkpoint.runs.agent_reports import are_alike, check_decision, pending_in, report_of
 from forkpoint.runs.agent_threads import LooseThreads, ancestors_in
 from forkpoint.runs.kinds import ALL, Handle, Kind, Progress, RunRecord, Selection, Unfinished, moment_of
-from forkpoint.runs.work import Work
 from forkpoint.store.base import AGENT_DECISIONS, AGENT_RUNS, Record, Store
 from forkpoint.store.names import check_name
-from forkpoint.tools.toolbox import Toolbox
 
 _FORMAT = 1
 _IDS_SHOWN = 20
 _ADVICE = {"repair a script of": "Its model is told of a failure, and repairs the script itself."}
+
+
+class NewRun(NamedTuple):
+    name: str
+    thread: str
+    parent: "AgentRun | None" = None
+    origin: str | None = None
+    """Of a branch: where it was forked, and with what hint."""
+    shared: int = 0
+    """How many of a branch's messages are from before the cut."""
+    manner: Manner = Manner()
+    staged: bool = False
+    """Whether it is a branch that only plans its effects."""
 
 
 def new_thread() -> str:
@@ -58,15 +67,9 @@ def _family_of(record: Record) -> str:
 
 
 class AgentRuns(Kind):
-    def __init__(
-        self,
-        store: Store,
-        threads: OpenThreads | None = None,
-        toolbox: Toolbox | None = None,
-        work: Work | None = None,
-    ) -> None:
+    def __init__(self, store: Store, threads: OpenThreads | None = None) -> None:
         """`threads` is opened only when it is needed. Without it, what needs it is refused."""
-        self.store, self.toolbox, self.work = store, toolbox or Toolbox(()), work or Work()
+        self.store = store
         self.names, self.decisions = store.records(AGENT_RUNS), store.records(AGENT_DECISIONS)
         self.loose_threads = LooseThreads(store)
         self._open_threads, self._opening = threads, asyncio.Lock()
@@ -79,7 +82,10 @@ class AgentRuns(Kind):
         record = await self.names.get(name)
         if record and record.fields["format"] > _FORMAT:
             raise StoreError(f"The run {name!r} is from a newer release of forkpoint. Upgrade forkpoint.")
-        return record and AgentRun(self, record)
+        return record and self._handle(record)
+
+    def _handle(self, record: Record) -> "AgentRun":
+        return AgentRun(self, record)
 
     async def find(self, name: str) -> "AgentRun":
         if run := await self.look_up(name):
@@ -255,41 +261,12 @@ class AgentRun(Handle):
         return AskedPlan(call, record.position)
 
     async def kept_plan(self, id: str) -> Plan:
-        if not self.staged:
-            return AskedPlan(await self._asking_about(id), (await self.record()).position)
-        if (plan := await self.plan()).id != id:
-            raise stale()
-        return plan
+        return AskedPlan(await self._asking_about(id), (await self.record()).position)
 
     async def is_staged(self) -> bool:
         return self.staged and not (await self._stored()).fields.get("adopted")
 
-    async def plan(self) -> Plan:
-        return await agent_effects.plan(self._runs, self)
-
-    async def commit(
-        self, *, approve: Plan | None = None, by: str | None = None, wait: float | None = None
-    ) -> Progress:
-        job = agent_effects.commit(self._runs, self, approve, by)
-        return await agent_effects.within(self._runs.work, job, wait)
-
-    async def revert(
-        self, *, since: int | None = None, by: str | None = None, wait: float | None = None
-    ) -> Progress:
-        if since != 0:
-            raise ConflictError(
-                f"{self.name!r} is an agent run, which takes back the effects of all its turns or none. "
-                "For all of them, revert since position 0. Nothing was done."
-            )
-        return await self._revert(Decisions(by=by), wait)
-
-    async def _revert(self, decisions: Decisions, wait: float | None) -> Progress:
-        job = agent_effects.revert(self._runs, self, decisions)
-        return await agent_effects.within(self._runs.work, job, wait)
-
     async def decide(self, decisions: Decisions, *, wait: float | None = None) -> Progress:
-        if (await self._stored()).fields.get("reverting") and (await self.record()).status == "done":
-            return await self._revert(decisions, wait)
         if decisions.plan:
             decisions = Decisions(approve=[(await self._asking_about(decisions.plan.id)).id], by=decisions.by)
         report = await self._runs.report_in(await self._stored())

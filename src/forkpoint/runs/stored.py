@@ -7,7 +7,8 @@ from dataclasses import replace
 
 from forkpoint.driver.run import Setup
 from forkpoint.errors import NotFoundError
-from forkpoint.runs.agents import AgentRuns, OpenThreads
+from forkpoint.runs.agent_effects import EquippedRuns
+from forkpoint.runs.agents import OpenThreads
 from forkpoint.runs.kinds import ALL, Handle, Kind, RunRecord, Selection
 from forkpoint.runs.scripts import ScriptRuns
 from forkpoint.runs.work import Work
@@ -31,7 +32,7 @@ class StoredRuns(Kind):
         """Closing this closes the store. The other arguments are those of `ScriptRuns` and `AgentRuns`."""
         self.store = store
         self.scripts = ScriptRuns(store, setup, work=work, serving=serving)
-        self.agents = AgentRuns(store, threads, setup and setup.toolbox, self.scripts.host.work)
+        self.agents = EquippedRuns(store, threads, self.scripts.host.setup.toolbox, self.scripts.host.work)
 
     async def find(self, name: str) -> Handle:
         try:

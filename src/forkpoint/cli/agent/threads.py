@@ -26,7 +26,7 @@ from forkpoint.langchain.record import thread_calls
 from forkpoint.langchain.scripts import scope
 from forkpoint.langchain.scripts.middleware import HEAD
 from forkpoint.runs.agent_saver import open_saver
-from forkpoint.runs.agents import AgentRun, Standing
+from forkpoint.runs.agents import Manner, Standing
 from forkpoint.store.base import Store
 from forkpoint.tools.toolbox import Toolbox
 
@@ -72,23 +72,23 @@ class Threads:
         return (await planned(self.agent, self.saver, thread)).plan
 
     async def commit(
-        self, run: AgentRun, branch: str, toolbox: Toolbox, approve: Plan | None, by: str | None
+        self, thread: str, branch: str, manner: Manner, toolbox: Toolbox, approve: Plan | None, by: str | None
     ) -> None:
-        with self._acting(run, toolbox) as agent:
-            forks, name = await _among_branches(agent, run.thread, branch)
+        with self._acting(manner, toolbox) as agent:
+            forks, name = await _among_branches(agent, thread, branch)
             await forks.adopt(name, approve=approve, by=by)
 
-    async def revert(self, run: AgentRun, toolbox: Toolbox, decisions: Decisions) -> Result:
-        with self._acting(run, toolbox) as agent:
-            return await revert_and_tell(agent, self.saver, run.thread, decisions)
+    async def revert(self, thread: str, manner: Manner, toolbox: Toolbox, decisions: Decisions) -> Result:
+        with self._acting(manner, toolbox) as agent:
+            return await revert_and_tell(agent, self.saver, thread, decisions)
 
     @contextlib.contextmanager
-    def _acting(self, run: AgentRun, toolbox: Toolbox) -> Iterator[Agent]:
+    def _acting(self, manner: Manner, toolbox: Toolbox) -> Iterator[Agent]:
         """The run's agent with its tools, for what calls no model."""
         check_tools(tools := [*toolbox.tools.values()])
-        token = scope.labels.set(run.manner.labels)
+        token = scope.labels.set(manner.labels)
         try:
-            agent = build_agent(FakeListChatModel(responses=[]), tools, manner=run.manner)
+            agent = build_agent(FakeListChatModel(responses=[]), tools, manner=manner)
             yield agent.copy({"checkpointer": self.saver})
         finally:
             scope.labels.reset(token)

@@ -3,6 +3,7 @@
 import time
 from collections import Counter
 from dataclasses import replace
+from datetime import datetime
 from typing import Any
 
 from langchain_core.runnables import RunnableConfig
@@ -125,7 +126,7 @@ class Adoption:
                         "parent's newest one. Run it to the end of that step first."
                     )
                 missing = await listing.missing_from(saver, parent.thread, successor.records)
-                if not self._force and (news := await self._news()):
+                if not self._force and (news := await self._news(is_commit=bool(changes))):
                     raise ConflictError(
                         f"Cannot adopt {self._name!r}: since the fork, thread {parent.thread!r} {news}, "
                         "which it would forget. Fork it again. From Python, force=True adopts all the same."
@@ -155,15 +156,19 @@ class Adoption:
                 break
         return steps
 
-    async def _news(self) -> str | None:
-        """What the parent has done that would be lost. Replies, reads and files in state do not count."""
+    async def _news(self, *, is_commit: bool) -> str | None:
+        """What the parent has done that would be lost. Replies, reads and files in state do not count.
+
+        A plan from an earlier checkpoint would add its effects to those that the parent had after that one.
+        """
         saver, thread, steps = self._saver, self._parent.thread, await self._steps_since()
         for stored in steps[:-1]:
             if stored.metadata.get("source") == "input":
                 return "has taken another turn"
             if stored.metadata.get("source") == "update" or threads.ADOPTED in stored.metadata:
                 return "has been changed"
-        if not any(map(threads.calls_in, steps)):
+        goes_back = is_commit and self._origin.cut != self._origin.head
+        if not (goes_back or any(map(threads.calls_in, steps))):
             return None
         effects = parts.effects_among(self._parent.agent)
         tools = [
@@ -172,11 +177,17 @@ class Adoption:
             for task, tool in threads.ended_calls(stored).items()
             if task not in self._origin.finished and effects(tool)
         ]
-        shared = {call.idempotency_key for call in await thread_calls(saver, self._thread) if call.attempts}
+        inherited = [call for call in await thread_calls(saver, self._thread) if call.attempts]
+        if goes_back:  # it has a copy of every journal, also of those that came after the cut
+            place = await cut.stored_at(saver, thread, self._origin.cut)
+            moment = datetime.fromisoformat(place.checkpoint["ts"])
+            inherited = [call for call in inherited if call.started and call.started < moment]
+        shared = {call.idempotency_key for call in inherited}
         tools += [
             call.tool
             for call in await thread_calls(saver, thread, begun_here=True)
             if call.attempts and not call.read_only and call.idempotency_key not in shared
+            if not (call.reverted or call.tool.startswith("revert("))
         ]
         return f"has called {', '.join(sorted(set(map(str, tools)))):.300}" if tools else None
 
