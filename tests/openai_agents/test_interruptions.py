@@ -3,7 +3,9 @@
 import json
 
 import pytest
-from agents import Runner, RunState, UserError, function_tool
+from agents import Agent, Runner, RunState, UserError, function_tool, handoff
+from agents.extensions.handoff_filters import remove_all_tools
+from agents.testing import ScriptedModel, assistant_message, function_call
 
 from forkpoint import Interpreter, NotFoundError, UsageError
 from forkpoint.openai_agents import decide
@@ -121,6 +123,23 @@ async def test_direct_calls_and_scripts_in_one_turn(refund, refunded):
         )
     ended = await approving(agent, paused)
     assert (value(await Runner.run(agent, script("x", ended))), refunded) == ("2", [1])
+
+
+@pytest.mark.parametrize("way", ["tool", "handoff"])
+async def test_an_agent_that_another_one_reaches(refund, refunded, way):
+    clerk = agent_with(refund)
+    if way == "tool":
+        call = function_call("clerk", {"input": TWO_REFUNDS[0]["content"]}, call_id="ask")
+        options = {"tools": [clerk.as_tool("clerk", "Refunds.")]}
+    else:
+        call = function_call("transfer_to_clerk", {}, call_id="ask")
+        options = {"handoffs": [handoff(clerk, input_filter=remove_all_tools)]}
+    boss = Agent("boss", model=ScriptedModel([[call], [assistant_message("Done.")]]), **options)
+    result = await Runner.run(boss, TWO_REFUNDS)
+    for order in (1, 2):
+        assert shown(result) == [("refund", {"order": order})]
+        result = await approving(boss, result)
+    assert (result.final_output, refunded) == ("Done.", [1, 2])
 
 
 async def test_streaming(refund):

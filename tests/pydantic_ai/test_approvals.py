@@ -17,6 +17,7 @@ from pydantic_ai import (
     ToolDenied,
 )
 from pydantic_ai.capabilities import HandleDeferredToolCalls
+from pydantic_ai.messages import repair_messages
 
 from forkpoint import Interpreter, NotFoundError
 from forkpoint.pydantic_ai import CodeMode
@@ -76,6 +77,16 @@ async def test_denying_the_script_tools_own_call_cancels_it_and_tells_the_model_
     paused = await answer(agent, await agent.run(TWO_REFUNDS))
     [text] = told(await answer(agent, paused, DeferredToolResults(approvals={"call_0": False})))
     assert "denied" in text and "Cancelled" in text and "refund (1)" in text
+
+
+async def test_a_branch_that_gives_a_script_up_leaves_the_original_waiting(refund, refunded):
+    agent = agent_with(refund)
+    paused = await agent.run(scripts("x = 1", "x = await refund(order=5)"))
+    messages = repair_messages(paused.all_messages())
+    branch = await agent.run(scripts("x"), message_history=messages, conversation_id="new")
+    assert (value(branch), refunded) == ("1", [])
+    await answer(agent, paused)
+    assert refunded == [5]
 
 
 async def test_a_denial_is_an_exception_and_an_edit_is_recorded(refund, refunded, tmp_path):

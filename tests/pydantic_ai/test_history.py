@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import pytest
 from pydantic_ai import capture_run_messages
+from pydantic_ai.ui.vercel_ai import VercelAIAdapter
 
 from forkpoint import ConflictError, Runs
 from forkpoint.agents import conversations
@@ -53,6 +54,13 @@ async def test_a_history_that_is_trimmed_or_names_no_conversation():
     assert value(await agent.run(scripts("x"), message_history=messages)) == "2"
     bare = [replace(each, conversation_id=None) for each in messages]
     assert value(await agent.run(scripts("x"), message_history=bare)) == "2"
+
+
+async def test_a_history_that_has_been_through_a_web_page():
+    agent = agent_with()
+    result = await agent.run(scripts("x = 1", "x += 1; 1 / 0"))
+    messages = VercelAIAdapter.load_messages(VercelAIAdapter.dump_messages(result.all_messages()))
+    assert value(await agent.run(scripts("x"), message_history=messages)) == "2"
 
 
 async def test_another_tenants_history_opens_nothing():

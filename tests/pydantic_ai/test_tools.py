@@ -112,6 +112,18 @@ async def test_hooks_see_and_change_each_inner_call():
     assert (value(result), seen) == ("[-4, -6]", ["run_code", "double", "double"])
 
 
+async def test_a_hook_can_mend_arguments():
+    hooks = Hooks()
+
+    @hooks.on.before_tool_validate
+    async def in_words(ctx, *, call, tool_def, args):
+        return {"n": 2} if args == {"n": "two"} else args
+
+    script = "await asyncio.gather(double(n='two'), double(n='many'), return_exceptions=True)"
+    result = await agent_with(double, capabilities=[hooks]).run(scripts(script))
+    assert value(result).startswith("[4, TypeError('Bad arguments for double: n:")
+
+
 async def test_inner_calls_are_traced_inside_their_script():
     provider, exporter = TracerProvider(), InMemorySpanExporter()
     provider.add_span_processor(SimpleSpanProcessor(exporter))
@@ -239,5 +251,7 @@ async def test_what_cannot_be_honoured_is_refused():
     for options in ({"language": "ruby"}, {"approvals": "all"}, {"max_tool_calls": -1}, {"labels": ["a"]}):
         with pytest.raises(UsageError):
             CodeMode(**options)
+    with pytest.raises(UsageError, match="loaded later"):
+        CodeMode(id="scripts", defer_loading=True)
     with pytest.raises(UsageError, match="named 'run_code' already"):
         await agent_with(Tool(double, name="run_code")).run(scripts())

@@ -15,7 +15,7 @@ from typing import Literal, NamedTuple
 
 from forkpoint.agents import replies
 from forkpoint.agents.foreign import Halt
-from forkpoint.agents.lineage import Lineage, Place, Sent
+from forkpoint.agents.lineage import Lineage, Place, Sent, key_of
 from forkpoint.agents.offer import Offer, Request
 from forkpoint.agents.replies import Reply
 from forkpoint.agents.reviews import Answer, Question, Review
@@ -152,12 +152,16 @@ class Conversations:
                 return Outcome(replies.of_result(result), questions, place.run, (await run.ledger()).position)
             return Outcome(replies.of_result(result), run=place.run)
 
-    async def give_up(self, key: str) -> Reply | None:
-        """Cancels a script that its conversation has gone on without. None if it never began."""
+    async def give_up(self, keys: Sequence[str], conversation: str) -> tuple[str, Reply] | None:
+        """Cancels a script that a conversation has gone on without. None if it never began.
+
+        `keys` are those that it may have. Returns the one that it has from now on, and its report.
+        """
         async with self._lineage(self.offer.setup(Toolbox(()))) as lineage:
-            if (place := await lineage.find(key)) and (run := await lineage.run_at(place, {})):
+            found = await lineage.left_behind(keys, conversation, key_of(keys, conversation))
+            if found and (run := await lineage.run_at(found[1], {})):
                 with contextlib.suppress(NotFoundError):
-                    return await _given_up(run, place)
+                    return found[0], await _given_up(run, found[1])
         return None
 
     @contextlib.asynccontextmanager

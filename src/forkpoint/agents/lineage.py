@@ -39,6 +39,8 @@ class Sent:
     """A call of the script tool, and where it stands in its conversation."""
 
     key: str
+    alias: str | None = None
+    """Another key for it, by which a history that has lost some of its fields knows it."""
     conversation: str
     """It names the run, as far as that name is free."""
     is_named: bool = True
@@ -90,6 +92,12 @@ class Lineage:
         """None if it must wait for a script that was sent with it."""
         if known := await self.find(sent.key):
             return known
+        place = await self._new_place(sent, code)
+        if place and sent.alias:
+            await self._add(place, sent.alias)
+        return place
+
+    async def _new_place(self, sent: Sent, code: str) -> Place | None:
         source = await self.find(sent.copy_of) if sent.copy_of else None
         if source and (copy := await self._copy(sent, source)):
             return copy
@@ -102,6 +110,21 @@ class Lineage:
             if before := await self.find(key):
                 return await self._after(sent, code, before, waits=key in sent.together)
         return await self._beside(sent, code, key_of("first", sent.conversation), sent.conversation)
+
+    async def left_behind(self, keys: Iterable[str], conversation: str, key: str) -> tuple[str, Place] | None:
+        """The key and the place of a script that a conversation has gone on without, if that ever began.
+
+        If it is paused in another conversation, which may yet answer it, this one gets a copy under `key`.
+        """
+        for each in keys:
+            if (place := await self.find(each)) and (run := await self.run_at(place, {})):
+                ledger = await run.ledger()
+                waits = ledger.paused and ledger.script and ledger.script.id == place.script
+                if waits and place.conversation != conversation:
+                    sent = Sent(key=key, conversation=conversation, copy_at=ledger.position)
+                    return key, await self.find(key) or await self._copy(sent, place) or place
+                return each, place
+        return None
 
     async def _after(self, sent: Sent, code: str, before: Place, *, waits: bool) -> Place | None:
         conversation = sent.conversation if sent.is_named else before.conversation
@@ -122,7 +145,7 @@ class Lineage:
             end = ended[1].span.upto if ended and ended[1].span else before.start  # or it was refused
             if end == 0:
                 return await self._store.create(name, labels=_stored(run).labels)
-            return _stored(await run.fork(name, None if end == ledger.position else end))
+            return _stored(await run.fork(name, end))
 
         return await self._beside(sent, code, slot, conversation, fork)
 

@@ -5,8 +5,9 @@ import contextlib
 import dataclasses
 import functools
 import inspect
+import re
 import weakref
-from collections.abc import AsyncIterator, Callable, Mapping
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from typing import Any
 
 from pydantic import ValidationError
@@ -23,6 +24,7 @@ from pydantic_ai import (
     UsageLimitExceeded,
     UserContent,
 )
+from pydantic_ai.capabilities import AbstractCapability, CombinedCapability
 from pydantic_ai.tool_manager import ToolManager
 from pydantic_ai.tools import ToolAnnotations
 from pydantic_ai.toolsets import AbstractToolset, ToolsetTool
@@ -40,6 +42,10 @@ from forkpoint.tools.tool import Attempt, CallFailed, CallPaused, Tool
 
 Tools = Mapping[str, ToolsetTool[Any]]
 
+_HOOKS = [
+    name for name in vars(AbstractCapability) if re.fullmatch(r"\w+_tool_(validate|execute)(_error)?", name)
+]
+_MENDING_HOOKS = ("wrap_tool_validate", "before_tool_validate", "on_tool_validate_error")
 _results = weakref.WeakKeyDictionary[Callable[..., Any], tuple[Any, Schema | None]]()
 
 
@@ -55,6 +61,7 @@ class InnerCalls:
         self.revealed: list[str] = []
         """With `content`: what tools have returned for the model rather than for the script."""
         self._retries: dict[str, ModelRetry] = {}
+        self._may_mend = _has_hooks(ctx.root_capability, _MENDING_HOOKS)
         self._running = 0
         self._turn, self._idle = asyncio.Lock(), asyncio.Event()
 
@@ -82,16 +89,20 @@ class InnerCalls:
         options = dataclasses.replace(options_of(function).over(declared), name=None)
         invoke = functools.partial(self._invoke, name)
         return make_tool(
-            name, definition.description or "", self._parameters(tool, function), invoke, options
+            name, definition.description or "", self._parameters(tool, function, options), invoke, options
         )
 
-    def _parameters(self, tool: ToolsetTool[Any], function: Callable[..., Any] | None) -> Parameters:
+    def _parameters(
+        self, tool: ToolsetTool[Any], function: Callable[..., Any] | None, options: Options
+    ) -> Parameters:
         schema, returns = tool.tool_def.parameters_json_schema, tool.tool_def.return_schema or None
         if function is None or getattr(tool.args_validator, "title", None) == "any":  # it has only a schema
             return SchemaParameters(schema, returns)
         parse = functools.partial(tool.args_validator.validate_python, context=self._ctx.validation_context)
         annotation, exact = _result_of(function) if returns else (Any, None)
-        return ParsedParameters(schema, exact or returns, parse, annotation)
+        is_shown = options.approval or options.external  # a person is never asked about bad arguments
+        kind = _Mendable if self._may_mend and not is_shown else ParsedParameters
+        return kind(schema, exact or returns, parse, annotation)
 
     async def _invoke(self, name: str, args: dict[str, Any], attempt: Attempt) -> Any:
         if self._has_barriers:
@@ -103,6 +114,7 @@ class InnerCalls:
         self.halt.check()
         ctx, manager = self._ctx, self._manager
         call = ToolCallPart(name, args, inner_id(ctx.tool_call_id or "", attempt.id))
+        validated = None
         self._running += 1
         try:
             if ctx.usage_limits and ctx.usage_limits.tool_calls_limit is not None:
@@ -129,7 +141,10 @@ class InnerCalls:
             self._retries[name] = retry
             raise
         except ValidationError as error:
-            raise CallFailed(f"{error.title}: {describe_problems(error.errors())}") from error
+            problems = describe_problems(error.errors())
+            if validated is None:
+                raise CallFailed(f"Bad arguments for {name}: {problems}.", "TypeError") from error
+            raise CallFailed(f"{error.title}: {problems}") from error
         finally:
             self._running -= 1
             if not self._running:
@@ -164,10 +179,29 @@ class InnerCalls:
     @functools.cached_property
     def _manager(self) -> ToolManager[Any]:
         """It shares the step's count of retries."""
-        assert self._ctx.tool_manager is not None
+        manager = self._ctx.tool_manager
+        assert manager is not None
+        # Going through hooks that do nothing takes longer than all else in a call.
+        root = manager.root_capability if _has_hooks(manager.root_capability, _HOOKS) else None
         return dataclasses.replace(
-            self._ctx.tool_manager, toolset=self._toolset, tools=dict(self._tools), ctx=self._ctx
+            manager, toolset=self._toolset, tools=dict(self._tools), ctx=self._ctx, root_capability=root
         )
+
+
+class _Mendable(ParsedParameters):
+    """A hook may yet mend arguments that do not fit, so they are the `ToolManager`'s to refuse."""
+
+    def check(self, args: dict[str, Any]) -> dict[str, Any]:
+        return args
+
+
+def _has_hooks(root: AbstractCapability[Any] | None, names: Sequence[str]) -> bool:
+    listed = root.capabilities if type(root) is CombinedCapability else [root] if root else []
+    return any(
+        getattr(getattr(capability, name), "__func__", None) is not getattr(AbstractCapability, name)
+        for capability in listed
+        for name in names
+    )
 
 
 def _function_of(tool: Any) -> Callable[..., Any] | None:

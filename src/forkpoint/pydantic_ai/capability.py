@@ -16,6 +16,7 @@ from forkpoint.agents.conversations import Approvals, Conversations
 from forkpoint.checks import check_number
 from forkpoint.driver.events import OnCall
 from forkpoint.driver.limits import Limits
+from forkpoint.errors import UsageError
 from forkpoint.pydantic_ai import deferred, history
 from forkpoint.pydantic_ai.deferred import OURS
 from forkpoint.pydantic_ai.toolset import Labels, RunNotes, ScriptToolset
@@ -59,6 +60,8 @@ class CodeMode(AbstractCapability[Deps]):
 
     def __post_init__(self) -> None:
         check_number("max_retries", self.max_retries, 0)
+        if self.defer_loading:
+            raise UsageError("CodeMode cannot be loaded later. Give defer_loading to its tools instead.")
         if not callable(self.labels):
             check_labels(self.labels)
         limits = self.limits
@@ -120,11 +123,10 @@ class CodeMode(AbstractCapability[Deps]):
         for keys, part in history.scripts_in(request_context.messages):
             if part is None or part.outcome == "success":
                 break
-            if part.outcome == "retried" or (isinstance(part.metadata, dict) and OURS in part.metadata):
+            if part.outcome == "retried" or history.key_in(part):
                 continue
-            for key in keys:
-                if reply := await self._conversations.give_up(key):
-                    part.content = f"{part.content}\n{reply.text}"
-                    part.metadata = (part.metadata if isinstance(part.metadata, dict) else {}) | {OURS: {}}
-                    break
+            if given_up := await self._conversations.give_up(keys, ctx.conversation_id or ""):
+                theirs = part.metadata if isinstance(part.metadata, dict) else {}
+                part.content = f"{part.content}\n{given_up[1].text}"
+                part.metadata = theirs | {OURS: {"script": given_up[0]}}
         return request_context

@@ -36,6 +36,7 @@ def sent_in(ctx: RunContext[Any], labels: Mapping[str, str], *, has_begun: bool)
 
     return Sent(
         key=_key(response, call_id, ours if branches else theirs),
+        alias=None if branches or theirs else _key(replace(response, run_id=None), call_id, None),
         conversation=ours or key_of(ctx.run_id),
         earlier=earlier(),
         together=frozenset(together),
@@ -64,7 +65,16 @@ def scripts_in(messages: Sequence[ModelMessage]) -> Iterator[tuple[list[str], To
         for call in reversed(script_calls(message)):
             conversation, part = answered.pop(call.tool_call_id, (None, None))
             branches = dict.fromkeys([conversation, _branch_of(message), None])
-            yield [_key(message, call.tool_call_id, each) for each in branches], part
+            keys = [key_in(part), *(_key(message, call.tool_call_id, each) for each in branches)]
+            yield [key for key in keys if key], part
+
+
+def key_in(part: ToolReturnPart | None) -> str | None:
+    """That of the script whose reply this is, if it says. The reply of one that failed cannot."""
+    match part and part.metadata:
+        case {"forkpoint": {"script": str(key)}}:
+            return key
+    return None
 
 
 def last_response(messages: Sequence[ModelMessage]) -> int | None:
@@ -84,7 +94,11 @@ def _branch_of(response: ModelResponse) -> str | None:
 def _key(response: ModelResponse, call_id: str, branch: str | None) -> str:
     """`branch` is the conversation that has taken a copy of the script, if it is not the original.
 
-    Some models give every call the same id, so the time counts too: in milliseconds, which a browser keeps.
+    Some models give every call the same id, so it takes more than that. A history that has been through a
+    web page has no `run_id`, and then only the exact time and the code tell one script from another.
     """
     time = response.timestamp
+    if response.run_id is None:
+        codes = [call.args_as_dict().get("code") for call in script_calls(response)]
+        return key_of(time.timestamp(), codes, call_id, branch)
     return key_of(response.run_id, int(time.timestamp()), time.microsecond // 1000, call_id, branch)

@@ -110,8 +110,9 @@ class ScriptToolset(WrapperToolset[Any]):
         given = (ctx.tool_call_metadata or {}).get(OURS)
         answers = taken(given) if isinstance(given, Answered) else Answered()
         labels = self.labels(ctx) if callable(self.labels) else self.labels
+        sent = history.sent_in(ctx, labels or {}, has_begun=bool(answers))
         outcome = await self.conversations.advance(
-            history.sent_in(ctx, labels or {}, has_begun=bool(answers)),
+            sent,
             tool_args,
             calls.tools(),
             tool.offered,
@@ -119,7 +120,7 @@ class ScriptToolset(WrapperToolset[Any]):
             ask=ask_handlers,
             halt=calls.halt,
         )
-        reply, about = outcome.reply, {OURS: {"run": outcome.run}}
+        reply, about = outcome.reply, {OURS: {"run": outcome.run, "script": sent.key}}
         if reply.status == "paused":
             self.notes.waiting[outer] = deferred.requests_of(outer, outcome.questions)
             history.stay_in_branch(ctx)
