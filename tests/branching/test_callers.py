@@ -6,7 +6,7 @@ from langchain_core.tools import tool as langchain_tool
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.types import Command
 
-from forkpoint import UsageError, current_call, tool
+from forkpoint import current_call, tool
 from forkpoint.driver.world import World
 from forkpoint.langchain import fork_agent
 from tests.branching.rig import thread
@@ -60,15 +60,20 @@ async def test_an_expired_approval_is_a_rejection_that_the_model_reads(way, answ
     assert way == "sub-agent" or "its approval expired" in state["messages"][-2].text
 
 
-async def test_a_deadline_that_a_guard_would_not_keep_is_refused():
+@pytest.mark.parametrize("waited", [30, 61])
+async def test_a_guard_that_asks_about_a_batch_keeps_the_deadline(waited, monkeypatch):
+    ran = []
+
     @langchain_tool
     @tool(approval_timeout=60)
     def wire() -> None:
         """Wires."""
-        raise AssertionError("it must not run")
+        ran.append(1)
 
     guard = HumanInTheLoopMiddleware({"wire": True})
     shop = Shop(InMemorySaver(), guard=None, tools=[wire], middleware=[guard])
     await shop.ask(direct("wire"))
-    with pytest.raises(UsageError, match="keeps no deadline"):
-        await shop.agent.ainvoke(Command(resume={"type": "approve"}), thread())
+    now = World().now()
+    monkeypatch.setattr(World, "now", lambda self: now + waited * 1000)
+    state = await shop.agent.ainvoke(Command(resume={"type": "approve"}), thread())
+    assert bool(ran) == (waited < 60) != ("its approval expired" in state["messages"][-2].text)

@@ -7,6 +7,7 @@ import functools
 import itertools
 import uuid
 from collections.abc import Callable, Coroutine, Mapping, Sequence
+from datetime import datetime
 from typing import Any
 
 from langchain_core.runnables import RunnableConfig
@@ -116,6 +117,11 @@ class GraphTask:
     @property
     def under_invoke(self) -> bool:
         return isinstance(self._loop, SyncPregelLoop)
+
+    @property
+    def due_since(self) -> int:
+        """When the checkpoint was made that it starts from, in milliseconds since the epoch."""
+        return int(datetime.fromisoformat(self._loop.checkpoint["ts"]).timestamp() * 1000)
 
     def read(self, key: str) -> Any:
         """The very object that the task has under a key of its state."""

@@ -21,7 +21,6 @@ from forkpoint.driver.dispatcher import Dispatcher
 from forkpoint.driver.ledger import Ledger, OpenCall
 from forkpoint.driver.limits import Limits
 from forkpoint.driver.world import current_world
-from forkpoint.errors import UsageError
 from forkpoint.journal import Ask, Calls, Outcome
 from forkpoint.langchain.internals import GraphTask, Write, guards, interrupt_id
 from forkpoint.langchain.internals.hooks import Halt, NodeCall
@@ -66,11 +65,7 @@ class ModelCall(attempts.Calls):
         modes = {guard.interrupt_mode for guard, rule in rules if guards.asks_about(guard, rule, request)}
         self._was_approved = "batched" in modes
         """A guard asked after the model's reply, so the call would not be here without an approval."""
-        if self._was_approved and tool.approval_timeout is not None:
-            raise UsageError(
-                f"{tool.name} has an approval_timeout, but `interrupt_on` asks about a model's direct calls "
-                "in a way that keeps no deadline. The call did not run. Give the tool approval=True instead."
-            )
+        self._is_late = self._was_approved and reviews.came_late(arrived.runtime.state, tool)
         # LangChain would drop a name that the tool does not have, such as `dryRun` for `dry_run`.
         is_strict = rules or tool.approval or tool.once or tool.timeout is not None
         # An edit was checked when it was given, and may mend the very names that the model got wrong.
@@ -154,7 +149,9 @@ class ModelCall(attempts.Calls):
             if ledger.next_call_id == ID:
                 await dispatcher.start([self._ask])
                 # From here on the approval is the ledger's, which has a branch ask for its own.
-                if journal.is_new and self._was_approved and ledger.held():
+                if journal.is_new and self._is_late and ledger.held():
+                    await journal.commit(expiry.rejecting(ledger.held(), self._world.now()))
+                elif journal.is_new and self._was_approved and ledger.held():
                     is_edited = self._call is not self._arrived.call
                     decision = Decision("edit", self._call["args"]) if is_edited else Decision("approve")
                     by = reviews.decided_by(self._arrived.runtime.state, self._call)

@@ -13,14 +13,19 @@ from langchain_core.messages import AIMessage, ToolCall
 from forkpoint import values
 from forkpoint.driver.decisions import TYPES, Decision, Decisions
 from forkpoint.driver.world import current_world
+from forkpoint.errors import UsageError
 from forkpoint.journal import Ask, Calls, Hold
 from forkpoint.langchain.blocking import block_on
 from forkpoint.langchain.internals import GraphTask
 from forkpoint.langchain.scripts import call_journals
 from forkpoint.langchain.scripts.call_journals import ID
+from forkpoint.langchain.scripts.exposed import Exposed
+from forkpoint.tools.tool import Tool
 
 _DECIDED_BY = "forkpoint_decided_by"
 """In the `response_metadata` of a model's message: by the id of a tool call, who decided on it."""
+_WAITED = "forkpoint_waited_ms"
+"""Likewise: for how long the question had been open. It is noted only if a tool has a deadline."""
 
 
 def note(task: GraphTask, signing_key: bytes | None, question: Any, answer: Any) -> None:
@@ -28,6 +33,10 @@ def note(task: GraphTask, signing_key: bytes | None, question: Any, answer: Any)
     message = _latest(task.read("messages"))
     if message is None:
         return
+    is_timed = task.checkpointer and not current_world().deterministic  # a replay makes its checkpoints anew
+    asked = (task.tools.get(action["name"]) for action in question["action_requests"])
+    if is_timed and any(Exposed(each).options.approval_timeout for each in asked if each):
+        message.response_metadata[_WAITED] = current_world().now() - task.due_since
     for index, (call, given) in enumerate(_decided(message, question, answer)):
         if by := given.get("by"):  # the guard writes this very message back to the state
             message.response_metadata.setdefault(_DECIDED_BY, {})[str(call["id"])] = by
@@ -41,6 +50,19 @@ def decided_by(state: Any, call: ToolCall) -> str | None:
     message = _latest(state.get("messages", ())) if isinstance(state, dict) else None
     by: str | None = message.response_metadata.get(_DECIDED_BY, {}).get(str(call["id"])) if message else None
     return by
+
+
+def came_late(state: Any, tool: Tool) -> bool:
+    """Whether the approval of a call to this tool was given after its deadline."""
+    if tool.approval_timeout is None:
+        return False
+    message = _latest(state.get("messages", ())) if isinstance(state, dict) else None
+    if message is None or _WAITED not in message.response_metadata:
+        raise UsageError(
+            f"{tool.name} has an approval_timeout, but here `interrupt_on` asks about a model's direct calls "
+            "in a way that keeps no deadline. The call did not run. Give the tool approval=True instead."
+        )
+    return bool(message.response_metadata[_WAITED] >= tool.approval_timeout * 1000)
 
 
 def _latest(messages: Any) -> AIMessage | None:
