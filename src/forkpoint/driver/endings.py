@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from forkpoint.driver import attachments
 from forkpoint.driver.ledger import Ledger
-from forkpoint.journal import BRANCH_TOOL, EXTERNAL, QUESTION, End, Stopped
+from forkpoint.journal import BRANCH_TOOL, EXTERNAL, QUESTION, End, Failure, Stopped
 from forkpoint.languages.protocol import Reply
 
 
@@ -46,6 +46,11 @@ def ending(time: int, ledger: Ledger, reply: Reply, stdout: str, wording: Wordin
             "the calls that have happened as they were: they get their recorded results, and do not run "
             "again. Sent as an ordinary script, it would repeat them."
         )
+    if reply.failure and _lacks_attach(ledger, reply.failure):
+        told.append(
+            "This interpreter was started by an earlier release, which had no attach(). To send an image "
+            "or a PDF, return it as part of the result."
+        )
     halted = ledger.halts_at(reply.failure)
     if ledger.to_commit and halted:
         told.append(
@@ -72,6 +77,12 @@ def ending(time: int, ledger: Ledger, reply: Reply, stdout: str, wording: Wordin
         found.attachments,
         found.text,
     )
+
+
+def _lacks_attach(ledger: Ledger, failure: Failure) -> bool:
+    """The prompt names it, since that does not depend on the run."""
+    can_send = ledger.script is not None and ledger.script.budget.attachment_bytes is not None
+    return can_send and failure[:2] == ("ReferenceError", "attach is not defined")
 
 
 def stopped_ending(time: int, ledger: Ledger, wording: Wording) -> End:

@@ -69,3 +69,9 @@ async def test_the_snapshots_still_restore(name, tmp_path):
     """One that did not would be rebuilt silently, but a base snapshot cannot be."""
     with contextlib.closing(await open_store(shutil.copy(Path(__file__).with_name(name), tmp_path))) as store:
         assert await checkpoints.restore(await store.journal("paused"), current_world(), None)
+
+
+async def test_a_script_is_told_that_its_runtime_has_no_attach(store):
+    async with Interpreter("paused", store=store) as js:
+        await js.cancel()
+        assert "which had no attach()" in str(await js.run("attach('7,20', 'late.csv')"))
