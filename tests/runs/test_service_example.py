@@ -65,9 +65,7 @@ def test_another_worker_finishes_the_script_and_a_tenant_is_erased(postgres, tmp
         assert second.post("/chats/a/decisions", json=decision, headers=globex).status_code == 404
         assert second.post("/chats/a/decisions", json=decision).status_code == 202
         until(lambda: [row[2] for row in table("states")] == ["done"])
-        # A worker lets go of a run just after it has stored the ending, and until then it is busy.
-        while (again := second.put("/chats/a/scripts/1", json=SCRIPT)).status_code == 409:
-            assert "Another writer" in again.text
+        again = second.put("/chats/a/scripts/1", json=SCRIPT)
         assert "refunded 70" in again.json()["text"]
         [payment] = (tmp_path / "payments.log").read_text().splitlines()
         assert json.loads(payment)[:3] == ["acme", 7, 70]

@@ -101,11 +101,16 @@ class Run:
             raise UsageError("A script and its id are strings.")
         if allow_changed and not repair:
             raise UsageError("allow_changed is for a repair.")
-        async with self.writing() as replica:
+        async with contextlib.AsyncExitStack() as stack:
+            try:
+                replica = await stack.enter_async_context(self.writing())
+            except BusyError:  # its owner may be about to let go, or be running a later script
+                if recorded := await self._recorded(id, source, None):
+                    return recorded
+                raise
             ledger = replica.ledger
-            if id is not None and (ended := await self.journal.find(id)):
-                require_same(id, ended[0].source, source)
-                return await self._with_calls(result_of(ended[1]), ledger, ended[1])
+            if recorded := await self._recorded(id, source, ledger):
+                return recorded
             if ledger.script is not None and ledger.script.id == id:
                 require_same(ledger.script.id, ledger.script.source, source)
             else:
@@ -307,6 +312,13 @@ class Run:
         result = ledger.result()
         assert result is not None
         return await self._with_calls(result, ledger, None if ledger.script else ledger.last_end)
+
+    async def _recorded(self, id: str | None, source: str, ledger: Ledger | None) -> Result | None:
+        """The result of the script with this id, if it has ended."""
+        if id is None or not (ended := await self.journal.find(id)):
+            return None
+        require_same(id, ended[0].source, source)
+        return await self._with_calls(result_of(ended[1]), ledger or await self.ledger(), ended[1])
 
     async def _with_calls(self, result: Result, ledger: Ledger, end: End | None) -> Result:
         if not self.setup.keep_value:
