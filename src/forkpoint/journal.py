@@ -23,6 +23,9 @@ FORMAT = 2
 
 _END_OF_TIME = 2**63 // 10**6  # the guest's clock counts nanoseconds
 
+UNNOTED = 0
+"""The `Paused.due` of format 1, which did not say. It is in the past, so that recovery has a look."""
+
 STAND_IN = "fp-stand-in-"
 """Followed by a call's id, this marks the strings in the made-up result of a call that did not run."""
 
@@ -307,7 +310,7 @@ class Paused(NamedTuple):
     time: int
     printed: str
     """Output since the previous pause."""
-    due: int | None = None
+    due: int | None = UNNOTED
     """When the script next has something to do without a decision: a timer fires, or an approval expires."""
 
 

@@ -2,15 +2,28 @@
 
 import asyncio
 import contextlib
+import json
+import sqlite3
 import sys
 from datetime import timedelta
 
 import pytest
 
-from forkpoint import ConflictError, Interpreter, Runs, UsageError, current_call, tool
+from forkpoint import (
+    BusyError,
+    ConflictError,
+    Interpreter,
+    Runs,
+    UsageError,
+    current_call,
+    journal,
+    tool,
+)
 from forkpoint.agents import ScriptTool
+from forkpoint.driver.results import PendingCall
 from forkpoint.driver.world import World
 from forkpoint.runs import recovery, waiting
+from forkpoint.runs.agents import NewRun, Standing
 from tests.store import servers
 from tests.store.conftest import postgres, short_leases  # noqa: F401
 
@@ -409,3 +422,54 @@ async def test_an_address_with_something_before_it_is_refused_without_its_passwo
         async with Runs(form.format("postgresql://me:hunter2@db/runs"), create=True):
             pass
     assert "hunter2" not in str(refusal.value)
+
+
+async def test_a_script_that_has_ended_gives_its_result_while_another_is_running(service):
+    async with service.open("busy") as js:
+        await js.run("6 * 7", id="first")
+        async with background(service.leave("busy", "await tools.ship({order: 1})")):
+            await until(lambda: service.ran)
+            assert (await js.run("6 * 7", id="first")).value == 42
+            with pytest.raises(BusyError):
+                await js.run("6 * 7", id="second")
+
+
+async def test_a_timer_in_a_pause_that_does_not_say_when_it_is_due(tmp_path, monkeypatch, skip_ahead):
+    service, dump = Service(tmp_path / "runs.db"), journal.dump
+    refund = tool(name="refund", approval=True)(lambda order: order)
+    with monkeypatch.context() as format_1:
+        format_1.setattr(
+            journal,
+            "dump",
+            lambda e: json.dumps(["paused", *e[:2]]) if type(e) is journal.Paused else dump(e),
+        )
+        race = "await Promise.race([tools.refund({order: 1}), new Promise(go => setTimeout(go, 1e6))]); 'end'"
+        await service.leave("timer", race, tools=[refund])
+        await service.leave("none", tools=[refund])
+    with contextlib.closing(sqlite3.connect(service.store)) as database, database:
+        database.execute("UPDATE states SET state = 'unknown', due = NULL")
+    async with Runs(service.store) as runs:
+        before = await runs.list()
+        assert await runs.recover(tools=[]) == [] and await runs.list() == before
+        skip_ahead(HOUR)
+        assert [each.name for each in await runs.recover(tools=[refund])] == ["timer"]
+        assert await runs.recover(tools=[refund]) == []
+
+
+async def test_check_and_recover_speak_of_agent_runs(service):
+    call = PendingCall(id="a1", tool="refund", args={"order": 1}, reason="approval")
+    async with Runs(service.store, create=True) as runs:
+        agents = runs._runs.agents
+        await agents.add(NewRun("job", "thread"))
+        job = await agents.find("job")
+        await job.report(Standing("paused", [call]))
+        await agents.add(NewRun("unresumed", "other", job))
+        assert await runs.check(tools=service.tools) == await runs.recover(tools=service.tools) == []
+        [missing], [misfit] = (
+            await runs.check(tools=[]),
+            await runs.check(tools=[tool(name="refund")(lambda id: 0)]),
+        )
+        assert "is missing" in missing.problem and "do not fit" in misfit.problem and misfit.call == call
+        await runs.decide("job", approve=["a1"])
+        [stuck] = await runs.recover(tools=service.tools)
+        assert (stuck.name, stuck.status) == ("job", "stuck") and "`forkpoint agent`" in str(stuck.error)

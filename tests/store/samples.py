@@ -17,7 +17,7 @@ def tick(time=3):
 
 
 def paused(time=4):
-    return Paused(time, "")
+    return Paused(time, "", None)
 
 
 def end(id="a", failed=False, time=5):

@@ -64,7 +64,7 @@ def check(labels: dict[str, str], store: str, sources: ToolSources, as_json: boo
     with reserved_stdout() as out:
         found = _within(
             Settings(store=store, sources=sources),
-            lambda runs: deploys.check(runs.store, runs.scripts.host.setup.toolbox, labels),
+            lambda runs: deploys.check(runs, runs.scripts.host.setup.toolbox, labels),
         )
         if as_json:
             write_json([deploys.breakage_json(each) for each in found], out)

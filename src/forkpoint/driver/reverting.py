@@ -92,7 +92,7 @@ class Reversal:
             await dispatcher.start(asked, launch=not cuts.wanted)
             if dispatcher.idle:
                 if not ledger.paused:
-                    await replica.commit(Paused(world.now(), ""))
+                    await replica.commit(Paused(world.now(), "", None))
                 return None
             await wait(dispatcher, cuts, None)
             await dispatcher.collect()

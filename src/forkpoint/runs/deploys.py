@@ -9,11 +9,14 @@ from forkpoint.driver.dispatcher import describe_exception
 from forkpoint.driver.ledger import Ledger, OpenCall
 from forkpoint.driver.results import PendingCall, pending_json
 from forkpoint.errors import NotFoundError, StoreError
-from forkpoint.journal import BRANCH_TOOL, Surface
+from forkpoint.journal import BRANCH_TOOL, EXTERNAL, Surface
 from forkpoint.runs import needs
+from forkpoint.runs.agent_plans import PLAN_TOOL
 from forkpoint.runs.finding import unfinished
+from forkpoint.runs.kinds import RunRecord, Selection
 from forkpoint.runs.latest import Latest
-from forkpoint.store.base import Store
+from forkpoint.runs.stored import StoredRuns
+from forkpoint.tools.tool import Tool
 from forkpoint.tools.toolbox import Toolbox
 
 
@@ -33,8 +36,10 @@ class Breakage:
         return f"{self.name}: {f'call {self.call.id}: ' if self.call else ''}{self.problem}"
 
 
-async def check(store: Store, toolbox: Toolbox, labels: Mapping[str, str] | None = None) -> list[Breakage]:
-    latest, found = Latest(store), list[Breakage]()
+async def check(
+    runs: StoredRuns, toolbox: Toolbox, labels: Mapping[str, str] | None = None
+) -> list[Breakage]:
+    store, latest, found = runs.store, Latest(runs.store), list[Breakage]()
     for info in (await unfinished(store, labels)).values():
         try:
             journal = await store.journal(info.name)
@@ -44,7 +49,21 @@ async def check(store: Store, toolbox: Toolbox, labels: Mapping[str, str] | None
             continue
         except StoreError as error:
             found.append(Breakage(name=info.name, tool=None, problem=str(error)))
+    for record in await runs.agents.list(wanted=Selection(labels=labels)):
+        found += _breakages_of_agent(record, toolbox)
     return found
+
+
+def _breakages_of_agent(run: RunRecord, toolbox: Toolbox) -> Iterator[Breakage]:
+    """Only its waiting calls are known without its thread."""
+    if run.status in ("unknown", "damaged"):
+        problem = "It is an agent run that cannot be read here, so it was not checked. Try `forkpoint check`."
+        yield Breakage(name=run.name, tool=None, problem=problem)
+    for call in run.pending:
+        if call.reason in ("approval", "uncertain", EXTERNAL) and call.tool != PLAN_TOOL:
+            tool = toolbox.get(call.tool)
+            if why := _misfit(tool, call.args) if tool else f"The tool {call.tool} is missing.":
+                yield Breakage(name=run.name, tool=call.tool, call=call, problem=why)
 
 
 def _breakages(name: str, ledger: Ledger, surface: Surface | None, toolbox: Toolbox) -> Iterator[Breakage]:
@@ -68,10 +87,14 @@ def _problem(call: OpenCall, name: str, toolbox: Toolbox) -> str | None:
         return None
     if call.how == "revert":
         return None if tool.revert else f"The tool {name} has no revert any more."
+    return _misfit(tool, call.args)
+
+
+def _misfit(tool: Tool, args: str | dict[str, Any]) -> str | None:
     try:
-        tool.validate(arguments_of(call.args))
+        tool.validate(arguments_of(args) if isinstance(args, str) else args)
     except Exception as error:  # also from the tool's own validators
-        return f"Its arguments do not fit {name} any more: {describe_exception(error)}."
+        return f"Its arguments do not fit {tool.name} any more: {describe_exception(error)}."
     return None
 
 

@@ -148,7 +148,7 @@ class Runs:
     ) -> builtins.list[Breakage]:
         """Before a deploy: what these tools would break in the unfinished scripts. No tool runs."""
         check_options(store=None, tools=tools, limits=Limits(), redact=None)
-        return await deploys.check(self._runs.store, _toolbox(tools), labels)
+        return await deploys.check(self._runs, _toolbox(tools), labels)
 
     async def pending(self, *, labels: Mapping[str, str] | None = None) -> AsyncIterator[Waiting]:
         """Each call that waits for a decision now, and then for ever each that begins to, in any process."""

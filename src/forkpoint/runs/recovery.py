@@ -16,15 +16,20 @@ from typing import Any
 
 from forkpoint.driver import contexts
 from forkpoint.driver.results import Result, result_json
-from forkpoint.errors import BusyError, ForkpointError, NotFoundError
+from forkpoint.driver.run import Run
+from forkpoint.driver.world import World
+from forkpoint.errors import BusyError, ConflictError, ForkpointError, NotFoundError
+from forkpoint.journal import UNNOTED
 from forkpoint.runs import needs
+from forkpoint.runs.agents import AgentRuns
 from forkpoint.runs.finding import every, is_nested, one
-from forkpoint.runs.kinds import RunRecord
+from forkpoint.runs.kinds import RunRecord, Selection
 from forkpoint.runs.scripts import ScriptRuns
 from forkpoint.runs.work import Stopping
 from forkpoint.store.base import RunInfo, StoredJournal
 from forkpoint.store.leases import lease_seconds
 from forkpoint.store.locations import is_postgres
+from forkpoint.store.sql.store import SqlStore
 from forkpoint.store.status import now
 
 log = logging.getLogger("forkpoint.runs")
@@ -68,16 +73,26 @@ class Recovery:
         self._has_leases = is_postgres(self._store.location)
 
     async def once(self) -> list[Recovered]:
-        """Returns when each run that it took has ended or paused. Oldest first."""
+        """Returns when each run that it took has ended or paused. Oldest first, and agent runs last."""
         tasks: dict[int, asyncio.Task[Recovered | None]] = {}
         try:
             async for info in self._ownerless():
                 if info.id not in tasks:
                     tasks[info.id] = asyncio.create_task(self._recover(info))
-            return [outcome for id in sorted(tasks) if (outcome := await tasks[id])]
+            outcomes = [outcome for id in sorted(tasks) if (outcome := await tasks[id])]
+            return outcomes + await self._stuck_agents()
         finally:
             for task in tasks.values():
                 task.cancel()
+
+    async def _stuck_agents(self) -> list[Recovered]:
+        """Only their own command has their model. A branch that has never run has made no report."""
+        agents, stuck = AgentRuns(self._store), []
+        for record in await agents.list(wanted=Selection(status="interrupted", labels=self._labels)):
+            if record._report and (run := await agents.look_up(record.name)):
+                error = ConflictError(f"It is an agent run, which needs its model. {run.next_step}")
+                stuck.append(Recovered(name=record.name, error=error))
+        return stuck
 
     async def _ownerless(self) -> AsyncIterator[RunInfo]:
         """An owner that has just died looks alive until its lease runs out, so running runs are watched.
@@ -131,6 +146,8 @@ class Recovery:
             await asyncio.sleep(_SWEEP_SECONDS)
 
     async def _candidates(self, *statuses: str) -> list[RunInfo]:
+        if isinstance(self._store, SqlStore) and not self._has_leases:
+            await self._store.index_older_runs()  # an earlier release may be writing beside us
         found: dict[int, RunInfo] = {}
         conditions: list[dict[str, Any]] = [*({"status": each} for each in statuses), {"due_by": now()}]
         for wanted in conditions:
@@ -155,6 +172,8 @@ class Recovery:
         journal = await self._store.journal(info.name)
         if journal.id != info.id or await is_nested(self._store, info.name):
             return None
+        if info.due == UNNOTED and isinstance(self._store, SqlStore):
+            await self._store.note_due(info, await self._due_by_replay(journal))
         if not await needs.can_go_on(journal, now()):
             return None
         ledger = await self._host.latest.ledger(journal)
@@ -172,6 +191,12 @@ class Recovery:
         run = await self._runs.find(info.name)
         with contexts.giving(context):
             return await run.recover() if run.id == info.id else None
+
+    async def _due_by_replay(self, journal: StoredJournal) -> int | None:
+        with contextlib.closing(Run(journal, World(), self._host.setup)) as run:
+            async with run.quiet() as replica:
+                await replica.ready()
+                return replica.due
 
     async def _context(self, journal: StoredJournal) -> Any:
         if self._context_of is None:

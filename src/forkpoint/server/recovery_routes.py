@@ -54,6 +54,6 @@ async def check(request: Request, labels: Labels) -> Response:
     runs = runs_of(request)
     breakages = [
         vars(each) | {"call": each.call and waiting_json([each.call])[0]}
-        for each in await deploys.check(runs.store, runs.scripts.host.setup.toolbox, labels)
+        for each in await deploys.check(runs, runs.scripts.host.setup.toolbox, labels)
     ]
     return json_reply({"breakages": breakages})

@@ -54,7 +54,8 @@ class Listing:
                     entry = rows.entry_of(position, *stored)
                     updated = entry.time or created
                     if decided := status.state_after(entry):
-                        state, due = decided
+                        if decided != ("paused", journal.UNNOTED) or state != "paused":  # see `note_due`
+                            state, due = decided
                     elif state in (None, UNKNOWN):
                         state, due = rows.state_at(query, id, position, self.states)
             except StoreError:

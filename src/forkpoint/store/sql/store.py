@@ -172,8 +172,17 @@ class SqlStore:
             self._open.pop()
             self.database.close()
 
+    async def note_due(self, run: RunInfo, due: int | None) -> None:
+        """For a pause of format 1. Only the index changes, so that its own release can still read the run."""
+
+        def note(query: Query) -> None:
+            if [now.position for now in Listing(self.database).describe(query, [run.id])] == [run.position]:
+                query(CHANGE_STATE, Change("paused", due, run.updated, run.position, run.id))
+
+        await self.database.write(note, fsync=False)
+
     async def index_older_runs(self) -> None:
-        """Works out the states that an earlier release did not record. That only speeds up listing."""
+        """Works out the states that an earlier release did not record, so that conditions can find them."""
         listing, after = Listing(self.database), 0
 
         def unknown(query: Query) -> list[int]:
