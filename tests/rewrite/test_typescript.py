@@ -44,6 +44,10 @@ CASES = [
     ("class A { static accessor a = 1; static [key: string]: 1; static b = 2 }\n[A.a, A.b]", [1, 2]),
     ("abstract class A { abstract accessor a: 1; abstract override readonly b: 1 }\nObject.keys(new A)", []),
     ("let a = 0; { using b: Disposable = {[Symbol.dispose]() { a++ }} }\na", 1),
+    ("const t = s => s[0]; t<A>`a` + t<A, B<C>>`b`", "ab"),
+    ("const o = {t: (s, x) => x}; await o.t<{\n id: 'a' | 1\n}[]>`a${2}` + o.t<A>`${1}`", 3),
+    ("const a: 1 = 1; [`x<b>`, `${a}y<i>`, `p<a ${a as 1}>`]", ["x<b>", "1y<i>", "p<a 1>"]),
+    ("class A<const in T> {}\n1", 1),
     ("const f = x => x; const g = f<A>; g?.<A>(1)", 1),
     (
         "enum E {A, B = 4, C, D = B | 2, default, 'x-y' = 's',}\n[E.A, E.C, E.D, E[7], E['x-y'], 's' in E]",

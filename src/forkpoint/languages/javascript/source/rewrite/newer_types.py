@@ -15,7 +15,7 @@ _SWAPS = [
     (re.compile(pattern), new)
     for pattern, new in [
         # interface Box<in out T>
-        (rb"[<,]\s*((?:in[ \t]+)?(?:in|out))(?=[ \t]+%b\s*(?:[,>=]|extends\b))" % _NAME, b""),
+        (rb"[<,]\s*(?:const[ \t]+)?((?:in[ \t]+)?(?:in|out))(?=[ \t]+%b\s*(?:[,>=]|extends\b))" % _NAME, b""),
         # export type * as names from "module"
         (rb"\bexport[ \t]+type[ \t]*(\*(?:[ \t]*as[ \t]+%b)?[ \t]?)(?=\s*from\b)" % _NAME, b"{}"),
         # import("module").Name<T> and import("module").Name[]
@@ -34,6 +34,33 @@ _SWAPS = [
         (rb"\b((?:await[ \t]+)?using)(?=[ \t]+%b[ \t]*:)" % _NAME, b"const"),
     ]
 ]
+
+# What the type arguments of sql<Row[]>`...` may hold: nothing that opens a string or a comment.
+_TYPE_TEXT = re.compile(rb"""(?:[\w\s.,:;?|&<>\[\]{}\x80-\xff]|"[\w .-]*"|'[\w .-]*')+""")
+_MAX_TYPE_BYTES = 2000
+
+
+def hide_tag_arguments(view: bytes) -> bytes:
+    """The grammar takes them for two comparisons. As a row of `!` marks they are erased all the same."""
+    changed = bytearray(view)
+    for match in re.finditer(rb"(?<=[^`]>)`", view):
+        end = match.start()
+        # An opening bracket is never sought past the previous template, so no byte is read twice.
+        first = max(end - _MAX_TYPE_BYTES, view.rfind(b"`", 0, end) + 1, 1)
+        depth = 0
+        for start in range(end - 1, first - 1, -1):
+            depth += (view[start] == ord(">")) - (view[start] == ord("<"))
+            if depth == 0:
+                if _are_tag_arguments(view, start, end):
+                    changed[start:end] = b"!" * (end - start)
+                break
+    return bytes(changed)
+
+
+def _are_tag_arguments(view: bytes, start: int, end: int) -> bool:
+    text = view[start:end]
+    follows_name = re.match(_NAME, view[start - 1 : start])
+    return bool(follows_name and _TYPE_TEXT.fullmatch(text)) and text.count(b"{") == text.count(b"}")
 
 
 def simplify_types(view: bytes) -> bytes:

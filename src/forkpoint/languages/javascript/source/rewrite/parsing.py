@@ -8,7 +8,7 @@ from tree_sitter import Language, Tree
 
 from .explain import describe
 from .grammar import Locator, javascript, parse_tree, typescript
-from .newer_types import simplify_types
+from .newer_types import hide_tag_arguments, simplify_types
 from .survey import Survey
 from .text import COMMENTS, error_at
 
@@ -32,7 +32,7 @@ def parse(code: bytes, *, allow_types: bool) -> tuple[Survey, bool]:
     plain = _Attempt(javascript(), code, view)
     if plain.survey and plain.survey.markup is None and not (allow_types and plain.survey.generic_call):
         return plain.survey, False
-    typed = _Attempt(typescript(), code, view) if allow_types else None
+    typed = _Attempt(typescript(), code, hide_tag_arguments(view)) if allow_types else None
     if typed and typed.survey:
         return typed.survey, True
     plain.repair()

@@ -33,7 +33,7 @@ class Survey:
         self.token_ends = [0]
         #: Where the JavaScript grammar found JSX, which may be TypeScript's `<T>value`.
         self.markup: int | None = None
-        #: Whether there is an `a < b > (c)`, which is almost always a call with a type argument.
+        #: Whether there is an `a<b>(c)`, or a template in place of `(c)`: almost always a typed call.
         self.generic_call = False
         #: The first `await` in a function that is not async, which the engine would take for a name.
         self.stray_await: int | None = None
@@ -87,6 +87,8 @@ class Survey:
                 elif kind == "<":
                     # Nobody puts a space before type arguments.
                     less_than |= start == ends[-1]
+                elif kind == "`":
+                    self.generic_call |= less_than and previous in _ANGLES and start == ends[-1]
                 elif kind == "await":
                     self._check_await(start)
                 elif view[start : start + 3] in _CURLY_QUOTES and kind.endswith("identifier"):
