@@ -5,7 +5,7 @@ Hosts only translate their own forms of question and answer into these. Decision
 any is recorded. That an approval counts once is the ledger's rule: starting a call uses it up.
 """
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
@@ -99,11 +99,18 @@ def check_by(by: object) -> None:
         )
 
 
-def failed(id: int, name: str, message: str, *, unsure: bool = False) -> Outcome:
+def failed(id: int, name: str, message: str, *, unsure: bool = False, content: Sequence[Any] = ()) -> Outcome:
     """`unsure`: the call may have taken effect all the same."""
     if len(message) > 20_000:
         message = f"{message[:20_000]}… ({len(message) - 20_000:,} more characters)"
     error: dict[str, object] = {"name": name, "message": message}
+    if content:
+        try:
+            values.encode(content, "content")
+            error["content"], more = values.to_json(content), "Catch it, and read its _content."
+        except values.UnrepresentableError as problem:
+            more = f"It is left out, since its {problem}."
+        error["message"] = f"{message}\nMore came with this error. {more}"
     return Outcome(id, False, values.dump_json(error | {"unsure": True} if unsure else error))
 
 

@@ -359,7 +359,11 @@ class Dispatcher:
             message = str(self._redact(tool.name, error)) if self._redact else describe_exception(error)
         except Exception:  # what could not be redacted must not be recorded
             message = f"{tool.name} failed."
-        return failed(id, name, message, unsure=unsure or (isinstance(error, CallFailed) and error.unsure))
+        if not isinstance(error, CallFailed):
+            return failed(id, name, message, unsure=unsure)
+        # `redact` has seen only the message.
+        content = () if self._redact else error.content
+        return failed(id, name, message, unsure=unsure or error.unsure, content=content)
 
 
 def describe_exception(error: BaseException) -> str:

@@ -14,9 +14,7 @@ def value_of(result: Any, *, whole: bool = False) -> Any:
     """Text beside structured content is meant to repeat it, so that alone is left out unless `whole`."""
     structured = result.structured_content
     if result.is_error:
-        texts = [block.text for block in result.content if block.type == "text"]
-        detail = "" if structured is None else json.dumps(structured)
-        raise CallFailed("\n".join(texts) or detail or "The tool failed, and its server did not say why.")
+        raise _failure(result)
     parts = [_part(block) for block in result.content]
     if structured is None:
         return parts[0] if len(parts) == 1 else parts or None
@@ -24,6 +22,17 @@ def value_of(result: Any, *, whole: bool = False) -> Any:
         return structured
     has_room = isinstance(structured, dict) and REST not in structured
     return (structured if has_room else {"result": structured}) | {REST: parts}
+
+
+def _failure(result: Any) -> CallFailed:
+    structured = result.structured_content
+    texts = [block.text for block in result.content if block.type == "text"]
+    rest = [_part(block) for block in result.content if block.type != "text"]
+    if structured is not None and not any(texts):
+        texts = [json.dumps(structured)]
+    elif structured is not None and structured not in map(_part, result.content):
+        rest.append(structured)
+    return CallFailed("\n".join(texts) or "The tool failed, and its server did not say why.", content=rest)
 
 
 def _part(block: Any) -> Any:

@@ -1,7 +1,7 @@
 """A tool as the driver sees it, and what a tool can know about the call that it serves."""
 
 import contextvars
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
@@ -138,10 +138,15 @@ class BadArguments(Exception):
 class CallFailed(Exception):
     """Raised by `Tool.invoke` to choose the name of the error that the script sees."""
 
-    def __init__(self, message: str, name: str = "ToolError", *, unsure: bool = False) -> None:
-        """`unsure`: the call may have taken effect all the same, so a repair asks before trying again."""
+    def __init__(
+        self, message: str, name: str = "ToolError", *, unsure: bool = False, content: Sequence[Any] = ()
+    ) -> None:
+        """`unsure`: the call may have taken effect all the same, so a repair asks before trying again.
+
+        `content`: JSON values that came with the message, such as a screenshot of what went wrong.
+        """
         super().__init__(message)
-        self.name, self.unsure = name, unsure
+        self.name, self.unsure, self.content = name, unsure, content
 
 
 class CallPaused(Exception):

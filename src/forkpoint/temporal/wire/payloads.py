@@ -20,6 +20,9 @@ from forkpoint.temporal.wire import names
 LIMIT_BYTES = 2 * 2**20 - 16 * 2**10
 """The server's default, less room for a codec's envelope."""
 
+_MAX_CONTENT_BYTES = 400_000
+"""For what comes with an error's message. The server cuts a failure that is over its limit."""
+
 TOO_LARGE = "PayloadTooLarge"
 
 _IS_VALUE = "forkpoint-value"
@@ -43,12 +46,25 @@ def too_large(what: str, size: int) -> ApplicationError:
 
 
 def failure(
-    message: str, name: str = "ToolError", *, retry: bool = False, unsure: bool = False
+    message: str,
+    name: str = "ToolError",
+    *,
+    retry: bool = False,
+    unsure: bool = False,
+    content: Sequence[Any] = (),
 ) -> ApplicationError:
     """For an activity to raise. The script gets an error with this name."""
     message = values.well_formed(message[:20_000])
     prefix = names.UNSURE_PREFIX if unsure else names.ERROR_PREFIX
-    return ApplicationError(message, type=prefix + name, non_retryable=not retry)
+    details = [json.dumps(content)] if content else []
+    if details and len(details[0]) > _MAX_CONTENT_BYTES:
+        message, details = f"{message}\nMore came with this error, but is too large for Temporal.", []
+    return ApplicationError(message, *details, type=prefix + name, non_retryable=not retry)
+
+
+def content_of(error: ApplicationError) -> Sequence[Any]:
+    """Of one that `failure` made."""
+    return json.loads(error.details[0]) if error.details else ()
 
 
 def unencodable(tool: str, error: Exception) -> ApplicationError:

@@ -124,7 +124,7 @@ async def _served(name: str, call: Awaitable[Any]) -> RawValue:
     except ApplicationError:
         raise
     except CallFailed as error:
-        raise failure(str(error), error.name, unsure=error.unsure) from error
+        raise failure(str(error), error.name, unsure=error.unsure, content=error.content) from error
     except Refused as error:
         raise failure(str(error), "RejectedError") from error
     except (Exception, SystemExit, Asking, BaseExceptionGroup) as error:

@@ -232,7 +232,8 @@ def _meaning(cause: BaseException, tool: str, once: bool, *, ran: bool) -> BaseE
     if isinstance(cause, exceptions.ApplicationError):
         if kind.startswith((names.ERROR_PREFIX, names.UNSURE_PREFIX)):
             unsure = kind.startswith(names.UNSURE_PREFIX)
-            return CallFailed(cause.message, kind.partition(".")[2], unsure=unsure)
+            content = payloads.content_of(cause)
+            return CallFailed(cause.message, kind.partition(".")[2], unsure=unsure, content=content)
         message = f"{kind}: {cause.message}" if kind == "KeyError" else cause.message or kind
         return CallFailed(message, unsure=ran and kind == payloads.TOO_LARGE)
     return CallFailed(str(cause))

@@ -145,7 +145,10 @@
       const Kind = value.name === "TypeError" ? TypeError : value.name === "ReferenceError" ? ReferenceError : Error;
       let place = callPlaces[slot];
       if (typeof place === "number") place = `\n    at script:${(place / COLUMNS) | 0}:${place % COLUMNS}`;
-      settler(failures.ofTool(new Kind(value.message), value.name, toolsCalled[slot], place));
+      const error = new Kind(value.message);
+      // Hidden, so that printing the error does not print an image's bytes.
+      if (hasOwn(value, "content")) define(error, "_content", value.content, false);
+      settler(failures.ofTool(error, value.name, toolsCalled[slot], place));
     } else {
       settler(form === TAGGED ? decode(value) : value);
     }

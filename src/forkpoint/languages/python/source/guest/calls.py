@@ -140,6 +140,8 @@ def settle(id: int, form: int, value: Any) -> None:
             _errors[name] = type(name, (ToolError,), {"__module__": "builtins"})
         error = _errors[name](value["message"])
         error.tool, error._called_at = tool, place
+        if "content" in value:
+            error._content = value["content"]
         future.set_exception(error)
     else:
         value = wire.decode(value) if form == _TAGGED else value
