@@ -16,6 +16,8 @@ from forkpoint import Runs
 from tests.branching.conftest import agent, arguments, cli, endpoint  # noqa: F401
 from tests.cli.shell import executions, finish, spawn, wait_until
 from tests.server.process import Server, error_of, events_in
+from tests.store import servers
+from tests.store.conftest import postgres  # noqa: F401
 
 REFUND = "await tools.step({n: 1}) + await tools.refund({amount: 50}).catch(error => error.name)"
 
@@ -218,3 +220,19 @@ def test_a_run_keeps_its_language_and_asks_about_a_whole_plan(cli, agent):
     assert cli("approve", "job", "--plan", first["id"]).is_refusal("stale")
     cli("approve", "job", "--plan", cli("preview", "job", "--json").json["id"], "--by", "finance")
     assert (agent().status, executions()) == (0, ["refund 20", "refund 30", "refund 15"])
+
+
+def test_an_agent_run_on_postgres_behind_pgbouncer_is_decided_forked_and_erased(cli, agent, postgres):
+    with servers.pgbouncer_before(postgres) as pooled:
+        store = ["--store", servers.address_of(pooled, "agents")]
+        paused = agent(REFUND, *store)
+        assert "postgresql://tests@" in paused.err and servers.PASSWORD not in paused.err
+        [call] = cli("ls", "--json", *store).json[0]["pending"]
+        agent("--fork", "other=Be brief.", *store)
+        assert cli("approve", "job", call["id"], *store).status == 0
+        assert agent(*store).out == "1refunded 50\n" and executions() == ["step 1", "refund 50"]
+        assert "refund" in cli("calls", "job", *store).out and len(cli("ls", "--json", *store).json) == 2
+        assert servers.sql(postgres, "SELECT 1 FROM agents.checkpoints")
+        assert cli("erase", "job", *store).status == 0
+    for table in ("checkpoints", "checkpoint_blobs", "checkpoint_writes", "records"):
+        assert servers.sql(postgres, f"SELECT * FROM agents.{table}") == []

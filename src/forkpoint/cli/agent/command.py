@@ -26,7 +26,6 @@ from forkpoint.langchain.hints import notes
 from forkpoint.langchain.hints.middleware import check_hint
 from forkpoint.runs.agents import AgentRuns
 from forkpoint.store import open_store
-from forkpoint.store.locations import is_postgres
 from forkpoint.store.names import check_name
 from forkpoint.values import well_formed
 
@@ -97,8 +96,6 @@ def command(
     decisions = given if any(given.each()) else None
     note = None if hint is None else notes.Note(hint=check_hint(well_formed(hint), "--hint"))
     forks = parse_hints(map(well_formed, fork))
-    if is_postgres(store):
-        raise UsageError("`forkpoint agent` keeps its conversations in an SQLite file. Give --store a path.")
     if name is not None:
         check_name(name)
     if task is not None and not task.strip():

@@ -37,7 +37,7 @@ class PostgresDatabase:
     """One for each address in a process, so that all its interpreters share a pool."""
 
     def __init__(self, address: str) -> None:
-        self._pool = pool = Pool(address)
+        self.pool = pool = Pool(address)
         self.location = pool.location
         self.doorbell = Doorbell(lambda: self.read(with_mail))
         self._users: list[None] = []  # changed without a lock: see `close`
@@ -79,7 +79,7 @@ class PostgresDatabase:
         reply = None
         if len(row[2]) <= _SMALL_BYTES:
             plain = [*map(_plain, arguments), b"f"]
-            reply = await self._pool.try_at_once(self._append_at_once, plain, _FORMATS)
+            reply = await self.pool.try_at_once(self._append_at_once, plain, _FORMATS)
 
         def append(connection: Connection, again: bool) -> bool:
             again = again or reply is not None
@@ -93,7 +93,7 @@ class PostgresDatabase:
     @contextlib.asynccontextmanager
     async def own(self, slot: int, refusal: Callable[[], BusyError]) -> AsyncIterator[object]:
         self._require_open()
-        marks, entered = RowMarks(self._pool, slot), False
+        marks, entered = RowMarks(self.pool, slot), False
         self.retain()  # until the lease has been released
         try:
             async with leases.hold(marks, "this run") as lease:
@@ -130,7 +130,7 @@ class PostgresDatabase:
             try:
                 if not (self._users or self._closed):
                     self._closed = True
-                    self._pool.close()
+                    self.pool.close()
             finally:
                 self._mutex.release()
 
@@ -140,8 +140,8 @@ class PostgresDatabase:
             return not self._closed
 
     async def _prepare(self, create: bool) -> None:
-        name = self._pool.schema
-        await self._pool.check()
+        name = self.pool.schema
+        await self.pool.check()
         if not await self.read(lambda query: schema.exists(query, name, self.location)):
             if not create:
                 raise NotFoundError(f"There is no store at {self.location}.")
@@ -154,7 +154,7 @@ class PostgresDatabase:
 
     async def _call(self, action: Callable[[Connection, bool], T]) -> T:
         self._require_open()
-        return await self._pool.call(action)
+        return await self.pool.call(action)
 
     async def _transaction(self, begin: str, work: Callable[[Query], T]) -> T:
         def attempt(connection: Connection, _: bool) -> T:

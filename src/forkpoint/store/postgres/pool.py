@@ -60,7 +60,7 @@ class OutcomeUnknown(Exception):
 class Pool:
     def __init__(self, address: str) -> None:
         self.location = without_password(address)
-        self.schema, self._options = _parse(address, self.location)
+        self.schema, self.options = _parse(address, self.location)
         self._start()
 
     async def call(self, action: Callable[[Connection, bool], T]) -> T:
@@ -114,12 +114,12 @@ class Pool:
                 finally:
                     self._connections.putconn(connection)
         except (psycopg.Error, OutcomeUnknown) as error:
-            raise self._explain(error) from None
+            raise self.explain(error) from None
 
     async def check(self) -> None:
         """The pool would only time out if it could not connect, so this asks the server for the reason."""
         try:
-            await asyncio.to_thread(lambda: psycopg.connect(**self._options).close())
+            await asyncio.to_thread(lambda: psycopg.connect(**self.options).close())
         except (psycopg.Error, UnicodeError) as error:
             raise StoreError(f"Cannot connect to the store {self.location}: {_brief(error)}") from None
 
@@ -132,7 +132,7 @@ class Pool:
         self._threads = ThreadPoolExecutor(_THREADS, thread_name_prefix="forkpoint-postgres")
         self._from_loops = threading.Semaphore(_FROM_LOOPS)
         self._connections: psycopg_pool.ConnectionPool[Connection] = psycopg_pool.ConnectionPool(
-            kwargs={**self._options, "autocommit": True, "prepare_threshold": None},
+            kwargs={**self.options, "autocommit": True, "prepare_threshold": None},
             min_size=0,
             max_size=_CONNECTIONS,
             timeout=_WAIT_SECONDS,
@@ -153,7 +153,7 @@ class Pool:
         self._connections.close()
         _unclosed.discard(self)
 
-    def _explain(self, error: Exception) -> Exception:
+    def explain(self, error: Exception) -> Exception:
         errors, where = psycopg.errors, f"the store {self.location}"
         if isinstance(error, errors.LockNotAvailable | errors.DeadlockDetected | errors.SerializationFailure):
             return BusyError(f"Another program has kept part of {where} locked ({_brief(error)}). Try again.")
