@@ -23,6 +23,7 @@ from langchain_core.tools import BaseTool, StructuredTool
 from langgraph.config import get_config
 from langgraph.errors import GraphInterrupt
 from langgraph.types import Command, Overwrite
+from pydantic import ValidationError
 
 from forkpoint.agents.offer import Lifetime, Offer
 from forkpoint.driver.world import current_world
@@ -116,6 +117,11 @@ class ScriptMiddleware(HintMiddleware):
         async def arun(**arguments: Any) -> ToolMessage:
             return await self._script(arguments)
 
+        def explain(error: ValidationError) -> str:
+            if error.title != offer.arguments.__name__:
+                raise error  # such as a bad answer to an interrupt, after which the script must still wait
+            return offer.explain(error)
+
         self.tools = [
             StructuredTool(
                 name=offer.name,
@@ -123,7 +129,7 @@ class ScriptMiddleware(HintMiddleware):
                 func=run,
                 coroutine=arun,
                 args_schema=offer.arguments,
-                handle_validation_error=offer.explain,  # type: ignore[arg-type]
+                handle_validation_error=explain,  # type: ignore[arg-type]
                 metadata={"ls_code_input_language": offer.language},
             )
         ]
