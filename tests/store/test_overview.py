@@ -78,7 +78,7 @@ async def test_runs_are_searched_and_counted_without_reading_those_at_rest(runs,
     second = await listing(before=first.next)
     assert [run.name for run in (*first.runs, *second.runs)] == [f"Run_{n:02}%" for n in reversed(range(30))]
     assert (first.counts, second.next) == ({"paused": 10, "done": 10, "error": 10}, None)
-    assert (await listing("%_")).runs == []
+    assert [(await listing(text)).runs for text in ("%_", "n%1", "!")] == [[], [], []]
 
     read, entry_of = [], rows.entry_of
     monkeypatch.setattr(rows, "entry_of", lambda *row: read.append(row) or entry_of(*row))

@@ -61,11 +61,6 @@ def new_thread() -> str:
     return os.urandom(12).hex()
 
 
-def _family_of(record: Record) -> str:
-    """The thread of its first ancestor, even if that has been deleted."""
-    return str(record.fields.get("family") or record.fields["thread"])
-
-
 class AgentRuns(Kind):
     def __init__(self, store: Store, threads: OpenThreads | None = None) -> None:
         """`threads` is opened only when it is needed. Without it, what needs it is refused."""
@@ -102,7 +97,6 @@ class AgentRuns(Kind):
             fields = {"format": _FORMAT, "thread": run.thread, "origin": run.origin, "shared": run.shared}
             fields |= (run.parent.manner if run.parent else run.manner)._asdict()
             fields["staged"] = run.staged or bool(run.parent and run.parent.staged)
-            fields["family"] = run.parent.family_id if run.parent else run.thread
             report = report_of(Standing("interrupted" if run.parent else "new"), {}, 0)
             parent = run.parent and [run.parent.name, run.parent.thread]
             fields["ancestors"] = [run.parent.thread, *run.parent.ancestors] if run.parent else []
@@ -166,7 +160,6 @@ class AgentRun(Handle):
     def __init__(self, runs: AgentRuns, record: Record) -> None:
         self._runs, self.name = runs, record.key
         self.thread: str = record.fields["thread"]
-        self.family_id = _family_of(record)
         self.origin: str | None = record.fields.get("origin")
         self.ancestors = ancestors_in(record)
         self.shared: int = record.fields.get("shared", 0)
@@ -218,7 +211,9 @@ class AgentRun(Handle):
         return self.manner.language
 
     async def family(self) -> list[RunRecord]:
-        stored = [each for each in await self._runs.names.list() if _family_of(each) == self.family_id]
+        root = [self.thread, *self.ancestors][-1]  # even if that has been deleted
+        everyone = await self._runs.names.list()
+        stored = [each for each in everyone if root in (each.fields["thread"], *ancestors_in(each))]
         return [await AgentRun(self._runs, each).described(each) for each in stored]
 
     async def read(self, after: int, upto: int | None = None) -> list[Entry]:

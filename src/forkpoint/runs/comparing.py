@@ -58,7 +58,7 @@ async def _ending(run: Handle, view: View) -> tuple[str | None, str | None, str 
     end = await view.end_of(script)
     if run.kind == "agent":
         answer = await run.result()
-        result = answer and answer.value
+        result = answer.value if answer else None
     elif end and end.failure:
         result = f"{end.failure.type}: {end.failure.message}"
     elif end:
@@ -70,10 +70,10 @@ async def _call_row(views: Sequence[View], id: int) -> dict[str, Any]:
     asked, results, states = list[str | None](), list[str | None](), list[str | None]()
     for view in views:
         call = view.timeline.calls.get(id)
-        whole = call and await view.whole(call)
-        asked.append(whole and f"{whole.tool} {printing.whole_line(whole.args)}")
+        whole = await view.whole(call) if call else None
+        asked.append(f"{whole.tool} {printing.whole_line(whole.args)}" if whole else None)
         results.append(printing.whole_line(whole.outcome.value) if whole and whole.outcome else None)
-        states.append(call and call.state)
+        states.append(call.state if call else None)
     return {"id": str(id), "states": states, "asked": _row(asked), "result": _row(results)}
 
 

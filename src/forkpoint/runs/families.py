@@ -100,7 +100,9 @@ async def _cause(view: View, start: int) -> dict[str, str] | None:
             answer = whole.outcome.value if call.decision == "results" and whole.outcome else whole.args
             text = f"{call.tool} {printing.preview(answer)}"
             return {"kind": _DECIDED.get(call.decision, "retried"), "text": text}
-    return script and {
+    if script is None:
+        return None
+    return {
         "kind": "script",
         "text": " ".join(script.script.source[: 4 * _CHARS].split())[:_CHARS],
     }
@@ -114,7 +116,7 @@ async def _outcome(run: Handle, record: RunRecord, view: View) -> str | None:
         )
     if record.kind == "agent":
         result = await run.result()
-        return result and str(result.value or "")[:_CHARS]
+        return str(result.value or "")[:_CHARS] if result else None
     end = await view.end_of(view.timeline.scripts[-1]) if view.timeline.scripts else None
     if end is None:
         return None

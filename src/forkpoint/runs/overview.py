@@ -93,7 +93,8 @@ class Overview:
         self._revision: object = None
         self._looking: asyncio.Task[None] | None = None
         self._rest_until = 0.0
-        self._unread = 0
+        self._unread = 1
+        """Until the first look has counted them, all that is known is that there may be some."""
         self._answers: dict[object, Any] = {}
         """Emptied by any change."""
 
@@ -192,7 +193,7 @@ class Overview:
         start = 0 if after is None else bisect.bisect(waits, after, key=lambda wait: wait[:3])
         page = waits[start : start + limit]
         # Arguments are read afresh, with the version that they belong to.
-        now = {}
+        now: dict[Wait, Waiting] = {}
         for name in {wait.run for wait in page}:
             try:
                 record = await (await self._runs.find(name)).record()
@@ -233,7 +234,7 @@ class Overview:
                 return
 
     async def _look(self) -> None:
-        began, revision = time.monotonic(), await self._store.revision()
+        began, revision = time.process_time(), await self._store.revision()
         heads, reports = self._heads, self._reports
         if changed := revision != self._revision:
             heads = await self._store.unfinished_heads()
@@ -246,8 +247,8 @@ class Overview:
             self._scripts = {id: known for id, known in self._scripts.items() if id in heads}
             self._agents = {id: known for id, known in self._agents.items() if id in reports}
         # A store with very many unfinished runs is slow to survey, and must leave time for other work.
-        rest = 4 * cost if (cost := time.monotonic() - began) > _SLOW_SECONDS else 0
-        self._unread = len(stale - self._scripts.keys())
+        rest = 4 * cost if (cost := time.process_time() - began) > _SLOW_SECONDS else 0
+        self._unread = len(stale - self._scripts.keys()) + len(reports.keys() - self._agents.keys())
         for id in sorted(stale):
             self._unread -= id not in self._scripts
             infos = [info for info in await self._store.runs(after=id - 1, limit=1) if info.id == id]
@@ -259,6 +260,7 @@ class Overview:
         }
         for id, stored in reports.items():
             known = self._agents.get(id)
+            self._unread -= known is None
             if (
                 known is None
                 or known.record.status == "running"
@@ -266,6 +268,8 @@ class Overview:
             ):
                 await self._note(self._agents, await AgentRun(self._runs.agents, stored).described(stored))
                 await asyncio.sleep(0)
+        if changed:
+            self._answers = {}
         self._revision, self._heads, self._reports = revision, heads, reports
         self._rest_until = time.monotonic() + rest
 

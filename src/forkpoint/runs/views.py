@@ -125,8 +125,9 @@ class View:
 
     def likeness(self, id: int) -> tuple[str | None, ...] | None:
         """Equal in two runs if their calls with this id went the same way."""
-        call = self.timeline.calls.get(id)
-        return call and (call.tool, call.state, (self._previews.get(id) or _previews(call))["digest"])
+        if (call := self.timeline.calls.get(id)) is None:
+            return None
+        return (call.tool, call.state, (self._previews.get(id) or _previews(call))["digest"])
 
     async def end_of(self, script: ScriptRecord) -> End | None:
         """With its value, which the timeline lacks."""

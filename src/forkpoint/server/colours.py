@@ -4,7 +4,7 @@ import functools
 
 from pygments.lexers.javascript import TypeScriptLexer
 from pygments.lexers.python import PythonLexer
-from pygments.token import Comment, Keyword, Number, Operator, String
+from pygments.token import Comment, Keyword, Number, Operator, String, is_token_subtype
 
 LONGEST_COLOURED = 20_000
 
@@ -25,7 +25,7 @@ def _pieces(source: str, language: str | None) -> list[tuple[str, str]]:
     pieces: list[tuple[str, str]] = []
     before = ("", "")
     for _, token, text in lexer.get_tokens_unprocessed(source):
-        kind = next((kind for parent, kind in _KINDS if token in parent), "")
+        kind = next((kind for parent, kind in _KINDS if is_token_subtype(token, parent)), "")
         kind, before = "tool" if before == ("tools", ".") else kind, (before[1], text)
         if pieces and pieces[-1][0] == kind:
             text = pieces.pop()[1] + text

@@ -5,6 +5,7 @@ The page acts only through the public routes.
 
 import asyncio
 import contextlib
+from dataclasses import replace
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Query, Request, Response
@@ -59,9 +60,8 @@ async def search_runs(
 async def follow_run(source: Source, after: After = 0, seen: Seen = None) -> Response:
     """The run, and its scripts that have changed since the page was given `after` and `seen`."""
     record = await source.record()
-    data = _without_calls(run_json(record))
-    if isinstance(source, AgentRun):  # its journal is replaced when it adopts a branch
-        data, after = data | {"next_step": source.next_step}, 0
+    if record.kind == "agent":  # its journal is replaced when it adopts a branch
+        after = 0
     try:
         await versions.position_seen(source, seen)
     except StaleError:
@@ -71,9 +71,11 @@ async def follow_run(source: Source, after: After = 0, seen: Seen = None) -> Res
     for script in news["scripts"]:
         if script["position"] > after:
             script["pieces"] = await asyncio.to_thread(coloured, script["code"], language)
-    ledger = view.ledger
+    # The version must name what is on show, and the run may have moved while that was read.
+    data, ledger = _without_calls(run_json(replace(record, position=news["position"]))), view.ledger
     facts = {
         "language": language,
+        "next_step": source.next_step if isinstance(source, AgentRun) else None,
         "staged": ledger.stage is not None,
         "committed": ledger.committed,
         "committing": bool(ledger.to_commit),

@@ -2,6 +2,7 @@
 
 import { runPath, send } from "./api.js";
 import { h } from "./dom.js";
+import { prose } from "./format.js";
 import { me, redraw, refresh } from "./state.js";
 
 const SETTLE_MS = 600;
@@ -98,7 +99,7 @@ export function noticesView() {
       h(
         ".toast",
         { key: notice.key, "data-state": notice.state },
-        h("p", h("b", notice.what), " ", h("span", notice.text)),
+        h("p", h("b", notice.what), " ", h("span", prose(notice.text))),
         button(".close", "×", () => notices.delete(notice), { "aria-label": "Dismiss" }),
       ),
     ),

@@ -21,17 +21,17 @@ function relatives(run, family) {
 }
 
 export function compareView(run, place) {
-  if (place.with.length > 1) return comparison(run, place.with);
   return loaded(load(pagePath(run.name, "/family", { limit: 200 }), { live: true }), ({ runs }) => {
-    const names = relatives(run, runs).map((each) => each.name);
-    return names.length > 1 ? comparison(run, names) : empty("There is nothing to compare it with", h("p", "Fork this run, and its branches appear here side by side."));
+    const names = place.with.length > 1 ? place.with : relatives(run, runs).map((each) => each.name);
+    const version = runs.filter((each) => names.includes(each.name)).map((each) => each.version + each.status).join();
+    return names.length > 1 ? comparison(run, names, version) : empty("There is nothing to compare it with", h("p", "Fork this run, and its branches appear here side by side."));
   });
 }
 
-function comparison(run, names) {
+function comparison(run, names, version) {
   const state = remember(`compare ${run.name}`, { limit: CALLS, only: false });
   const path = `page/compare?${query({ run: names.slice(0, MOST), limit: state.limit, only_differences: state.only })}`;
-  return loaded(load(path, { slot: `compare ${run.name}`, live: true }), ({ runs, shared, rows, calls, more, differing }) => {
+  return loaded(load(path, { slot: `compare ${run.name}`, version }), ({ runs, shared, rows, calls, more, differing }) => {
     const excerpt = (cell) => cell && h("code", cell[0], cell[1] && h("mark", cell[1]), cell[2]);
     const heading = (name, differs) => h("th", { scope: "row" }, name, differs && h("span.differs", "differs"));
     const part = ({ name, differs, cells }) => h("tr", { key: name, "data-differs": differs }, heading(name, differs), cells.map((cell) => h("td", excerpt(cell) || h("span.muted", "None"))));

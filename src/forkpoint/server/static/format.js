@@ -21,6 +21,9 @@ export const number = (value) => value.toLocaleString("en");
 export const count = (value, one, many = `${one}s`) => `${number(value)} ${value === 1 ? one : many}`;
 export const tally = (counts) => Object.entries(counts).map(([name, times]) => `${name} (${number(times)})`).join(", ");
 
+/** A message from the server, which puts commands between backticks. */
+export const prose = (text) => text.split("`").map((part, index) => (index % 2 ? h("code", part) : part));
+
 /** Decimal text with its thousands marked. It is never made a number, which would round it. */
 export const grouped = (text) => text.replace(/\d+/, (whole) => whole.replace(/\B(?=(\d{3})+$)/g, ","));
 

@@ -19,7 +19,7 @@ export const isNumber = (text) => /^-?\d/.test(text);
 export function value(text, label) {
   if (text == null) return h("span.muted", "not given");
   const quote = () => h("span.quote", '"');
-  if (text.length <= BOXED_CHARS) return h("code", text.startsWith('"') ? [quote(), text.slice(1, -1), quote()] : text);
+  if (text.length <= BOXED_CHARS) return h("code", /^".*"$/.test(text) ? [quote(), text.slice(1, -1), quote()] : text);
   return h(".boxed", block(".value", label, text), h("small.muted", count(text.length, "character")));
 }
 
@@ -61,9 +61,6 @@ export function code(pieces, marked) {
       : index >= first && index <= last && h("span.line", { "data-line": index + 1 }, line);
   return block(".code", "Code", lines.map(draw));
 }
-
-/** A message from the server, which puts commands between backticks. */
-export const prose = (text) => text.split("`").map((part, index) => (index % 2 ? h("code", part) : part));
 
 export const runLink = (name, view) => h("a.name", { href: link({ run: name, view }) }, name);
 

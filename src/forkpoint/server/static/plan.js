@@ -6,8 +6,8 @@ import { pagePath, query } from "./api.js";
 import { jsonEditor } from "./deciding.js";
 import { ask, isJson } from "./dialogs.js";
 import { h } from "./dom.js";
-import { badge, count, grouped, number } from "./format.js";
-import { code, empty, fieldValue, isLong, isNumber, loaded, planSummary, prose, search } from "./parts.js";
+import { badge, count, grouped, number, prose } from "./format.js";
+import { code, empty, fieldValue, isLong, isNumber, loaded, planSummary, search } from "./parts.js";
 import { amend, go, load, mayDecide, redraw, remember, route } from "./state.js";
 
 const LINES = 500;
@@ -17,7 +17,8 @@ export function previewButton(run, selector, label = "Preview the plan") {
   async function preview() {
     const from = location.hash;
     state.busy = true;
-    const plan = await act(`Preview ${run.name}.`, run, "/preview", {}, { quiet: true });
+    // A preview changes nothing, and the plan names the state that it is of.
+    const plan = await act(`Preview ${run.name}.`, { name: run.name }, "/preview", {}, { quiet: true });
     state.busy = false;
     if (plan && location.hash === from) go({ run: run.name, view: "plan", plan: plan.id });
     redraw();

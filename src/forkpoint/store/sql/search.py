@@ -1,5 +1,6 @@
 """Counts and searches over all runs. They read only the indexes, and no entry."""
 
+import re
 from collections.abc import Mapping
 
 from forkpoint.store.sql.database import LAST, UNKNOWN, Query
@@ -38,8 +39,6 @@ def _matching(text: str, labels: Mapping[str, str]) -> tuple[str, list[str]]:
     tests = ["s.run IN (SELECT run FROM labels WHERE key = ? AND value = ?)"] * len(labels)
     parameters = [part for label in labels.items() for part in label]
     if text:
-        # Unlike LIKE, this has no characters to escape, and reads the same in every database.
-        holds = "replace(lower(name), lower(?), '') != lower(name)"
-        tests.append(f"EXISTS (SELECT 1 FROM runs WHERE id = s.run AND {holds})")
-        parameters.append(text)
+        tests.append("s.run IN (SELECT id FROM runs WHERE lower(name) LIKE lower(?) ESCAPE '!')")
+        parameters.append("%" + re.sub(r"[!%_]", r"!\g<0>", text) + "%")
     return f"states s WHERE {' AND '.join(tests) or '1 = 1'}", parameters
