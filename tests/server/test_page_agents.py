@@ -10,7 +10,7 @@ from playwright.sync_api import expect
 from tests.branching.endpoint import serving
 from tests.cli.conftest import cli  # noqa: F401
 from tests.server.browser import browser, dialog, notices, open_tab, page, press, tabs, visit  # noqa: F401
-from tests.server.process import DECIDER, NAMED_TOKENS, TOOLS, Server, error_of
+from tests.server.process import DECIDER, NAMED_TOKENS, TOOLS, Server, error_of, until
 
 TASK = "for (const order of [1, 2, 3]) await tools.refund({order}).catch(() => {}); 'settled'"
 
@@ -58,6 +58,21 @@ def test_an_agent_is_read_decided_on_and_adopted(page, cli, tmp_path, monkeypatc
         )
         expect(page.get_by_role("listitem", name="writer.b")).to_contain_text("adopted")
         assert agent("writer").out == "long! (long)\n"
+
+        forks = ["--after-step", "0", "--fork", "a=hint:1", "--fork", "b=hint:2"]
+        seat = "const seat = Number('HINT'); if (seat) await tools.book({seat: %d + seat}); 'booked'"
+        agent("planner", seat % 10, *forks, "--effects", "stage")
+        visit(page, server, "planner", view="branches")
+        page.get_by_role("listitem", name="planner.b").get_by_role("link", name="Review and commit").click()
+        press(page, "Commit 1 call")
+        until(lambda: server.calls("book", seat=12))
+        agent("booker", seat % 20, *forks)
+        visit(page, server, "booker", view="branches")
+        press(page.get_by_role("listitem", name="booker.a"), "Revert…")
+        press(dialog(page), "Revert")
+        expect(page.get_by_role("listitem", name="booker.a")).to_contain_text("No effects of its own")
+        assert [each["seat"] for each in server.calls("unbook")] == [21]
+        assert sorted(each["seat"] for each in server.calls("book")) == [12, 21, 22]
 
         server.http.delete("/v1/runs/writer").raise_for_status()
         visit(page, server, "writer.a", view="compare")

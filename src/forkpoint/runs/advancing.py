@@ -145,13 +145,14 @@ class ScriptRun(Handle):
         return await self._script(code, id, wait, repair=True, allow_changed=allow_changed, seen=seen)
 
     async def _script(self, code: str, id: str, wait: float | None, **how: Any) -> Progress:
-        current = await self.unfinished() if self._jobs else None
         if ended := await self._journal.find(id):
             require_same(id, ended[0].source, code)
             return result_of(ended[1])
+        current = await self.unfinished() if self._jobs else None
         for job, started in self._jobs.items():
             running = started or (current and (current.id, current.source))
-            if job.task.done():
+            # A job for another script than the unfinished one is about to be refused, and is in nobody's way.
+            if job.task.done() or (current and started and current.id == id != started[0]):
                 continue
             if not running or running[0] != id:
                 raise BusyError(f"The run {self.name!r} is running another script. Wait for it, or fork.")

@@ -50,8 +50,8 @@ class Portraits:
         self._kept[key] = portrait
         if len(self._kept) > _KEPT:
             self._kept.popitem(last=False)
-        if record.kind == "agent":
-            return portrait | {"adopted": await adoption.was_adopted(self._runs.agents, record.name)}
+        if record.kind == "agent" and await adoption.was_adopted(self._runs.agents, record.name):
+            return portrait | {"adopted": True, "plan": None}
         return portrait
 
 
@@ -68,7 +68,8 @@ async def _portrait(run: Handle, record: RunRecord) -> dict[str, Any]:
         and call.state in ("done", "running", "uncertain", "cut_off")
         and not (call.read_only or call.reverted or call.how == "revert")
     )
-    plan = await run.plan() if view.ledger.stage and record.status != "running" else None
+    staged = await run.is_staged() if record.kind == "agent" else view.ledger.stage is not None
+    plan = await run.plan() if staged and record.status != "running" else None
     return {
         "is_branch": is_branch,
         "cause": {"kind": "hint", "text": hint[:_CHARS]}

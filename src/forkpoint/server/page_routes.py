@@ -76,7 +76,7 @@ async def follow_run(source: Source, after: After = 0, seen: Seen = None) -> Res
     facts = {
         "language": language,
         "next_step": source.next_step if isinstance(source, AgentRun) else None,
-        "staged": ledger.stage is not None,
+        "staged": await source.is_staged() if record.kind == "agent" else ledger.stage is not None,
         "committed": ledger.committed,
         "committing": bool(ledger.to_commit),
         "repairable": ledger.failed and ledger.script is None,

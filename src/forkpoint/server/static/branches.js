@@ -78,8 +78,8 @@ function row(branch, current, runs, { chosen }) {
       ".actions",
       !gone && [
         plan && planLink,
-        mayDoAll() && branch.kind === "agent" && branch.parent !== null && !winner && action(".small", "Adopt…", () => askToAdopt({ ...branch }), { off: branch.status !== "done" }),
-        mayDoAll() && branch.kind === "script" && happened && action(".small", "Revert…", () => askToRevert({ ...branch }, effects, 0)),
+        mayDoAll() && branch.kind === "agent" && branch.parent !== null && !winner && !plan && action(".small", "Adopt…", () => askToAdopt({ ...branch }), { off: branch.status !== "done" }),
+        mayDoAll() && happened && action(".small", "Revert…", () => askToRevert({ ...branch }, effects, 0)),
       ],
     ),
   );

@@ -28,7 +28,7 @@ export function previewButton(run, selector, label = "Preview the plan") {
 
 export function planView(run, place) {
   // An agent has its plan itself, and asks about it as one waiting call.
-  const inbox = run.kind === "agent" && load(`inbox?${query({ run: run.name, tool: "plan()" })}`, { live: true });
+  const inbox = run.kind === "agent" && !run.staged && load(`inbox?${query({ run: run.name, tool: "plan()" })}`, { live: true });
   const asking = inbox?.data?.calls.find((call) => !place.plan || call.shown.plan.id === place.plan);
   if (inbox && !asking) return loaded(inbox, () => empty("The agent is not waiting at this plan", h("p", run.status === "interrupted" && prose(run.next_step))));
   const id = place.plan ?? asking?.shown.plan.id;
@@ -42,7 +42,7 @@ export function planView(run, place) {
 
 function planCard(run, plan, resource, asking) {
   const state = remember(`plan ${run.name}`, { text: "", limit: LINES, busy: false });
-  const stale = !asking && plan.position !== run.position;
+  const stale = run.kind === "script" && plan.position !== run.position;
   const off = state.busy || stale || !resource.current;
   const wanted = state.text.trim().toLowerCase();
   const passes = (tool, line) => !wanted || `${tool} ${line.fields.map((field) => `${field.name} ${field.text}`).join(" ")}`.toLowerCase().includes(wanted);
@@ -59,7 +59,8 @@ function planCard(run, plan, resource, asking) {
     redraw();
     return reply;
   }
-  const leave = () => go({ run: run.name });
+  // An agent's staged branch is carried out in its parent.
+  const leave = () => go({ run: (plan.staged && run.kind === "agent" && run.parent) || run.name });
 
   /** `changes` is the inside of a JSON object. */
   function change(what, changes, options) {

@@ -37,7 +37,7 @@ export function scriptsView(run) {
 /** Why nothing is happening, and what will change that. */
 function standing(run) {
   const notice = (text, ...more) => h(".notice", h("p", text), more);
-  if (run.kind === "agent") return ["paused", "interrupted"].includes(run.status) && notice(["This server has no model, so it only stores decisions. ", prose(run.next_step)]);
+  if (run.kind === "agent" && !(run.staged && run.status === "done")) return ["paused", "interrupted"].includes(run.status) && notice(["This server has no model, so it only stores decisions. ", prose(run.next_step)]);
   if (run.taken_by) return notice(["The branch ", runLink(run.taken_by), " has committed this script. Go on there."]);
   if (run.status === "interrupted") {
     const resume = () => act(`Resume ${run.name}.`, run, "/resume");
