@@ -70,7 +70,9 @@ def test_an_agent_is_read_decided_on_and_adopted(page, cli, tmp_path, monkeypatc
         visit(page, server, "booker", view="branches")
         press(page.get_by_role("listitem", name="booker.a"), "Revert…")
         press(dialog(page), "Revert")
-        expect(page.get_by_role("listitem", name="booker.a")).to_contain_text("No effects of its own")
+        expect(page.get_by_role("listitem", name="booker.a")).to_contain_text(
+            "booked (1)No effects of its own"
+        )
         assert [each["seat"] for each in server.calls("unbook")] == [21]
         assert sorted(each["seat"] for each in server.calls("book")) == [12, 21, 22]
 

@@ -5,6 +5,9 @@ from collections import Counter, OrderedDict, defaultdict
 from collections.abc import Sequence
 from typing import Any
 
+from forkpoint.driver.plans import Plan
+from forkpoint.driver.record import Call
+from forkpoint.driver.timeline import CallRecord
 from forkpoint.errors import ForkpointError
 from forkpoint.journal import BRANCH_TOOL
 from forkpoint.runs import adoption, plans, printing
@@ -16,6 +19,7 @@ from forkpoint.runs.views import View
 
 _KEPT = 4096
 _CHARS = 200
+_MAY_HAVE_RUN = ("done", "running", "uncertain", "cut_off")
 _DECIDED = {"edit": "edited", "reject": "rejected", "results": "answered", "approve": "approved"}
 
 
@@ -57,36 +61,49 @@ class Portraits:
 
 async def _portrait(run: Handle, record: RunRecord) -> dict[str, Any]:
     view = await run.view()
-    origin = run.origin if isinstance(run, AgentRun) else None
-    is_branch = record.forked_at is not None or origin is not None
+    if isinstance(run, AgentRun):
+        *cut, hint = json.loads(run.origin) if run.origin else [None]
+        is_branch, fork, staged = bool(cut), repr(cut), await run.is_staged()
+    else:
+        hint, is_branch, staged = None, record.forked_at is not None, view.ledger.stage is not None
+        fork = repr(view.stage)
     start = view.forks[-1][0] if is_branch and view.forks else 0
-    hint = origin and json.loads(origin)[2]
-    effects = Counter(
-        call.tool
-        for call in view.timeline.calls.values()
-        if call.start_position > start
-        and call.state in ("done", "running", "uncertain", "cut_off")
-        and not (call.read_only or call.reverted or call.how == "revert")
-    )
-    staged = await run.is_staged() if record.kind == "agent" else view.ledger.stage is not None
-    plan = await run.plan() if staged and record.status != "running" else None
+    cause = {"kind": "hint", "text": hint[:_CHARS]} if hint else None
     return {
         "is_branch": is_branch,
-        "cause": {"kind": "hint", "text": hint[:_CHARS]}
-        if hint
-        else await _cause(view, start)
-        if is_branch
-        else None,
+        "cause": cause or (await _cause(view, start) if is_branch else None),
         "outcome": await _outcome(run, record, view),
-        "effects": effects,
-        # Of the branches that share this, one may be committed or adopted.
-        "fork": f"{view.stage.uid} {view.stage.position}"
-        if view.stage
-        else origin and repr(json.loads(origin)[:2]),
-        "committed": view.ledger.committed,
-        "plan": plan
-        and {"incomplete": plan.incomplete, "summary": [each._asdict() for each in plans.summary(plan)]},
+        "effects": await _effects(run, record, view, start),
+        "fork": fork,  # of the branches that share this, one may be committed or adopted
+        "committed": record.kind == "script" and view.ledger.committed,
+        "plan": _summed(await run.plan()) if staged and record.status != "running" else None,
     }
+
+
+def _summed(plan: Plan) -> dict[str, Any]:
+    return {"incomplete": plan.incomplete, "summary": [each._asdict() for each in plans.summary(plan)]}
+
+
+async def _effects(run: Handle, record: RunRecord, view: View, start: int) -> Counter[str]:
+    """By tool: the run's own effects that have happened or may have, and have not been taken back."""
+    own: Sequence[Call | CallRecord]
+    if record.kind == "agent":  # its sub-agents' calls and its reverts are in other journals
+        calls = await run.calls()
+        undone = {call.id for call in calls if call.reverted}
+        own = [
+            call
+            for call in calls
+            if call.started and call.started >= record.created and call.earlier not in undone
+        ]
+    else:
+        own = [
+            call
+            for call in view.timeline.calls.values()
+            if call.start_position > start and call.how != "revert"
+        ]
+    return Counter(
+        call.tool for call in own if call.state in _MAY_HAVE_RUN and not (call.read_only or call.reverted)
+    )
 
 
 async def _cause(view: View, start: int) -> dict[str, str] | None:

@@ -43,7 +43,9 @@ class Threads:
         if state.interrupts:
             return Standing("paused", [pending_call(each) for each in state.interrupts], None, position)
         if messages := not state.next and state.values.get("messages"):
-            return Standing("done", (), messages[-1].text, position)
+            # A note that tells the model of a revert may follow its answer.
+            last = next((each for each in reversed(messages) if each.type != "human"), messages[-1])
+            return Standing("done", (), last.text, position)
         return Standing("interrupted" if state.next else "new", (), None, position)
 
     async def entries(self, thread: str) -> list[Entry]:
