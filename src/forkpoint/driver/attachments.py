@@ -105,13 +105,19 @@ class Found(NamedTuple):
     notes: tuple[str, ...] = ()
 
 
+_NOTHING = Found()
+
+
 def find(value: str | None, attached: Iterable[str], max_bytes: int, max_chars: int) -> Found:
     """In a script's result, and in the arguments of each of its `attach` calls. Those are `values` texts."""
+    may_hold = value is not None and any(map(value.__contains__, _SIGNS))
+    if not (attached or may_hold):
+        return _NOTHING
     finder, text = _Finder(max_bytes), None
     for arguments in attached:
         finder.attach(*values.decode(arguments))
     notes = [f"Attached: {', '.join(map(_label, finder.kept))}."] if finder.kept else []
-    if value and any(sign in value for sign in _SIGNS):
+    if value and may_hold:
         before, shown = finder.count, finder.replaced(values.decode(value), {}, "")
         if finder.count > before:
             text = shown if isinstance(shown, str) else json.dumps(values.to_json(shown), ensure_ascii=False)

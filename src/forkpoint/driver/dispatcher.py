@@ -133,11 +133,16 @@ class Dispatcher:
         holds, self._holds = self._holds, []
         diverted, self._diverted = tuple(self._diverted), []
         calls, ids = self._ledger.calls, [each[0] for each in starting]
-        before = {id: (not calls[id].owner, calls[id].is_approved) for id in ids if id in calls}
+        # The commit changes these calls. The others are on their first attempt, which nobody was asked about.
+        before = {
+            id: (not call.owner, call.is_approved)
+            for id in ids
+            if (call := calls.get(id)) and call.state != "asked"
+        }
         await self._commit(Calls(self._world.now(), list(asked), ids, holds, diverted))
         for id, tool, arguments in starting:
             is_first, is_approved = before.get(id, (True, False))
-            attempt = self._attempt(self._ledger.calls[id], tool, is_first=is_first, is_approved=is_approved)
+            attempt = self._attempt(calls[id], tool, is_first=is_first, is_approved=is_approved)
             self._tasks[id] = self._loop.create_task(self._serve(tool, arguments, attempt))
 
     async def collect(self) -> list[Outcome]:
@@ -322,7 +327,8 @@ class Dispatcher:
             raise
         finally:
             del self._tasks[attempt.id]
-            self.wake()
+            if self._waiter:
+                self.wake()
 
     async def _invoke(self, tool: Tool, arguments: Any, attempt: Attempt) -> Outcome:
         if tool.external:

@@ -116,6 +116,8 @@ class SegmentJournal:
         self._deferred: list[str] = []
         """The texts of the latest entries, if they are not stored yet."""
         self._deferred_chars = 0
+        self._margin: tuple[_Margin | None, str] = None, ""
+        """The latest and its text, since most are alike."""
         self._contested = lease is None or lease.previous is not None
         """Whether the next row's place may be taken, as by a last write of an owner that had stalled."""
         self._records, self._task, self._writer = records, task, writer
@@ -251,9 +253,11 @@ class SegmentJournal:
             elif self.lease and len(text) < _SMALL_ENTRY_CHARS:  # with no lease, each write reads its record
                 slot = self._slot = slot._replace(rows=_MANY_ROWS)
         margin = _Margin(self._writer, self.snapshot, effects, origin, slot.rows)
+        if margin != self._margin[0]:
+            self._margin = margin, values.dump_json(margin)
         if self.lease:
             await self.lease.confirm()
-        return _Row(margin, entry, slot), f"{values.dump_json(margin)}\n{text}"
+        return _Row(margin, entry, slot), f"{self._margin[1]}\n{text}"
 
     async def _write(self, texts: list[str], position: int, *, has_calls: bool = True) -> None:
         """Stores the entries up to a position as one row.

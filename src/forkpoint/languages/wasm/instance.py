@@ -95,6 +95,7 @@ class Guest:
         self._base = ctypes.addressof(self._memory.data_ptr(store).contents)
         self._view = memoryview((ctypes.c_ubyte * 2**32).from_address(self._base)).cast("B")
         self.size: int = self._memory.data_len(store)
+        self._limit: int | None = None
         self.fuel = 0
         """What `step` may still burn."""
         if image is not None:
@@ -129,7 +130,9 @@ class Guest:
         yield from self.call("probe")
 
     def limit_memory(self, size: int) -> None:
-        self._store.set_limits(memory_size=size)
+        if size != self._limit:
+            self._store.set_limits(memory_size=size)
+            self._limit = size
 
     def grow_to(self, size: int) -> None:
         if size > self.size:

@@ -241,4 +241,5 @@ def _settlement(outcome: Outcome) -> str:
 
 def _seed(seed: str) -> str:
     digest = hashlib.sha256(seed.encode("utf-8", "surrogatepass")).digest()
-    return values.dump_json(["seed", struct.unpack_from("<4i", digest)])
+    a, b, c, d = struct.unpack_from("<4i", digest)
+    return f'["seed",[{a},{b},{c},{d}]]'
