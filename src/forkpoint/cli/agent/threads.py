@@ -6,7 +6,7 @@ from typing import Any
 
 from langchain_core.language_models import FakeListChatModel
 from langchain_core.runnables import RunnableConfig
-from langgraph.checkpoint.sqlite.aio import AsyncSqliteSaver
+from langgraph.checkpoint.base import BaseCheckpointSaver
 
 from forkpoint.cli.agent.build import build_agent, check_tools
 from forkpoint.cli.agent.questions import pending_call
@@ -34,7 +34,7 @@ from forkpoint.tools.toolbox import Toolbox
 class Threads:
     """Implements `runs.agents.Threads`."""
 
-    def __init__(self, agent: Agent, saver: AsyncSqliteSaver) -> None:
+    def __init__(self, agent: Agent, saver: BaseCheckpointSaver[Any]) -> None:
         self.agent, self.saver = agent.copy({"checkpointer": saver}), saver
 
     async def standing(self, thread: str) -> Standing:
