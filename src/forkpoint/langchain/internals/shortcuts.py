@@ -1,7 +1,8 @@
 """Cheaper ways to store the same rows in LangGraph's own async savers. Each effect waits for two writes.
 
 They use private parts of those savers. A subclass, or a saver whose method has been replaced, as by a
-tracing library, is called through that method.
+tracing library, is called through that method. So is a saver with a serializer of the user's. These ways
+would run it in another thread than the saver does, where it might miss its key or block the event loop.
 """
 
 import sys
@@ -10,6 +11,7 @@ from typing import Any
 
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import WRITES_IDX_MAP
+from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 
 _SQLITE = "langgraph.checkpoint.sqlite"
 _POSTGRES = "langgraph.checkpoint.postgres"
@@ -28,7 +30,8 @@ async def call(saver: Any, method: str, *arguments: Any) -> Any:
 
 def _is_plain(saver: Any, package: str, method: str) -> bool:
     function, module = getattr(getattr(saver, f"a{method}"), "__func__", None), type(saver).__module__
-    return module == f"{package}.aio" and getattr(function, "__globals__", {}).get("__name__") == module
+    is_own = module == f"{package}.aio" and getattr(function, "__globals__", {}).get("__name__") == module
+    return is_own and type(saver.serde) is JsonPlusSerializer
 
 
 def _is_as_known(saver: Any) -> bool:
