@@ -2,12 +2,11 @@
 
 import fcntl
 import hashlib
-import os
 import shutil
 import subprocess
 from pathlib import Path
 
-import pytest
+from tests.needs import missing, require
 
 TOOLS = Path(__file__).parents[1] / ".tools"
 
@@ -29,9 +28,8 @@ def install(pins, name):
 
 
 def install_for_tests(pins, name):
-    """Without npm, a test is skipped, or fails under CI."""
+    require("node", "npm")
     try:
         return install(pins, name)
-    except (FileNotFoundError, subprocess.SubprocessError) as error:
-        unavailable = pytest.fail if os.environ.get("CI") == "true" else pytest.skip
-        unavailable(f"npm could not install {name}: {error} {getattr(error, 'stderr', '')}")
+    except subprocess.SubprocessError as error:
+        missing(f"npm could not install {name}: {error} {getattr(error, 'stderr', '')}")

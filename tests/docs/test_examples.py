@@ -10,7 +10,9 @@ import pytest
 
 from forkpoint import Interpreter
 from tests.docs.pages import PAGES, ROOT
-from tests.temporal.server import dev_server
+from tests.needs import require
+from tests.sandbox.support import require_isolation
+from tests.temporal.harness import required_server
 
 FILE = re.compile(r"(#|//) \w+\.(py|js)\n")
 
@@ -40,8 +42,12 @@ async def run_python(code, folder, **environment):
 
 @pytest.mark.parametrize("code", blocks("python"))
 async def test_python(code, tmp_path):
+    if re.search(r"Sandbox(Backend)?\(", code):
+        require_isolation()
+    if "git init" in code:
+        require("git")
     if "temporalio" in code:
-        async with dev_server() as address:
+        async with required_server() as address:
             await run_python(code, tmp_path, TEMPORAL_ADDRESS=address)
     else:
         await run_python(code, tmp_path)

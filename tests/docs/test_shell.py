@@ -13,7 +13,7 @@ from tests.branching.endpoint import obey, serving
 from tests.cli.conftest import cli  # noqa: F401
 from tests.cli.shell import spawn
 from tests.docs.pages import PAGES, ROOT, commands, fenced
-from tests.temporal.server import dev_server
+from tests.temporal.harness import required_server
 
 RUN_BY = {
     "README.md": ".ci/run",
@@ -85,7 +85,7 @@ def test_the_server_starts(forkpoint, monkeypatch):
 async def test_a_job_moves_to_temporal(forkpoint, monkeypatch):
     local, _, worker, *remote = commands("temporal.md")
     assert (await asyncio.to_thread(forkpoint, *local[1:])).status == 3
-    async with dev_server() as address:
+    async with required_server() as address:
         monkeypatch.setenv("TEMPORAL_ADDRESS", address)
         with in_background(*worker[1:-1]) as said:
             assert "Serving" in said

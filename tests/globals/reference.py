@@ -2,13 +2,11 @@
 
 import json
 import os
-import shutil
 import subprocess
 from typing import Any
 
-import pytest
-
 from forkpoint import Interpreter, Limits
+from tests.needs import require
 
 
 async def evaluate(code: str) -> Any:
@@ -19,12 +17,10 @@ async def evaluate(code: str) -> Any:
 
 
 def evaluate_in_node(code: str) -> str:
-    node = shutil.which("node")
-    if node is None:
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("node is not on PATH")
+    require("node")
     environment = {**os.environ, "TZ": "UTC", "LC_ALL": "en_US.UTF-8"}
     return subprocess.run(
-        [node, "-p"],
+        ["node", "-p"],
         input=code,
         env=environment,
         capture_output=True,

@@ -5,7 +5,6 @@ To use the fixtures in another folder, import them in its conftest.py.
 
 import contextlib
 import itertools
-import os
 import shutil
 import socket
 import subprocess
@@ -19,6 +18,7 @@ from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.checkpoint.postgres.aio import AsyncPostgresSaver
 from langgraph.checkpoint.sqlite.aio import AsyncSqliteSaver
 
+from tests.needs import missing
 from tests.store.servers import own_postgres
 
 
@@ -52,7 +52,7 @@ def postgres():
 def redis():
     """A server of our own, which Valkey's saver can talk to. Yields the URLs of its empty databases."""
     if (program := shutil.which("valkey-server") or shutil.which("redis-server")) is None:
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("Neither Valkey nor Redis is installed.")
+        missing("Neither Valkey nor Redis is installed.")
     with tempfile.TemporaryDirectory(prefix="redis") as folder:
         path = f"{folder}/socket"
         serve = [program, "--port", "0", "--unixsocket", path, "--save", "", "--databases", "1000"]

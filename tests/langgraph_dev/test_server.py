@@ -2,6 +2,8 @@
 
 import pytest
 
+from tests.sandbox.support import require_isolation
+
 APPROVE = {"resume": {"type": "approve"}}
 
 
@@ -52,6 +54,7 @@ def test_a_copy_of_a_paused_script_has_its_variables_and_its_own_approval(client
 
 
 def test_a_sandbox_calls_tools_and_is_forked(client):
+    require_isolation()
     parent = new_thread(client)
     assert "succeeded" in say(client, parent, "tool_call whose '{}' > owner", "shell")
     first, second = fork(client, parent, "shell")

@@ -1,14 +1,11 @@
 """Generated programs do the same after the rewrite as Node does with them before it."""
 
 import json
-import os
-import shutil
 import subprocess
 from pathlib import Path
 
-import pytest
-
 from forkpoint.languages.javascript.source.rewrite import rewrite
+from tests.needs import require
 from tests.rewrite.programs import NAMES, Generator
 
 
@@ -21,8 +18,8 @@ def compare(seeds):
     return [(source, *pair) for source, pair in zip(sources, json.loads(output.stdout), strict=True)]
 
 
-@pytest.mark.skipif(not shutil.which("node") and not os.environ.get("CI"), reason="needs Node")
 def test_generated_programs():
+    require("node")
     outcomes = compare(range(500))
     for source, before, after in outcomes:
         assert after == before, source

@@ -9,10 +9,9 @@ import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
-import pytest
-
 from forkpoint import current_call, tool
 from forkpoint.sandbox import Sandbox, SandboxUnavailableError
+from tests.needs import missing
 
 # Busy, for longer than any test needs, but not for ever if what should stop it is broken.
 SPIN = "import time\nend = time.time() + 30\nwhile time.time() < end: pass"
@@ -41,9 +40,7 @@ def require_isolation():
         try:
             thread.submit(asyncio.run, look(marker.name)).result()
         except SandboxUnavailableError as error:
-            if os.environ.get("CI"):
-                raise
-            pytest.skip(str(error))
+            missing(str(error))
 
 
 class Desk:

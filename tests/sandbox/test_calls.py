@@ -7,6 +7,7 @@ import pytest
 
 from forkpoint.errors import ConflictError, NotFoundError
 from forkpoint.sandbox import Sandbox, SandboxLimits
+from tests.needs import require
 from tests.sandbox.support import shell, value
 
 AWKWARD = 'it\'s "quoted" $(not run) `nor this` \\n %s\r\n\té 日本 🎉 \0 \u2028\n\n'
@@ -47,6 +48,8 @@ node fan.mjs""",
 
 @pytest.mark.parametrize("language", ROUND_TRIPS)
 async def test_awkward_and_large_text_arrives_intact(box, language):
+    if "node" in language:
+        require("node")
     text = AWKWARD * 50_000
     await box.upload("in", json.dumps({"value": text}, ensure_ascii=False))
     await shell(box, ROUND_TRIPS[language])
@@ -55,6 +58,8 @@ async def test_awkward_and_large_text_arrives_intact(box, language):
 
 @pytest.mark.parametrize("language", FAN_OUTS)
 async def test_a_hundred_calls_and_ten_agents_in_parallel(box, language):
+    if "node" in language:
+        require("node")
     assert await shell(box, FAN_OUTS[language]) == "100\ngeneral-purpose did job 7"
 
 
@@ -91,10 +96,14 @@ async def test_a_failure_in_bash_is_stderr_and_status_1(box, desk):
         assert words in (await box.download("error")).decode()
 
 
-async def test_a_failure_is_an_exception_in_python_and_node(box):
+async def test_a_failure_is_an_exception_in_python(box):
     result = await box.python("tool_call('fail')")
     assert result.error.type == "RuntimeError"
     assert "out of stock" in result.error.message
+
+
+async def test_a_failure_is_an_exception_in_node(box):
+    require("node")
     script = """try { toolCallSync('fail') } catch (e) { console.log(e.message) }
         toolCall('fail').catch(e => console.log(e.message))"""
     assert (await shell(box, f'node -e "{script}"')).count("out of stock") == 2

@@ -7,6 +7,7 @@ import zipfile
 import pytest
 
 from forkpoint.sandbox import Sandbox, SandboxLimits
+from tests.needs import require
 from tests.sandbox.support import shell, value
 
 LISTING = "find . -mindepth 1 -printf '%P %y %m %l\\n' | sort"
@@ -31,6 +32,7 @@ def wheel(folder, name, version):
 
 
 async def test_git_moves_a_seeded_folder_and_commits(seed):
+    require("git")
     async with Sandbox(seed=seed) as box:
         await shell(
             box, "git init -q && git add . && git commit -qm one && git mv src lib && git commit -qm two"

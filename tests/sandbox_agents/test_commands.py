@@ -13,6 +13,7 @@ from forkpoint import UsageError
 from forkpoint.langchain import InteractiveBackend, SandboxBackend, SandboxPtcMiddleware
 from forkpoint.sandbox import SandboxLimits
 from tests.langchain.scripted import SEPARATOR, ScriptedModel, answer, asking, run, thread
+from tests.needs import require
 from tests.sandbox.leaks import descendants, until_no_process_but
 from tests.sandbox_agents.office import Office, printed
 
@@ -40,6 +41,8 @@ node fan.mjs""",
 
 @pytest.mark.parametrize("language", FAN_OUTS)
 async def test_a_hundred_calls_and_ten_sub_agents_in_parallel(office, language):
+    if "node" in language:
+        require("node")
     output = await office.agent(delegates=True).ainvoke(asking(FAN_OUTS[language]), thread())
     assert printed(answer(output)).splitlines() == ["4950", *(f"answer to job {i}" for i in range(10))]
     assert sorted(office.ran) == list(range(100))

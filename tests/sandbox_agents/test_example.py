@@ -2,7 +2,6 @@
 
 import json
 import os
-import shutil
 import subprocess
 import sys
 
@@ -13,7 +12,8 @@ from forkpoint import tool
 from forkpoint.cli import demo
 from forkpoint.sandbox import Sandbox
 from tests.docs.pages import ROOT, commands
-from tests.server.process import TOKEN, Server, missing
+from tests.needs import require
+from tests.server.process import TOKEN, Server
 
 EXAMPLE = ROOT / "examples/sandbox_agent"
 
@@ -57,8 +57,7 @@ def test_it_writes_the_same_record_as_the_demo(tmp_path, demo_record):
 
 
 def test_curl_branches_it_and_collects_four_transcripts(tmp_path, demo_record):
-    if not (shutil.which("curl") and shutil.which("jq")):
-        missing("The script needs curl and jq.")
+    require("curl", "jq")
     _, _, (_, _, _, tools, _), (program, _, _) = commands("sandbox-agents.md")
     with Server(tmp_path, tools=ROOT / tools) as server:
 

@@ -9,7 +9,8 @@ from urllib.parse import urlencode
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from tests.server.process import TOKEN, missing, until
+from tests.needs import missing
+from tests.server.process import TOKEN, until
 
 _OPTIONS = [
     "--disable-gpu",

@@ -14,7 +14,8 @@ from typing import Any
 from urllib.parse import quote
 
 import httpx
-import pytest
+
+from tests.needs import missing
 
 TOKEN = "a-token-for-tests"
 DECIDER, READER = "a-token-that-decides", "a-token-that-reads"
@@ -37,12 +38,6 @@ def until(condition: Callable[[], Any], seconds: float = 90) -> Any:
         assert time.monotonic() < deadline, "the condition never came true"
         time.sleep(0.02)
     return found
-
-
-def missing(reason: str) -> None:
-    if os.environ.get("CI"):
-        pytest.fail(reason)
-    pytest.skip(reason)
 
 
 def error_of(reply: httpx.Response) -> tuple[int, str]:

@@ -3,18 +3,17 @@
 import json
 import os
 import re
-import shutil
 import subprocess
 from pathlib import Path
 
-from tests.server.process import TOKEN, missing
+from tests.needs import require
+from tests.server.process import TOKEN
 
 MANUAL = (Path(__file__).parents[2] / "docs" / "http.md").read_text(encoding="utf-8")
 
 
 def test_its_curl_commands_work(server):
-    if not shutil.which("curl"):
-        missing("There is no curl on PATH.")
+    require("curl")
     server.http.delete(server.new_sandbox())
     script = "".join(re.findall(r"```sh\n(.*?)```", MANUAL, re.DOTALL))
     variables = {"PATH": os.environ["PATH"], "URL": server.url, "FORKPOINT_TOKEN": TOKEN}

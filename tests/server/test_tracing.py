@@ -13,7 +13,8 @@ from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanE
 
 from forkpoint import Interpreter, Limits, current_call, tool
 from forkpoint.sandbox import Sandbox, SandboxUnavailableError
-from tests.server.process import Server, environment, missing, until
+from tests.needs import missing
+from tests.server.process import Server, environment, until
 
 
 @pytest.fixture

@@ -15,6 +15,8 @@ import psycopg
 import pytest
 from psycopg.conninfo import conninfo_to_dict
 
+from tests.needs import missing
+
 PASSWORD = "hunter2"  # the server asks for none
 
 
@@ -37,7 +39,7 @@ def own_postgres(*, fsync=False):
     """A server of our own, on a Unix socket in a private folder. Yields its connection string."""
     found = shutil.which("initdb") or max(Path("/usr/lib/postgresql").glob("*/bin/initdb"), default=None)
     if found is None:
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("PostgreSQL is not installed.")
+        missing("PostgreSQL is not installed.")
     programs = Path(found).resolve().parent
     # Not tmp_path: a socket's path must be short, and another user may have to reach it.
     with tempfile.TemporaryDirectory(prefix="postgres") as folder:
@@ -71,7 +73,7 @@ def _wait_for(server, address):
 def pgbouncer_before(server):
     """In transaction mode, with so few server connections that clients keep changing theirs."""
     if (program := shutil.which("pgbouncer", path=f"{os.environ['PATH']}:/usr/sbin")) is None:
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("PgBouncer is not installed.")
+        missing("PgBouncer is not installed.")
     with tempfile.TemporaryDirectory(prefix="pgbouncer") as folder:
         Path(folder, "pgbouncer.ini").write_text(
             f"[databases]\npostgres = {server} dbname=postgres\n"

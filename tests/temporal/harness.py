@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import os
 import uuid
 from collections import Counter
 from datetime import timedelta
@@ -16,6 +15,7 @@ from temporalio.worker import Interceptor, Replayer, Worker, WorkflowInboundInte
 
 from forkpoint.temporal import ForkpointPlugin
 from forkpoint.temporal.wire.storage import FolderDriver
+from tests.needs import missing
 from tests.temporal import script_workflows, server, shop
 
 QUICK = {
@@ -24,16 +24,22 @@ QUICK = {
 }
 
 
+@contextlib.asynccontextmanager
+async def required_server(arguments=server.UNTHROTTLED):
+    """Yields the address, or skips a test that can get no server."""
+    async with contextlib.AsyncExitStack() as stack:
+        try:
+            address = await stack.enter_async_context(server.dev_server(arguments))
+        except RuntimeError as error:
+            missing(f"No Temporal server. Put `temporal` or `micromamba` on PATH.\n{error}")
+        yield address
+
+
 def server_address(arguments):
     """The body of a fixture."""
     with asyncio.Runner() as runner:
-        serving = server.dev_server(arguments)
-        try:
-            found = runner.run(serving.__aenter__())
-        except RuntimeError as error:
-            fail = pytest.fail if os.environ.get("CI") else pytest.skip
-            fail(f"No Temporal server. Put `temporal` or `micromamba` on PATH. ({error})")
-        yield found
+        serving = required_server(arguments)
+        yield runner.run(serving.__aenter__())
         runner.run(serving.__aexit__(None, None, None))
 
 
