@@ -21,7 +21,7 @@ RUN_BY = {
     "cli.md": "tests/cli/test_reference.py",
     "http.md": "tests/server/test_manual.py",
     "mcp.md": "tests/mcp/test_real_servers.py",
-    "sandbox-agents.md": "tests/sandbox_agents/test_example.py",
+    "sandbox.md": "tests/sandbox_agents/test_example.py",
     "temporal.md": __file__,
     "tutorial.md": "tests/docs/test_tutorial.py",
 }

@@ -46,7 +46,7 @@ def outline(folder):
 
 
 def test_it_writes_the_same_record_as_the_demo(tmp_path, demo_record):
-    _, program = commands("sandbox-agents.md")[0]
+    _, program = commands("sandbox.md")[0]
     ran = subprocess.run([sys.executable, ROOT / program, tmp_path], capture_output=True, text=True)
     assert ran.returncode == 0, ran.stdout + ran.stderr
     assert sorted(os.listdir(tmp_path)) == sorted(os.listdir(demo_record))
@@ -58,7 +58,7 @@ def test_it_writes_the_same_record_as_the_demo(tmp_path, demo_record):
 
 def test_curl_branches_it_and_collects_four_transcripts(tmp_path, demo_record):
     require("curl", "jq")
-    _, _, (_, _, _, tools, _), (program, _, _) = commands("sandbox-agents.md")
+    _, _, (_, _, _, tools, _), (program, _, _) = commands("sandbox.md")
     with Server(tmp_path, tools=ROOT / tools) as server:
 
         def run(token):
