@@ -1,4 +1,4 @@
-"""Uses an installed forkpoint with one extra, in an empty folder: `python -I smoke.py EXTRA`."""
+"""Uses an installed forkpoint with one extra, in an empty folder: `python -I smoke.py EXTRA POSTGRES`."""
 
 import asyncio
 import importlib
@@ -48,6 +48,21 @@ def missing_extras():
             raise AssertionError(f"{extra} is installed")
 
 
+def postgres():
+    run = [COMMAND, "run", "job.js", "--tools", "tools.py", "--name", "a", "--store", sys.argv[2]]
+    assert subprocess.check_output(run, text=True).strip() == "42"
+
+
+def agent_on_postgres():
+    """It takes two extras together."""
+    from tests.branching.endpoint import serving
+
+    with serving() as scripted:
+        run = [COMMAND, "agent", "6 * 7", "--store", sys.argv[2], *scripted.options]
+        environment = os.environ | {"no_proxy": "127.0.0.1"}
+        assert subprocess.check_output(run, env=environment, stderr=subprocess.DEVNULL).strip() == b"42"
+
+
 def langchain():
     subprocess.run([COMMAND, "demo"], check=True, stdout=subprocess.DEVNULL)
     assert list(Path("results").glob("*/timeline.json"))
@@ -57,7 +72,6 @@ def langchain():
 
 
 def temporal():
-    sys.path.append(str(ROOT))
     from tests.temporal.server import dev_server
 
     async def run_on_a_worker():
@@ -134,9 +148,12 @@ def server():
 if __name__ == "__main__":
     assert ROOT not in Path(forkpoint.__file__).parents, "this is the checkout, not an install"
     extras = {"python": python, "langchain": langchain, "temporal": temporal, "mcp": mcp, "server": server}
-    extras |= {"pydantic-ai": pydantic_ai, "openai-agents": openai_agents}
+    extras |= {"postgres": postgres, "pydantic-ai": pydantic_ai, "openai-agents": openai_agents}
+    uses = {name: [use] for name, use in extras.items()}
+    uses |= {"": [missing_extras], "all": [*extras.values(), agent_on_postgres]}
+    sys.path.append(str(ROOT))
     core()
     if sys.platform == "linux":
         asyncio.run(sandbox())
-    for use in extras.values() if sys.argv[1] == "all" else [extras.get(sys.argv[1], missing_extras)]:
+    for use in uses[sys.argv[1]]:
         use()

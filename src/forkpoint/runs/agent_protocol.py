@@ -1,4 +1,4 @@
-"""What agent runs and the command line tell each other. Only the command line may import LangChain."""
+"""What agent runs and the command line tell each other. Of the two, only the command line builds an agent."""
 
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager

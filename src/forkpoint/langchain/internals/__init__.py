@@ -8,7 +8,8 @@ guess could let a guarded tool run unapproved.
 
 `task`, `loops`, `rivals`, `swapping` and `checkpointer` reach into a graph that is running, and `server` into
 the server that runs it. `guards`, `subagents` and `files` reach into an agent's middleware and tools, and
-`layout` into what is stored. `hooks`, `memory` and `steps` wrap LangGraph's own code.
+`layout` into what is stored, which `shortcuts` writes more cheaply. `hooks`, `memory` and `steps` wrap
+LangGraph's own code.
 """
 
 from forkpoint.langchain.internals.layout import interrupt_id, task_id
