@@ -89,6 +89,26 @@ async def test_an_answer_is_not_given_again_to_a_tool_that_has_moved_on():
         assert result.calls[0].decision == "answer"
 
 
+async def test_a_call_that_a_repair_makes_again_has_the_state_of_its_last_question():
+    held = []
+
+    def book() -> str:
+        call = current_call()
+        if "hold" not in call.state:
+            held.append(call.state.setdefault("hold", "H1"))
+        if (seat := call.ask("Which seat?")) != "aisle":
+            raise ValueError("That seat is taken.")
+        return f"{call.state['hold']}, {seat}"
+
+    async with Interpreter(tools=[book]) as js:
+        result = await answered(js, "await tools.book()", "window")
+        for seat in ("middle", "aisle"):
+            assert result.status == "error"
+            [asked] = (await js.repair("await tools.book()")).pending
+            result = await js.resume(results={asked.id: seat})
+        assert (result.value, held) == ("H1, aisle", ["H1"])
+
+
 async def test_questions_from_a_task_group_are_asked_in_turn():
     async def both() -> list:
         async def ask(question):
@@ -170,6 +190,33 @@ async def test_an_approval_that_a_crash_cut_off_does_not_approve_the_next_call(t
         assert [call.decided_by for call in inner] == ["ann", "bob"]
     async with Runs(tmp_path / "runs.db") as runs:
         assert len(await runs.list(labels={"tenant": "acme"})) == 2
+
+
+async def test_a_retry_that_a_crash_cut_off_is_not_passed_down_again(tmp_path):
+    started = asyncio.Queue()
+
+    @tool(once=True)
+    async def pay() -> None:
+        started.put_nowait(None)
+        await asyncio.Future()
+
+    async def delegate() -> None:
+        async with Interpreter(current_call(), store=tmp_path / "runs.db", tools=[pay]) as nested:
+            await nested.run("await tools.pay()")
+
+    async def crash_while_paying(step):
+        task = asyncio.create_task(step)
+        await started.get()
+        task.cancel()
+        await asyncio.wait([task])
+
+    async with Interpreter(store=tmp_path / "runs.db", tools=[delegate]) as js:
+        await crash_while_paying(js.run("await tools.delegate()"))
+        [first] = (await js.resume()).pending
+        await crash_while_paying(js.resume(retry=[first.id]))
+        [second] = (await asyncio.wait_for(js.resume(), 20)).pending
+        assert (second.tool, second.reason, started.empty()) == ("pay", "uncertain", True)
+        assert (await js.resume(results={second.id: None})).status == "done"
 
 
 async def test_a_nested_session_that_was_lost_does_not_start_again(tmp_path):

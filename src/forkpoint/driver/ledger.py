@@ -359,6 +359,8 @@ class Ledger:
                     call.key = (
                         journal.key_of_read(self.uid, id, call.tool, call.args) if entry.deferrable else None
                     )
+            if call.state != "asked":
+                call.note_start()
             call.state, self.started_at = "running", self.position + 1
 
     def _apply_decisions(self, entry: Decided) -> None:

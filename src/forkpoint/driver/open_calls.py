@@ -51,11 +51,23 @@ class OpenCall:
     """The latest that its tool has asked."""
     expires: int | None = None
     """See `journal.Hold`."""
+    was_let_go: bool = False
+    """A decision other than the answer to a question has let it start."""
 
     @property
     def is_approved(self) -> bool:
         """It was let go, and has yet to start or was cut off by a crash."""
+        if self.reason == QUESTION:  # an answer approves nothing
+            return self.state == "released" and self.was_let_go
         return self.state == "released" or (self.state == "running" and self.reason == "approval")
+
+    def note_start(self) -> None:
+        """Before its state becomes `running`."""
+        if self.state == "released" and self.reason != QUESTION:
+            self.was_let_go = True
+        elif self.state == "running" and self.reason == QUESTION and self.pending_reason == "uncertain":
+            # The attempt that was cut off may have passed a retry down to its nested run. That counts once.
+            self.answer = None
 
     def change_args(self, args: str | None) -> None:
         if args:

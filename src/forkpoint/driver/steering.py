@@ -38,6 +38,7 @@ from forkpoint.journal import (
     Release,
     Results,
 )
+from forkpoint.tools.questions import Dialogue
 from forkpoint.tools.stand_ins import shaped
 from forkpoint.tools.tool import Attempt, Tool
 
@@ -289,6 +290,9 @@ class Steering(Dispatcher):
 
     def _attempt(self, call: OpenCall, tool: Tool, *, is_first: bool, is_approved: bool) -> Attempt:
         attempt = super()._attempt(call, tool, is_first=is_first, is_approved=is_approved)
+        earlier = self._records.expected.get(call.id) if self._records else None
+        if earlier and earlier.question and call.question is None:
+            attempt.dialogue = Dialogue.after(earlier.question)
         if self._previewing:  # the real run will use the same ids
             attempt.given_key = f"{self._world.token()}-{call.id}"
         return attempt

@@ -16,6 +16,7 @@ from forkpoint.journal import (
     Fork,
     Open,
     Outcome,
+    Question,
     Results,
     Script,
     Span,
@@ -59,6 +60,8 @@ class CallRecord:
     earlier: int | None = None
     """`how` and `earlier` are as in `journal.Divert`."""
     reverted: bool = False
+    question: Question | None = None
+    """The latest that its tool has asked, in this call or in the one that it makes again."""
 
     @property
     def is_staged(self) -> bool:
@@ -185,6 +188,7 @@ class Timeline:
         for hold in entry.held:
             if held := self.calls.get(hold.id):
                 held.state, held.args = hold.reason, hold.args or held.args
+                held.question = hold.question or held.question
                 if hold.is_at_guard:
                     held.attempts, held.started, held.key = 0, None, held.key if held.how else None
         for id in entry.started:
@@ -203,6 +207,8 @@ class Timeline:
 
     def _divert(self, call: CallRecord, divert: Divert) -> None:
         call.how, call.earlier = divert.how, divert.earlier
+        if divert.how == "again" and (earlier := self.calls.get(divert.earlier or 0)):
+            call.question = earlier.question
         if divert.how == "revert" and self.scripts and (grant := self.scripts[-1].script.grant):
             call.decided_by = grant.by
         call.key, call.args = divert.key or call.key, divert.args or call.args

@@ -69,6 +69,11 @@ class Dialogue:
         self.nested = last and last.nested
         """The name of the run that is nested in this call, and its position."""
 
+    @classmethod
+    def after(cls, earlier: Question) -> "Dialogue":
+        """For a call that a repair makes again. It asks anew, and must remember what it has done already."""
+        return cls(Question(args="", state=earlier.state, nested=earlier.nested, number=0))
+
     @functools.cached_property
     def state(self) -> dict[str, Any]:
         state: dict[str, Any] = values.decode(self.last.state) if self.last else {}
@@ -90,6 +95,13 @@ class Dialogue:
         if verb == "reject":
             raise Refused(f"The question was rejected{f': {value}' if value else '.'}")
         return value
+
+    def so_far(self) -> Question | None:
+        """What to store if the attempt pauses for another reason, so that no answer is asked for again."""
+        if self.last is None:
+            return None
+        kept = self._question(None)._replace(args="", answered=self._remembered)
+        return kept._replace(nested=self.nested, number=self.last.number)
 
     def _question(self, about: object) -> Question:
         try:
