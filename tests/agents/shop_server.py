@@ -1,5 +1,7 @@
 """A real MCP server, for the frameworks' own clients."""
 
+import os
+
 from mcp.server.mcpserver import MCPServer
 from mcp.server.mcpserver.exceptions import ToolError
 from mcp.types import ToolAnnotations
@@ -24,6 +26,8 @@ def order(item: str) -> Stock:
     """Orders one."""
     if item == "moon":
         raise ToolError("not for sale")
+    if item == "the last":  # the server dies before it can answer
+        os._exit(1)
     return Stock(count=1, code=item)
 
 

@@ -3,7 +3,17 @@
 import asyncio
 import json
 
-from agents import Agent, RunConfig, RunContextWrapper, Runner, RunState, SQLiteSession, function_tool
+import pytest
+from agents import (
+    Agent,
+    RunConfig,
+    RunContextWrapper,
+    Runner,
+    RunState,
+    SQLiteSession,
+    UserError,
+    function_tool,
+)
 from agents.testing import ScriptedModel, assistant_message, function_call
 
 from forkpoint.openai_agents import code_mode
@@ -94,3 +104,70 @@ async def test_a_script_that_was_cut_off_is_reported_to_the_next_one_in_its_conv
     assert "Your script was not run" in value(report) and sent == [0, 1]
     await Runner.run(agent, script(code, report, repair=True))
     assert sent == [0, 1, 2, 3]
+
+
+async def test_a_paused_script_is_reported_if_the_user_writes_again_instead_of_deciding():
+    paid = []
+
+    def pay(n: int) -> None:
+        paid.append(n)
+
+    large = function_tool(pay, name_override="large", needs_approval=True)
+    agent, session = agent_with(function_tool(pay), large, conversation="chat"), SQLiteSession("chat")
+    paused = await Runner.run(
+        agent, script("await tools.pay({n: 1}); await tools.large({n: 9})"), session=session
+    )
+    code = "await tools.pay({n: 1}); await tools.pay({n: 2})"
+    report = await Runner.run(agent, script(code), session=session)
+    assert "Your script was not run" in value(report) and "pay (1)" in value(report)
+    await Runner.run(agent, script(code, repair=True, allow_changed=True), session=session)
+    session.close()
+    state = paused.to_state()
+    state.approve(state.get_interruptions()[0])
+    assert "Cancelled" in value(await Runner.run(agent, state))
+    assert paid == [1, 2]
+
+
+@pytest.mark.parametrize("ending", ["", ".catch(String)"])
+async def test_a_script_whose_run_raised_is_reported_if_the_user_writes_again(ending):
+    paid = []
+
+    @function_tool(failure_error_function=None)
+    def pay(n: int) -> None:
+        paid.append(12 // n)
+
+    agent, session = agent_with(pay, conversation="chat"), SQLiteSession("chat")
+    with pytest.raises(UserError, match="by zero"):
+        await Runner.run(
+            agent, script(f"for (const n of [1, 2, 0]) await tools.pay({{n}}){ending}"), session=session
+        )
+    [report] = told(
+        await Runner.run(agent, script("for (const n of [1, 2]) await tools.pay({n})"), session=session)
+    )
+    assert "Your script was not run" in report and ("pay (3)" if ending else "pay (2)") in report
+    await Runner.run(agent, script("await tools.pay({n: 3})"), session=session)
+    session.close()
+    assert paid == [12, 6, 4]
+
+
+async def test_a_history_that_keeps_only_text_runs_each_script():
+    agent, history = agent_with(function_tool(lambda: 1, name_override="pay"), conversation="chat"), []
+    for _ in range(3):
+        history += script("await tools.pay()")
+        result = await Runner.run(agent, history)
+        assert told(result)[0].startswith("<result>1</result>\n<script-id>")
+        history.append({"role": "assistant", "content": result.final_output})
+
+
+async def test_a_handoff_to_an_agent_with_another_language(tmp_path):
+    options = {"store": tmp_path / "runs.db", "conversation": "chat"}
+    model = ScriptedModel(
+        [[function_call("run_code", {"code": "len([1])"}, call_id="py")], [assistant_message("")]]
+    )
+    analyst = code_mode(Agent("analyst", model=model), language="python", **options)
+    model = turns(("run_code", {"code": "[1, 2].length"}), ("transfer_to_analyst", {}))
+    clerk = code_mode(Agent("clerk", model=model, handoffs=[analyst]), **options)
+    assert [each.partition("\n")[0] for each in told(await Runner.run(clerk, "Go."))] == [
+        "<result>2</result>",
+        "<result>1</result>",
+    ]

@@ -1,5 +1,6 @@
 """A script's waiting calls are a run's interruptions. `tests/suite` resumes them in other processes."""
 
+import asyncio
 import json
 
 import pytest
@@ -51,6 +52,38 @@ async def test_an_answer_that_is_sent_twice_never_approves_the_next_call(refund,
     for paused in (second, again):
         ended = await approving(agent, paused, stored=stored)
         assert (value(ended), ended.final_output, ended.interruptions) == ("1,2", "Done.", [])
+    assert refunded == [1, 2]
+
+
+async def test_a_state_that_is_resumed_twice_does_not_repeat_the_scripts_after_it(refund, refunded):
+    running, may_end = asyncio.Event(), asyncio.Event()
+
+    @function_tool
+    async def credit(order: int) -> int:
+        running.set()
+        await may_end.wait()
+        refunded.append(order)
+        return order
+
+    agent = agent_with(refund, credit)
+    paused = await Runner.run(agent, script("await tools.refund({order: 1})"))
+
+    def resume(code, id):
+        agent.model = ScriptedModel(
+            [[function_call("run_code", {"code": code}, call_id=id)], [assistant_message("Done.")]]
+        )
+        return approving(agent, paused)
+
+    first = asyncio.create_task(resume("await tools.credit({order: 2})", "a"))
+    await running.wait()
+    model = agent.model
+    with pytest.raises(UserError, match="sent before"):
+        await resume("await tools.credit({order: 1 + 1})", "b")
+    agent.model = model
+    may_end.set()
+    assert value(await first) == value(await resume("await tools.credit({order: 2})", "c")) == "2"
+    report = told(await resume("await tools.credit({order: 1 + 1})", "d"))[-1]
+    assert "Your script was not run" in report and "credit (1)" in report
     assert refunded == [1, 2]
 
 

@@ -269,7 +269,11 @@ async def test_streaming():
 
 async def test_a_real_mcp_server():
     command = {"command": sys.executable, "args": ["-m", "tests.agents.shop_server"]}
-    options = {"require_approval": {"order": "always"}, "client_session_timeout_seconds": 120}
+    options = {
+        "require_approval": {"order": "always"},
+        "client_session_timeout_seconds": 120,
+        "cache_tools_list": True,
+    }
     async with MCPServerStdio(command, **options) as server:
         agent = agent_with(own={"mcp_servers": [server]})
         code = f"""JSON.stringify([await tools.stock({{item: "pen"}}),
@@ -279,6 +283,9 @@ async def test_a_real_mcp_server():
         for item in state.get_interruptions():
             state.approve(item)
         stock, car, moon = json.loads(value(await Runner.run(agent, state)))
+        state = (await Runner.run(agent, script("await tools.order({item: 'the last'})"))).to_state()
+        state.approve(state.get_interruptions()[0])
+        assert "may or may not have happened: order" in value(await Runner.run(agent, state))
     assert (stock, car) == ({"count": 3, "code": "5"}, {"count": 1, "code": "car"})
     assert moon.startswith("ToolError") and "not for sale" in moon
     assert "How many are left. [read-only]" in agent.model.first_call.system_instructions
@@ -291,3 +298,5 @@ async def test_bad_input():
             agent_with(**options)
     with pytest.raises(UsageError, match="already"):
         code_mode(agent_with())
+    with pytest.raises(UsageError, match="names of tools"):
+        agent_with(double, tools=[double])

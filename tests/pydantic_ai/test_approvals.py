@@ -9,8 +9,10 @@ from pydantic_ai import (
     DeferredToolResults,
     ExternalToolset,
     ModelMessagesTypeAdapter,
+    ModelResponse,
     ModelRetry,
     RunContext,
+    TextPart,
     Tool,
     ToolApproved,
     ToolDefinition,
@@ -18,8 +20,9 @@ from pydantic_ai import (
 )
 from pydantic_ai.capabilities import HandleDeferredToolCalls
 from pydantic_ai.messages import repair_messages
+from pydantic_ai.models.function import FunctionModel
 
-from forkpoint import Interpreter, NotFoundError
+from forkpoint import Interpreter, NotFoundError, current_call
 from forkpoint.pydantic_ai import CodeMode
 from tests.pydantic_ai.scripted import agent_with, scripts, told, value
 
@@ -63,6 +66,29 @@ async def test_an_answer_that_is_sent_twice_never_approves_the_next_call(refund,
     for _ in range(2):
         assert value(await answer(agent, second)) == "[1, 2]"
     assert refunded == [1, 2]
+
+
+async def test_an_answer_that_is_sent_twice_does_not_repeat_the_scripts_after_it(refund, refunded):
+    agent = agent_with(refund, Tool(refund.function, name="credit"))
+    paused = await agent.run(
+        scripts(*(f"await {e}(order={n})" for n, e in enumerate(["refund", "credit"] * 2)))
+    )
+    first, again = await answer(agent, paused), await answer(agent, paused)
+    assert (again.output, told(again)) == (first.output, told(first))
+    assert [value(await answer(agent, each)) for each in (again, first)] == ["3", "3"]
+    assert refunded == [0, 1, 2, 3]
+
+
+async def test_a_prompt_that_comes_with_an_answer_outlasts_the_next_pause(refund):
+    seen = []
+    agent = agent_with(refund, instructions="Be brief.")
+    paused = await answer(agent, await agent.run(TWO_REFUNDS), user_prompt="Then tell Ann.")
+    model = FunctionModel(lambda messages, _: seen.extend(messages[2:]) or ModelResponse([TextPart("Done.")]))
+    await answer(agent, paused, model=model)
+    assert [part.content for each in seen for part in each.parts] == [
+        "<result>[1, 2]</result>",
+        "Then tell Ann.",
+    ]
 
 
 async def test_approving_the_script_tools_own_call_approves_nothing(refund, refunded):
@@ -117,6 +143,58 @@ async def test_a_tool_asks_as_it_runs_and_gets_the_metadata_of_its_answer():
     }
     results = paused.output.build_results(approve_all=True, metadata={call.tool_call_id: {"ticket": 7}})
     assert value(await answer(agent, paused, results)) == """['None', "{'ticket': 7}"]"""
+
+
+async def test_an_answer_to_a_question_is_no_approval_and_does_not_undo_one():
+    paid = []
+
+    async def pay(ctx: RunContext) -> None:
+        account = current_call().ask("From which account?")
+        if not ctx.tool_call_approved:
+            raise ApprovalRequired
+        paid.append(account)
+
+    async def pay_later(ctx: RunContext) -> None:
+        if not ctx.tool_call_approved:
+            raise ApprovalRequired
+        paid.append(current_call().ask("From which account?"))
+
+    agent = agent_with(pay, pay_later)
+    result, steps = await agent.run(scripts("await pay(); await pay_later()")), []
+    while isinstance(requests := result.output, DeferredToolRequests) and len(steps) < 9:
+        [call] = requests.approvals + requests.calls
+        steps.append((call.tool_name, requests.metadata[call.tool_call_id]["forkpoint"]["reason"], len(paid)))
+        calls = {each.tool_call_id: "savings" for each in requests.calls}
+        result = await answer(agent, result, requests.build_results(approve_all=True, calls=calls))
+    assert steps == [
+        ("pay", "question", 0),
+        ("pay", "approval", 0),
+        ("pay_later", "approval", 1),
+        ("pay_later", "question", 1),
+    ]
+    assert paid == ["savings", "savings"]
+
+
+@pytest.mark.parametrize("approvals", ["each", "plan"])
+async def test_an_edit_keeps_the_bytes_that_it_leaves_as_they_were_shown(approvals):
+    sent = []
+
+    async def send(files: list[bytes], to: str) -> None:
+        sent.append((files, to))
+
+    agent = agent_with(Tool(send, requires_approval=True), mode=CodeMode(approvals=approvals))
+    paused = await agent.run(scripts("await send(files=[b'total: 7'], to='ann')"))
+    [call] = paused.output.approvals
+    if approvals == "plan":
+        [line] = call.args["calls"]
+        args = {"edit": {line["id"]: line["args"] | {"to": "bob"}}}
+    else:
+        args = call.args | {"to": "bob"}
+    edit = DeferredToolResults(approvals={call.tool_call_id: ToolApproved(override_args=args)})
+    edited = await answer(agent, paused, edit)
+    if approvals == "plan":
+        await answer(agent, edited)
+    assert sent == [([b"total: 7"], "bob")]
 
 
 async def test_a_call_that_only_asked_is_not_reported_as_an_effect():
@@ -194,10 +272,11 @@ async def test_a_plan_that_is_denied_runs_nothing(refund, refunded):
     assert refunded == []
 
 
-async def test_answers_for_a_script_that_the_store_lacks_start_nothing(refund):
+@pytest.mark.parametrize("results", [None, DeferredToolResults(approvals={"call_0": True})])
+async def test_answers_for_a_script_that_the_store_lacks_start_nothing(refund, results):
     paused = await agent_with(refund).run(TWO_REFUNDS)
     with pytest.raises(NotFoundError, match="same store"):
-        await answer(agent_with(refund), paused)
+        await answer(agent_with(refund), paused, results)
 
 
 async def test_a_branch_at_a_pause_stays_a_branch(refund, refunded):

@@ -4,13 +4,16 @@ import asyncio
 from dataclasses import replace
 
 import pytest
-from pydantic_ai import capture_run_messages
+from pydantic_ai import Tool, capture_run_messages
+from pydantic_ai.messages import repair_messages
 from pydantic_ai.ui.vercel_ai import VercelAIAdapter
 
 from forkpoint import ConflictError, Runs
 from forkpoint.agents import conversations
 from forkpoint.pydantic_ai import CodeMode
 from tests.pydantic_ai.scripted import agent_with, scripts, told, value
+
+LANGUAGES = ("python", "javascript")
 
 
 def after(agent, earlier, *turns, **options):
@@ -61,6 +64,21 @@ async def test_a_history_that_has_been_through_a_web_page():
     result = await agent.run(scripts("x = 1", "x += 1; 1 / 0"))
     messages = VercelAIAdapter.load_messages(VercelAIAdapter.dump_messages(result.all_messages()))
     assert value(await agent.run(scripts("x"), message_history=messages)) == "2"
+
+
+async def test_agents_that_share_a_history_have_the_variables_of_their_own_language(tmp_path):
+    py, js = (agent_with(mode=CodeMode(store=tmp_path / "runs.db", language=e)) for e in LANGUAGES)
+    result = await after(js, await py.run(scripts("x = 1")), "let x = 20")
+    result = await after(py, result, "x + 1")
+    assert (value(result), value(await after(js, result, "x + 1"))) == ("2", "21")
+
+
+async def test_an_agent_gives_up_a_script_in_another_language(tmp_path):
+    pay = Tool(lambda: 1, name="pay", requires_approval=True)
+    py, js = (agent_with(pay, mode=CodeMode(store=tmp_path / "runs.db", language=e)) for e in LANGUAGES)
+    paused = await py.run(scripts("await pay()"))
+    result = await js.run(scripts("[1].length"), message_history=repair_messages(paused.all_messages()))
+    assert "Cancelled" in result.all_messages()[2].parts[0].content and value(result) == "1"
 
 
 async def test_another_tenants_history_opens_nothing():

@@ -112,6 +112,20 @@ async def test_hooks_see_and_change_each_inner_call():
     assert (value(result), seen) == ("[-4, -6]", ["run_code", "double", "double"])
 
 
+@pytest.mark.parametrize("error", [ModelRetry("The receipt is too long."), OSError("The audit log is full.")])
+async def test_a_repair_asks_before_it_repeats_a_call_whose_result_a_hook_refused(error):
+    hooks, paid = Hooks(), []
+
+    @hooks.on.after_tool_execute(tools=["pay"])
+    async def refuse(ctx, *, call, tool_def, args, result):
+        raise error
+
+    agent = agent_with(Tool(lambda: paid.append(1), name="pay"), capabilities=[hooks])
+    result = await agent.run(scripts("await pay()", {"code": "await pay()", "repair": True}))
+    assert "may or may not have happened: pay" in told(result)[0]
+    assert ([call.tool_name for call in result.output.calls], paid) == (["pay"], [1])
+
+
 async def test_a_hook_can_mend_arguments():
     hooks = Hooks()
 
@@ -149,6 +163,22 @@ async def test_a_retry_that_ends_a_script_counts_against_its_tool():
     with pytest.raises(UnexpectedModelBehavior, match="'picky' exceeded max retries count of 2"):
         await agent.run(scripts(*["await picky()"] * 4))
     assert tries[4:] == [0, 1, 2]
+
+
+async def test_a_call_that_timed_out_may_have_happened_so_a_repair_asks_first():
+    began = []
+
+    async def pay() -> None:
+        began.append(1)
+        await asyncio.Future()
+
+    agent = agent_with(Tool(pay, timeout=0.01))
+    result = await agent.run(scripts("await pay()", {"code": "await pay()", "repair": True}))
+    assert "TimeoutError" in told(result)[0] and "may or may not have happened: pay" in told(result)[0]
+    assert ([each["forkpoint"]["reason"] for each in result.output.metadata.values()], began) == (
+        ["uncertain"],
+        [1],
+    )
 
 
 async def test_failed_scripts_count_against_max_retries():
@@ -221,6 +251,13 @@ async def test_images_and_extra_content_reach_the_model():
     assert extra.content == ["Drawn today."]
 
 
+async def test_an_image_in_a_tuple_is_the_same_as_in_a_list():
+    async def chart() -> tuple:
+        return "Sales", BinaryContent(PNG, media_type="image/png")
+
+    assert value(await agent_with(chart).run(scripts("(await chart())[1]['mimeType']"))) == "image/png"
+
+
 async def test_many_tools_are_searched():
     many = [Tool(double, name=f"report_{n}", description=f"The report numbered {n}. " * 5) for n in range(80)]
     agent = agent_with(*many)
@@ -241,6 +278,8 @@ async def test_a_real_mcp_server():
         ]
         results = paused.output.build_results(approve_all=True)
         result = await agent.run(message_history=paused.all_messages(), deferred_tool_results=results)
+        lost = await agent.run(scripts("await order(item='the last')"))
+    assert "may or may not have happened: order" in value(lost)
     assert value(result) == "[{'count': 3, 'code': '5'}, True, {'count': 1, 'code': 'car'}]"
     assert "How many are left. [read-only]" in agent.model.offered[0].instructions
 
@@ -251,6 +290,8 @@ async def test_what_cannot_be_honoured_is_refused():
     for options in ({"language": "ruby"}, {"approvals": "all"}, {"max_tool_calls": -1}, {"labels": ["a"]}):
         with pytest.raises(UsageError):
             CodeMode(**options)
+    with pytest.raises(UsageError, match="names of tools"):
+        CodeMode([double])
     with pytest.raises(UsageError, match="loaded later"):
         CodeMode(id="scripts", defer_loading=True)
     with pytest.raises(UsageError, match="named 'run_code' already"):

@@ -15,7 +15,7 @@ from typing import Literal, NamedTuple
 
 from forkpoint.agents import replies
 from forkpoint.agents.foreign import Halt
-from forkpoint.agents.lineage import Lineage, Place, Sent, key_of
+from forkpoint.agents.lineage import Lineage, Place, Sent, effects_of, key_of
 from forkpoint.agents.offer import Offer, Request
 from forkpoint.agents.replies import Reply
 from forkpoint.agents.reviews import Answer, Question, Review
@@ -48,10 +48,7 @@ _WAITING = (
     "This script was not started, because one that you sent with it waits for a decision. "
     "Send it again once that one has ended."
 )
-_REPORTED = (
-    "Your script was not run. The above is the report of an earlier one, which had not finished and has now "
-    "been cancelled. So that its effects do not happen twice, send yours again with repair: true."
-)
+_REPORTED = "Your script was not run. The above is the report of an earlier one, which you have not seen."
 
 
 class Offered(NamedTuple):
@@ -135,7 +132,7 @@ class Conversations:
             if (run := await lineage.run_at(place, sent.labels)) is None:
                 raise NotFoundError(f"The run {place.run!r}, in which this script was, has been deleted.")
             if place.reports:
-                return Outcome(replies.noted(await _given_up(run, place), _REPORTED), run=place.run)
+                return Outcome(await _reported(run, place), run=place.run)
             review = Review(run, place.script, plans=self._plans)
             result = await _start_or_resume(run, place, request, review, answers)
             if isinstance(result, Reply):
@@ -157,7 +154,8 @@ class Conversations:
 
         `keys` are those that it may have. Returns the one that it has from now on, and its report.
         """
-        async with self._lineage(self.offer.setup(Toolbox(()))) as lineage:
+        in_any_language = dataclasses.replace(self.offer.setup(Toolbox(())), language=None)
+        async with self._lineage(in_any_language) as lineage:
             found = await lineage.left_behind(keys, conversation, key_of(keys, conversation))
             if found and (run := await lineage.run_at(found[1], {})):
                 with contextlib.suppress(NotFoundError):
@@ -178,7 +176,7 @@ class Conversations:
             return taken[journal.id]
 
         try:
-            yield Lineage(store, running)
+            yield Lineage(store, running, setup.language)
         finally:
             for run in taken.values():  # the tools hold the framework's context, and all that it refers to
                 run.setup = dataclasses.replace(setup, toolbox=Toolbox(()))
@@ -251,3 +249,12 @@ async def _given_up(run: Run, place: Place) -> Reply:
     if (script := (await run.ledger()).script) and script.id == place.script:
         return replies.of_result(await run.stop())
     return replies.of_result(await _ending(run, place))
+
+
+async def _reported(run: Run, place: Place) -> Reply:
+    reply = await _given_up(run, place)
+    advice = "So that its effects do not happen twice, send yours again with repair: true."
+    if reply.status == "done":
+        made = ", ".join(f"{tool} ({count:,})" for tool, count in (await effects_of(run, place)).items())
+        advice = f"It made these calls with effects: {made or 'none'}. Send a script for what is missing."
+    return replies.noted(reply, f"{_REPORTED} {advice}")

@@ -1,5 +1,6 @@
 """What every framework's tools need on their way into a script."""
 
+import sys
 from collections.abc import Callable
 from typing import Any, NoReturn
 
@@ -62,6 +63,19 @@ class Halt:
         """Before a call reaches its tool."""
         if self.error:
             raise CallFailed(f"This call was not made: {self.error}", type(self.error).__name__)
+
+
+def went_unanswered(error: BaseException | None) -> bool:
+    """Whether this came of an MCP server that timed out or went away. The call may have taken effect."""
+    exceptions = sys.modules.get("mcp.shared.exceptions")  # without it, there is no MCP client
+    names, seen = ("RequestTimeoutError", "ConnectionClosedError"), set()
+    kinds = tuple(getattr(exceptions, name) for name in names if hasattr(exceptions, name))
+    while error and error not in seen:
+        if isinstance(error, kinds):
+            return True
+        seen.add(error)
+        error = error.__cause__ or error.__context__
+    return False
 
 
 def _copy(value: Any) -> Any:

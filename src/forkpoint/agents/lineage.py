@@ -6,13 +6,16 @@ is. A new script goes where the one before it ended. The first to come there goe
 a rewind or a branch, and gets a fork of the run as it was then.
 
 A script that a crash cut off is never left behind like that, since the model has not heard of its effects. A
-new script in its place carries it on if the code is the same, and otherwise only gets its report.
+new script in its place carries it on if the code is the same, and otherwise only gets its report. The same
+goes for a script that has dropped out of a history which then went on, because it paused or its agent raised.
+And it goes for any script after a pause, since answers that are sent twice have the model go on twice.
 """
 
 import contextlib
 import hashlib
 import json
-from collections.abc import Awaitable, Callable, Iterable, Mapping
+from collections import Counter
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -49,12 +52,18 @@ class Sent:
     """The keys of the scripts before it, newest first. Those that never ran are passed over."""
     together: frozenset[str] = frozenset()
     """Those of them that the model sent in the same message."""
+    said: Sequence[object] = ()
+    """The user's messages so far, under a framework that drops a call which was never answered."""
+    unanswered: frozenset[int] = frozenset()
+    """Those of them, counted from 1, to which the model gave no final answer."""
     copy_of: str | None = None
     """In a new branch of a conversation that was waiting at this very script: its key in the old one."""
     copy_at: int | None = None
     """The position to which the new branch goes back. By default it has the script as that stands."""
     has_begun: bool = False
     """It is being answered, so if it is unknown here, it must not be taken for a new script."""
+    is_after_answers: bool = False
+    """Its agent's run began with the answers to a pause. Another such run is a repeat, and no rewind."""
     labels: Mapping[str, str] = field(default_factory=dict)
 
 
@@ -66,14 +75,19 @@ class Place(NamedTuple):
     """Another run may take the name of one that was deleted."""
     script: str
     conversation: str
+    language: str | None
+    said: Sequence[Any]
+    """How many messages the user had sent by then, and a digest of them."""
     start: int
     """The run's position before the script."""
     reports: bool = False
-    """The script is an unfinished one, whose report the model gets instead of its own being run."""
+    """The script is one that the model has not heard of. It gets that report instead of its own being run."""
 
 
 class Lineage:
-    def __init__(self, store: Store, running: Callable[[StoredJournal], Run]) -> None:
+    def __init__(self, store: Store, running: Callable[[StoredJournal], Run], language: str | None) -> None:
+        """Scripts in another language, as of an agent that has handed over, are passed over."""
+        self._language = language
         self._store, self._records, self._running = store, store.records("conversation-scripts"), running
 
     async def find(self, key: str) -> Place | None:
@@ -107,9 +121,11 @@ class Lineage:
                 "it paused, and its messages unchanged. Without a store, a script lasts only in its process."
             )
         for key in sent.earlier:
-            if before := await self.find(key):
+            if (before := await self.find(key)) and before.language == self._language:
                 return await self._after(sent, code, before, waits=key in sent.together)
-        return await self._beside(sent, code, key_of("first", sent.conversation), sent.conversation)
+        return await self._beside(
+            sent, code, key_of("first", sent.conversation, self._language), sent.conversation
+        )
 
     async def left_behind(self, keys: Iterable[str], conversation: str, key: str) -> tuple[str, Place] | None:
         """The key and the place of a script that a conversation has gone on without, if that ever began.
@@ -134,7 +150,13 @@ class Lineage:
         ledger = await run.ledger()
         if ledger.script and ledger.script.id == before.script:
             return None if waits else await self._keep(sent.key, before._replace(reports=True))
-        ours = Place(before.run, before.run_id, sent.key, conversation, ledger.position)
+        ours = before._replace(
+            script=sent.key,
+            conversation=conversation,
+            said=_digest(sent.said),
+            start=ledger.position,
+            reports=False,
+        )
         if conversation == before.conversation and await self._add(ours, sent.key, slot):
             return ours
         if known := await self.find(sent.key):  # another worker has been given the same script
@@ -160,13 +182,17 @@ class Lineage:
         """In a run of its own. The record `slot` is that of the latest script that came to this point."""
         rival = await self.find(slot)
         run = rival and await self.run_at(rival, {})
-        source = (
-            await _cut_off_source(run, rival.script) if rival and run and _fits(run, sent.labels) else None
-        )
-        if rival and source is not None:
-            return await self._keep(sent.key, rival._replace(reports=source != code))
+        if rival and run and _fits(run, sent.labels):
+            if (source := await _unheard_source(run, rival, sent)) is not None:
+                return await self._keep(sent.key, rival._replace(reports=source != code))
+            if sent.is_after_answers and (source := await _settled_source(run, rival, code)) is not None:
+                return await self._keep(sent.key, rival._replace(reports=source != code))
+            if await _has_ended_unheard(run, rival, sent):
+                return await self._keep(sent.key, rival._replace(reports=True))
         make = make or (lambda name: self._store.create(name, labels=sent.labels))
-        place = await self._make(sent.key, make, conversation, script=sent.key)
+        place = await self._make(
+            sent.key, make, conversation, script=sent.key, language=self._language, said=_digest(sent.said)
+        )
         if not await self._add(place, slot):
             await self._records.update(Record(slot, place._asdict(), about=place.run))
         return place
@@ -188,7 +214,13 @@ class Lineage:
             return _stored(await run.fork(name, at))
 
         return await self._make(
-            sent.key, fork, sent.conversation, script=source.script, reports=source.reports
+            sent.key,
+            fork,
+            sent.conversation,
+            script=source.script,
+            language=source.language,
+            said=source.said,
+            reports=source.reports,
         )
 
     async def _make(
@@ -224,6 +256,55 @@ async def _cut_off_source(run: Run, id: str) -> str | None:
                 if ledger.script and ledger.script.id == id and not ledger.paused:
                     return ledger.script.source
     return None
+
+
+async def _unheard_source(run: Run, place: Place, sent: Sent) -> str | None:
+    """The code of a script that was cut off, or that was paused when the user wrote again."""
+    ledger = await run.ledger()
+    if ledger.paused and ledger.script and ledger.script.id == place.script:
+        return ledger.script.source if _goes_on_from(place, sent) else None
+    return await _cut_off_source(run, place.script)
+
+
+async def _settled_source(run: Run, place: Place, code: str) -> str | None:
+    """The code of a script, if it has begun. One that is running is not stopped for the sake of a report."""
+    ledger = await run.ledger()
+    if ledger.script and ledger.script.id == place.script:
+        if not ledger.paused and ledger.script.source != code:
+            raise BusyError(
+                f"These answers were sent before, and the run {place.run!r} is still going on from them. "
+                "Wait for that request's result."
+            )
+        return ledger.script.source
+    ended = await run.journal.find(place.script)
+    return ended and ended[0].source
+
+
+async def _has_ended_unheard(run: Run, place: Place, sent: Sent) -> bool:
+    """It had effects, and then its agent's run raised, as at a guardrail's tripwire."""
+    if place.said[0] not in sent.unanswered or not _goes_on_from(place, sent):
+        return False
+    ledger = await run.ledger()
+    is_last = ledger.script is None and ledger.last_end is not None and ledger.last_end.id == place.script
+    return is_last and bool(await effects_of(run, place))
+
+
+async def effects_of(run: Run, place: Place) -> Counter[str]:
+    """By tool, how many calls with effects the script has started."""
+    ended = await run.journal.find(place.script)
+    span = ended and ended[1].span
+    calls = (call for call in await run.calls() if span and span.after < call.position <= span.upto)
+    return Counter(call.tool for call in calls if call.attempts and not call.read_only)
+
+
+def _goes_on_from(place: Place, sent: Sent) -> bool:
+    """The history has all that the user had said by that script, and more. So it is no rewind."""
+    count = place.said[0]
+    return bool(0 < count < len(sent.said)) and _digest(sent.said[:count]) == list(place.said)
+
+
+def _digest(said: Sequence[object]) -> list[Any]:
+    return [len(said), key_of(said)]
 
 
 def _fits(run: Run, labels: Mapping[str, str]) -> bool:

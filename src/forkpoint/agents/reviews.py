@@ -87,7 +87,10 @@ class Review:
         by_person: dict[str | None, list[tuple[str, Decision]]] = {}
         for call in ledger.held():
             if answer := answers.get(self._id(call)):
-                by_person.setdefault(answer.by, []).append((call.pending().id, answer.decision))
+                pending = call.pending()
+                by_person.setdefault(answer.by, []).append(
+                    (pending.id, _typed(answer.decision, pending.args))
+                )
         return [Decisions.of(each, by=by) for by, each in by_person.items()]
 
     async def _about_plan(self, answers: Mapping[str, Answer]) -> list[Decisions]:
@@ -117,7 +120,10 @@ class Review:
             if step.verb != "approve"
         }
         given = Decisions.of(Decisions(reject=changes.get("reject") or (), edit=changes.get("edit")).each())
-        both = Decisions.of((standing | dict(given.each())).items())
+        shown = {call.id: call.args for call in (*plan.calls, *plan.left_out)}
+        both = Decisions.of(
+            (standing | {id: _typed(each, shown.get(id)) for id, each in given.each()}).items()
+        )
         return await preview(self._run, reject=both.reject, edit=both.edit, earlier=plan)
 
     def _is_at_plan(self, ledger: Ledger) -> bool:
@@ -145,3 +151,16 @@ class Review:
 
     def _plan_id(self, plan: Plan) -> str:
         return f"{PLAN}-{plan.id}"
+
+
+def _typed(decision: Decision, args: object) -> Decision:
+    """Arguments are shown as JSON, with bytes in base64. What an edit leaves as shown keeps its type."""
+
+    def kept(new: Any, old: Any) -> Any:
+        if isinstance(new, Mapping) and isinstance(old, dict):
+            return {name: kept(each, old.get(name)) for name, each in new.items()}
+        if isinstance(new, list) and isinstance(old, list):
+            return [kept(each, old[i] if i < len(old) else None) for i, each in enumerate(new)]
+        return old if isinstance(new, str) and new == values.to_json(old) else new
+
+    return Decision("edit", kept(decision.value, args)) if decision.verb == "edit" else decision

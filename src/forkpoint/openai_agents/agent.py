@@ -72,6 +72,8 @@ def code_mode(
         raise UsageError(f"The agent has a tool named {NAME!r} already. Rename it, or use code_mode once.")
     if isinstance(tools, str) and tools != "all":
         raise UsageError(f'tools is "all", a list of names or a function. Write [{tools!r:.80}].')
+    if not (callable(tools) or (isinstance(tools, Collection) and all(isinstance(e, str) for e in tools))):
+        raise UsageError("tools lists the names of tools, which are given to the agent itself.")
     if conversation is not None and not callable(conversation):
         check_name(conversation)
     if not callable(labels):
@@ -157,6 +159,7 @@ class _Scripting:
 
         async with notes.turn:  # scripts that were sent together run in turn
             pause, answers = interruptions.resumed(context, step.agent)
+            notes.has_answers |= pause is not None
             sent = history.sent_in(context, notes, pause, name, labels or {})
             calls = InnerCalls(step, context.tool_call_id, notes.tools)
             notes.ran.append(sent.key)

@@ -22,7 +22,7 @@ from openai.types.responses import ResponseFunctionToolCall
 from pydantic import BaseModel, TypeAdapter
 
 from forkpoint import values
-from forkpoint.agents.foreign import Halt, ParsedParameters
+from forkpoint.agents.foreign import Halt, ParsedParameters, went_unanswered
 from forkpoint.openai_agents import internals
 from forkpoint.tools import mcp_results
 from forkpoint.tools.described import SchemaParameters
@@ -115,7 +115,10 @@ class InnerCalls:
             failures.append(CallFailed(message, "TimeoutError"))
             return message
 
-        own = internals.reporting_failures(tool, lambda _, message: failures.append(CallFailed(message)))
+        def failed(error: Exception, message: str) -> None:
+            failures.append(CallFailed(message, unsure=went_unanswered(error)))
+
+        own = internals.reporting_failures(tool, failed)
         own.needs_approval, own.timeout_error_function = False, timed_out
         if values.is_tagged(attempt.args) and (schema := internals.signature_of(tool)):  # JSON has no bytes
             internals.give_arguments(own, *schema.to_call_args(schema.params_pydantic_model(**args)))

@@ -34,6 +34,8 @@ class RunNotes:
     """The keys of the run's scripts, oldest first."""
     seen: int = 0
     """How many of those were sent before the model's latest turn."""
+    has_answers: bool = False
+    """The run was resumed at a script's pause."""
     turn: asyncio.Lock = field(default_factory=asyncio.Lock)
 
 
@@ -63,15 +65,23 @@ def sent_in(
     items = notes.items or context.turn_input
     earlier = [*reversed(notes.ran), *_keys_in(items), *_keys_in(context.turn_input)]
     same = key_of(name, items, context.tool_call_id, earlier[:1])
+    users = [i for i, item in enumerate(items) if _role(item) == "user"]
     return Sent(
         # With nothing to tell a repeated request from another person's equal one, it is another person's.
         key=key_of(same, context.tool_arguments if name or earlier else World().token()),
         conversation=name or f"chat-{same}",
         is_named=name is not None,
         earlier=earlier,
+        said=[items[i].get("content") for i in users],
+        unanswered=frozenset(n for n, i in enumerate(users) if n and _role(items[i - 1]) != "assistant"),
+        is_after_answers=notes.has_answers,
         together=frozenset(notes.ran[notes.seen :]),
         labels=labels,
     )
+
+
+def _role(item: object) -> object:
+    return item.get("role") if isinstance(item, dict) else None
 
 
 def _keys_in(items: Sequence[Any]) -> Iterator[str]:

@@ -27,10 +27,10 @@ from pydantic_ai import (
 from pydantic_ai.capabilities import AbstractCapability, CombinedCapability
 from pydantic_ai.tool_manager import ToolManager
 from pydantic_ai.tools import ToolAnnotations
-from pydantic_ai.toolsets import AbstractToolset, ToolsetTool
+from pydantic_ai.toolsets import AbstractToolset, ToolsetTool, WrapperToolset
 from pydantic_core import to_jsonable_python
 
-from forkpoint.agents.foreign import Halt, ParsedParameters
+from forkpoint.agents.foreign import Halt, ParsedParameters, went_unanswered
 from forkpoint.journal import EXTERNAL, GUARD
 from forkpoint.pydantic_ai.deferred import inner_id
 from forkpoint.tools.annotations import checkable
@@ -61,6 +61,7 @@ class InnerCalls:
         self.revealed: list[str] = []
         """With `content`: what tools have returned for the model rather than for the script."""
         self._retries: dict[str, ModelRetry] = {}
+        self._returned: set[str | None] = set()
         self._may_mend = _has_hooks(ctx.root_capability, _MENDING_HOOKS)
         self._running = 0
         self._turn, self._idle = asyncio.Lock(), asyncio.Event()
@@ -115,6 +116,11 @@ class InnerCalls:
         ctx, manager = self._ctx, self._manager
         call = ToolCallPart(name, args, inner_id(ctx.tool_call_id or "", attempt.id))
         validated = None
+
+        def may_have_happened(error: Exception) -> bool:
+            """As when a hook refuses the result of a tool that has run."""
+            return call.tool_call_id in self._returned or went_unanswered(error)
+
         self._running += 1
         try:
             if ctx.usage_limits and ctx.usage_limits.tool_calls_limit is not None:
@@ -133,18 +139,27 @@ class InnerCalls:
         except (ApprovalRequired, CallDeferred) as deferral:
             metadata = to_jsonable_python(deferral.metadata, serialize_unknown=True, bytes_mode="base64")
             if isinstance(deferral, ApprovalRequired):
-                raise CallPaused({GUARD: metadata}) from None
+                so_far = attempt.dialogue and attempt.dialogue.so_far()
+                raise CallPaused({GUARD: metadata}, question=so_far) from None
             raise CallPaused({EXTERNAL: metadata}, EXTERNAL) from None
         except UsageLimitExceeded as error:
             self.halt(error)
         except ModelRetry as retry:
             self._retries[name] = retry
+            if isinstance(retry.__context__, TimeoutError):  # as from a tool's `timeout`
+                raise CallFailed(retry.message, "TimeoutError") from retry
+            if may_have_happened(retry):
+                raise CallFailed(retry.message, unsure=True) from retry
             raise
         except ValidationError as error:
             problems = describe_problems(error.errors())
             if validated is None:
                 raise CallFailed(f"Bad arguments for {name}: {problems}.", "TypeError") from error
-            raise CallFailed(f"{error.title}: {problems}") from error
+            raise CallFailed(f"{error.title}: {problems}", unsure=may_have_happened(error)) from error
+        except Exception as error:
+            if may_have_happened(error):
+                raise CallFailed(str(error), unsure=True) from error
+            raise
         finally:
             self._running -= 1
             if not self._running:
@@ -154,7 +169,7 @@ class InnerCalls:
             self.content += [result.content] if isinstance(result.content, str) else result.content or []
             self.revealed += result.tools or []
             result = result.return_value
-        return [_plain(each) for each in result] if type(result) is list else _plain(result)
+        return [_plain(each) for each in result] if type(result) in (list, tuple) else _plain(result)
 
     @contextlib.asynccontextmanager
     async def _in_turn(self, name: str) -> AsyncIterator[None]:
@@ -183,9 +198,23 @@ class InnerCalls:
         assert manager is not None
         # Going through hooks that do nothing takes longer than all else in a call.
         root = manager.root_capability if _has_hooks(manager.root_capability, _HOOKS) else None
+        toolset = _Noting(self._toolset, self._returned) if root else self._toolset
         return dataclasses.replace(
-            manager, toolset=self._toolset, tools=dict(self._tools), ctx=self._ctx, root_capability=root
+            manager, toolset=toolset, tools=dict(self._tools), ctx=self._ctx, root_capability=root
         )
+
+
+@dataclasses.dataclass
+class _Noting(WrapperToolset[Any]):
+    returned: set[str | None]
+    """The ids of the calls whose tools have returned."""
+
+    async def call_tool(
+        self, name: str, tool_args: dict[str, Any], ctx: RunContext[Any], tool: ToolsetTool[Any]
+    ) -> Any:
+        result = await self.wrapped.call_tool(name, tool_args, ctx, tool)
+        self.returned.add(ctx.tool_call_id)
+        return result
 
 
 class _Mendable(ParsedParameters):

@@ -5,7 +5,14 @@ from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass, field, replace
 from typing import Any, Self, TypeVar
 
-from pydantic_ai import DeferredToolRequests, RunContext, UserPromptNode
+from pydantic_ai import (
+    CallToolsNode,
+    DeferredToolRequests,
+    ModelRequest,
+    RunContext,
+    UserPromptNode,
+    UserPromptPart,
+)
 from pydantic_ai.capabilities import AbstractCapability, CapabilityOrdering, ToolSearch
 from pydantic_ai.models import ModelRequestContext
 from pydantic_ai.tools import ToolSelector
@@ -60,6 +67,8 @@ class CodeMode(AbstractCapability[Deps]):
 
     def __post_init__(self) -> None:
         check_number("max_retries", self.max_retries, 0)
+        if isinstance(self.tools, list | tuple | set) and not all(isinstance(e, str) for e in self.tools):
+            raise UsageError("tools lists the names of tools, which are given to the agent itself.")
         if self.defer_loading:
             raise UsageError("CodeMode cannot be loaded later. Give defer_loading to its tools instead.")
         if not callable(self.labels):
@@ -114,6 +123,12 @@ class CodeMode(AbstractCapability[Deps]):
     async def after_node_run(self, ctx: RunContext[Deps], *, node: Any, result: Any) -> Any:
         if isinstance(result, End) and isinstance(result.data.output, DeferredToolRequests):
             deferred.with_inner_calls(result.data.output, self._notes.waiting)
+            if self._notes.waiting and isinstance(node, CallToolsNode) and node.user_prompt is not None:
+                # It came with the answers. Pydantic AI drops it from a run that pauses again.
+                parts = [UserPromptPart(node.user_prompt)]
+                ctx.messages.append(
+                    ModelRequest(parts, run_id=ctx.run_id, conversation_id=ctx.conversation_id)
+                )
         return result
 
     async def before_model_request(

@@ -10,7 +10,7 @@ from forkpoint.agents.conversations import NAME
 from forkpoint.agents.lineage import Sent, key_of
 from forkpoint.errors import UsageError
 
-_BRANCH = "forkpoint_branch"
+_BRANCH, _PAUSED = "forkpoint_branch", "forkpoint_paused"
 
 
 def sent_in(ctx: RunContext[Any], labels: Mapping[str, str], *, has_begun: bool) -> Sent:
@@ -41,17 +41,23 @@ def sent_in(ctx: RunContext[Any], labels: Mapping[str, str], *, has_begun: bool)
         earlier=earlier(),
         together=frozenset(together),
         copy_of=_key(response, call_id, theirs) if branches else None,
-        has_begun=has_begun,
+        has_begun=has_begun or (response.metadata or {}).get(_PAUSED) == call_id,
         labels=labels,
     )
 
 
-def stay_in_branch(ctx: RunContext[Any]) -> None:
-    """At a pause. A run takes its conversation from the last message, and a pause adds none."""
+def note_pause(ctx: RunContext[Any]) -> None:
+    """On the model's response, since a pause adds no message. A run takes its conversation from that too."""
     index = last_response(ctx.messages)
-    if index is not None and (last := ctx.messages[index]).conversation_id not in (None, ctx.conversation_id):
-        metadata = (last.metadata or {}) | {_BRANCH: ctx.conversation_id}
-        ctx.messages[index] = replace(last, conversation_id=ctx.conversation_id, metadata=metadata)
+    assert index is not None
+    last = ctx.messages[index]
+    metadata = (last.metadata or {}) | {_PAUSED: ctx.tool_call_id}
+    if last.conversation_id not in (None, ctx.conversation_id):
+        last, metadata = (
+            replace(last, conversation_id=ctx.conversation_id),
+            metadata | {_BRANCH: ctx.conversation_id},
+        )
+    ctx.messages[index] = replace(last, metadata=metadata)
 
 
 def scripts_in(messages: Sequence[ModelMessage]) -> Iterator[tuple[list[str], ToolReturnPart | None]]:

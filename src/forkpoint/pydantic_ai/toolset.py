@@ -1,7 +1,7 @@
 """The toolset that hides an agent's tools behind the script tool."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from pydantic_ai import (
@@ -38,6 +38,8 @@ class RunNotes:
     instructions: str = ""
     waiting: dict[str, DeferredToolRequests] = field(default_factory=dict)
     """What a paused script asks, by the id of the model's call."""
+    has_answers: bool = False
+    """The run began with answers for a script."""
 
 
 @dataclass(kw_only=True)
@@ -111,6 +113,8 @@ class ScriptToolset(WrapperToolset[Any]):
         answers = taken(given) if isinstance(given, Answered) else Answered()
         labels = self.labels(ctx) if callable(self.labels) else self.labels
         sent = history.sent_in(ctx, labels or {}, has_begun=bool(answers))
+        self.notes.has_answers |= sent.has_begun
+        sent = replace(sent, is_after_answers=self.notes.has_answers)
         outcome = await self.conversations.advance(
             sent,
             tool_args,
@@ -123,7 +127,7 @@ class ScriptToolset(WrapperToolset[Any]):
         reply, about = outcome.reply, {OURS: {"run": outcome.run, "script": sent.key}}
         if reply.status == "paused":
             self.notes.waiting[outer] = deferred.requests_of(outer, outcome.questions)
-            history.stay_in_branch(ctx)
+            history.note_pause(ctx)
             raise ApprovalRequired(about)
         if reply.is_error:
             calls.count_retries(reply.text)
