@@ -143,3 +143,18 @@ async def test_a_revert_goes_newest_first_and_once(host):
     assert [call["tool"] for call in (await host.revert()).done["not_reverted"]] == ["stamp"]
     await host.revert()
     assert [each.n for each in host.effects("take_back")] == [3, 1]
+
+
+@scenario("revert", "repair", tools=["effects"])
+async def test_a_repair_after_a_revert_makes_only_the_reverted_calls_again(host):
+    def booking(fails):
+        return Script(
+            js=f"await tools.book({{n: 1}}); await tools.stamp({{n: 2}}); {'null.name' if fails else 3}",
+            py=f"await tools.book(n=1)\nawait tools.stamp(n=2)\n{'None + 1' if fails else 3}",
+        )
+
+    await host.run(booking(fails=True))
+    await host.revert()
+    assert (await host.repair(booking(fails=True))).error == "TypeError"
+    assert (await host.repair(booking(fails=False))).done == 3
+    assert (host.ran("book"), host.ran("take_back"), host.ran("stamp")) == ([1, 1], [1], [2])

@@ -141,9 +141,10 @@ class Records:
         effect = not (tool.read_only if tool else call.read_only)
         if self.kind == "test":
             return Earlier(call, "replay" if call.outcome else "wait", False)
-        if call.how == "revert" or origin_of(call, timeline).reverted:
+        origin = origin_of(call, timeline)
+        if call.how == "revert" or origin.reverted or (tool and origin.key in tool.reverted):
             return None
-        if tool and (origin := origin_of(call, timeline)).key in tool.staged_under:
+        if tool and origin.key in tool.staged_under:
             return Earlier(origin, "run", False)
         if call.how == "record":
             return before and before._replace(call=call) if call.outcome else None

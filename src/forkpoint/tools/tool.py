@@ -202,6 +202,8 @@ class Tool:
     staged_under: frozenset[str] = frozenset()
     """In a commit: the keys of calls to this read under which effects were staged, as by a sub-agent. Those
     run again, and are not answered from the record."""
+    reverted: frozenset[str] = frozenset()
+    """The keys of calls that the host has taken back in another journal. They are no longer records."""
     alias: str | None = None
     """Another name by which it is found, but not listed."""
     hidden: bool = False

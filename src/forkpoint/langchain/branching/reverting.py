@@ -36,6 +36,7 @@ from forkpoint.langchain.journal.savers import Agent, Saver, address, thread_of,
 from forkpoint.langchain.journal.segments import SegmentJournal
 from forkpoint.langchain.scripts.call_journals import CallJournal
 from forkpoint.langchain.scripts.record import AgentCall, thread_calls
+from forkpoint.langchain.scripts.reverted import REVERTS, journal_of
 from forkpoint.langchain.scripts.scope import BRANCH, digest
 from forkpoint.tools.tool import Caller, Tool
 from forkpoint.tools.toolbox import Toolbox
@@ -81,7 +82,10 @@ async def revert_and_tell(agent: Agent, saver: Saver, thread: str, decisions: De
     undone = Counter(call.tool for call in calls if call.reverted)
     id = f"{_NOTICE}{digest(thread):.8}-{undone.total()}"
     if undone and all(each.id != id for each in before.values["messages"]):
-        await agent.aupdate_state(config, {"messages": [HumanMessage(_notice(undone), id=id)]})
+        journals = sorted({*before.values.get(REVERTS, ()), journal_of(thread)})
+        await agent.aupdate_state(
+            config, {"messages": [HumanMessage(_notice(undone), id=id)], REVERTS: journals}
+        )
         if (await agent.aget_state(config)).next:  # as when a tool had ended the last turn
             await agent.aupdate_state(config, None, as_node=END)
     return result
@@ -95,15 +99,14 @@ def _notice(undone: Counter[str]) -> str:
     counts = ", ".join(f"{tool} ({count:,})" for tool, count in undone.most_common(_TOOLS_SHOWN))
     return (
         f"Of the calls in this conversation so far, these have been reverted, and their results no longer "
-        f"hold: {counts}{', and more' * (len(undone) > _TOOLS_SHOWN)}. Any other effects remain. If you are "
-        "asked to make a reverted call again, do not use a repair, which would take it for done."
+        f"hold: {counts}{', and more' * (len(undone) > _TOOLS_SHOWN)}. Any other effects remain."
     )
 
 
 async def revert(agent: Agent, saver: Saver, thread: str, decisions: Decisions, parent: str = "") -> Result:
     """Leaves alone what the thread has inherited, and what its `parent` has adopted."""
     check_by(decisions.by)
-    world, checkpointer, name = World(), Checkpointer(saver, thread), f"revert-{digest(thread)}"
+    world, checkpointer, name = World(), Checkpointer(saver, thread), journal_of(thread)
     tools, signing_key = parts.described_tools(agent), parts.signing_key_of(agent)
     others = await thread_calls(saver, thread, key=signing_key, begun_here=False)
     if parent and await saver.aget_tuple(address(parent)):

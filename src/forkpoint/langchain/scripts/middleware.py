@@ -64,6 +64,7 @@ def _merged(old: dict[str, Any], new: dict[str, Any]) -> dict[str, Any]:
 class ScriptState(HintState):
     _forkpoint_head: NotRequired[Annotated[str, PrivateStateAttr, _latest]]
     _forkpoint_failed: NotRequired[Annotated[dict[str, Any], PrivateStateAttr, _latest]]
+    _forkpoint_reverts: NotRequired[Annotated[list[str], PrivateStateAttr]]
     _forkpoint_branch: NotRequired[Annotated[bool, PrivateStateAttr]]
     _forkpoint_stage: NotRequired[Annotated[bool, PrivateStateAttr]]
     _forkpoint_staged: NotRequired[Annotated[list[str], PrivateStateAttr, operator.add]]

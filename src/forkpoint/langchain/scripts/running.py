@@ -14,15 +14,17 @@ from forkpoint.driver import scripts
 from forkpoint.driver.dispatcher import describe_exception
 from forkpoint.driver.ledger import Ledger
 from forkpoint.driver.results import Failure, Result
-from forkpoint.driver.run import Setup
+from forkpoint.driver.run import Run, Setup
 from forkpoint.driver.world import current_world
 from forkpoint.errors import ConflictError
 from forkpoint.journal import Redo
 from forkpoint.langchain.journal import copies
+from forkpoint.langchain.journal.records import Records
 from forkpoint.langchain.scripts import pauses, standing, stopping, whole_files
 from forkpoint.langchain.scripts.calls import InnerCalls
 from forkpoint.langchain.scripts.effect_classes import note_on_subagents
 from forkpoint.langchain.scripts.plans import PlanReview
+from forkpoint.langchain.scripts.reverted import Reverted
 from forkpoint.langchain.scripts.sessions import Session, Sessions, Unreadable
 from forkpoint.langchain.scripts.staged_scripts import ScriptPhase
 from forkpoint.langchain.scripts.standing import Failed
@@ -51,6 +53,7 @@ class Visit:
         self._failed = standing.failed_in(self._state)
         is_dropped = offer.lifetime == "call" or self._failed.get("dropped", False)
         self._afresh = is_dropped and not (request.repair or self.phase.step)
+        self._reverted = Reverted()
 
     async def run(self, sessions: Sessions) -> tuple[Result, dict[str, Any]]:
         """The script's result, and our own part of the graph's update. A pause is raised."""
@@ -63,6 +66,8 @@ class Visit:
             async with sessions.open(
                 calls, setup, self._request.code, head, mode, afresh=self._afresh
             ) as session:
+                if session.records and calls.task.is_root and (self._failed or self.phase.step):
+                    await self._leave_out_reverted(session.run, session.records)
                 await self.phase.prepare(session.run, session.script_id)
                 if refusal := await self._refusal(session):
                     return refusal, {}
@@ -97,6 +102,7 @@ class Visit:
                 delegates=True,
             )
         self.phase.hand_down(toolbox)
+        self._mark_reverted(toolbox)
         return Setup(
             toolbox=toolbox,
             limits=offer.limits,
@@ -108,12 +114,25 @@ class Visit:
             context=calls.caller.context,
         )
 
+    async def _leave_out_reverted(self, run: Run, records: Records) -> None:
+        if not run.world.deterministic:
+            await self._reverted.read(records, self._state)
+            self._mark_reverted(run.setup.toolbox)
+
+    def _mark_reverted(self, toolbox: Toolbox) -> None:
+        if keys := self._reverted.keys:
+            toolbox.tools = {
+                name: dataclasses.replace(each, reverted=keys) for name, each in toolbox.tools.items()
+            }
+
     async def _refusal(self, session: Session) -> Result | None:
         """For a repair that cannot start. The model can act on this; an exception would end the agent."""
         run = session.run
         if self._request.repair and not await _has_begun(session):
             try:
                 scripts.repair_of(await run.ledger(), run.journal, allow_changed=False)
+                effects = self._failed.get("delegated", {})
+                await self._reverted.require_answers_hold(run, self._calls.delegating, effects)
             except ConflictError as error:
                 return Result(status="error", error=Failure(type="ConflictError", message=str(error)))
         return None

@@ -91,6 +91,8 @@ class Session(NamedTuple):
     close: Callable[[], str]
     """Call once the script has ended or paused. Returns the head for the graph's state."""
     shelf: Shelf
+    records: Records | None = None
+    """The thread's, if the journal is in a checkpointer."""
 
 
 class _Cached(NamedTuple):
@@ -226,7 +228,7 @@ class Sessions:
                     self._cache.popitem(last=False)
             return str(reached)
 
-        return Session(run, script_id, close, Shelf(records))
+        return Session(run, script_id, close, Shelf(records), records)
 
     async def _take(
         self, checkpointer: Checkpointer, store: SegmentJournal, place: Place, world: World
