@@ -48,12 +48,22 @@ async def test_a_commit_runs_every_script_with_real_results_and_usual_approvals(
     assert shop.mails == [(7, "hello"), (1, "r1")]
 
 
-async def test_a_marker_that_was_copied_into_a_call_waits_for_a_person(js, shop):
+@pytest.mark.parametrize(
+    "change", ["toString()", "toUpperCase()", "slice(0, 8)", "slice(3)", "replaceAll('-', ' ')"]
+)
+async def test_a_marker_that_was_copied_into_a_call_waits_for_a_person(js, shop, change):
     branch = await js.fork(effects="stage")
-    marker = (await branch.run("await tools.mail({to: 1})")).value
+    marker = (await branch.run(f"(await tools.mail({{to: 1}})).{change}")).value
     await branch.run(f"await tools.mail({{to: 2, text: {marker!r}}})")
     [call] = (await branch.commit(approve=await branch.plan())).pending
     assert (call.args["to"], len(shop.mails)) == (2, 1)
+
+
+async def test_a_marker_that_a_script_has_cut_beyond_recognition_is_not_sent(js, shop):
+    branch = await js.fork(effects="stage")
+    await branch.run("await tools.mail({to: 2, text: (await tools.mail({to: 1})).slice(0, 4)})")
+    await branch.commit(approve=await branch.plan())
+    assert shop.mails[1] == (2, "mail")
 
 
 async def test_after_a_failed_call_the_rest_wait(js, shop):

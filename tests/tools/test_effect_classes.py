@@ -17,7 +17,7 @@ from forkpoint.tools.catalog import with_search
 from forkpoint.tools.functions import as_tool
 from forkpoint.tools.models import returned_schema
 from forkpoint.tools.patterns import gated, reading
-from forkpoint.tools.stand_ins import shaped
+from forkpoint.tools.stand_ins import has_marker, shaped
 from forkpoint.tools.tool import Attempt
 from forkpoint.tools.toolbox import Toolbox
 
@@ -179,3 +179,9 @@ def test_a_stand_in_keeps_within_bounds(schema):
 def test_a_stand_in_for_a_type_that_doubles_at_each_level_is_small():
     definitions = {str(n): {"properties": {k: {"$ref": f"#/d/{n + 1}"} for k in "ab"}} for n in range(60)}
     assert len(values.encode(shaped({"$ref": "#/d/0", "d": definitions}, "MARK"))) < 200_000
+
+
+def test_a_made_up_uuid_is_recognised_and_ordinary_words_are_not():
+    made_up = shaped({"type": "string", "format": "uuid"}, "marker")
+    assert has_marker(made_up) and has_marker(uuid.UUID(made_up).hex.upper())
+    assert not any(map(has_marker, ["an FP standard", "fp-standard", "a stand-in", "stand in 2 rows"]))

@@ -23,7 +23,6 @@ from forkpoint.journal import (
     BRANCH_TOOL,
     EXTERNAL,
     QUESTION,
-    STAND_IN,
     Ask,
     Calls,
     Divert,
@@ -35,6 +34,7 @@ from forkpoint.journal import (
 )
 from forkpoint.languages import registry
 from forkpoint.tools.questions import Asking, Dialogue, Refused, asked_in
+from forkpoint.tools.stand_ins import has_marker
 from forkpoint.tools.tool import (
     AbortRun,
     Attempt,
@@ -272,7 +272,7 @@ class Dispatcher:
         if not gated:
             self._enqueue(ask, tool, arguments)
         # An effect whose arguments hold a made-up result, as when a model has copied one, is always shown.
-        elif held or tool.name in self._gated or (STAND_IN in ask.args and not tool.read_only):
+        elif held or tool.name in self._gated or (not tool.read_only and has_marker(ask.args)):
             self._ask_approval(ask, tool, arguments)
         elif tool.screen:
             self._tasks[ask.id] = self._loop.create_task(self._screen(ask, tool, arguments))

@@ -14,7 +14,8 @@ from forkpoint.driver.matching import key_of
 from forkpoint.driver.results import Result
 from forkpoint.driver.timeline import CallRecord
 from forkpoint.errors import ConflictError, NotFoundError, UsageError
-from forkpoint.journal import STAND_IN, Grant, Line, Redo
+from forkpoint.journal import Grant, Line, Redo
+from forkpoint.tools.stand_ins import has_marker
 
 _VERSION = 1
 _ID_CHARS = 10
@@ -182,7 +183,7 @@ def approvals(steps: Iterable[Step]) -> list[Line]:
 
 
 def _covered(steps: Iterable[Step]) -> list[Step]:
-    return [step for step in steps if step.verb != "approve" or STAND_IN not in step.args]
+    return [step for step in steps if step.verb != "approve" or not has_marker(step.args)]
 
 
 def standing_lines(ledger: Ledger, terms: Terms) -> list[Line]:
@@ -259,7 +260,7 @@ def steps_of(calls: Iterable[CallRecord], pending: Container[int] = ()) -> list[
 
 def doubts_about(steps: Iterable[Step], result: Result | None) -> list[str]:
     doubts = []
-    if marked := sorted({step.tool for step in steps if STAND_IN in step.args and step.verb != "reject"}):
+    if marked := sorted({step.tool for step in steps if has_marker(step.args) and step.verb != "reject"}):
         doubts.append(
             f"calls to {', '.join(marked)} use the made-up result of an earlier call. They will have other "
             "arguments, and will ask for approval again if they need it."
@@ -282,5 +283,5 @@ def _planned(step: Step) -> PlannedCall:
         needs_approval=step.gated,
         line=step.line,
         repeats=None if step.repeats is None else str(step.repeats),
-        uses_stand_in=STAND_IN in step.args,
+        uses_stand_in=has_marker(step.args),
     )

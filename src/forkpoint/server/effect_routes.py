@@ -9,7 +9,7 @@ from forkpoint.driver.decisions import Decisions
 from forkpoint.driver.plans import Plan, terms_of
 from forkpoint.driver.results import result_of
 from forkpoint.errors import UsageError
-from forkpoint.journal import STAND_IN, Commit, Decided, End, Entry, Script
+from forkpoint.journal import Commit, Decided, End, Entry, Script
 from forkpoint.runs import plans, versions
 from forkpoint.runs.kinds import Handle
 from forkpoint.runs.replays import replay_within, replayed_json
@@ -32,6 +32,7 @@ from forkpoint.server.run_requests import (
     since,
 )
 from forkpoint.server.schemas import Key, Seen, Wait, replies
+from forkpoint.tools.stand_ins import has_marker
 
 router = APIRouter(prefix="/v1", tags=["effects"])
 
@@ -214,7 +215,7 @@ def _grants(entry: Entry, plan: Plan, by: str | None) -> bool:
     if not (isinstance(entry, Decided) and entry.grant):
         return False
     terms = terms_of(plan)
-    wanted = {(step.tool, step.asked_args, step.verb) for step in terms.steps if STAND_IN not in step.args}
+    wanted = {(step.tool, step.asked_args, step.verb) for step in terms.steps if not has_marker(step.args)}
     granted = {(line.tool, line.args, line.verb) for line in entry.grant.lines}
     return (entry.grant.clock, entry.by) == (terms.clock, by) and wanted <= granted
 

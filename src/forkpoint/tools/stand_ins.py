@@ -1,6 +1,7 @@
 """A plausible result for a call that was not made, so that a preview can go on past it."""
 
 import math
+import re
 import uuid
 from fractions import Fraction
 from typing import Any
@@ -29,6 +30,17 @@ _FORMATS = {
 }
 _ENDLESS: Any = object()
 """In place of a value that would have to contain itself."""
+
+
+_UUID_START = "f957a2d1"
+"""In place of the marker, for which a UUID has no room."""
+_ALTERED = re.compile(r"fp[-_]stand(?![a-z])|fp[\W_]?stand[\W_]?in|stand[-_]in[-_]\d")
+
+
+def has_marker(text: str) -> bool:
+    """Whether a text holds part of a stand-in, even if a script has changed its case or cut off an end."""
+    text = text.lower()
+    return _UUID_START in text or ("stand" in text and _ALTERED.search(text) is not None)
 
 
 def shaped(schema: Schema | None, marker: str) -> Any:
@@ -109,7 +121,7 @@ class _Maker:
         if form == "duration":
             return "PT1S"
         if form.startswith("uuid"):
-            return str(uuid.UUID(bytes=uuid.uuid5(uuid.NAMESPACE_OID, marker).bytes, version=4))
+            return str(uuid.UUID(_UUID_START + uuid.uuid5(uuid.NAMESPACE_OID, marker).hex[8:], version=4))
         if form in ("email", "idn-email"):
             return f"{marker}@example.com"
         if form in ("uri", "url", "iri", "uri-reference"):

@@ -22,6 +22,7 @@ from forkpoint.journal import Entry
 from forkpoint.langchain.internals import GraphTask, guards, hooks
 from forkpoint.langchain.scripts.attempts import Calls, Waiting
 from forkpoint.langchain.scripts.exposed import Exposed
+from forkpoint.tools.stand_ins import has_marker
 from forkpoint.tools.tool import BadArguments
 
 _RESPOND = '{"type": "respond", "message": RESULT} or {"type": "reject"}.'
@@ -90,7 +91,7 @@ def at_guard(waiting: Waiting) -> Interrupt | None:
 
 def fits_a_plan(call: OpenCall) -> bool:
     """No plan covers a call with a question of its own, or one whose arguments hold a made-up result."""
-    return call.reason == "approval" and not call.detail and journal.STAND_IN not in call.args
+    return call.reason == "approval" and not call.detail and not has_marker(call.args)
 
 
 class _Answered(NamedTuple):

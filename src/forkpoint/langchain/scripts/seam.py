@@ -25,7 +25,6 @@ from langgraph.prebuilt import ToolNode
 
 from forkpoint.driver.world import current_world
 from forkpoint.errors import BusyError, StoreError, UsageError
-from forkpoint.journal import STAND_IN
 from forkpoint.langchain.blocking import block_on
 from forkpoint.langchain.internals import GraphTask, guards, hooks, memory, steps
 from forkpoint.langchain.internals.hooks import Halt, NodeCall
@@ -39,6 +38,7 @@ from forkpoint.langchain.scripts.model_calls import ModelCall
 from forkpoint.langchain.scripts.replacements import require_same_options
 from forkpoint.langchain.scripts.scope import Scope, digest
 from forkpoint.langchain.staging import phases, replies
+from forkpoint.tools.stand_ins import has_marker
 from forkpoint.tools.tool import Tool, serving
 
 
@@ -222,7 +222,7 @@ class _Call:
             needs_journal = has_options or tool.once or not self.task.is_root
         # The driver has a person look at an effect into which the model has copied a made-up result.
         if not (needs_journal or tool.read_only or current_world().deterministic):
-            needs_journal = STAND_IN in str(self._effective["args"])
+            needs_journal = has_marker(str(self._effective["args"]))
         if not needs_journal:
             return None
         return ModelCall(self._arrived, self.task, self.outer, tool, self._node.middleware)
