@@ -1,5 +1,7 @@
 """`calls_of`: what was asked, who decided, and what ran, whoever made the call."""
 
+import asyncio
+
 import pytest
 from langchain.agents import create_agent
 from langchain.agents.middleware import HumanInTheLoopMiddleware, wrap_tool_call
@@ -127,3 +129,38 @@ async def test_a_guard_asks_again_about_a_call_that_middleware_changed_after_its
     await agent.ainvoke(asking("await tools.gated({n: 1})"), thread())
     assert (list(pending(await resume(agent, APPROVE))), ran) == ([2], [])
     assert "effects happened" not in answer(await resume(agent, REJECT))
+
+
+@pytest.mark.parametrize("how", ["eval", "pay"])
+async def test_two_messages_at_once_leave_each_effect_in_the_conversation_or_the_record(how, checkpointer):
+    both_read, read = asyncio.Barrier(2), checkpointer.aget_tuple
+
+    @tool
+    def pay(n: int) -> str:
+        """Needs no journal if the model calls it."""
+        return f"paid {n}"
+
+    def respond(messages, tools):
+        if isinstance(messages[-1], ToolMessage):
+            return "Done."
+        n = int(messages[-1].text)
+        return calling(how, {"n": n} if how == "pay" else {"code": f"await tools.pay({{n: {n}}})"})
+
+    async def read_together(config):
+        stored = await read(config)
+        await both_read.wait()
+        checkpointer.aget_tuple = read
+        return stored
+
+    middleware, model = [CodeInterpreterMiddleware(ptc=["pay"])], ScriptedModel(respond=respond)
+    agent = create_agent(model, [pay], middleware=middleware, checkpointer=checkpointer)
+    await run(agent, "0")
+    checkpointer.aget_tuple = read_together
+    await asyncio.gather(run(agent, "1"), run(agent, "2"))
+
+    told = [
+        each.text for each in (await agent.aget_state(thread())).values["messages"] if each.type == "tool"
+    ]
+    recorded = [call.result for call in await calls_of(agent, thread())]
+    assert len(told) == 2
+    assert sorted(recorded + told * (how == "pay")) == ["paid 0", "paid 1", "paid 2"]
