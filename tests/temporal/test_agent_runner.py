@@ -295,6 +295,9 @@ async def test_forks_that_cannot_work_are_refused(agents):
         stock = await temporal.start(Chat, [prompt], {"kind": "stock"}, [])
         disk = await temporal.start(Chat, [prompt], {"disk": True}, [])
         assert "ignore a hint" in await refusal(stock, "forkpoint.fork", {"id": "x", "hint": "be brief"})
+        assert "only a script's workflow can be staged" in await refusal(
+            stock, "forkpoint.fork", {"id": "x", "effects": "stage"}
+        )
         assert "must be a string" in await refusal(disk, "forkpoint.fork", {"id": "x", "hint": 5})
         assert "shared_files=True" in await refusal(disk, "forkpoint.fork", {"id": "x"})
         sharing = await temporal.start(Chat, [prompt], {"disk": True, "shared_files": True}, [])
