@@ -8,7 +8,7 @@ import pytest
 from deepagents import create_deep_agent
 from deepagents.backends import FilesystemBackend
 from langchain.agents import create_agent
-from langchain.agents.middleware import AgentMiddleware, AgentState, wrap_model_call
+from langchain.agents.middleware import AgentMiddleware, AgentState, before_model, wrap_model_call
 from langchain.tools import ToolRuntime
 from langchain_core.messages import ToolMessage
 from langchain_core.tools import tool
@@ -25,6 +25,7 @@ from tests.langchain.scripted import (
     ScriptedModel,
     answer,
     asking,
+    calling,
     run,
     thread,
 )
@@ -200,6 +201,62 @@ async def test_the_model_is_told_of_an_abandoned_sub_agents_effects_and_of_a_scr
     first, second = (each.text for each in output["messages"][2:4])
     assert "<result>1</result>" in first
     assert "Its sub-agents had these effects: stamp (1)" in second
+
+
+def hooked_agent(saver, ran, model):
+    """A step of its own comes before each of the model's."""
+    middleware = [
+        before_model(lambda state, runtime: None),
+        CodeInterpreterMiddleware(ptc=["stamp", "gated"]),
+    ]
+    return deep_agent(saver, ran, model=model, middleware=middleware)
+
+
+@pytest.mark.parametrize("make", [plain_agent, hooked_agent])
+@pytest.mark.parametrize("has_reply", [True, False])
+@pytest.mark.parametrize("then", ["invoke", "ainvoke", "a new message"])
+async def test_an_update_in_place_of_the_tools_tells_the_model_what_the_script_did(make, has_reply, then):
+    ran, model = [], ScriptedModel()
+    agent = make(InMemorySaver(), ran, model=model)
+    await agent.ainvoke(asking(PAUSES), thread())
+    replies = [ToolMessage("Skipped.", tool_call_id="call_0")] * has_reply
+    await agent.aupdate_state(thread(), {"messages": replies}, as_node="tools")
+    if then != "a new message":
+        agent.invoke(None, thread()) if then == "invoke" else await agent.ainvoke(None, thread())
+    output = await agent.ainvoke(asking(REPAIR + FIXED), thread())
+
+    for messages in (model.requests[1][0], output["messages"]):
+        asked, told = [each for each in messages if each.type != "system"][1:3]
+        assert (asked.type, told.type, told.text.count("their effects remain: stamp (2)")) == (
+            "ai",
+            "tool",
+            1,
+        )
+        assert told.text.startswith("Skipped.") == has_reply
+    assert [each.type for each in output["messages"]].count("tool") == 2
+    assert answer(output).startswith("<result>sent</result>") and ran == STAMPS
+
+
+async def test_a_reply_that_is_rewritten_by_going_back_stays_as_the_user_wrote_it():
+    agent = plain_agent(InMemorySaver(), [])
+    await run(agent, FIXED)
+    [before] = [each.config async for each in agent.aget_state_history(thread()) if each.next == ("tools",)]
+    update = {"messages": [ToolMessage("What if.", tool_call_id="call_0")]}
+    assert answer(await agent.ainvoke(None, await agent.aupdate_state(before, update, "tools"))) == "What if."
+
+
+async def test_the_model_is_told_what_a_script_did_before_its_code_was_changed():
+    agent = deep_agent(InMemorySaver(), [])
+    code = 'await tools.stamp({n: 1}); await task({description: "call stamp 2"}); await tools.gated({n: 3})'
+    paused = await agent.ainvoke(asking(code), thread())
+    edited = calling("eval", {"code": "await tools.gated({n: 4})"})
+    edited.id = paused["messages"][-1].id
+    await agent.aupdate_state(thread(), {"messages": [edited]})
+    await agent.ainvoke(None, thread())
+    reply = answer(await resume(agent, APPROVE))
+    assert (
+        reply.startswith("<result>40</result>") and "old code's calls remain in effect: stamp (2)." in reply
+    )
 
 
 async def test_an_abandoned_script_can_still_be_answered_at_its_pause():

@@ -83,22 +83,22 @@ class Tally:
         unusual = [
             *self.edits,
             f"{unshown:,} more calls were edited." if unshown else "",
-            _sentence("Rejected, and not run", self.counts.get("rejected")),
-            _sentence("Answered by a reviewer, and not run", self.counts.get("answered")),
-            _sentence("Cut off, and then answered by a reviewer", self.counts.get("confirmed")),
-            _sentence("Cut off and then rejected, but may have happened", effects("given up")),
-            _sentence("Done already by the earlier script, and not run again", effects("recorded")),
-            _sentence("Rejected or failed in the earlier script, and not run", effects("recorded failure")),
-            _sentence(
+            sentence("Rejected, and not run", self.counts.get("rejected")),
+            sentence("Answered by a reviewer, and not run", self.counts.get("answered")),
+            sentence("Cut off, and then answered by a reviewer", self.counts.get("confirmed")),
+            sentence("Cut off and then rejected, but may have happened", effects("given up")),
+            sentence("Done already by the earlier script, and not run again", effects("recorded")),
+            sentence("Rejected or failed in the earlier script, and not run", effects("recorded failure")),
+            sentence(
                 "Only planned, and NOT run (their results were made-up stand-ins)", self.counts.get("staged")
             ),
         ]
         if not (any(unusual) or (always and (done or failed or unsure))):
             return []
         happened = [
-            _sentence("These effects happened", done),
-            _sentence("These ran and failed", failed),
-            _sentence("These started, and may or may not have happened", unsure),
+            sentence("These effects happened", done),
+            sentence("These ran and failed", failed),
+            sentence("These started, and may or may not have happened", unsure),
         ]
         return [" ".join(filter(None, [*happened, *unusual]))]
 
@@ -129,7 +129,7 @@ def _brief(value: object) -> str:
     return text if len(text) <= _VALUE_CHARS else f"{text[:_VALUE_CHARS]}…"
 
 
-def _sentence(opening: str, by_tool: Mapping[str, int] | None) -> str:
+def sentence(opening: str, by_tool: Mapping[str, int] | None) -> str:
     if not by_tool:
         return ""
     listed = [f"{tool} ({count:,})" for tool, count in list(by_tool.items())[:_TOOLS_SHOWN]]

@@ -235,33 +235,6 @@ class GraphTask:
             source, parent = stored.metadata.get("source"), stored.parent_config
         return found
 
-    async def left_behind(self) -> list[tuple[str, Any]]:
-        """In a turn's first steps: the id and the tool call of each task that its new input discarded.
-
-        After `update_state` a call has several ids. The latest comes first.
-        """
-        if self.checkpointer is None:
-            return []
-        await self.checkpoint_stored()
-        found: list[tuple[str, Any]] = []
-        stored, is_earlier = await self.checkpointer.get(self.graph, None), self._loop.durability == "exit"
-        while stored:
-            source = stored.metadata.get("source")
-            if is_earlier and source != "input":
-                calls = _tool_calls(stored, "tools")
-                if calls and _is_complete(stored, calls):
-                    break
-                found += calls.items()
-                if source == "loop":
-                    break
-            is_earlier, parent = is_earlier or source == "input", stored.parent_config
-            stored = (
-                await self.checkpointer.get(self.graph, parent[keys.CONF]["checkpoint_id"])
-                if parent
-                else None
-            )
-        return found
-
     # The other tool calls of the same model turn
 
     def earlier_calls(self, tool: str) -> list[Any]:

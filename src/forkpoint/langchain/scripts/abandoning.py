@@ -1,4 +1,4 @@
-"""A new message has come while a script was unfinished. The model must learn what that script had done.
+"""A new message or `update_state` has passed over a script. The model must learn what that script had done.
 
 LangGraph discards the script's task, and the model would be told nothing, or only that the call did not
 complete. If the script has had effects, it is cancelled in its journal instead, and the model gets that
@@ -22,7 +22,7 @@ from forkpoint.driver.run import Run, Setup
 from forkpoint.driver.world import current_world
 from forkpoint.errors import StoreError
 from forkpoint.journal import Calls, End, Fork
-from forkpoint.langchain.internals import GraphTask
+from forkpoint.langchain.internals import GraphTask, discarded
 from forkpoint.langchain.journal.records import Records
 from forkpoint.langchain.journal.segments import Head, SegmentJournal
 from forkpoint.langchain.scripts import standing
@@ -36,19 +36,18 @@ from forkpoint.tools.toolbox import Toolbox
 
 _logger = logging.getLogger("forkpoint")
 
-_ABANDONED = "A new message came before this script had ended, so it was cancelled."
+_ABANDONED = "{} before this script had ended, so it was cancelled."
 _UNHEARD = (
-    "This script had ended, and its effects remain, but a new message came before its reply. Do not run it "
-    "again. Its reply was:"
+    "{} before this script's reply. It had ended, and its effects remain. Do not run it again. Its reply was:"
 )
 _UNREADABLE = (
-    "A new message came before this script had ended. Calls that it had made remain in effect, and it is not "
-    "known which. Do not run it again: tell the user."
+    "{} before this script had ended. Calls that it had made remain in effect, and it is not known which. "
+    "Do not run it again: tell the user."
 )
 
 
 def open_scripts(state: Mapping[str, Any], tool: str) -> list[ToolCall]:
-    """At the start of a turn: the scripts in the model's last message, if it never went on from that."""
+    """The scripts in the model's last message, if it never went on from that."""
     latest = next((each for each in reversed(state["messages"]) if isinstance(each, AIMessage)), None)
     return [call for call in latest.tool_calls if call["name"] == tool] if latest else []
 
@@ -62,14 +61,28 @@ class Abandonment:
         self._setup = Setup(toolbox=Toolbox(()), limits=offer.limits, keep_value=False, wording=offer.wording)
         self._told: dict[str | None, str] = {}
         self._update: dict[str, Any] = {}
+        self._cause = "A new message came"
 
     async def update(self, scripts: Sequence[ToolCall]) -> dict[str, Any]:
-        """For the graph's state. Empty if nothing had happened."""
+        """At the start of a turn: for the graph's state. Empty if nothing had happened."""
         if (kept := home.get()) is not None:
             await self._at_home(kept, scripts)
         else:
-            await self._stored(scripts)
-        return self._update | {"messages": self._messages()} if self._told else {}
+            await self._stored(scripts, await discarded.by_new_input(self._task))
+        if not self._told:
+            return {}
+        return self._update | {
+            "messages": [RemoveMessage(id=REMOVE_ALL_MESSAGES), *self.told_in(self._state["messages"])]
+        }
+
+    async def before_model(self, scripts: Sequence[ToolCall]) -> dict[str, Any]:
+        """For the graph's state. Its `messages` are only the replies that have changed or are new."""
+        self._cause = "The application moved on"
+        await self._stored(scripts, await discarded.by_update(self._task))
+        if not self._told:
+            return {}
+        known = set(map(id, before := self._state["messages"]))
+        return self._update | {"messages": [each for each in self.told_in(before) if id(each) not in known]}
 
     async def _at_home(self, kept: Home, scripts: Sequence[ToolCall]) -> None:
         call = next((each for each in scripts if kept.script.endswith(f":{each['id']}")), None)
@@ -82,14 +95,10 @@ class Abandonment:
                 kept.run.setup = self._setup
                 self._cancelled(call, await kept.run.cancel(), "", kept.effects, delegated)
 
-    async def _stored(self, scripts: Sequence[ToolCall]) -> None:
+    async def _stored(self, scripts: Sequence[ToolCall], left: Sequence[discarded.Discarded]) -> None:
         if (checkpointer := self._task.checkpointer) is None:
             return
-        left, records, world = (
-            await self._task.left_behind(),
-            Records(checkpointer, self._key),
-            current_world(),
-        )
+        records, world = Records(checkpointer, self._key), current_world()
         text = standing.head_in(self._state, self._offer.lifetime)
         effects: list[str] = []
 
@@ -100,14 +109,16 @@ class Abandonment:
 
         for call in scripts:
             try:
-                stores = [await opened(id) for id, each in left if each.get("id") == call["id"]]
+                tasks = [each for each in left if each.call.get("id") == call["id"]]
+                stores = [await opened(each.task) for each in tasks]
                 if (store := next((each for each in stores if each.entries), None)) is None:
                     continue
                 run = Run(store, world, self._setup)
                 ledger, effects = await run.ledger(), effects + store.effects
                 delegated = self._delegated(ledger, store.effects)
                 if ledger.script is None:
-                    self._ended(call, store, ledger, delegated)
+                    if not tasks[stores.index(store)].seems_complete:  # else the user has gone back in time
+                        self._ended(call, store, ledger, delegated)
                     text = "" if self._offer.lifetime == "call" and not ledger.failed else str(store.head)
                 elif delegated or _has_effects(ledger):
                     # In a segment of its own, so that going back to the pause finds the script as it was.
@@ -120,19 +131,19 @@ class Abandonment:
                 run.close()
             except StoreError as error:
                 _logger.warning("What an abandoned script had done cannot be read. %s", error)
-                self._told[call["id"]] = _UNREADABLE
+                self._told[call["id"]] = _UNREADABLE.format(self._cause)
 
     def _ended(self, call: ToolCall, store: SegmentJournal, ledger: Ledger, delegated: Counter[str]) -> None:
         """A call beside it was still waiting, so its step never ended."""
         started = any(isinstance(entry, Calls) and entry.started for entry in store.entries)
         if started and (result := ledger.result()):
-            self._told[call["id"]] = f"{_UNHEARD}\n{shown(result, self._offer)}"
+            self._told[call["id"]] = f"{_UNHEARD.format(self._cause)}\n{shown(result, self._offer)}"
 
     def _cancelled(
         self, call: ToolCall, result: Result, head: str, effects: Sequence[str], delegated: Counter[str]
     ) -> None:
         result = with_subagents(result, delegated, self._offer) if delegated else result
-        self._told[call["id"]] = f"{_ABANDONED}\n{shown(result, self._offer)}"
+        self._told[call["id"]] = f"{_ABANDONED.format(self._cause)}\n{shown(result, self._offer)}"
         before = standing.failed_in(self._state)
         unapplied = before.get("unapplied", []) if call["args"].get("repair") else []
         failed = Failed(
@@ -151,10 +162,12 @@ class Abandonment:
                 counts[UNKNOWN] = 1
         return counts
 
-    def _messages(self) -> list[AnyMessage | RemoveMessage]:
+    def told_in(self, conversation: Sequence[AnyMessage]) -> list[AnyMessage]:
         """Each reply comes straight after the model's message, or is added to one that is there."""
-        messages: list[AnyMessage] = list(self._state["messages"])
-        at = max(index for index, each in enumerate(messages) if isinstance(each, AIMessage)) + 1
+        messages = list(conversation)
+        if not (asked := [index for index, each in enumerate(messages) if isinstance(each, AIMessage)]):
+            return messages  # other middleware has cut it out of a request
+        at = asked[-1] + 1
         told = dict(self._told)
         for index, each in enumerate(messages[at:], at):
             if isinstance(each, ToolMessage) and (text := told.pop(each.tool_call_id, None)):
@@ -163,7 +176,7 @@ class Abandonment:
         messages[at:at] = [
             ToolMessage(text, tool_call_id=id, name=name, status="error") for id, text in told.items()
         ]
-        return [RemoveMessage(id=REMOVE_ALL_MESSAGES), *messages]
+        return messages
 
 
 def _has_effects(ledger: Ledger) -> bool:

@@ -6,6 +6,7 @@ the handler, so that the tool can send the script's own calls down the same way.
 
 import contextlib
 import contextvars
+import dataclasses
 import functools
 import operator
 from collections.abc import Awaitable, Callable, Coroutine, Iterator, Mapping, Sequence
@@ -31,7 +32,7 @@ from forkpoint.errors import UsageError
 from forkpoint.langchain.blocking import block_on
 from forkpoint.langchain.hints import activity
 from forkpoint.langchain.hints.middleware import HintMiddleware, HintState, Placement
-from forkpoint.langchain.internals import GraphTask, Write
+from forkpoint.langchain.internals import GraphTask, Write, discarded
 from forkpoint.langchain.journal import fitness
 from forkpoint.langchain.scripts import pictures, seam, standing
 from forkpoint.langchain.scripts.abandoning import Abandonment, open_scripts
@@ -189,9 +190,11 @@ class ScriptMiddleware(HintMiddleware):
         request, update = self._prepare(request)
         if in_graph() and (checkpointer := untried(get_config(), self._mode, sync=True)):
             block_on(fitness.require_journals(checkpointer))
+        if passed_over := self._passed_over(request, update, sync=True):
+            request, update = block_on(passed_over)
         planned, ending = replies.for_agent(request.state or {}, request.tools)
         response = ModelResponse([planned]) if planned else super().wrap_model_call(request, handler)
-        return _updating(response, update | ending)
+        return _updating(response, update | ending, request.state)
 
     async def awrap_model_call(  # type: ignore[override]
         self,
@@ -201,9 +204,27 @@ class ScriptMiddleware(HintMiddleware):
         request, update = self._prepare(request)
         if in_graph() and (checkpointer := untried(get_config(), self._mode, sync=False)):
             await fitness.require_journals(checkpointer)
+        if passed_over := self._passed_over(request, update, sync=False):
+            request, update = await passed_over
         planned, ending = replies.for_agent(request.state or {}, request.tools)
         response = ModelResponse([planned]) if planned else await super().awrap_model_call(request, handler)
-        return _updating(response, update | ending)
+        return _updating(response, update | ending, request.state)
+
+    def _passed_over(
+        self, request: ModelRequest[Any], update: dict[str, Any], *, sync: bool
+    ) -> Coroutine[Any, Any, tuple[ModelRequest[Any], dict[str, Any]]] | None:
+        """`update_state` may have led straight here from a script that had not ended."""
+        if not in_graph() or not discarded.may_follow_update(task := GraphTask(get_config(), sync=sync)):
+            return None
+        if not task.is_root or home.get() or not (scripts := open_scripts(request.state, self._tool_name)):
+            return None
+
+        async def tell() -> tuple[ModelRequest[Any], dict[str, Any]]:
+            abandonment = Abandonment(task, request.state, self._offer, self.claim.signing_key)
+            told = await abandonment.before_model(scripts)
+            return request.override(messages=abandonment.told_in(request.messages)), update | told
+
+        return tell()
 
     def _prepare(self, request: ModelRequest[Any]) -> tuple[ModelRequest[Any], dict[str, Any]]:
         if not in_graph():  # as in a user's unit test, where the request's tools are all that is known
@@ -348,8 +369,13 @@ def in_graph() -> bool:
 
 
 def _updating(
-    response: ModelResponse[Any], update: dict[str, Any]
+    response: ModelResponse[Any], update: dict[str, Any], state: Any
 ) -> ModelResponse[Any] | ExtendedModelResponse[Any]:
+    if told := update.get("messages"):  # one that replaces no other must come before the model's answer
+        known = {each.id for each in state["messages"]}
+        missing = [each for each in told if each.id not in known]
+        response = dataclasses.replace(response, result=[*missing, *response.result])
+        update = update | {"messages": [each for each in told if each.id in known]}
     return ExtendedModelResponse(response, Command(update=update)) if update else response
 
 

@@ -24,6 +24,7 @@ from forkpoint.langchain.scripts import pauses, standing, stopping, whole_files
 from forkpoint.langchain.scripts.calls import InnerCalls
 from forkpoint.langchain.scripts.effect_classes import note_on_subagents
 from forkpoint.langchain.scripts.plans import PlanReview
+from forkpoint.langchain.scripts.replaced import notes_on_old_code
 from forkpoint.langchain.scripts.reverted import Reverted
 from forkpoint.langchain.scripts.sessions import Session, Sessions, Unreadable
 from forkpoint.langchain.scripts.staged_scripts import ScriptPhase
@@ -72,8 +73,13 @@ class Visit:
                 if refusal := await self._refusal(session):
                     return refusal, {}
                 result = await self._advance(session)
-                if cut := await whole_files.notes_on_cut_reads(session.run):
-                    result = dataclasses.replace(result, notes=[*result.notes, *cut])
+                notes = await whole_files.notes_on_cut_reads(session.run)
+                if session.records and calls.task.is_root and not session.run.world.deterministic:
+                    notes += await notes_on_old_code(
+                        calls, session.run, session.records, head, session.script_id
+                    )
+                if notes:
+                    result = dataclasses.replace(result, notes=[*result.notes, *notes])
                 ledger = await session.run.ledger()
                 before, head = head, session.close()
         except Unreadable as stop:
