@@ -1,6 +1,7 @@
 """A worker that imports no LangChain: `python -m tests.temporal.lean_worker ADDRESS`. It prints JSON."""
 
 import asyncio
+import importlib
 import json
 import sys
 import uuid
@@ -31,7 +32,16 @@ def loaded():
     return sorted(name for name in sys.modules if name.startswith(("langchain", "langgraph", "deepagents")))
 
 
+def count_imports(name):
+    """Gives a list that grows whenever the package is loaded, as in a workflow's sandbox."""
+    file, seen = importlib.import_module(name).__file__, []
+    sys.addaudithook(lambda event, args: event == "exec" and args[0].co_filename == file and seen.append(1))
+    return seen
+
+
 async def main(address):
+    importlib.import_module("beartype.claw").beartype_package("absent")  # the import hook of FastMCP
+    reloads = count_imports("beartype")
     client, queue = await Client.connect(address, plugins=[ForkpointPlugin(tools=[])]), uuid.uuid4().hex
     async with Worker(client, task_queue=queue, workflows=[Scripts, LateAgent], activities=shop.ACTIVITIES):
         scripts = ["let n = await tools.echo({value: 1})", "n + 1"]
@@ -40,7 +50,7 @@ async def main(address):
         )
         before = loaded()
         model = await client.execute_workflow("LateAgent", id=f"{queue}-late", task_queue=queue)
-    print(json.dumps({"result": result, "loaded": before, "model": model}))
+    print(json.dumps({"result": result, "loaded": before, "model": model, "reloads": len(reloads)}))
 
 
 if __name__ == "__main__":

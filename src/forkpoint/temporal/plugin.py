@@ -39,6 +39,7 @@ _logger = logging.getLogger("forkpoint")
 # Native code, and whatever forkpoint imports only when it is first needed.
 _PASSED_THROUGH = (
     "annotated_types",
+    "beartype",  # FastMCP installs its import hook, which would load all of it again for every workflow
     "forkpoint",
     "jsonschema",
     "langchain_quickjs",
