@@ -65,12 +65,15 @@ def test_an_agent_is_run_forked_and_steered(forkpoint, monkeypatch):
     monkeypatch.setenv("OPENAI_API_KEY", "none")
     with serving() as endpoint:
         endpoint.respond = scripted
-        ran, forked, steered = [
-            forkpoint(*words[1:], *endpoint.options[2:] * ("--model" in words))
-            for words in commands("agent-cli.md")
+        *first, commit = commands("agent-cli.md")
+        ran, forked, steered, staged, plan = [
+            forkpoint(*words[1:], *endpoint.options[2:] * ("--model" in words)) for words in first
         ]
-    assert (ran.status, ran.out, forked.status, steered.status) == (0, "70\n", 0, 0)
-    assert len(list(Path("results").glob("*/child-*.jsonl"))) == 2
+    plan_id = re.search(r"--plan (\S+)", plan.err)[1]
+    committed = forkpoint(*(plan_id if word == "PLAN" else word for word in commit[1:]))
+    assert ran.out == "70\n" and "look_up" in plan.out
+    assert [each.status for each in (ran, forked, steered, staged, plan, committed)] == [0] * 6
+    assert len(list(Path("results").glob("*/child-*.jsonl"))) == 4
     assert "Check each order twice" in str(endpoint.requests)
 
 

@@ -157,7 +157,7 @@ async def test_bad_requests_change_nothing(js):
         await js.preview(reject=["p1"])
     with pytest.raises(UsageError, match="order"):
         await js.preview(edit={plan.calls[1].id: {"order": "x"}})
-    with pytest.raises(UsageError, match="preview again"):
+    with pytest.raises(UsageError, match="another preview"):
         await js.resume(approve=plan, reject=[plan.calls[0].id])
     async with await js.fork() as branch:
         with pytest.raises(ConflictError, match="stale"):

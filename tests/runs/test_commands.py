@@ -45,7 +45,7 @@ def test_a_postgres_address_works_and_its_password_is_never_printed(cli, job, po
     assert paused.status == 3 and "--store 'postgresql://tests@/postgres?" in paused.err
     outcomes = [paused, cli("approve", "job", "1", *store), cli("show", "absent", *store)]
     outcomes.append(cli("agent", "--name", "job", "--hint", "text", *store))
-    assert outcomes[-1].is_refusal("SQLite file")
+    assert outcomes[-1].is_refusal("no agent run named 'job'")
     assert not any(servers.PASSWORD in each.out + each.err for each in outcomes)
     assert cli("resume", "job", "--tools", "shop.py", *store).out == "refunded 7\n"
     assert cli("rm", "job", *store).status == 0 and cli("ls", "--json", *store).json == []

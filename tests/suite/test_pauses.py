@@ -123,7 +123,7 @@ async def test_a_script_can_offer_branches(host):
     assert (await host.resume(results={offer.id: "train"}, approve=[paused.id_of(1)])).done == ["train", 10]
 
 
-@scenario()
+@scenario("kill")
 async def test_a_time_zone_is_there_in_mid_script_and_in_its_replay(host):
     script = Script(
         js="""const local = (timeZone) => new Date(17e11).toLocaleString("sv-SE", {timeZone});
