@@ -111,3 +111,13 @@ async def test_a_write_to_a_locked_file_leaves_no_transaction_open(tmp_path):
             with pytest.raises(sqlite3.OperationalError, match="locked"):
                 await Checkpointer(saver, "main").write_all("space", PAGE, row_id(0), WRITES)
         assert not saver.conn.in_transaction
+
+
+async def test_a_saver_that_is_given_a_new_connection_writes_through_that_one(tmp_path):
+    async with (
+        open_checkpointer(str(tmp_path / "a")) as saver,
+        open_checkpointer(str(tmp_path / "b")) as other,
+    ):
+        before = await stored_by(saver)
+        saver.conn = other.conn
+        assert await stored_by(saver, other) == before

@@ -6,6 +6,7 @@ would run it in another thread than the saver does, where it might miss its key 
 """
 
 import sys
+import weakref
 from collections.abc import Sequence
 from typing import Any
 
@@ -16,6 +17,9 @@ from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 _SQLITE = "langgraph.checkpoint.sqlite"
 _POSTGRES = "langgraph.checkpoint.postgres"
 _POSTGRES_ROW = f"({', '.join(['%s'] * 9)})"
+
+_sync_savers: weakref.WeakKeyDictionary[object, Any] = weakref.WeakKeyDictionary()
+"""For each async SQLite saver, a sync one on its connection. Making one for each write is slow."""
 
 
 async def call(saver: Any, method: str, *arguments: Any) -> Any:
@@ -46,8 +50,11 @@ async def _in_one_hop(saver: Any, method: str, *arguments: Any) -> Any:
 
     That one also ends its transaction when the file is locked. An open one would show old rows for ever.
     """
-    in_thread = sys.modules[_SQLITE].SqliteSaver(saver.conn._conn, serde=saver.serde)
-    in_thread.is_setup, in_thread._has_task_path = True, getattr(saver, "_has_task_path", True)
+    in_thread = _sync_savers.get(saver)
+    if in_thread is None or in_thread.conn is not saver.conn._conn or in_thread.serde is not saver.serde:
+        in_thread = sys.modules[_SQLITE].SqliteSaver(saver.conn._conn, serde=saver.serde)
+        in_thread.is_setup, in_thread._has_task_path = True, getattr(saver, "_has_task_path", True)
+        _sync_savers[saver] = in_thread
     async with saver.lock:
         return await saver.conn._execute(getattr(in_thread, method), *arguments)
 
