@@ -139,7 +139,7 @@ class InnerCalls:
         except (ApprovalRequired, CallDeferred) as deferral:
             metadata = to_jsonable_python(deferral.metadata, serialize_unknown=True, bytes_mode="base64")
             if isinstance(deferral, ApprovalRequired):
-                so_far = attempt.dialogue and attempt.dialogue.so_far()
+                so_far = attempt.dialogue.so_far() if attempt.dialogue else None
                 raise CallPaused({GUARD: metadata}, question=so_far) from None
             raise CallPaused({EXTERNAL: metadata}, EXTERNAL) from None
         except UsageLimitExceeded as error:
