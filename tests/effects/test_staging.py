@@ -1,6 +1,6 @@
 import pytest
 
-from forkpoint import ConflictError, UsageError
+from forkpoint import ConflictError, Interpreter, UsageError, tool
 
 OFFERS = """
     const first = await tools.mail({to: 0, text: crypto.randomUUID()})
@@ -146,3 +146,21 @@ async def test_bad_requests_change_nothing(js, shop):
     with pytest.raises(ConflictError, match="staged branch has had no effects"):
         await branch.revert()
     assert (await branch.commit(approve=await branch.plan())).status == "done"
+
+
+async def test_a_read_is_not_asked_about_a_stand_in_in_capitals():
+    asked = []
+
+    @tool
+    def order() -> str:
+        return "o1"
+
+    @tool(read_only=True)
+    def look_up(id: str) -> None:
+        asked.append(id)
+
+    async with Interpreter(tools=[order, look_up]) as js:
+        branch = await js.fork(effects="stage")
+        await branch.run("await tools.lookUp({id: (await tools.order()).toUpperCase()})")
+        await branch.commit()
+    assert asked == ["O1"]

@@ -17,8 +17,8 @@ from forkpoint.driver.plans import Plan, plan_json, terms_of
 from forkpoint.driver.results import PendingCall, Result
 from forkpoint.driver.run import Run
 from forkpoint.errors import UsageError
-from forkpoint.journal import STAND_IN
 from forkpoint.store.base import PLANS, Record, StoredJournal
+from forkpoint.tools.stand_ins import has_marker
 
 PLAN = "plan"
 """The tool and the reason of a question about a whole plan."""
@@ -134,7 +134,7 @@ class Review:
         """A preview goes past a call with a stand-in, and a read that paused itself gets none."""
         tool = self._run.setup.toolbox.get(call.tool)
         asks_itself = call.detail is not None and tool is not None and tool.read_only
-        return call.reason == "approval" and not asks_itself and STAND_IN not in call.args
+        return call.reason == "approval" and not asks_itself and not has_marker(call.args)
 
     async def _shown(self, ledger: Ledger) -> Plan | None:
         record = await self._records.get(self._key(ledger))

@@ -39,7 +39,7 @@ from forkpoint.journal import (
     Results,
 )
 from forkpoint.tools.questions import Dialogue
-from forkpoint.tools.stand_ins import shaped
+from forkpoint.tools.stand_ins import has_marker, shaped
 from forkpoint.tools.tool import Attempt, Tool
 
 NEAR_MISS = "ChangedCallError"
@@ -276,7 +276,7 @@ class Steering(Dispatcher):
         call = self._ledger.calls.get(ask.id) if self._staging else None
         decided = call is not None and call.state == "released"
         # A read cannot be asked about what does not exist, and an edit in a preview approves nothing.
-        if self._staging and (not tool.read_only or STAND_IN in ask.args or (decided and self._previewing)):
+        if self._staging and (not tool.read_only or has_marker(ask.args) or (decided and self._previewing)):
             asks = call is not None and decided and bool(call.reason or tool.approval or tool.screen)
             self._stand_in(ask, tool, arguments, gated=asks)
         else:
