@@ -80,7 +80,8 @@ class _Session:
                 raise CallFailed(f"{server} cannot be reached: {self._reason(error.__cause__)}.") from error
             raise CallFailed(
                 f"{server} went away ({self._reason(error)}). "
-                "The call may have taken effect. The next call will connect again."
+                "The call may have taken effect. The next call will connect again.",
+                unsure=True,
             ) from error
         except MCPError as error:
             if str(error) != _ANY_HTTP_ERROR:
