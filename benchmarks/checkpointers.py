@@ -5,7 +5,6 @@ for the disk. We store each call, and the peer stores none.
 """
 
 import os
-import statistics
 import tempfile
 import time
 
@@ -16,21 +15,20 @@ from benchmarks.agent import CALLS, IN_SEQUENCE, PEER, turn
 from benchmarks.measure import Row, main, race
 from tests.store.servers import own_postgres
 
-FLUSHES = 100
+FLUSHES = 2 * CALLS
+"""As many as the calls with effects wait for."""
 
 
 def flush(folder):
-    """A rival in the race, so that it meets the same disk: the median time to write a page and flush it."""
+    """A rival in the race, so that it meets the same disk: the mean time to write a page and flush it."""
 
     async def timed():
-        times = []
         with tempfile.TemporaryFile(dir=folder, buffering=0) as file:
+            start = time.perf_counter()
             for _ in range(FLUSHES):
-                start = time.perf_counter()
                 os.pwrite(file.fileno(), os.urandom(4096), 0)
                 os.fsync(file.fileno())
-                times.append(time.perf_counter() - start)
-        return statistics.median(times)
+            return (time.perf_counter() - start) / FLUSHES
 
     return timed
 
