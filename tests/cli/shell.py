@@ -2,6 +2,7 @@
 
 import json
 import os
+import signal
 import subprocess
 import sys
 import time
@@ -50,7 +51,10 @@ def in_process(capfd: pytest.CaptureFixture[str], *arguments: str) -> Outcome:
 
 
 def spawn(*arguments: str, **options: Any) -> subprocess.Popen[str]:
+    """The command hears Ctrl-C even if the tests ignore it, as when a script starts them with `&`."""
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    if signal.getsignal(signal.SIGINT) is signal.SIG_IGN:
+        options["preexec_fn"] = lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)
     return subprocess.Popen([*COMMAND, *arguments], text=True, **pipes | options)
 
 

@@ -55,7 +55,7 @@ def test_the_printed_command_approves_whatever_the_name(cli):
 def test_ctrl_c_in_a_blocked_tool_leaves_a_run_to_resume(cli, options):
     fork = "await branch([1]);" * ("--branches" in options)
     Path("job.js").write_text(f"const a = await tools.lookUp({{order: 1}}); {fork} await tools.block(); a")
-    process = spawn(*JOB[:-2], *options, preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL))
+    process = spawn(*JOB[:-2], *options)
     try:
         wait_until(lambda: "block" in executions())
         if "--name" in options:

@@ -251,7 +251,7 @@ def test_ctrl_c_stops_the_servers_and_offers_to_resume_only_a_script_that_began(
     Path("server.log").touch()
     Path("job.js").write_text("await tools.qHang()")
     arguments = ("run", "job.js", "--name", "job", "--mcp", write_config(q=quirky(*quirks)))
-    process = spawn(*arguments, preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL))
+    process = spawn(*arguments)
     try:
         wait_until(lambda: logged(reached))
     finally:
