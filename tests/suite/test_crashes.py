@@ -147,7 +147,14 @@ async def test_a_stalled_worker_that_wakes_repeats_nothing(host):
         host.release("go")
         other = await host.second_worker()
         second = await host.may_refuse(other.resume())  # a lock refuses it, and a lease runs out
-    assert {tuple(reply.done) for reply in (await first, second) if reply} == {(1, 2)}
+    replies = [reply for reply in (await first, second) if reply]
+    if host.name == "temporal" and second and second.pending:
+        # The server handed the charge to a poll that the stalled worker had left open, and heard no more.
+        assert (second.call.tool, second.call.reason) == ("charge", "uncertain")
+        assert all(reply.pending == second.pending for reply in replies)
+        assert host.ran("charge") == [], "the worker woke too late to begin it"
+        replies = [await other.resume(retry=[second.call.id])]
+    assert {tuple(reply.done) for reply in replies} == {(1, 2)}
     assert host.ran("charge") == [2]
     assert len(set(host.keys("stamp"))) == 1
 

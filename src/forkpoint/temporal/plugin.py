@@ -105,6 +105,7 @@ class ForkpointPlugin(DeepAgentsPlugin):
     async def run_worker(self, worker: Worker, next: Callable[[Worker], Awaitable[None]]) -> None:
         async def run(worker: Worker) -> None:
             activities.guard_codec(worker)
+            activities.running_on.set(worker)
             await next(worker)
             await eviction.evict_all(worker)
 

@@ -10,9 +10,11 @@ from typing import Any
 
 from temporalio import activity
 from temporalio.api.common.v1 import Payload
+from temporalio.api.workflowservice.v1 import RecordActivityTaskHeartbeatRequest
 from temporalio.common import RawValue
 from temporalio.converter import PayloadCodec, SerializationContext, WithSerializationContext
 from temporalio.exceptions import ApplicationError, FailureError
+from temporalio.service import RPCError
 from temporalio.worker import (
     ActivityInboundInterceptor,
     ActivityOutboundInterceptor,
@@ -25,6 +27,9 @@ from forkpoint.tools.tool import Caller, serving
 
 _returned: contextvars.ContextVar[str | None] = contextvars.ContextVar("returned", default=None)
 """The tool whose result the SDK is about to encode."""
+
+running_on: contextvars.ContextVar[Worker] = contextvars.ContextVar("worker")
+"""For its client, which the SDK gives only to async activities."""
 
 
 class CallInterceptor(ActivityInboundInterceptor):
@@ -52,6 +57,8 @@ class CallInterceptor(ActivityInboundInterceptor):
             serving.set(caller.making(call["id"], call["key"]))
             if not call.get("by_model"):
                 input.fn = self._typed.get(activity.info().activity_type, input.fn)
+        if call.get("once"):
+            await _confirm(call["tool"])
         self._heart.start()
         try:
             result = await super().execute_activity(input)
@@ -74,6 +81,26 @@ class CallInterceptor(ActivityInboundInterceptor):
             raise payloads.too_large(f"{tool} ran, but its result", size)
         _returned.set(tool)
         return result
+
+
+async def _confirm(tool: str) -> None:
+    """Makes sure that the server still waits for this attempt. The SDK's own heartbeat awaits no answer.
+
+    A worker that froze finds, as it wakes, the calls that were handed to its open polls. By then a person may
+    have been asked about one, have seen that it had no effect, and have retried it.
+    """
+    client = running_on.get().client
+    beat = RecordActivityTaskHeartbeatRequest(
+        task_token=activity.info().task_token, namespace=client.namespace, identity=client.identity
+    )
+    try:
+        answer = await client.workflow_service.record_activity_task_heartbeat(beat, retry=True)
+    except RPCError as error:
+        raise payloads.failure(
+            f"{tool} was not started, since Temporal did not confirm that the call is still due: {error}"
+        ) from None
+    if answer.cancel_requested:  # as after the tool's own timeout
+        raise payloads.failure(f"{tool} was not started, since its call was cancelled.")
 
 
 def _hastened(error: Exception) -> ApplicationError | None:

@@ -170,6 +170,8 @@ def bound(request: StartActivityInput, about: dict[str, Any], *, once: bool, tim
     policy = request.retry_policy or defaults.get("retry_policy") or RETRY
     if dataclasses.replace(policy, maximum_attempts=RETRY.maximum_attempts) == RETRY:
         about = about | {"retry_errors_soon": True}
+    if once:
+        about = about | {"once": True}
     request.headers = {**request.headers, names.CALL_HEADER: payloads.json_payload(values.dump_json(about))}
     request.retry_policy = dataclasses.replace(
         policy,
