@@ -201,7 +201,7 @@ def test_the_record_has_who_decided_and_a_repeat_is_pointed_out(cli, agent):
         ("task", None),
         ("step", None),
     ]
-    assert "rejected by audit" in cli("calls", "job").out and ",caller\n" in cli("calls", "job", "--csv").out
+    assert "rejected by audit" in cli("calls", "job").out and ",caller," in cli("calls", "job", "--csv").out
     cli("export", "job", "-o", "job.run")
     assert cli("replay", "job.run").out == "As recorded: 3 script(s) and 3 call(s).\n"
     for verb in ("preview", "plan", "commit"):

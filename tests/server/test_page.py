@@ -23,7 +23,7 @@ from tests.server.browser import (  # noqa: F401
     tabs,
     visit,
 )
-from tests.server.process import DECIDER, TOKEN, run_path, until
+from tests.server.process import DECIDER, READER, TOKEN, run_path, until
 
 PIXEL = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mP8z8BQDwAEhQGAhKmMIQAAAABJRU5ErkJggg=="
 
@@ -125,6 +125,37 @@ def test_a_plan_of_500_calls_is_amended_on_the_server_and_approved_with_one_butt
     paid = [each for each in server.get(f"{run}/calls")["calls"] if each["state"] == "done"]
     assert (len(paid), paid[-1]["args"]["amount"]) == (490, 0.25)
     assert {each["decided_by"] for each in paid} == {"Accounts payable"}
+
+
+def test_currencies_are_summed_apart_in_the_plan_and_can_be_in_a_spreadsheet(tabs, server):
+    code = """const lines = [["10.50", "EUR", 1], [9000, "JPY", "=1"], ["-0.25", "EUR", 2]];
+        for (const [amount, currency, fee] of lines) {
+            await tools.refund({order: 20801, note: "Zürich"});
+            await tools.echo({value: {amount, currency, fee}}) }"""
+    run = server.new_run(code)
+    page, reader = tabs(), tabs()
+    visit(reader, server, run, READER, view="plan")
+    expect(reader.get_by_role("main")).to_contain_text("Your token may only read")
+    visit(page, server, run, DECIDER)
+    press(page, "Preview the plan")
+    expect(page.locator(".sum")).to_have_text(["total (EUR) 10.25", "total (JPY) 9,000", "no total"])
+    visit(reader, server, run, READER, view="plan", plan=page.url.partition("plan=")[2])
+    expect(reader.locator(".sum")).to_have_count(3)
+    expect(reader.get_by_role("main").get_by_role("button")).to_have_count(0)
+    press(page, "Approve 6 calls")
+    expect(shown(page, "Result")).to_be_visible()
+
+    open_tab(reader, "Record")
+    with reader.expect_download() as saved:
+        press(reader, "Download CSV")
+    text = saved.value.path().read_text("utf-8")
+    assert text.startswith("\ufeffid,") and "Zürich" in text
+    lines = [line for line in csv.DictReader(text.splitlines()) if line["tool"] == "echo"]
+    assert [[line[f"args.value.{name}"] for name in ("amount", "currency", "fee")] for line in lines] == [
+        ["10.50", "EUR", "1"],
+        ["9000", "JPY", "'=1"],
+        ["-0.25", "EUR", "2"],
+    ]
 
 
 def test_a_plan_says_what_it_repeats_when_it_is_incomplete_and_when_it_is_stale(page, server):

@@ -193,6 +193,25 @@ def test_a_long_argument_does_not_hide_the_amount(page, server, size):
     assert page.locator("main").evaluate("main => main.scrollWidth <= main.clientWidth")
 
 
+def test_on_a_phone_names_stay_whole_and_no_total_is_out_of_sight(page, server):
+    value = "{beneficiary_account_holder: 'Depot North of the river', amount: n}"
+    code = f"""await tools.refund({{order: 21301}});
+        for (const n of [1e21, 0.1 + 0.2]) tools.echo({{value: {value}}})"""
+    run = server.new_run(code)
+    page.set_viewport_size(PHONE)
+    visit(page, server, run)
+    press(page, "Preview the plan")
+    expect(page.locator(".sum")).to_have_text("total 1,000,000,000,000,000,000,000.30000000000000004")
+    assert page.locator(".scroller").last.evaluate("table => table.scrollWidth <= table.clientWidth")
+    press(page, "Approve 3 calls")
+    expect(rows(page, "Calls")).to_have_count(3)
+    open_tab(page, "Record")
+    names = [
+        page.get_by_text(name, exact=True).first for name in ("value.beneficiary_account_holder", "order")
+    ]
+    assert names[0].bounding_box()["height"] == names[1].bounding_box()["height"]
+
+
 def test_a_failed_request_shows_its_cause_and_can_be_tried_again(page, server):
     run = server.new_run("await tools.refund({order: 19801})")
     problem = json.dumps({"error": {"type": "store", "message": "The disk is full."}})
@@ -209,6 +228,42 @@ def test_a_failed_request_shows_its_cause_and_can_be_tried_again(page, server):
     press(call(page, 1), "Approve")
     expect(shown(page, "Result")).to_have_text("refunded 19801")
     assert refunded(server, 19801) == [19801]
+
+
+def test_a_failure_below_a_long_plan_is_in_view_and_the_plan_cannot_be_approved(page, server):
+    visit(page, server, server.new_run(refunds(21001, 60)))
+    press(page, "Preview the plan")
+    expect(page.locator("tbody tr")).to_have_count(60)
+    page.route(re.compile(r"/plan\?"), lambda route: route.abort(), times=1)
+    press(page, "Leave out line 1")
+    expect(page.get_by_role("alert")).to_be_in_viewport(ratio=1)
+    expect(page.get_by_role("button", name="Approve 60 calls")).to_be_disabled()
+    press(page, "Try again")
+    expect(page.get_by_role("button", name="Approve 59 calls")).to_be_enabled()
+
+
+def test_two_tabs_race_over_a_plan_and_only_the_one_that_arrives_first_runs(tabs, server):
+    run = server.new_run(refunds(21101, 3))
+    slow, quick = tabs(), tabs()
+    network = Delay(slow, "/approve")
+    for tab in (slow, quick):
+        visit(tab, server, run, DECIDER)
+        press(tab, "Preview the plan")
+    press(slow, "Approve 3 calls")
+    network.wait()
+    press(quick, "Leave out line 2")
+    press(quick, "Approve 2 calls")
+    expect(shown(quick, "Result")).to_be_visible()
+    network.release()
+    expect(notices(slow)).to_contain_text("stale")
+    assert refunded(server, 21101) == [21101, 21103]
+
+
+def test_an_edit_of_right_to_left_text_reads_from_before_to_after(page, server):
+    run = server.new_run("await tools.refund({order: 21201, note: 'שלום'})")
+    server.post(f"{run}/resume", {"edit": {"1": {"order": 21201, "note": "עולם"}}})
+    visit(page, server, run, view="record")
+    assert middle(page.get_by_label("before"))[0] < middle(page.get_by_label("after"))[0]
 
 
 def test_named_tokens_are_offered_only_what_they_may_do(tabs, server):

@@ -1,11 +1,8 @@
 """Plans for those who approve them: keeping one under its id, amending it, and summing it up."""
 
 import dataclasses
-import decimal
-import re
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping
-from decimal import Decimal
+from collections.abc import Collection, Mapping
 from typing import Any, NamedTuple
 
 from forkpoint import values
@@ -15,15 +12,13 @@ from forkpoint.driver.setup import Setup
 from forkpoint.errors import ConflictError, NotFoundError, UsageError
 from forkpoint.runs.kinds import Handle
 from forkpoint.runs.needs import ToolMissing
+from forkpoint.runs.totals import Leaves, leaves, totals_of
 from forkpoint.store.base import PLANS, Record, StoredJournal
 
 KEPT_PLANS = 20
 """For each run. Older ones are deleted."""
 
 _SCRIPT_LIMITS = ("compute_seconds", "memory_bytes", "max_calls", "max_output_chars")
-_NUMBER = re.compile(r"-?[0-9]{1,100}(\.[0-9]{1,100})?")
-_ID_FIELD = re.compile(r"(^|[._])id$|Id$|ID$")
-_DIGITS = 1000  # enough to add the largest float to the smallest exactly
 
 
 class KeptPlans:
@@ -123,50 +118,16 @@ class ToolSummary(NamedTuple):
     tool: str
     calls: int
     totals: dict[str, str]
-    """By argument, as exact decimal text. An argument within an object is named as in `price.net`."""
+    """By argument, as exact decimal text. See `totals_of`."""
 
 
 def summary(plan: Plan) -> list[ToolSummary]:
     """What the plan comes to, for each tool."""
-    by_tool = defaultdict[str, list[dict[str, Any]]](list)
+    by_tool = defaultdict[str, list[Leaves]](list)
     for call in plan.calls:
-        by_tool[call.tool].append(call.args)
-    return [ToolSummary(tool, len(calls), _totals(calls)) for tool, calls in by_tool.items()]
+        by_tool[call.tool].append(leaves(call.args))
+    return [ToolSummary(tool, len(calls), totals_of(calls)) for tool, calls in by_tool.items()]
 
 
 def summed_json(plan: Plan) -> dict[str, Any]:
     return plan_json(plan) | {"summary": [each._asdict() for each in summary(plan)]}
-
-
-def _totals(calls: list[dict[str, Any]]) -> dict[str, str]:
-    """Of each argument that is a number wherever it is given. A partial total would mislead."""
-    columns = defaultdict[str, list[Any]](list)
-    for args in calls:
-        for name, value in _leaves(args, ""):
-            columns[name].append(value)
-    totals = {}
-    with decimal.localcontext(prec=_DIGITS):
-        for name, column in columns.items():
-            numbers = [number for value in column if (number := _number(value)) is not None]
-            # A decimal amount arrives as text, but so do postcodes and phone numbers.
-            only_digits = all(isinstance(value, str) and "." not in value for value in column)
-            if len(numbers) == len(column) and not only_digits and not _ID_FIELD.search(name):
-                totals[name] = f"{sum(numbers):f}"
-    return totals
-
-
-def _leaves(args: Any, path: str) -> Iterator[tuple[str, Any]]:
-    for name, value in args.items() if isinstance(args, dict) else ():
-        if isinstance(value, dict):
-            yield from _leaves(value, f"{path}{name}.")
-        elif value is not None:
-            yield f"{path}{name}", value
-
-
-def _number(value: Any) -> Decimal | None:
-    if isinstance(value, str):
-        return Decimal(value) if _NUMBER.fullmatch(value) else None
-    if isinstance(value, bool) or not isinstance(value, int | float):
-        return None
-    number = Decimal(value if isinstance(value, int) else repr(value))
-    return number if number.is_finite() else None

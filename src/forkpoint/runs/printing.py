@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -11,6 +12,7 @@ from forkpoint.journal import Outcome
 MAX_CHARS = 2**20
 _PREVIEW_CHARS = 160
 _LINE_CHARS = 60
+_PLAIN_NAME = re.compile(r"[\w$-]+", re.ASCII)
 # Decoding a larger value for one line of it would make a list of calls slow.
 _DECODED_FOR_PREVIEW = 20_000
 
@@ -26,6 +28,11 @@ def exact(text: str) -> str:
 def exact_value(value: Any) -> str:
     """The same, of a value that has been decoded."""
     return _cut(_joined(_pieces(value, ""), MAX_CHARS))
+
+
+def name(text: str) -> str:
+    """A name that a script chose. One that could mislead is in quotes."""
+    return text if _PLAIN_NAME.fullmatch(text) else exact_value(text)
 
 
 def whole_line(text: str) -> str:

@@ -1,7 +1,6 @@
 """Arguments, plans and the record, laid out for a person: each field by itself, as exact text."""
 
 import json
-import re
 from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
@@ -9,9 +8,8 @@ from typing import Any
 from forkpoint import values
 from forkpoint.driver.plans import Plan, PlannedCall, terms_of
 from forkpoint.driver.record import Call
-from forkpoint.runs import plans, printing
+from forkpoint.runs import plans, printing, totals
 
-_PLAIN_NAME = re.compile(r"[\w$-]+", re.ASCII)
 _NESTED_FIELDS = 20
 _FIELDS = 200
 _COLUMNS = 30
@@ -27,7 +25,7 @@ def fields_of(args: Any) -> dict[str, str]:
 
 def _fields(args: dict[str, Any], path: str) -> Iterator[tuple[str, str]]:
     for key, value in args.items():
-        name = path + (key if _PLAIN_NAME.fullmatch(key) else printing.exact_value(key))
+        name = path + printing.name(key)
         if isinstance(value, dict) and 0 < len(value) <= _NESTED_FIELDS:
             yield from _fields(value, f"{name}.")
         else:
@@ -59,9 +57,10 @@ def plan_tables(plan: Plan) -> dict[str, Any]:
             columns = [_ALL]
             lines = [line | {"fields": [{"name": _ALL, "text": line["args_text"]}]} for line in lines]
         summary = summaries.get(tool, plans.ToolSummary(tool, 0, {}))
-        totals = [summary.totals.get(name) for name in columns]
+        amounts = totals.amounts_in([totals.leaves(call.args) for call in plan.calls if call.tool == tool])
+        sums = [_totals_under(name, summary) if name in amounts else None for name in columns]
         tables.append(
-            {"tool": tool, "calls": summary.calls, "columns": columns, "totals": totals, "lines": lines}
+            {"tool": tool, "calls": summary.calls, "columns": columns, "totals": sums, "lines": lines}
         )
     return {
         "id": plan.id,
@@ -75,6 +74,15 @@ def plan_tables(plan: Plan) -> dict[str, Any]:
         "summary": [each._asdict() for each in summaries.values()],
         "tables": tables,
     }
+
+
+def _totals_under(column: str, summary: plans.ToolSummary) -> list[tuple[str, str]]:
+    """Each with the calls that it is of, if that is not all. There are none if the amounts do not add up."""
+    return [
+        (name.removeprefix(column).strip(), total)
+        for name, total in summary.totals.items()
+        if name == column or name.startswith(f"{column} (")
+    ]
 
 
 def _line(call: PlannedCall, number: int) -> dict[str, Any]:

@@ -195,7 +195,10 @@ class PlannedCall(BaseModel):
 class ToolSummary(BaseModel):
     tool: str
     calls: int
-    totals: dict[str, str] = Field(description="The sum of each numeric argument, as exact decimal text.")
+    totals: dict[str, str] = Field(
+        description="The sum of each amount, as exact decimal text. One of only some calls is named as in "
+        "`amount (EUR)` or `tip (2 of 3 calls)`."
+    )
 
 
 class Plan(BaseModel):

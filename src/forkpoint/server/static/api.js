@@ -55,8 +55,9 @@ export function runPath(name, rest = "", fields = {}) {
 
 export const pagePath = (...parts) => `page/${runPath(...parts)}`;
 
-export async function download(path, filename) {
-  const href = URL.createObjectURL(await send(path));
+export async function download(path, filename, prefix = "") {
+  const content = await send(path);
+  const href = URL.createObjectURL(new Blob([prefix, content], { type: content.type }));
   Object.assign(document.createElement("a"), { href, download: filename }).click();
   setTimeout(() => URL.revokeObjectURL(href), 60_000);
 }

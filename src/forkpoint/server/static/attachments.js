@@ -9,8 +9,8 @@ import { load } from "./state.js";
 
 const IMAGES = ["image/png", "image/jpeg", "image/gif", "image/webp"];
 
-export const saveButton = (selector, label, path, filename) =>
-  button(selector, label, () => download(path, filename).catch((error) => notify(`Download ${filename}.`, "error", error.message)));
+export const saveButton = (selector, label, path, filename, prefix) =>
+  button(selector, label, () => download(path, filename, prefix).catch((error) => notify(`Download ${filename}.`, "error", error.message)));
 
 export function attachment(run, { id, name, media_type: type, size }) {
   const path = runPath(run.name, `/attachments/${encodeURIComponent(id)}`);

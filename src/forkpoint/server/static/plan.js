@@ -34,7 +34,7 @@ export function planView(run, place) {
   const id = place.plan ?? asking?.shown.plan.id;
   if (!id && !run.staged) {
     if (run.status !== "paused") return empty("There is no plan", h("p", "A paused script has one, and so has a staged branch or a repair that is previewed."));
-    return empty("See all that this script would do", h("p", "A preview runs the tools that only read, and lists every effect for one approval."), previewButton(run, ".primary"));
+    return empty("See all that this script would do", h("p", "A preview runs the tools that only read, and lists every effect for one approval."), previewButton(run, ".primary") || h("p", "Your token may only read. Whoever previews the plan can send you its link."));
   }
   const resource = load(pagePath(run.name, "/plan", { id }), { slot: `plan ${run.name}`, version: !id && run.version });
   return loaded(resource, (plan) => planCard(run, plan, resource, asking));
@@ -96,7 +96,7 @@ function planCard(run, plan, resource, asking) {
 
   const verb = plan.staged ? "Commit" : "Approve";
   const amendable = mayDecide() && !plan.staged;
-  const status = stale ? "Out of date" : state.busy || !resource.current ? "Waiting for the server…" : planSummary(plan.summary);
+  const status = stale ? "Out of date" : resource.error ? "Could not be loaded" : state.busy || !resource.current ? "Waiting for the server…" : planSummary(plan.summary);
   const hidden = plan.calls - included.length;
   const warnings = [
     plan.notes.length > 0 && h("p", h("b", "This plan may be incomplete: "), plan.notes.join(" Also, "), " A call that is not listed and needs approval will ask for it."),
@@ -155,7 +155,8 @@ function tableView({ tool, calls, columns, totals, lines }, whole, state, lineAc
     );
   }
 
-  const total = (column) => column.total !== null && h("span.sum", h("span.muted", "total "), grouped(column.total));
+  const sum = ([scope, text]) => h("span.sum", h("span.muted", scope ? `total ${scope} ` : "total "), grouped(text));
+  const total = (column) => column.total !== null && (column.total.length ? column.total.map(sum) : h("span.sum.warning", "no total"));
   const head = h("tr", h("th.index", { scope: "col" }, "#"), order.map((column) => h(`th${column.kind}`, { scope: "col", "data-total": column.total !== null }, column.name, total(column))), h("td.marks"), lineActions && h("td.controls"));
   return h(
     ".scroller",

@@ -8,13 +8,15 @@ import { fields, loaded, pager, search, toggles, value } from "./parts.js";
 import { load, remember } from "./state.js";
 
 const PAGE = 100;
+// Without this mark, Excel does not read a CSV file as UTF-8.
+const BYTE_ORDER_MARK = "\ufeff";
 
 export function recordView(run) {
   const filter = remember(`record ${run.name}`, { text: "", only: "", start: 0 });
   const path = pagePath(run.name, "/record", { ...filter, text: filter.text.trim(), limit: PAGE });
   const record = load(path, { slot: `record ${run.name}`, version: run.version });
   const set = (name) => (chosen) => Object.assign(filter, { [name]: chosen, start: 0 });
-  const save = (label, from, ending) => saveButton("", label, from, run.name + ending);
+  const save = (label, from, ending, prefix) => saveButton("", label, from, run.name + ending, prefix);
   const cancels = run.scripts.filter((script) => script.error?.type === "Cancelled");
   return h(
     "section.card.record",
@@ -22,7 +24,7 @@ export function recordView(run) {
     h(
       ".bar",
       h("h2", record.data ? (record.data.total < record.data.all ? `${number(record.data.total)} of ` : "") + count(record.data.all, "call") : "Calls"),
-      h(".actions", save("Download CSV", runPath(run.name, "/calls", { format: "csv" }), ".csv"), save("Download for replay", runPath(run.name, "/export"), ".forkpoint")),
+      h(".actions", save("Download CSV", runPath(run.name, "/calls", { format: "csv" }), ".csv", BYTE_ORDER_MARK), save("Download for replay", runPath(run.name, "/export"), ".forkpoint")),
     ),
     h(".filters", search("Filter the record", filter.text, set("text")), toggles("Kind of call", filter.only, [["", "All"], ["effects", "Effects"], ["decided", "Decided"]], set("only"))),
     loaded(record, ({ calls, total }) => [
