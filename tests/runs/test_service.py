@@ -294,6 +294,7 @@ async def test_a_hook_gets_each_call_once_across_workers_restarts_and_its_own_fa
         await runs.cancel("b")
         await service.leave("while-down")
         async with background(worker()):
+            await until(lambda: "while-down" in heard)
             await until_noted(runs, 2)  # the notes of calls that have gone are deleted
     assert sorted(heard) == ["a", "b", "c", "while-down"]
     mails = []
