@@ -1,4 +1,4 @@
-"""Regular expressions with the flag v."""
+"""Regular expressions with the flag v, and Unicode properties."""
 
 from random import Random
 
@@ -48,6 +48,14 @@ async def test_everyday_uses() -> None:
         new RegExp("[a", "v")
         new RegExp("a)(b", "v")
     """)
+
+
+async def test_properties_ignore_case() -> None:
+    shapes = ["%s", "[%s]", "[^%s]", "[%s1]", r"\\|%s+", r"[\]a]%s"]
+    patterns = [shape % each for shape in shapes for each in (r"\p{Lu}", r"\P{Lu}", r"\p{Ll}", r"\P{Ll}")]
+    cases = [[pattern, flags] for pattern in patterns for flags in ("giu", "giv")]
+    function = """([pattern, flags]) => "aBéÉ1ſK]c".replace(new RegExp(pattern, flags), "<$&>")"""
+    await assert_like_node(function, [*cases, [r"[\p{L}--\p{Lu}]", "giv"]])
 
 
 async def test_a_literal_in_a_script_and_what_is_refused() -> None:

@@ -390,8 +390,12 @@
 
   // Two things that the engine does otherwise than Node. glue.wat hands them to us.
   const parseDate = (text) => (modules["date-parser"] ?? host.load("date-parser")).parse(text);
-  const preparePattern = (pattern, flags) =>
-    typeof flags === "string" && includes(flags, "v") ? host.load("unicode-sets").translate(pattern, flags) : pattern;
+  function preparePattern(pattern, flags) {
+    if (typeof flags !== "string") return pattern;
+    if (includes(flags, "v")) return host.load("unicode-sets").translate(pattern, flags);
+    const hasProperty = includes(flags, "u") && (includes(pattern, "\\p{") || includes(pattern, "\\P{"));
+    return hasProperty && includes(flags, "i") ? host.load("unicode-sets").bracketProperties(pattern) : pattern;
+  }
 
   return [guarded(accept), guarded(pump), rejected, preparePattern, parseDate];
 }

@@ -2,6 +2,8 @@
 //
 // A set is {one, strings}. `one` is a pattern that matches a single character, and lookahead does the set operations:
 // [A--B] becomes (?:(?!B)A), and [A&&B] becomes (?:(?=B)A). `strings` are members of other lengths, from \q{…}.
+//
+// The engine ignores case in a property, such as \p{Lu}, only between brackets. So every property is given those.
 (host) => {
   const { String, SyntaxError, parseInt } = host.load("intrinsics");
 
@@ -37,7 +39,7 @@
       const [, letter, name] = take(/\\([pP])\{([\w=]*)\}/y) ?? [];
       if (letter === undefined) return undefined;
       if (PROPERTY_OF_STRINGS.test(name)) fail(`\\p{${name}} is not supported. Use \\p{Extended_Pictographic}.`);
-      return letter === "p" ? `\\p{${name}}` : complement(`\\p{${name}}`);
+      return letter === "p" ? `[\\p{${name}}]` : complement(`[\\p{${name}}]`);
     }
 
     function character() {
@@ -141,5 +143,9 @@
     return `${NOT_INSIDE_A_PAIR}(?:${translated})`;
   }
 
-  return { translate };
+  /** For the flags i and u. */
+  const bracketProperties = (pattern) =>
+    pattern.replace(/(\\[pP]\{[\w=]*\})|\\[^]|\[(?:\\[^]|[^\]\\])*\]/g, (whole, bare) => (bare ? `[${bare}]` : whole));
+
+  return { translate, bracketProperties };
 }
