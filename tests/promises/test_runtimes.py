@@ -9,7 +9,11 @@ from forkpoint.languages import freeze, registry
 from forkpoint.languages.sources import Source, released_folder, sources
 
 # For each released runtime, the start of the hash of the memory that its snapshots are differences from.
-HEAPS = {"647ab11ae29cc6d3-v1": "ee4e1471a5ceb0d7"}
+HEAPS = {
+    "647ab11ae29cc6d3-v1": "ee4e1471a5ceb0d7",
+    "647ab11ae29cc6d3-v2": "02d0f3567c3a3687",
+    "python-0ab4ec14447dc6a9-v1": "a749b9fa2c30f256",
+}
 RELEASED = [each for language in registry.LANGUAGES for each in sources(language).values() if each.archive]
 
 

@@ -64,6 +64,18 @@ async def scripts(temporal, keep):
     await keep("script-paused", parent, paused=True)
 
 
+async def effects(temporal, keep):
+    loop = "import random\nfor n in range(3):\n    await echo(n)\n    {}\nrandom.random()"
+    steps = [
+        ["run", {"code": loop.format("1 / (1 - n)")}],
+        ["continue_as_new", {}],
+        ["repair", {"code": loop.format("pass")}],
+        ["resume", {"code": "[await refund(order=n) for n in (1, 2)]", "by": "finance"}],
+        ["calls", {}],
+    ]
+    await keep("python-effects", await temporal.start("Steps", steps, {"language": "python"}, []))
+
+
 async def agents(temporal, keep):
     for kind, code in desk.TOOL_THEN_SUBAGENT.items():
         await keep(f"agent-{kind}", await temporal.start("Ask", [code], {"kind": kind}))
@@ -140,7 +152,13 @@ async def record(path):
         hosting = ForkpointPlugin(
             tools=[worker_tools.look_up, worker_tools.refund], tool_activity_options=QUICK
         )
-        for scenarios, plugin in ((scripts, desk.plugin()), (agents, desk.plugin()), (command_line, hosting)):
+        plugins = {
+            scripts: desk.plugin(),
+            effects: ForkpointPlugin(language="python"),
+            agents: desk.plugin(),
+            command_line: hosting,
+        }
+        for scenarios, plugin in plugins.items():
             shop.executions.clear()
             async with deployed(client, WORKFLOWS, plugin=plugin) as temporal:
                 await scenarios(temporal, keep)

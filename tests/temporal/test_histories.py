@@ -7,6 +7,7 @@ import pytest
 from temporalio import workflow
 from temporalio.client import WorkflowHistory
 
+from forkpoint.driver.world import warm
 from tests.temporal import record
 from tests.temporal.harness import replay
 
@@ -20,6 +21,8 @@ RECORDINGS = {
 @pytest.mark.parametrize("name", RECORDINGS)
 async def test_a_recorded_history_replays(name):
     expected, histories = RECORDINGS[name]
+    if "/python" in name:
+        warm("python")
     seen = await replay(histories, record.WORKFLOWS)
     assert expected and {key: seen[key] for key in expected} == expected
 

@@ -17,7 +17,7 @@ SNAPSHOTS = "WHERE checkpoint_ns GLOB 'forkpoint:*:s[0-9]*'"
 
 
 @pytest.mark.parametrize("with_snapshots", [True, False])
-@pytest.mark.parametrize("name", ["format-1.sqlite"])
+@pytest.mark.parametrize("name", ["format-1.sqlite", "0.2.0.sqlite"])
 async def test_a_paused_thread_carries_on(name, with_snapshots, tmp_path, monkeypatch):
     path = shutil.copy(Path(__file__).with_name(name), tmp_path)
     with contextlib.closing(sqlite3.connect(path)) as database, database:

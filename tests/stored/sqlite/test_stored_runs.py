@@ -14,7 +14,7 @@ from forkpoint.driver.world import current_world
 from forkpoint.store import open_store
 from tests.stored.sqlite.record import ORDER, SETUP, make_tools
 
-STORES = ["format-1.sqlite"]
+STORES = ["format-1.sqlite", "0.2.0.sqlite"]
 
 
 @pytest.fixture(params=list(itertools.product(STORES, ["snapshots", "no snapshots"])), ids=", ".join)
@@ -71,6 +71,7 @@ async def test_the_snapshots_still_restore(name, tmp_path):
         assert await checkpoints.restore(await store.journal("paused"), current_world(), None)
 
 
+@pytest.mark.parametrize("store", [("format-1.sqlite", "snapshots")], indirect=True, ids=", ".join)
 async def test_a_script_is_told_that_its_runtime_has_no_attach(store):
     async with Interpreter("paused", store=store) as js:
         await js.cancel()
