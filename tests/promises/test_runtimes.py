@@ -39,7 +39,12 @@ def test_freezing_keeps_the_files_and_the_rewriter_and_happens_once(tmp_path):
     editable = Source("javascript")
     frozen = Source("javascript", freeze.freeze(editable, tmp_path))
     assert (frozen.id, frozen.files) == (editable.id, editable.files)
-    assert frozen.module("rewrite").rewrite("let a = 1") == editable.module("rewrite").rewrite("let a = 1")
+    assert frozen.module("rewrite") is editable.module("rewrite")
+    after_an_edit = Source("javascript", frozen.archive)
+    after_an_edit._folder = tmp_path
+    rewriter = after_an_edit.module("rewrite")
+    assert ".zip" in rewriter.__file__
+    assert rewriter.rewrite("let a = 1") == editable.module("rewrite").rewrite("let a = 1")
     manifest = json.loads(frozen.archive.with_suffix(".json").read_text())
     assert manifest["files"]["js/bridge.js"] == hashlib.sha256(editable.files["js/bridge.js"]).hexdigest()
     with pytest.raises(SystemExit, match="already released"):

@@ -47,9 +47,17 @@ class Source:
     def id(self) -> str:
         return self.archive.stem if self.archive else str(self.rules["id"])
 
+    @functools.cached_property
+    def _is_unpacked(self) -> bool:
+        """Whether the editable folder still has this release. Unlike a zip, it keeps its bytecode."""
+        try:
+            return all((self._folder / name).read_bytes() == data for name, data in self.files.items())
+        except FileNotFoundError:
+            return False
+
     def module(self, name: str) -> ModuleType:
         """Imports Python code of the runtime's own. It may use libraries, but nothing of forkpoint's."""
-        if self.archive is None:
+        if self.archive is None or self._is_unpacked:
             return importlib.import_module(f"{__package__}.{self.language}.source.{name}")
         full_name = f"{__package__}.{self.language}.released.{self.id}.{name}"
         if full_name not in sys.modules:
